@@ -7,23 +7,23 @@ from difflib import get_close_matches
 from functools import lru_cache, partial
 from typing import Any, Self
 
-from tilebasic.builtins.calls import blame_caller, is_in_library
-from tilebasic.builtins.values import HostArray, Routine
 from tilebasic.devices.base import Device
 from tilebasic.errors import Source, TileBasicError
+from tilebasic.evaluator.calls import blame_caller, is_in_library
 from tilebasic.host import loading
 from tilebasic.host.dialect import OneKernel, as_one_kernel
 from tilebasic.host.interpreter import Interpreter
 from tilebasic.host.module import Module
 from tilebasic.host.ports import Ports
 from tilebasic.host.program import call_one_kernel, run_program
+from tilebasic.inspection.statements import handlers
 from tilebasic.runtime.devices import check_device_name, find_device, synchronize_all
 from tilebasic.runtime.direct import DirectCaller
 from tilebasic.runtime.loans import Loan
 from tilebasic.runtime.replay import Recorder
 from tilebasic.syntax import ast
 from tilebasic.syntax.parser import parse, parse_file
-from tilebasic.teach.statements import handlers
+from tilebasic.values.core import HostArray, Routine
 
 DeviceName = str | Device | None
 

@@ -217,7 +217,7 @@ def _prompt(device: str | None, course: str | None = None, first: str = "") -> i
 
     session = Session(device)
     if course is not None:
-        from tilebasic.teach.course.tutor import Tutor
+        from tilebasic.course.tutor import Tutor
 
         session.tutor = Tutor(course)
     return converse(session, first)
@@ -232,9 +232,9 @@ def _learn(words: list[str], options: argparse.Namespace, parser: argparse.Argum
     if len(rest) not in (len(form.split()) for form in _LEARN[word]):
         parser.error(f"learn {word} takes {' or '.join(x or 'nothing' for x in _LEARN[word])}")
     with _starting():
-        from tilebasic.teach.course.commands import COMMANDS
-        from tilebasic.teach.course.folder import NoSuchLesson
-        from tilebasic.teach.course.tutor import Tutor
+        from tilebasic.course.commands import COMMANDS
+        from tilebasic.course.folder import NoSuchLesson
+        from tilebasic.course.tutor import Tutor
 
     try:
         return COMMANDS[word](Tutor(options.course), *rest)
@@ -248,8 +248,8 @@ def _run(path: str, options: argparse.Namespace, parser: argparse.ArgumentParser
         from tilebasic.host.interpreter import Interpreter
         from tilebasic.host.ports import Ports
         from tilebasic.host.program import open_launcher, run_program
+        from tilebasic.inspection.statements import handlers
         from tilebasic.syntax.parser import parse_file
-        from tilebasic.teach.statements import handlers
 
         on_launch = _dumper(options, parser)
         try:
@@ -260,7 +260,7 @@ def _run(path: str, options: argparse.Namespace, parser: argparse.ArgumentParser
     _check_ports(program, options, parser)
     launcher = open_launcher(options.device)
     if options.debug:
-        from tilebasic.teach.debug.report import DebugLauncher
+        from tilebasic.inspection.debug.report import DebugLauncher
 
         launcher = DebugLauncher(options.device, lambda finding: _complain(str(finding)))
     launcher.on_launch = on_launch
@@ -300,7 +300,7 @@ def _check_ports(
     if min(len(names), len(files)) < len(options.output):
         parser.error("each --output needs a name and a file of its own")
     for _, path in options.output:
-        from tilebasic.builtins.array_files import format_of
+        from tilebasic.formats.array_files import format_of
 
         try:
             format_of(path)

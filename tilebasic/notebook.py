@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilebasic.api import Function
-from tilebasic.builtins.values import HostArray, Routine
 from tilebasic.errors import TileBasicError
 from tilebasic.host.interpreter import Interpreter
 from tilebasic.host.loading import check_routine, extend, new_module
 from tilebasic.host.ports import Ports
+from tilebasic.inspection.statements import handlers
 from tilebasic.repl.console import Console
 from tilebasic.repl.display import echo
 from tilebasic.runtime.arrays import movable
@@ -22,7 +22,7 @@ from tilebasic.runtime.replay import only_launches
 from tilebasic.runtime.variants import variants_of
 from tilebasic.syntax import ast
 from tilebasic.syntax.parser import parse_prompt
-from tilebasic.teach.statements import handlers
+from tilebasic.values.core import HostArray, Routine
 
 _SCALARS = (int, float, str, np.number, np.bool_)
 

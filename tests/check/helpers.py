@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import tilebasic as tb
-from tilebasic.builtins.values import dtype_of
 from tilebasic.check.arguments import ArrayArgument, ConstantArgument, ScalarArgument, collapse
 from tilebasic.check.kernel import lower
 from tilebasic.check.signature import Signature
@@ -15,6 +14,7 @@ from tilebasic.host.loading import load
 from tilebasic.host.program import run_program
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.syntax.parser import parse
+from tilebasic.values.core import dtype_of
 
 
 def printed(text):

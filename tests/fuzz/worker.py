@@ -24,11 +24,11 @@ from tilebasic.devices.gpu.target import TARGETS
 from tilebasic.errors import TileBasicError
 from tilebasic.host.interpreter import Interpreter
 from tilebasic.host.program import check_program, run_program
+from tilebasic.inspection.statements import handlers
 from tilebasic.runtime import storage
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.runtime.stack import deep_stack
 from tilebasic.syntax.parser import parse
-from tilebasic.teach.statements import handlers
 
 ARRAY_BYTES, PROCESS_BYTES = 1 << 28, 4 << 30
 RUN_SECONDS = 0.7  # of processor time. A program may rightly run for ever.

@@ -47,7 +47,7 @@ def test_a_tuning_holds_unless_what_it_calls_may_have_changed(
 
 @pytest.mark.parametrize("call", ["Mark(X, 2)", "Mark(X, 2, Passed)"])
 def test_todays_tuning_outlives_a_change_of_compiler_but_not_of_source(call, set_ir, monkeypatch):
-    monkeypatch.setattr("tilebasic.teach.timing.rehearsal.PATIENCE", 0.01)
+    monkeypatch.setattr("tilebasic.inspection.timing.rehearsal.PATIENCE", 0.01)
     passed = "FUNCTION Passed(x)\nRETURN x / 2\nEND FUNCTION\n"
     text = (SOURCE.replace("SIN(", "T(") + passed) if "Passed" in call else SOURCE + SINE
     output_of(f"{text}TUNE {call}")

@@ -1,1 +1,1 @@
-"""What expressions mean, once, for both the host and kernels."""
+"""One declaration for each built-in function."""

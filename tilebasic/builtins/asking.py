@@ -2,10 +2,15 @@
 
 from typing import Any
 
-from tilebasic.builtins import operators, subscripts, tensors
-from tilebasic.builtins.builder import Builder
 from tilebasic.builtins.declaration import builtin
-from tilebasic.builtins.values import (
+from tilebasic.errors import TileBasicError
+from tilebasic.layout.core import Layout
+from tilebasic.layout.nested import nest_like
+from tilebasic.operations import operators, subscripts, tensors
+from tilebasic.operations.builder import Builder
+from tilebasic.semantics.dtypes import BOOL, I64
+from tilebasic.semantics.promotion import WrongType
+from tilebasic.values.core import (
     Array,
     Place,
     describe,
@@ -14,11 +19,6 @@ from tilebasic.builtins.values import (
     is_weak,
     shape_of,
 )
-from tilebasic.errors import TileBasicError
-from tilebasic.layout.core import Layout
-from tilebasic.layout.nested import nest_like
-from tilebasic.semantics.dtypes import BOOL, I64
-from tilebasic.semantics.promotion import WrongType
 
 
 def _shape(b: Builder, x: Any) -> tuple[Any, ...]:

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from tilebasic.builtins import subscripts
-from tilebasic.builtins.builder import Builder
 from tilebasic.builtins.declaration import builtin
-from tilebasic.builtins.values import Place, shape_of
+from tilebasic.operations import subscripts
+from tilebasic.operations.builder import Builder
 from tilebasic.semantics.dtypes import BOOL, F8_LARGEST
 from tilebasic.semantics.promotion import WrongType
+from tilebasic.values.core import Place, shape_of
 
 _CELL = "DIM A(1) AS I32\nA[0] = 6\n"
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from tilebasic.builtins.builder import Builder
 from tilebasic.builtins.declaration import builtin
-from tilebasic.builtins.values import dtype_of, shape_of
+from tilebasic.operations.builder import Builder
 from tilebasic.semantics.dtypes import BF16, F8E4M3, F8E5M2, F16, F32, F64
+from tilebasic.values.core import dtype_of, shape_of
 
 _TOLERANCES = {F64: 1e-10, F32: 1e-4, F16: 5e-3, BF16: 3e-2, F8E4M3: 0.15, F8E5M2: 0.15}
 

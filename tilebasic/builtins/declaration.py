@@ -1,83 +1,11 @@
 """One declaration drives a built-in's calls, errors, help and documentation."""
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Literal, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from tilebasic.builtins.subscripts import plural
-from tilebasic.errors import TileBasicError
+from tilebasic.evaluator.builtin import Builtin
 
 _F = TypeVar("_F", bound=Callable[..., Any])
-
-
-@dataclass(frozen=True, eq=False)
-class Builtin:
-    """`build` takes the builder, then the arguments. It takes ALONG if it has an `along`."""
-
-    name: str
-    group: str
-    signature: str
-    help: str
-    example: str  # a whole program
-    output: str  # what that prints
-    build: Callable[..., Any]
-    aliases: tuple[str, ...] = ()
-    only: Literal["host", "kernel", None] = None
-    bare: bool = False  # its name alone calls it, as with PI
-    has_effects: bool = False  # it matters when it is called, or how often
-    place: Literal["checked", "unchecked", None] = None  # its first argument is a `Place`
-
-    @cached_property
-    def _python_signature(self) -> inspect.Signature:
-        return inspect.signature(self.build)
-
-    @cached_property
-    def _accepted_forms(self) -> set[tuple[Any, ...]]:
-        return set()
-
-    @property
-    def takes_along(self) -> bool:
-        return "along" in self._python_signature.parameters
-
-    def check_call(self, count: int, keywords: Sequence[str] = ()) -> None:
-        """Refuse a call with `count` positional arguments and these named ones, unless they fit."""
-        form = (count, *keywords)
-        if form in self._accepted_forms:
-            return
-        named = dict.fromkeys(map(_parameter, keywords))
-        try:
-            self._python_signature.bind(*range(count + 1), **named)
-        except TypeError:
-            raise self._misfit(count, keywords) from None
-        if len(named) < len(keywords):
-            raise self._misfit(count, keywords)
-        self._accepted_forms.add(form)
-
-    def _misfit(self, count: int, keywords: Sequence[str]) -> TileBasicError:
-        hint = f"write {self.signature}"
-        _, *parameters = self._python_signature.parameters.values()
-        names = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
-        for keyword in keywords:
-            if _parameter(keyword) not in names:
-                what = "ALONG" if keyword == "along" else f"an argument named {keyword}"
-                return TileBasicError(f"{self.name} does not take {what}", hint=hint)
-            if _parameter(keyword) in (p.name for p in parameters[:count] if keyword != "along"):
-                return TileBasicError(f"{self.name} is given {keyword} twice", hint=hint)
-        given = count + len(set(keywords) - {"along"})
-        if self.takes_along and given == 2:
-            hint = f"an axis is given with ALONG: {self.signature}"
-        return TileBasicError(f"{self.name} cannot take {plural(given, 'argument')}", hint=hint)
-
-    def __call__(self, builder: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        self.check_call(len(args), tuple(keywords))
-        return self.build(builder, *args, **{_parameter(k): x for k, x in keywords.items()})
-
-
-def _parameter(keyword: str) -> str:
-    """The Python name of what a signature spells `path$` or `L`."""
-    return "layout" if keyword == "l" else keyword.removesuffix("$")
 
 
 BUILTINS: dict[str, Builtin] = {}  # by name and by alias

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
-from tilebasic.builtins import operators
-from tilebasic.builtins.builder import Builder, flatten
-from tilebasic.builtins.declaration import Builtin, builtin
-from tilebasic.builtins.subscripts import plural
-from tilebasic.builtins.values import Routine, describe, dtype_of, shape_of
+from tilebasic.builtins.declaration import builtin
 from tilebasic.errors import TileBasicError
+from tilebasic.evaluator.builtin import Builtin
+from tilebasic.operations import operators
+from tilebasic.operations.builder import Builder, flatten
+from tilebasic.operations.subscripts import plural
 from tilebasic.semantics.dtypes import F32
+from tilebasic.values.core import Routine, describe, dtype_of, shape_of
 
 _GRID = "x = RESHAPE(ARANGE(6), 2, 3)\n"
 

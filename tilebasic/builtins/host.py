@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tilebasic.builtins.builder import element_type
 from tilebasic.builtins.declaration import builtin
 from tilebasic.builtins.strings import string
 from tilebasic.errors import TileBasicError
+from tilebasic.operations.builder import element_type
 from tilebasic.semantics.dtypes import F32
 
 
@@ -114,7 +114,7 @@ def timer(b: Any) -> float:
     "(2, 3)",
 )
 def load(b: Any, path: Any, name: Any = None) -> Any:
-    from tilebasic.builtins.array_files import load_array
+    from tilebasic.formats.array_files import load_array
 
     wanted = None if name is None else string(name, "an array's name")
     array = load_array(string(path, "a file's name"), wanted)
@@ -129,7 +129,7 @@ def load(b: Any, path: Any, name: Any = None) -> Any:
     "array",
 )
 def names(b: Any, path: Any) -> tuple[str, ...]:
-    from tilebasic.builtins.array_files import array_names
+    from tilebasic.formats.array_files import array_names
 
     return array_names(string(path, "a file's name"))
 
@@ -143,7 +143,7 @@ def names(b: Any, path: Any) -> tuple[str, ...]:
 )
 def save(b: Any, path: Any, a: Any) -> None:
     from tilebasic.atomic import replacing
-    from tilebasic.builtins.array_files import format_of, save_array
+    from tilebasic.formats.array_files import format_of, save_array
 
     format_of(string(path, "a file's name"))
     b.synchronize()

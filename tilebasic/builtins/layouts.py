@@ -1,18 +1,21 @@
 """Layouts: making them, applying them, and their algebra."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tilebasic.builtins import subscripts, tensors
-from tilebasic.builtins.builder import Builder
 from tilebasic.builtins.declaration import builtin
-from tilebasic.builtins.operators import Overflow
-from tilebasic.builtins.tensors import Index, unwrapped
-from tilebasic.builtins.values import (
+from tilebasic.errors import TileBasicError
+from tilebasic.layout import algebra, nested
+from tilebasic.layout.core import Layout
+from tilebasic.layout.nested import KEEP, leaves
+from tilebasic.operations import tensors
+from tilebasic.operations.builder import Builder
+from tilebasic.operations.coordinates import apply_layout, coordinate_in, numbers_of
+from tilebasic.values.core import (
     Array,
     HostArray,
     Place,
@@ -21,11 +24,6 @@ from tilebasic.builtins.values import (
     row_major,
     shape_of,
 )
-from tilebasic.errors import TileBasicError
-from tilebasic.layout import algebra, nested
-from tilebasic.layout.core import Layout
-from tilebasic.layout.nested import KEEP, leaves, nest_like
-from tilebasic.semantics.dtypes import I64
 
 _LIMIT = 2**62
 _L = "L = LAYOUT((4, (2, 2)), (2, (1, 8)))\n"
@@ -64,27 +62,6 @@ def layout_of(b: Builder, x: Any) -> Layout:
     return Layout(x.shape, row_major(x.shape)) if len(x.shape) > 1 else Layout(x.size, 1)
 
 
-def _coordinate(b: Builder, x: Any, shape: nested.Nested) -> Any:
-    nested.match(x, shape)
-    return nest_like(x, (Index(b, subscripts.as_index(b, at)) for at in leaves(x)))
-
-
-def _numbers(x: Any) -> Any:
-    numbers = list(map(unwrapped, leaves(x)))
-    if any(type(n) is int and abs(n) > I64.limits[1] for n in numbers):
-        raise Overflow(I64)
-    return nest_like(x, numbers)
-
-
-def apply(b: Builder, layout: Layout, given: Sequence[Any]) -> Any:
-    """`L(given)`: an offset, or with `_` the layout of the modes that those leave."""
-    coordinate = given[0] if len(given) == 1 else tuple(given)
-    kept = [part for at, part in layout.parts(coordinate) if at is KEEP]
-    if kept:
-        return layout if coordinate is KEEP else Layout.of_modes(kept)
-    return _numbers(layout(_coordinate(b, coordinate, layout.shape)))
-
-
 def _rearranged(b: Builder, x: Any, change: Callable[[Layout, bool], Layout]) -> Any:
     """`change` is told whether the layout is of elements, which the result must stay among."""
     if isinstance(x, np.ndarray):
@@ -94,7 +71,7 @@ def _rearranged(b: Builder, x: Any, change: Callable[[Layout, bool], Layout]) ->
     if is_layout or isinstance(x, Array):
         return layout if is_layout else tensors.over(b, x, layout)
     at = [b.positions(layout.sizes, axis) for axis in range(layout.rank)]
-    offsets = b.broadcast(b.typed(apply(b, layout, [tuple(at)])), layout.sizes)
+    offsets = b.broadcast(b.typed(apply_layout(b, layout, [tuple(at)])), layout.sizes)
     flat = Array(dtype=dtype_of(x), shape=(x.size,))
     return b.read_tile(b.reshape(x, flat.shape), Place(flat, (offsets,)))
 
@@ -227,7 +204,7 @@ def _shape(b: Builder, x: Any) -> Any:
 )
 def hiercoord(b: Builder, layout: Any, n: Any) -> Any:
     shape = _shape(b, layout)
-    return _numbers(nested.hierarchical(_coordinate(b, n, shape), shape))
+    return numbers_of(nested.hierarchical(coordinate_in(b, n, shape), shape))
 
 
 @_declare(
@@ -239,7 +216,9 @@ def hiercoord(b: Builder, layout: Any, n: Any) -> Any:
 def flatcoord(b: Builder, layout: Any, n: Any) -> Any:
     shape = _shape(b, layout)
     sizes = tuple(map(nested.size, shape)) if isinstance(shape, tuple) else shape
-    return _numbers(nested.hierarchical(nested.index_of(_coordinate(b, n, shape), shape), sizes))
+    return numbers_of(
+        nested.hierarchical(nested.index_of(coordinate_in(b, n, shape), shape), sizes)
+    )
 
 
 @_declare(
@@ -250,7 +229,7 @@ def flatcoord(b: Builder, layout: Any, n: Any) -> Any:
 )
 def indexof(b: Builder, layout: Any, coord: Any) -> Any:
     shape = _shape(b, layout)
-    return _numbers(nested.index_of(_coordinate(b, coord, shape), shape))
+    return numbers_of(nested.index_of(coordinate_in(b, coord, shape), shape))
 
 
 @_declare(

@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
-from tilebasic.builtins.builder import Builder
 from tilebasic.builtins.declaration import builtin
-from tilebasic.builtins.values import dtype_of
+from tilebasic.operations.builder import Builder
 from tilebasic.semantics.dtypes import F32, U32, U64
 from tilebasic.semantics.promotion import WrongType
+from tilebasic.values.core import dtype_of
 
 
 def _constant(name: str, value: float, help: str, example: str, output: str) -> None:

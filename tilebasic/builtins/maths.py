@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from tilebasic.builtins import operators
-from tilebasic.builtins.builder import Builder, element_type
 from tilebasic.builtins.declaration import builtin
-from tilebasic.builtins.values import dtype_of, is_weak, shape_of
-from tilebasic.semantics.dtypes import BOOL, I64
+from tilebasic.operations import operators
+from tilebasic.operations.builder import Builder, element_type
+from tilebasic.semantics.dtypes import BOOL
 from tilebasic.semantics.promotion import WrongType
+from tilebasic.values.core import dtype_of, shape_of
 
 
 def _real(name: str, function: str, help: str, argument: str, output: str, **options: Any) -> None:
@@ -42,10 +42,8 @@ def sign(b: Builder, x: Any) -> Any:
     "PRINT INT(-2.5)",
     "-3",
 )
-def floor_to_whole(b: Builder, x: Any) -> Any:
-    x = b.data(x)
-    floored = operators.maths(b, "floor", x) if dtype_of(x).is_real else x
-    return b.weakened(b.convert(floored, I64), is_weak(x))
+def to_integer(b: Builder, x: Any) -> Any:
+    return operators.floor_to_integer(b, x)
 
 
 _rounding("FLOOR", "floor", "Rounds down. A real stays a real.", "-2.5", "-3")

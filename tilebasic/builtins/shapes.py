@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from tilebasic.builtins import tensors
-from tilebasic.builtins.builder import Builder, check_rank, check_size, flatten
 from tilebasic.builtins.declaration import builtin
-from tilebasic.builtins.subscripts import broadcasts_to
-from tilebasic.builtins.values import Array, describe, format_shape, is_known, kind_of, shape_of
 from tilebasic.errors import TileBasicError
+from tilebasic.operations import tensors
+from tilebasic.operations.builder import Builder, check_rank, check_size, flatten
+from tilebasic.operations.subscripts import broadcasts_to
 from tilebasic.semantics.promotion import promote
+from tilebasic.values.core import Array, describe, format_shape, is_known, kind_of, shape_of
 
 _GRID = "x = RESHAPE(ARANGE(6), 2, 3)\n"
 

@@ -5,11 +5,11 @@ import sys
 from typing import Any
 
 from tilebasic.builtins.declaration import builtin
-from tilebasic.builtins.values import describe, shape_of
 from tilebasic.errors import TileBasicError
 from tilebasic.layout.core import Layout
 from tilebasic.semantics.dtypes import DType
 from tilebasic.semantics.formatting import format_value
+from tilebasic.values.core import describe, shape_of
 
 _NUMBER = re.compile(
     r"\s*([-+]?)(?:&H(?P<hex>[0-9A-F]{1,16})|(?P<whole>[0-9]{1,19})(?![0-9.]|E[-+]?[0-9])"

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from tilebasic.builtins.builder import Builder
 from tilebasic.builtins.declaration import builtin
+from tilebasic.operations.builder import Builder
 
 
 @builtin(

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from tilebasic.builtins.values import Resolver, dtype_of, is_weak
-from tilebasic.builtins.values import collapse as collapse
 from tilebasic.ir.core import Kernel, Shape
 from tilebasic.layout.nested import Modes
 from tilebasic.semantics.dtypes import DType
+from tilebasic.values.core import Resolver, dtype_of, is_weak
+from tilebasic.values.core import collapse as collapse
 
 SMALL = 2**31
 LARGEST_DIVISOR = 16

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from tilebasic.builtins.builder import Builder
-from tilebasic.builtins.tensors import fine_indices
-from tilebasic.builtins.values import Array, Place, Range, is_known
 from tilebasic.errors import TileBasicError
 from tilebasic.ir import core
 from tilebasic.ir.core import Shape
 from tilebasic.layout.nested import Modes, size
+from tilebasic.operations.builder import Builder
+from tilebasic.operations.tensors import fine_indices
 from tilebasic.semantics.dtypes import F64
+from tilebasic.values.core import Array, Place, Range, is_known
 
 
 class Axis(NamedTuple):

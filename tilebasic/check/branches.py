@@ -10,19 +10,20 @@ from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any
 
-from tilebasic.builtins import operators
-from tilebasic.builtins.declaration import Builtin
-from tilebasic.builtins.evaluator import Evaluator
-from tilebasic.builtins.frame import Frame
-from tilebasic.builtins.values import Array, Routine, Weak, is_known
+from tilebasic.builtins.catalog import BUILTINS
 from tilebasic.check import joins, names
 from tilebasic.check.builder import KernelBuilder, NeedsSizes
 from tilebasic.check.joins import Conflict, Maybe, Slot
 from tilebasic.errors import DoesNotFit, Span, TileBasicError
+from tilebasic.evaluator.builtin import Builtin
+from tilebasic.evaluator.frame import Frame
+from tilebasic.evaluator.statements import Evaluator
 from tilebasic.ir import ops
 from tilebasic.ir.core import Block, Effect, Value
+from tilebasic.operations import operators
 from tilebasic.semantics.promotion import WrongType
 from tilebasic.syntax import ast
+from tilebasic.values.core import Array, Routine, Weak, is_known
 
 FLAG = "#"  # starts the key of a flag
 RESULT = "="  # starts the key of a result; alone, it is the key of their count
@@ -53,7 +54,9 @@ class Branches(Evaluator):
     builder: KernelBuilder
 
     def __init__(self, builder: KernelBuilder, routine: Routine) -> None:
-        super().__init__(builder, Frame(self.resolver(routine), routine.name, {RETURNED: False}))
+        super().__init__(
+            builder, Frame(self.resolver(routine), routine.name, {RETURNED: False}), BUILTINS
+        )
         self.calls = [Activation(routine, None, 0)]
         self.forks = 0  # how many run-time IFs, ANDs and ORs are open
         self.errors: list[TileBasicError] | None = None  # if a list, they go there and are passed

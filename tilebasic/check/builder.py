@@ -6,10 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from tilebasic.builtins import subscripts
-from tilebasic.builtins.builder import Builder, Combine, flatten
-from tilebasic.builtins.calls import ASSERTION_FAILED
-from tilebasic.builtins.values import (
+from tilebasic.check import arrays, composites, forms
+from tilebasic.check.arguments import Origin
+from tilebasic.check.arrays import KernelArray, Strided
+from tilebasic.check.emitter import Emitter, check_tile
+from tilebasic.errors import Span, TileBasicError
+from tilebasic.evaluator.calls import ASSERTION_FAILED
+from tilebasic.ir import ops
+from tilebasic.ir.builder import block_of
+from tilebasic.ir.core import Block, Effect, Shape, Type, Value, View
+from tilebasic.layout.nested import Modes
+from tilebasic.operations import subscripts
+from tilebasic.operations.builder import Builder, Combine, flatten
+from tilebasic.semantics.dtypes import DType
+from tilebasic.semantics.functions import COMBINERS
+from tilebasic.semantics.promotion import Kind, WrongType, promote
+from tilebasic.values.core import (
     Array,
     Place,
     Range,
@@ -20,18 +32,6 @@ from tilebasic.builtins.values import (
     kind_of,
     shape_of,
 )
-from tilebasic.check import arrays, composites, forms
-from tilebasic.check.arguments import Origin
-from tilebasic.check.arrays import KernelArray, Strided
-from tilebasic.check.emitter import Emitter, check_tile
-from tilebasic.errors import Span, TileBasicError
-from tilebasic.ir import ops
-from tilebasic.ir.builder import block_of
-from tilebasic.ir.core import Block, Effect, Shape, Type, Value, View
-from tilebasic.layout.nested import Modes
-from tilebasic.semantics.dtypes import DType
-from tilebasic.semantics.functions import COMBINERS
-from tilebasic.semantics.promotion import Kind, WrongType, promote
 
 
 class NeedsSizes(Exception):

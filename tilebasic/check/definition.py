@@ -3,12 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from tilebasic.builtins.builder import element_type
-from tilebasic.builtins.calls import match_arguments, missing_argument
 from tilebasic.builtins.catalog import BUILTINS
-from tilebasic.builtins.expressions import TYPES, check_side, no_value, not_defined
-from tilebasic.builtins.subscripts import wrong_rank
-from tilebasic.builtins.values import NUMERIC, Routine, dtype_of
 from tilebasic.check import names
 from tilebasic.check.arguments import (
     Argument,
@@ -25,10 +20,15 @@ from tilebasic.check.loops import Loops
 from tilebasic.check.signature import Signature
 from tilebasic.check.threads import ThreadBuilder
 from tilebasic.errors import ConstantHasEffects, DoesNotFit, TileBasicError
+from tilebasic.evaluator.calls import match_arguments, missing_argument
+from tilebasic.evaluator.expressions import TYPES, check_side, no_value, not_defined
 from tilebasic.ir.core import Kernel
+from tilebasic.operations.builder import element_type
+from tilebasic.operations.subscripts import wrong_rank
 from tilebasic.semantics.dtypes import F32, I64, DType
 from tilebasic.semantics.promotion import WrongType
 from tilebasic.syntax import ast
+from tilebasic.values.core import NUMERIC, Routine, dtype_of
 
 _ANY_SIZE = Whole(divisor=1, small=False, negative=False)
 
@@ -101,7 +101,7 @@ class _Names:
 
     def _call(self, node: ast.Call, name: ast.Name) -> None:
         if not self._exists(name.key):
-            raise not_defined(name, self.known)
+            raise not_defined(name, [*self.known, *BUILTINS])
         if name.key in self.parameters or name.key in self.declared:
             self._subscripts(name, len(node.args), exact=True)
             return

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 
-from tilebasic.builtins.builder import check_rank
-from tilebasic.builtins.values import format_shape
 from tilebasic.check.forms import Forms
 from tilebasic.errors import DoesNotFit, TileBasicError
 from tilebasic.ir.builder import Builder
 from tilebasic.ir.core import Block, Op, Shape, Value
+from tilebasic.operations.builder import check_rank
+from tilebasic.values.core import format_shape
 
 MAX_TILE = 65_536
 MAX_OPS = 200_000

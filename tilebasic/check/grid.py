@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tilebasic.builtins.subscripts import plural
-from tilebasic.builtins.values import is_known
 from tilebasic.check.builder import KernelBuilder
 from tilebasic.errors import Span, TileBasicError
 from tilebasic.ir import ops
 from tilebasic.ir.core import Block, Op, Type, Value
 from tilebasic.ir.evaluate import SCALAR_OPS
+from tilebasic.operations.subscripts import plural
 from tilebasic.semantics.dtypes import I64
+from tilebasic.values.core import is_known
 
 
 class Grid:

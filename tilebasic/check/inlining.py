@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tilebasic.builtins.calls import note_call
-from tilebasic.builtins.values import Routine
 from tilebasic.check.branches import RESULT, RETURNED, Activation, Branches
 from tilebasic.check.builder import KernelBuilder
 from tilebasic.check.joins import Conflict, Maybe
 from tilebasic.errors import Span, TileBasicError
+from tilebasic.evaluator.calls import note_call
 from tilebasic.ir.core import Value
 from tilebasic.syntax import ast
+from tilebasic.values.core import Routine
 
 _COST_OF_A_CALL = 10  # in ops, so that even calls which fold away cannot multiply without end
 

@@ -4,9 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from tilebasic.builtins.builder import Builder
-from tilebasic.builtins.frame import Unsettled
-from tilebasic.builtins.values import (
+from tilebasic.check.arrays import KernelArray
+from tilebasic.check.builder import KernelBuilder
+from tilebasic.errors import Span, TileBasicError
+from tilebasic.evaluator.frame import Unsettled
+from tilebasic.ir.core import Shape, Type, Value
+from tilebasic.operations.builder import Builder
+from tilebasic.semantics.dtypes import BOOL
+from tilebasic.semantics.promotion import Kind, WrongType, promote
+from tilebasic.syntax import ast
+from tilebasic.values.core import (
     NUMERIC,
     Weak,
     describe,
@@ -15,13 +22,6 @@ from tilebasic.builtins.values import (
     kind_of,
     shape_of,
 )
-from tilebasic.check.arrays import KernelArray
-from tilebasic.check.builder import KernelBuilder
-from tilebasic.errors import Span, TileBasicError
-from tilebasic.ir.core import Shape, Type, Value
-from tilebasic.semantics.dtypes import BOOL
-from tilebasic.semantics.promotion import Kind, WrongType, promote
-from tilebasic.syntax import ast
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from tilebasic.builtins import subscripts
-from tilebasic.builtins.builder import flatten
-from tilebasic.builtins.evaluator import constant_assigned
-from tilebasic.builtins.values import NUMERIC, Array, Resolver, Routine, describe, is_known
 from tilebasic.check import coverage
 from tilebasic.check.arguments import Argument, Lowered, Origin, Whole
 from tilebasic.check.branches import not_in_kernel
@@ -20,12 +16,16 @@ from tilebasic.check.parameters import Parameters
 from tilebasic.check.signature import Signature
 from tilebasic.check.threads import ThreadBuilder
 from tilebasic.errors import TileBasicError
+from tilebasic.evaluator.statements import constant_assigned
 from tilebasic.ir import ops
 from tilebasic.ir.core import Hints, Kernel, Value
 from tilebasic.ir.verifier import verify
 from tilebasic.layout.core import Layout
+from tilebasic.operations import subscripts
+from tilebasic.operations.builder import flatten
 from tilebasic.semantics.dtypes import DType
 from tilebasic.syntax import ast
+from tilebasic.values.core import NUMERIC, Array, Resolver, Routine, describe, is_known
 
 _HINTS = {
     "WARPS": (1, 2, 4, 8, 16, 32),

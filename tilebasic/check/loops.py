@@ -5,9 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tilebasic.builtins import operators
-from tilebasic.builtins.subscripts import broadcasts_to
-from tilebasic.builtins.values import Routine, dtype_of, is_known, shape_of
 from tilebasic.check import joins, names
 from tilebasic.check.branches import AGAIN, FLAG, Variables
 from tilebasic.check.builder import KernelBuilder
@@ -16,8 +13,11 @@ from tilebasic.check.joins import Conflict, Maybe, Slot
 from tilebasic.errors import TileBasicError
 from tilebasic.ir import ops
 from tilebasic.ir.core import Block, Type, Value
+from tilebasic.operations import operators
+from tilebasic.operations.subscripts import broadcasts_to
 from tilebasic.semantics.dtypes import I64, U64
 from tilebasic.syntax import ast
+from tilebasic.values.core import Routine, dtype_of, is_known, shape_of
 
 
 @dataclass

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tilebasic.builtins.evaluator import Evaluator
-from tilebasic.builtins.values import Weak, is_known
 from tilebasic.check import arrays
 from tilebasic.check.arguments import (
     SMALL,
@@ -19,11 +17,13 @@ from tilebasic.check.arrays import Axis, Strided
 from tilebasic.check.builder import KernelBuilder, NeedsSizes
 from tilebasic.check.signature import Signature
 from tilebasic.errors import TileBasicError
+from tilebasic.evaluator.statements import Evaluator
 from tilebasic.ir import core
 from tilebasic.ir.core import Scalar, Type, Value
 from tilebasic.layout import nested
 from tilebasic.semantics.dtypes import F8E5M2, F16, I64, U8, U16, U32, DType
 from tilebasic.syntax import ast
+from tilebasic.values.core import Weak, is_known
 
 
 class Parameters:

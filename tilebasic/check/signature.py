@@ -6,10 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilebasic.builtins.builder import check_rank, element_type, flatten
-from tilebasic.builtins.calls import match_arguments, missing_argument
-from tilebasic.builtins.subscripts import plural
-from tilebasic.builtins.values import (
+from tilebasic.check.builder import KernelBuilder
+from tilebasic.check.loops import Loops
+from tilebasic.errors import TileBasicError
+from tilebasic.evaluator.calls import match_arguments, missing_argument
+from tilebasic.ir.core import Shape
+from tilebasic.layout.core import Layout
+from tilebasic.operations.builder import check_rank, element_type, flatten
+from tilebasic.operations.subscripts import plural
+from tilebasic.semantics.dtypes import BOOL, F32, F64, I64, DType
+from tilebasic.syntax import ast
+from tilebasic.values.core import (
     NUMERIC,
     Array,
     Routine,
@@ -18,13 +25,6 @@ from tilebasic.builtins.values import (
     format_shape,
     shape_of,
 )
-from tilebasic.check.builder import KernelBuilder
-from tilebasic.check.loops import Loops
-from tilebasic.errors import TileBasicError
-from tilebasic.ir.core import Shape
-from tilebasic.layout.core import Layout
-from tilebasic.semantics.dtypes import BOOL, F32, F64, I64, DType
-from tilebasic.syntax import ast
 
 
 class Output(NamedTuple):

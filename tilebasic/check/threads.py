@@ -6,18 +6,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tilebasic.builtins.evaluator import Evaluator
-from tilebasic.builtins.subscripts import plural
-from tilebasic.builtins.values import Array, Place, format_shape, is_known, is_weak, row_major
 from tilebasic.check.arrays import Axis, KernelArray, Strided
 from tilebasic.check.builder import KernelBuilder
 from tilebasic.check.emitter import Emitter
 from tilebasic.errors import DoesNotFit, TileBasicError
+from tilebasic.evaluator.statements import Evaluator
 from tilebasic.ir import ops, threads
 from tilebasic.ir.core import Kernel, Op, Shape, Value
 from tilebasic.ir.threads import MAX_THREADS, WARP, OwnArray, ThreadIndex
+from tilebasic.operations.subscripts import plural
 from tilebasic.semantics.dtypes import DType
 from tilebasic.syntax import ast
+from tilebasic.values.core import Array, Place, format_shape, is_known, is_weak, row_major
 
 MAX_SHARED_BYTES = 227 << 10  # on the largest GPUs
 MAX_LOCAL_BYTES = 16 << 10

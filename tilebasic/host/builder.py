@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilebasic.builtins.eager import EagerBuilder
-from tilebasic.builtins.values import HostArray, Place, Storage, shape_of
 from tilebasic.ir.core import Shape
+from tilebasic.operations.eager import EagerBuilder
 from tilebasic.runtime import arrays
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.runtime.storage import require_memory
 from tilebasic.semantics.dtypes import BOOL, DType
+from tilebasic.values.core import HostArray, Place, Storage, shape_of
 
 
 class HostBuilder(EagerBuilder):

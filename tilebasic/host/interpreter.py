@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any
 
-from tilebasic.builtins.calls import is_in_library, note_call
-from tilebasic.builtins.evaluator import Evaluator
-from tilebasic.builtins.frame import Frame
-from tilebasic.builtins.values import Routine, describe
+from tilebasic.builtins.catalog import BUILTINS
 from tilebasic.check.names import has_another_end
 from tilebasic.errors import PROGRAM_ERRORS, Span, TileBasicError
+from tilebasic.evaluator.calls import is_in_library, note_call
+from tilebasic.evaluator.frame import Frame
+from tilebasic.evaluator.statements import Evaluator
 from tilebasic.host import flow
 from tilebasic.host.builder import HostBuilder
 from tilebasic.host.module import Module
@@ -24,6 +24,7 @@ from tilebasic.runtime.replay import only_launches
 from tilebasic.runtime.stack import deep_stack
 from tilebasic.semantics.formatting import format_value
 from tilebasic.syntax import ast
+from tilebasic.values.core import Routine, describe
 
 MAX_CALLS = 1000
 
@@ -53,7 +54,7 @@ class Interpreter(Evaluator):
     def __init__(
         self, launcher: Launcher, ports: Ports | None = None, handlers: Handlers | None = None
     ) -> None:
-        super().__init__(HostBuilder(launcher), Frame(lambda key: None))
+        super().__init__(HostBuilder(launcher), Frame(lambda key: None), BUILTINS)
         self.launcher = launcher
         self.ports = ports or Ports()
         self.handlers = handlers or {}

@@ -8,10 +8,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
 
-from tilebasic.builtins.declaration import Builtin
-from tilebasic.builtins.frame import Frame
-from tilebasic.builtins.values import Routine
 from tilebasic.errors import ConstantHasEffects, TileBasicError
+from tilebasic.evaluator.builtin import Builtin
+from tilebasic.evaluator.frame import Frame
 from tilebasic.folders import data_folder
 from tilebasic.host.interpreter import Interpreter
 from tilebasic.host.module import ConstantNotReady, Module
@@ -20,6 +19,7 @@ from tilebasic.runtime.stack import deep_stack
 from tilebasic.syntax import ast
 from tilebasic.syntax.parser import parse_file
 from tilebasic.syntax.source import read_text
+from tilebasic.values.core import Routine
 
 # Only a definition under comments that start with two apostrophes is an entry of the library.
 _ENTRY = re.compile(r"^''.*\n(?:KERNEL|FUNCTION) (\w+)", re.M)

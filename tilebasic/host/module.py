@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from tilebasic.builtins.frame import Frame
-from tilebasic.builtins.values import Resolver, Routine
 from tilebasic.errors import ConstantHasEffects, TileBasicError
+from tilebasic.evaluator.frame import Frame
 from tilebasic.host.data import DataList
 from tilebasic.runtime.locks import compiling
 from tilebasic.syntax import ast
+from tilebasic.values.core import Resolver, Routine
 
 
 class ConstantNotReady(TileBasicError):

@@ -71,7 +71,7 @@ class Ports:
         return port_key(name) in self._paths
 
     def save(self, name: str, array: NDArray[Any]) -> None:
-        from tilebasic.builtins.array_files import save_array
+        from tilebasic.formats.array_files import save_array
 
         key = port_key(name)
         if key not in self._drafts:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from tilebasic.builtins.host import DICE
-from tilebasic.builtins.values import HostArray, Routine, describe
 from tilebasic.errors import TileBasicError
 from tilebasic.host.dialect import OneKernel, as_one_kernel, name_of
 from tilebasic.host.interpreter import Interpreter
@@ -15,6 +14,7 @@ from tilebasic.runtime.devices import find_device
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.runtime.stack import deep_stack
 from tilebasic.syntax import ast
+from tilebasic.values.core import HostArray, Routine, describe
 
 
 def open_launcher(device: str | None) -> Launcher:

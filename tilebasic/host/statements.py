@@ -9,20 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from tilebasic.builtins.evaluator import Evaluator
 from tilebasic.builtins.host import DICE
-from tilebasic.builtins.nested_arrays import element_text
 from tilebasic.builtins.strings import leading_number
-from tilebasic.builtins.subscripts import WHOLE_AXIS
-from tilebasic.builtins.values import NUMERIC, HostArray, describe, format_shape
 from tilebasic.errors import TileBasicError
+from tilebasic.evaluator.statements import Evaluator
 from tilebasic.host.data import DataList
 from tilebasic.host.dialect import is_whole_array, name_of
 from tilebasic.host.module import Module
 from tilebasic.host.ports import Ports
+from tilebasic.operations.subscripts import WHOLE_AXIS
 from tilebasic.runtime.arrays import from_numpy
 from tilebasic.semantics.formatting import format_value
 from tilebasic.syntax import ast
+from tilebasic.values.core import NUMERIC, HostArray, describe, format_shape
+from tilebasic.values.nested_arrays import element_text
 
 _TRUTH = {"TRUE": True, "FALSE": False}
 
@@ -161,7 +161,7 @@ class HostStatements:
             return number
         if not wants_array and text.upper() in _TRUTH:
             return _TRUTH[text.upper()]
-        from tilebasic.builtins.array_files import FORMATS, load_array
+        from tilebasic.formats.array_files import FORMATS, load_array
 
         if not wants_array and not text.lower().endswith(tuple(FORMATS)):
             hint = f"a name for text ends in $, as in {name.text.rstrip('%')}$"

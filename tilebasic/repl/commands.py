@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 
 from tilebasic.atomic import write_file
 from tilebasic.builtins.catalog import BUILTINS
-from tilebasic.builtins.expressions import suggestion
-from tilebasic.builtins.subscripts import plural
-from tilebasic.builtins.values import Routine
 from tilebasic.errors import TileBasicError
+from tilebasic.evaluator.expressions import suggestion
 from tilebasic.host.loading import library_files
 from tilebasic.host.program import open_launcher
+from tilebasic.operations.subscripts import plural
 from tilebasic.repl import display
 from tilebasic.repl.listing import Listing
 from tilebasic.repl.recovery import last_abandoned
@@ -21,10 +20,11 @@ from tilebasic.repl.scanning import Line
 from tilebasic.repl.workspace import Workspace
 from tilebasic.runtime.devices import check_device_name
 from tilebasic.syntax.source import make_source, read_text
+from tilebasic.values.core import Routine
 
 if TYPE_CHECKING:
+    from tilebasic.inspection.enter.stepper import Stepper
     from tilebasic.repl.session import Session
-    from tilebasic.teach.enter.stepper import Stepper
 
 UNSAVED = "The program is not saved."
 _NUMBER = r"([0-9]{1,18})"
@@ -236,7 +236,7 @@ def _device(session: "Session", rest: str) -> None:
 
 
 def _learn(session: "Session", rest: str) -> None:
-    from tilebasic.teach.course.tutor import Tutor
+    from tilebasic.course.tutor import Tutor
 
     session.tutor = session.tutor or Tutor()
     if starter := session.tutor.command(rest, session.workspace.listing.text):

@@ -54,7 +54,7 @@ class Names(Completer):
             yield from ((name, "device") for name in DEVICE_NAMES)
             return
         if earlier == ["LEARN"]:
-            from tilebasic.teach.course.tutor import WORDS
+            from tilebasic.course.tutor import WORDS
 
             yield from ((word, "course") for word in WORDS)
             return

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from tilebasic.builtins.nested_arrays import element_text
-from tilebasic.builtins.values import NUMERIC, HostArray, Routine, dtype_of, is_weak, shape_of
 from tilebasic.host.interpreter import Interpreter
 from tilebasic.host.module import Module
 from tilebasic.repl.console import Console
 from tilebasic.repl.workspace import comments_above, text_of
 from tilebasic.semantics.formatting import format_grid, format_shape
 from tilebasic.syntax import ast
+from tilebasic.values.core import NUMERIC, HostArray, Routine, dtype_of, is_weak, shape_of
+from tilebasic.values.nested_arrays import element_text
 
 _WIDEST_VALUE = 60
 

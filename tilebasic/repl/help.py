@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tilebasic.builtins.catalog import BUILTINS, GROUPS
-from tilebasic.builtins.declaration import Builtin
-from tilebasic.builtins.values import Routine
 from tilebasic.errors import TileBasicError
+from tilebasic.evaluator.builtin import Builtin
 from tilebasic.host.loading import find_in_library, library_files
 from tilebasic.host.module import Module
 from tilebasic.repl.console import Console
 from tilebasic.repl.display import header_of
 from tilebasic.repl.workspace import comments_above
+from tilebasic.values.core import Routine
 
 _WRITTEN = ("Commands", "Statements", "Inspecting", "Language", "Concepts")
 _IDEA = " (idea)"  # marks a concept that has the name of a statement

@@ -11,6 +11,7 @@ from tilebasic.devices.base import Device
 from tilebasic.errors import TileBasicError
 from tilebasic.host.interpreter import Interpreter
 from tilebasic.host.program import open_launcher
+from tilebasic.inspection.statements import handlers
 from tilebasic.repl import display
 from tilebasic.repl.commands import COMMANDS
 from tilebasic.repl.console import Console
@@ -21,11 +22,10 @@ from tilebasic.runtime.launcher import Launcher
 from tilebasic.syntax import ast
 from tilebasic.syntax.parser import parse_prompt
 from tilebasic.syntax.source import Incomplete, make_source
-from tilebasic.teach.statements import handlers
 
 if TYPE_CHECKING:
-    from tilebasic.teach.course.tutor import Tutor
-    from tilebasic.teach.enter.stepper import Stepper
+    from tilebasic.course.tutor import Tutor
+    from tilebasic.inspection.enter.stepper import Stepper
 
 _DECLARING = (*DEFINITIONS, "THREAD", "CONST")
 _WORD = re.compile(r"\s*([A-Z]+)(?![\w$%])\s*(.*?)\s*", re.IGNORECASE | re.DOTALL)

@@ -11,13 +11,13 @@ from prompt_toolkit.formatted_text import FormattedText, StyleAndTextTuples
 from prompt_toolkit.utils import is_dumb_terminal
 
 from tilebasic.errors import TileBasicError
+from tilebasic.inspection.output import fitted
 from tilebasic.repl.commands import UNSAVED
 from tilebasic.repl.console import Console
 from tilebasic.repl.editor import Editor, PlainEditor
 from tilebasic.repl.highlighting import STYLE, highlighted
 from tilebasic.repl.recovery import Draft, last_abandoned
 from tilebasic.repl.session import Session
-from tilebasic.teach.output import fitted
 
 _FIRST_STEPS = "Try HELP or LEARN. BYE leaves."
 _RECOVERABLE = "An earlier session ended with unsaved work. RECOVER brings it back."

@@ -6,8 +6,6 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tilebasic.builtins.nested_arrays import on_common_axes
-from tilebasic.builtins.values import MAX_AXES, HostArray
 from tilebasic.devices.base import ArrayRef
 from tilebasic.errors import TileBasicError
 from tilebasic.ir.core import Shape
@@ -15,6 +13,8 @@ from tilebasic.runtime.storage import Place, Retyped, Storage, address_of, bytes
 from tilebasic.runtime.strides import axis_order, dense_strides, reach
 from tilebasic.semantics.casts import cast
 from tilebasic.semantics.dtypes import BY_NUMPY_NAME, DType
+from tilebasic.values.core import MAX_AXES, HostArray
+from tilebasic.values.nested_arrays import on_common_axes
 
 _TYPES: dict[object, DType] = {}
 

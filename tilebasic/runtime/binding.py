@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from tilebasic.builtins.values import Array
 from tilebasic.check.arguments import (
     Argument,
     ArrayArgument,
@@ -25,6 +24,7 @@ from tilebasic.layout import nested
 from tilebasic.runtime.strides import Strides, axis_order, dense_strides, overlaps_itself
 from tilebasic.runtime.variants import Choice, Variant, Variants
 from tilebasic.semantics.formatting import format_shape
+from tilebasic.values.core import Array
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

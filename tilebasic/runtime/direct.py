@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilebasic.builtins.builder import flatten
-from tilebasic.builtins.values import MAX_AXES, Routine
 from tilebasic.devices.base import Device
+from tilebasic.operations.builder import flatten
 from tilebasic.runtime.binding import Described
 from tilebasic.runtime.devices import default_setting, find_device
 from tilebasic.runtime.libraries import NumPy, Torch, library_of, unseen_by_jit
@@ -19,6 +18,7 @@ from tilebasic.runtime.storage import address_of
 from tilebasic.runtime.strides import reach
 from tilebasic.runtime.variants import PlanTable, remember, variants_of
 from tilebasic.syntax import ast
+from tilebasic.values.core import MAX_AXES, Routine
 
 # Makes any call, through the interpreter. The last values are named.
 GeneralCall = Callable[[Sequence[Any], Collection[str], Recorder | None], Any]

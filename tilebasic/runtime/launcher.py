@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tilebasic.builtins.nested_arrays import NestedArray
-from tilebasic.builtins.values import HostArray, Routine
 from tilebasic.devices.base import Device
 from tilebasic.errors import TileBasicError
 from tilebasic.ir.core import Kernel, Shape
@@ -26,6 +24,8 @@ from tilebasic.runtime.replay import (
 from tilebasic.runtime.storage import Place
 from tilebasic.runtime.variants import Choice, PlanTable, Variants, remember, variants_of
 from tilebasic.semantics.dtypes import DType
+from tilebasic.values.core import HostArray, Routine
+from tilebasic.values.nested_arrays import NestedArray
 
 _PLAIN = (*NUMBERS, str, DType)
 

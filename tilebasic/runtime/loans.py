@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilebasic.builtins.values import HostArray, Routine
 from tilebasic.devices.base import Device
 from tilebasic.errors import TileBasicError
 from tilebasic.runtime.arrays import (
@@ -28,6 +27,7 @@ from tilebasic.runtime.locks import turn_on
 from tilebasic.runtime.storage import Place, Retyped, Storage, address_of, bytes_at
 from tilebasic.runtime.strides import axis_order, reach
 from tilebasic.semantics.dtypes import BY_NUMPY_NAME, U8, DType
+from tilebasic.values.core import HostArray, Routine
 
 
 def constant_from_python(value: Any) -> Any:

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from tilebasic.builtins.values import dtype_of
 from tilebasic.check.arguments import ConstantArgument
 from tilebasic.devices.base import ArrayRef, Device
 from tilebasic.ir.core import Number, Shape
@@ -23,6 +22,7 @@ from tilebasic.runtime.variants import Variant, Variants, remember
 from tilebasic.semantics.casts import cast
 from tilebasic.semantics.dtypes import F32, F64, DType
 from tilebasic.syntax import ast
+from tilebasic.values.core import dtype_of
 
 NUMBERS = (int, float, np.generic)
 

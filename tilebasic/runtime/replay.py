@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilebasic.builtins.catalog import BUILTINS
-from tilebasic.builtins.values import HostArray, Routine
 from tilebasic.errors import TileBasicError
 from tilebasic.runtime.arrays import is_whole_storage, movable
 from tilebasic.runtime.binding import Described
@@ -19,6 +18,7 @@ from tilebasic.runtime.plans import NUMBERS, Plan, find_hazards
 from tilebasic.runtime.storage import Storage
 from tilebasic.runtime.variants import MOST_KERNELS, remember
 from tilebasic.syntax import ast
+from tilebasic.values.core import HostArray, Routine
 
 _MOST_LAUNCHES = 512
 _MOST_TEMPORARIES = 24  # a replay holds them all at once

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from tilebasic.atomic import write_file, writing
-from tilebasic.builtins.values import Routine
 from tilebasic.check.arguments import ConstantArgument
 from tilebasic.devices.base import Device
 from tilebasic.errors import TileBasicError
@@ -20,6 +19,7 @@ from tilebasic.folders import cache_folder
 from tilebasic.ir.printer import format_kernel
 from tilebasic.runtime.binding import Call
 from tilebasic.runtime.variants import Variant, forget_plans
+from tilebasic.values.core import Routine
 
 VERSION = 1
 

@@ -6,11 +6,11 @@ from functools import lru_cache
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from tilebasic.builtins.values import Resolver, Routine
 from tilebasic.check.arguments import Argument, ConstantArgument, Lowered, Origin
 from tilebasic.devices.base import Device, Executable
 from tilebasic.errors import DoesNotFit
 from tilebasic.runtime.locks import compiling
+from tilebasic.values.core import Resolver, Routine
 
 MOST_KERNELS = 128
 MOST_ENTRIES = 4096  # in each of one kernel's tables

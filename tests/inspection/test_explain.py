@@ -1,0 +1,125 @@
+import re
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.inspection.helpers import MULTIPLY, call_of, error, kernel, output
+from tilebasic.devices.gpu.compiler import compile_kernel
+from tilebasic.devices.gpu.layouts import apply, subsets
+from tilebasic.inspection.explain.compiling import for_gpu
+from tilebasic.inspection.explain.listing import listing
+from tilebasic.inspection.explain.placement import formulas, holders
+from tilebasic.inspection.explain.report import explain
+from tilebasic.runtime.arrays import from_numpy
+
+HALVES = np.zeros((256, 128), np.float16), np.zeros((128, 256), np.float16)
+DOUBLE = kernel("X(N), OUT Y(N)", "TILE X(1000), Y(1000)\nv = X(BID)\nY(BID) = EXP(v)")
+hopper = pytest.mark.devices("sm_90a")
+
+
+@pytest.fixture
+def no_assembler(monkeypatch):
+    """It takes most of an explanation's time, for the count of registers alone."""
+    monkeypatch.setattr("cuda.pathfinder.find_nvidia_binary_utility", lambda name: None)
+
+
+def said(explanation, number):
+    line = next(line for line in explanation.lines if line.number == number)
+    return "\n".join(line.values + line.decisions)
+
+
+@hopper
+def test_a_matmul(device):
+    gpu_call = for_gpu(call_of(MULTIPLY, *HALVES), device)
+    explanation = explain(gpu_call)
+    program = compile_kernel(gpu_call.variant.lowered.kernel, device.target).program
+    assert "A: 2 x 2 tiles of 128 x 64 F16" in said(explanation, 2)
+    assert "acc: 128 x 128 F32 from the first pass on" in said(explanation, 4)
+    assert "A is loaded by TMA" in said(explanation, 5)
+    assert "C gets 128 x 128 F16" in said(explanation, 7)
+    resources = explanation.resources
+    assert f"({program.threads} threads)" in resources["warps"]
+    assert resources["shared memory"].startswith(f"{program.shared_bytes:,} bytes")
+    assert "wgmma" in resources["tensor cores"] and "wgmma" in program.ptx
+    assert 64 < int(resources["registers"].split()[0]) <= 255  # acc alone takes 64 a thread
+
+
+@pytest.mark.devices("sm_80")
+def test_the_gpu_in_use_is_the_one_explained(device, no_assembler):
+    explanation = explain(for_gpu(call_of(MULTIPLY, *HALVES), device))
+    assert "sm_80" in explanation.title and "mma.sync" in explanation.resources["tensor cores"]
+
+
+@hopper
+def test_why_a_fast_path_was_not_taken(device, no_assembler):
+    small = MULTIPLY.replace("128", "8").replace("64", "4")
+    singles = explain(for_gpu(call_of(small, *(x.astype(np.float32) for x in HALVES)), device))
+    assert singles.resources["tensor cores"].startswith("no") and "TF32" in said(singles, 5)
+    x = np.zeros(4001, np.float32)
+    shifted = replace(from_numpy(x), offset=1, shape=(4000,))
+    reasons = [(x, "16 bytes at a time"), (shifted, "does not start at"), (x[::2], "not coalesced")]
+    for array, words in reasons:
+        assert words in said(explain(for_gpu(call_of(DOUBLE, array), device)), 3)
+
+
+@hopper
+def test_the_picture_and_the_formulas_agree_with_the_layout(device, tmp_path):
+    gpu_call = for_gpu(call_of(MULTIPLY, *HALVES), device)
+    layouts = compile_kernel(gpu_call.variant.lowered.kernel, device.target).plan.layouts
+    layout = next(found for value, found in layouts.items() if value.name == "acc" and value.shape)
+    threads, registers = holders(layout, 128 * 128)
+    # NVIDIA's accumulator fragment: lane 5 holds columns 2 and 3 of rows 1 and 9.
+    assert [threads[row * 128 + column] for row in (1, 9) for column in (2, 3)] == [5] * 4
+    cases = [(0, 0), (5, 3), (77, 20), (255, 63)]
+    indices = [apply(layout.threads, t) | subsets(layout.registers)[r] for t, r in cases]
+    assert [(threads[index], registers[index]) for index in indices] == cases
+    lines = "\n".join(formulas((128, 128), layout))
+    text = "\n".join(f"t = {t} : r = {r}\n{lines}\nPRINT row * 128 + column" for t, r in cases)
+    assert list(map(int, output(tmp_path, text).split())) == indices
+
+
+@hopper
+@pytest.mark.parametrize(
+    ("stage", "multiplies"),
+    [("IR", "= mma"), ("LLVM", "wgmma.mma_async"), ("PTX", "wgmma.mma_async"), ("SASS", "HGMMA")],
+)
+def test_each_stage_stands_beside_its_lines(device, stage, multiplies):
+    lines, beside = listing(for_gpu(call_of(MULTIPLY, *HALVES), device), stage), Counter()
+    for text, is_source in lines:
+        assert "!dbg" not in text and ".loc" not in text.split()
+        if is_source:
+            source = text.split(" ", 1)[1]
+        elif multiplies in text:
+            beside[source] += 1
+    assert beside.most_common()[0][0] == "line 5: acc = MMA(A(BID(0), s), B(s, BID(1)), acc)"
+    assert len(beside) == 1 or stage == "SASS"  # the assembler's own table of lines is rough
+
+
+@hopper
+def test_the_listing_has_the_instructions_that_run(device):
+    def opcodes(lines):
+        return sorted(re.findall(r"^\s+(?:@\S+ )?([a-z][\w.]+)\s.*;", "\n".join(lines), re.M))
+
+    gpu_call = for_gpu(call_of(DOUBLE, np.zeros(4000, np.float32)), device)
+    ptx = compile_kernel(gpu_call.variant.lowered.kernel, device.target).program.ptx
+    assert ".loc" not in ptx.split()
+    assert opcodes(text for text, _ in listing(gpu_call, "PTX")) == opcodes(ptx.splitlines())
+
+
+def test_sass_says_what_to_install(tmp_path, no_assembler):
+    assert "tilebasic[sass]" in error(tmp_path, DOUBLE + "EXPLAIN SASS K(ONES(9))")
+    assert "thread:register" in output(tmp_path, DOUBLE + "EXPLAIN K(ONES(9))")
+
+
+def test_nothing_runs_and_narrow_terminals_are_respected(tmp_path, monkeypatch, no_assembler):
+    monkeypatch.setenv("COLUMNS", "40")
+    picture = tmp_path / "e.png"
+    out = output(tmp_path, DOUBLE + f'DIM Y(9)\nEXPLAIN K(ONES(9), Y) TO "{picture}"\nPRINT SUM(Y)')
+    assert out.endswith("\n0\n") and max(map(len, out.splitlines())) <= 40 and picture.exists()
+
+
+def test_a_library_function_and_a_dead_branch(tmp_path, no_assembler):
+    out = output(tmp_path, "EXPLAIN RmsNorm(ONES(1, 20000), ONES(20000))")
+    assert "KERNEL WideNorm" in out and "a constant condition rules this out" in out

@@ -1,0 +1,72 @@
+"""Draws a lesson's picture."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tilebasic.course.lesson import Lesson
+from tilebasic.course.scripts import ScriptInterpreter
+from tilebasic.errors import TileBasicError
+from tilebasic.host.loading import load
+from tilebasic.inspection.output import console, draw
+from tilebasic.inspection.pictures import Cards, Labels, Panel, Picture
+from tilebasic.inspection.pictures.panels import Grid, Room, spell_number
+from tilebasic.inspection.show.values import picture_of
+from tilebasic.inspection.statements import handlers
+from tilebasic.runtime.launcher import Launcher
+
+
+@dataclass(frozen=True)
+class _Figure(Panel):
+    """A panel with no indices round it, which in so small a picture would pass for values."""
+
+    panel: Panel
+
+    def fit(self, room: Room) -> Grid:
+        grid = self.panel.fit(room)
+        return replace(grid, row_heads=(), column_heads=()) if grid.is_whole else grid
+
+
+class Artist(ScriptInterpreter):
+    def __init__(self, say: Callable[[str], None]) -> None:
+        super().__init__(Launcher("reference"), handlers=handlers())
+        self.verbs = {"DRAW": self._draw, "CAPTION": self._caption}
+        self._say = say
+        self._panels: list[Panel] = []
+
+    def paint(self, lesson: Lesson) -> None:
+        self.run_script(lesson["Picture"].program(), load(lesson.solution).routines)
+        if self._panels:
+            self._caption()
+
+    def _draw(self, title: str, value: Any, groups: Any = None) -> None:
+        if groups is not None:
+            self._panels.append(_Figure(title, self._grouped(value, groups)))
+            return
+        rows = [row for row in picture_of(value).rows if not isinstance(row, str | Cards)]
+        self._panels += (_Figure(title, panel) for row in rows[:1] for panel in row)
+
+    def _grouped(self, value: Any, groups: Any) -> Panel:
+        cells, colours = (np.atleast_1d(self.builder.data(x)) for x in (value, groups))
+        if cells.ndim > 2 or cells.shape != colours.shape:
+            raise TileBasicError("Draw needs one or two axes, and a group for each element")
+        if not cells.size or not np.isfinite(colours).all():
+            raise TileBasicError("Draw needs some elements, and a whole number for each group")
+        texts = np.reshape(list(map(spell_number, cells.flat)), cells.shape).astype(object)
+        terminal = console()
+        has_colour = terminal.color_system in ("256", "truecolor") and not terminal.no_color
+        if (colours < 0).any() and not has_colour:
+            texts = np.where(colours < 0, texts + " ", "[" + texts + "]")
+        return Labels("", texts, colours.astype(np.int64), tile=getattr(value, "tile", None) or ())
+
+    def _caption(self, text: str = "") -> None:
+        panels, self._panels = self._panels, []
+        if len(panels) == 1:  # its title may then have the whole line
+            draw(Picture("", [panels[0].title, [replace(panels[0], title="")]]))
+        else:
+            draw(Picture("", [panels]))
+        if text:
+            self._say(text)
+        print()

@@ -1,0 +1,76 @@
+"""What `tilebasic learn WORD ...` does. Each command returns the exit status."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from tilebasic.course import pages
+from tilebasic.course.exporting import export, learn_command
+from tilebasic.course.tutor import Tutor
+from tilebasic.course.verifying import faults_of
+from tilebasic.operations.subscripts import plural
+from tilebasic.syntax.parser import parse_file
+
+
+def _list(tutor: Tutor) -> int:
+    tutor.show_list()
+    return 0
+
+
+def _show(tutor: Tutor, name: str) -> int:
+    lesson = tutor.course.find(name)
+    tutor.show(lesson)
+    pages.show_code(lesson["Starter"].code)
+    return 0
+
+
+def _hint(tutor: Tutor, name: str) -> int:
+    lesson = tutor.course.find(name)
+    tutor.hint(lesson, learn_command(tutor.course, "solution", lesson.name))
+    return 0
+
+
+def _solution(tutor: Tutor, name: str) -> int:
+    pages.show_code(tutor.course.find(name)["Solution"].code)
+    return 0
+
+
+def _export(tutor: Tutor, folder: str) -> int:
+    written, kept = export(tutor.course, Path(folder))
+    print(f"Wrote {plural(len(written), 'starter', 'starters')} in {folder}.")
+    if kept:
+        print(f"Left alone {plural(len(kept), 'file that was', 'files that were')} there already.")
+    if written:
+        print(f"Begin with {written[0]}, whose first lines say how to check it.")
+    return 0
+
+
+def _check(tutor: Tutor, name: str, path: str) -> int:
+    lesson = tutor.course.find(name)
+    if not tutor.check(lesson, lambda: parse_file(path)):
+        return 1
+    if following := tutor.next_after(lesson):
+        print(f"Next: {learn_command(tutor.course, 'show', following.name)}")
+    return 0
+
+
+def _verify(tutor: Tutor, *names: str) -> int:
+    status = 0
+    for lesson in list(map(tutor.course.find, names)) or tutor.course.lessons:
+        faults = faults_of(lesson)
+        print(f"{lesson.name}: {'faulty' if faults else 'sound'}", flush=True)
+        for fault in faults:
+            print(fault, file=sys.stderr)
+            status = 1
+    return status
+
+
+COMMANDS: dict[str, Callable[..., int]] = {
+    "list": _list,
+    "show": _show,
+    "hint": _hint,
+    "solution": _solution,
+    "export": _export,
+    "check": _check,
+    "verify": _verify,
+}

@@ -1,0 +1,322 @@
+"""Runs a lesson's check on a learner's answer."""
+
+import contextlib
+import io
+import math
+import random
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tilebasic.builtins.catalog import BUILTINS
+from tilebasic.builtins.host import DICE
+from tilebasic.check.arguments import Origin
+from tilebasic.course import answer
+from tilebasic.course.comparing import difference
+from tilebasic.course.lesson import Lesson
+from tilebasic.course.measures import MEASURES, measure
+from tilebasic.course.scripts import ScriptInterpreter
+from tilebasic.errors import Span, TileBasicError
+from tilebasic.host.loading import load
+from tilebasic.inspection.calls import KernelCall, format_constant, format_grid
+from tilebasic.inspection.debug.report import Report, debug
+from tilebasic.inspection.findings import Finding
+from tilebasic.inspection.pictures import Picture
+from tilebasic.inspection.watching import WatchedLaunch
+from tilebasic.ir.core import Shape
+from tilebasic.runtime.launcher import Launcher
+from tilebasic.runtime.variants import Choice
+from tilebasic.semantics.formatting import format_shape
+from tilebasic.syntax import ast
+from tilebasic.values.core import HostArray, Routine
+
+SECONDS_A_CASE = 3.0
+_MOST_BLOCKS = 100_000
+# An answer may leave zeros as they are, or correct for padding afterwards. So these findings only
+# explain a wrong result, and every other kind is a fault even when the result is right.
+_HARMLESS = ("unwritten", "padding")
+POISON_HINT = (
+    "this case passes if padding is 0, but the grader poisons any padding that you did not "
+    "choose; say what you rely on, as in TILE X(16) PAD 0"
+)
+_SIZE_HINT = (
+    "a tile that grows with {0} stops fitting when {0} is large; take a fixed number of elements "
+    "at a time, as in TILE X(16)"
+)
+
+
+@dataclass
+class Case:
+    title: str = ""
+    call: str = ""  # the last call of the answer
+    printed: io.StringIO = field(default_factory=io.StringIO)
+    launches: list[KernelCall] = field(default_factory=list)  # each as it was before it ran
+    reports: list[Report] = field(default_factory=list)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for report in self.reports for finding in report.findings]
+
+
+@dataclass
+class Verdict:
+    """On a pass, `costs` has the answer's figure and par for each measure that matters."""
+
+    cases: list[Case]
+    errors: list[TileBasicError] = field(default_factory=list)
+    picture: Picture | None = None
+    costs: dict[str, tuple[int, int]] = field(default_factory=dict)
+
+    @property
+    def has_passed(self) -> bool:
+        return not self.errors
+
+
+class _Failed(Exception):
+    def __init__(self, *errors: TileBasicError, picture: Picture | None = None) -> None:
+        self.errors, self.picture = list(errors), picture
+
+
+def grade(
+    lesson: Lesson, program: ast.Program, seed: int | None = None, retries: bool = True
+) -> Verdict:
+    """A fault in the answer is in the verdict. One in the lesson is raised.
+
+    `retries` a failure with no poison, to tell whether that was its only cause.
+    """
+    seed = random.getrandbits(64) if seed is None else seed
+    grader = _Grader(lesson, program, seed, poison=True)
+    verdict = grader.verdict()
+    is_slow = any(isinstance(error, answer.TooLong) for error in verdict.errors)
+    if retries and verdict.errors and grader.may_be_poisoned and not is_slow:
+        count = len(verdict.cases)
+        lenient = _Grader(lesson, program, seed, poison=False, most_cases=count).verdict()
+        if lenient.has_passed:
+            verdict.errors[0].hint = POISON_HINT
+    return verdict
+
+
+class _Enough(Exception):
+    pass
+
+
+class _WatchingLauncher(Launcher):
+    def __init__(self, grader: "_Grader") -> None:
+        super().__init__("reference")
+        self._grader = grader
+
+    def call(
+        self,
+        routine: Routine,
+        args: Sequence[Any],
+        keywords: Mapping[str, Any],
+        over: Shape = (),
+        choice: Choice | None = None,
+    ) -> tuple[HostArray, ...]:
+        if routine.resolve is not self._grader.answer:
+            return super().call(routine, args, keywords, over, choice)
+        return self._grader.watch(KernelCall.of(routine, args, keywords, over))
+
+
+class _Grader(ScriptInterpreter, answer.LimitedInterpreter):
+    def __init__(
+        self, lesson: Lesson, program: ast.Program, seed: int, poison: bool, most_cases: int = 0
+    ) -> None:
+        super().__init__(_WatchingLauncher(self), answer.Deadline(SECONDS_A_CASE))
+        self._lesson, self._program = lesson, program
+        self._random, self._poison, self._most_cases = random.Random(seed), poison, most_cases
+        self.answer = answer.load_answer(program, self.deadline, self.launcher)
+        self._solution = load(lesson.solution)
+        self._cases = [Case()]
+        self._costs: dict[str, tuple[int, int]] = {}
+        self._measured: tuple[int, Counter[str], Counter[str]] | None = None
+        self._comparisons = 0
+        self.may_be_poisoned = False  # a kernel has run since the last result that was right
+        self._output = contextlib.ExitStack()
+        self.verbs = {
+            "GIVEN": self._given,
+            "EXPECT": self._expect,
+            "ATMOST": self._at_most,
+            "ANYSIZE": self._any_size,
+            "REQUIRE": self._require,
+            "FORBID": self._forbid,
+            "PRINTED$": lambda: self._case.printed.getvalue(),
+        }
+
+    @property
+    def _case(self) -> Case:
+        return self._cases[-1]
+
+    def verdict(self) -> Verdict:
+        entries, check = self._lesson.entries, self._lesson.check
+        dice = vars(DICE).copy()  # the prompt's own random numbers go on as they were
+        try:
+            with self._output:
+                self._start_case()
+                with self._blaming_the_answer():
+                    routines = {
+                        key: answer.entry_of(self.answer, self._program, node)
+                        for key, node in entries.items()
+                    }
+                self.run_script(check, routines)
+                self._end_case()
+                if not self._comparisons:
+                    raise TileBasicError("the check has no Expect", self._lesson["Check"].span)
+                if "bytes" not in self._costs and (cost := self._cost("bytes"))[1]:
+                    self._costs = {"bytes": cost, **self._costs}
+        except _Failed as failed:
+            return Verdict(self._cases, failed.errors, failed.picture)
+        except _Enough:
+            pass
+        finally:
+            vars(DICE).update(dice)
+        return Verdict(self._cases, costs=self._costs)
+
+    # Calls of the answer
+
+    def call_routine(
+        self, routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any], span: Span | None
+    ) -> Any:
+        if routine.resolve is not self.answer or self.frame.resolve is self.answer:
+            return super().call_routine(routine, args, keywords, span)
+        self._case.call = f"{routine.name}({', '.join(map(_sketch, (*args, *keywords.values())))})"
+        with self._blaming_the_answer():
+            return super().call_routine(routine, args, keywords, None)
+
+    @contextlib.contextmanager
+    def _blaming_the_answer(self) -> Iterator[None]:
+        try:
+            yield
+        except TileBasicError as error:
+            raise _Failed(error) from None
+
+    def watch(self, call: KernelCall) -> tuple[HostArray, ...]:
+        before, self.may_be_poisoned = call.detached(), True
+        grid = WatchedLaunch(before, self._poison).grid
+        if math.prod(grid) > _MOST_BLOCKS:
+            message = f"a grid of {format_grid(grid)} is far more than this case needs"
+            raise TileBasicError(message, call.routine.node.name.span)
+        report = debug(call, self._random.getrandbits(32), self._poison, extra=[self.deadline])
+        if not report.has_finished:
+            raise report.findings[-1].as_error()
+        self._case.launches.append(before)
+        self._case.reports.append(report)
+        return report.made
+
+    # The check's verbs
+
+    def _given(self, case: str) -> None:
+        self._end_case()
+        if self._case.title or self._case.call:
+            if len(self._cases) == self._most_cases:
+                raise _Enough
+            self._cases.append(Case())
+        self._case.title = case
+        self._start_case()
+
+    def _start_case(self) -> None:
+        self._output.enter_context(contextlib.redirect_stdout(self._case.printed))
+        self._measured = None
+        self.deadline.restart()
+        DICE.seed(self._random.getrandbits(64))
+
+    def _end_case(self) -> None:
+        self.ports.end_line()
+        if faults := [found for found in self._case.findings if found.kind not in _HARMLESS]:
+            raise _Failed(faults[0].as_error())
+
+    def _expect(self, got: Any, want: Any, tolerance: float = 1e-4) -> None:
+        self._comparisons += 1
+        if wrong := difference(got, want, tolerance, self._case.reports):
+            causes = (found.as_error() for found in self._case.findings[:2])
+            raise _Failed(TileBasicError(wrong.message, wrong.span), *causes, picture=wrong.picture)
+        self.may_be_poisoned = False
+
+    def _at_most(self, measure: str, times: float = 1) -> None:
+        name = measure.lower()
+        if name not in MEASURES:
+            hint = f"the measures are {', '.join(MEASURES)}"
+            raise TileBasicError(f"there is no measure called {measure}", hint=hint)
+        if not self._case.launches:
+            raise TileBasicError("AtMost comes after the launches that it measures")
+        self._end_case()
+        own, par = self._costs[name] = self._cost(name)
+        what, advice, spell = MEASURES[name]
+        if own > times * par:
+            limit = "par" if times == 1 else f"{times:g} times par"
+            message = f"{what} is {spell(own)}, and par is {spell(par)}"
+            raise _Failed(TileBasicError(f"{message}; this lesson allows {limit}", hint=advice))
+
+    def _cost(self, name: str) -> tuple[int, int]:
+        """The answer's and the solution's, on the launches of this case."""
+        routines, launches = self._solution.routines, self._case.launches
+        if not self._measured or self._measured[0] != len(launches):
+            keys = [call.routine.node.name.key for call in launches]
+            if not all(key in self._lesson.entries for key in keys):
+                return 0, 0  # a FUNCTION launched kernels of its own, which have no counterparts
+            model = [c._replace(routine=routines[k]) for c, k in zip(launches, keys, strict=True)]
+            self.deadline.restart()
+            with contextlib.redirect_stdout(io.StringIO()):
+                par = measure(model, self.deadline, self._poison)
+                with self._blaming_the_answer():
+                    own = measure(launches, self.deadline, self._poison)
+            self._measured = len(launches), own, par
+        return self._measured[1][name], self._measured[2][name]
+
+    def _any_size(self, name: str) -> None:
+        if not self._case.launches:
+            raise TileBasicError("AnySize comes after the launches that it looks at")
+        self._end_case()
+        for call, report in zip(self._case.launches, self._case.reports, strict=True):
+            node = call.routine.node
+            places = _places_of(name, self._lesson.entries.get(node.name.key, node))
+            keys = [parameter.name.key for parameter in node.parameters]
+            fixed = report.launch.recording.lowered.fixed
+            if any(Origin("extent", keys[at], axis) in fixed for at, axis in places):
+                message = f"{node.name.text} needs {name} to be a constant, as a tile's extent is"
+                raise _Failed(TileBasicError(message, node.name.span, _SIZE_HINT.format(name)))
+
+    def _require(self, word: str) -> None:
+        self._end_case()
+        if not self._uses(word):
+            raise _Failed(TileBasicError(f"this lesson is about {word}, so the answer must use it"))
+
+    def _forbid(self, word: str) -> None:
+        if uses := self._uses(word):
+            raise _Failed(TileBasicError(f"this lesson is to be done without {word}", uses[0].span))
+
+    def _uses(self, word: str) -> list[ast.Node]:
+        """A built-in that is called, or a statement that starts with the word."""
+        nodes = answer.nodes_used(self._program, list(self._lesson.entries))
+        return [node for node in nodes if _usual(_word_of(node)) == _usual(word.upper())]
+
+
+def _places_of(size: str, node: ast.Definition) -> list[tuple[int, int]]:
+    """Each parameter and axis that has this size. An answer may have renamed it."""
+    places = [
+        (at, axis)
+        for at, parameter in enumerate(node.parameters)
+        for axis, extent in enumerate(parameter.extents or ())
+        if isinstance(extent, ast.Name) and extent.key == size.upper()
+    ]
+    if not places:
+        raise TileBasicError(f"{node.name.text} has no size called {size}")
+    return places
+
+
+def _word_of(node: ast.Node) -> str:
+    if isinstance(node, ast.Call) and isinstance(node.callee, ast.Name):
+        return node.callee.key
+    return type(node).__name__.upper() if isinstance(node, ast.Statement) else ""
+
+
+def _usual(key: str) -> str:
+    """SQRT is SQR."""
+    return BUILTINS[key].name if key in BUILTINS else key
+
+
+def _sketch(value: Any) -> str:
+    if getattr(value, "shape", ()) and hasattr(value, "dtype"):
+        return f"array of {format_shape(value.shape)}"
+    return format_constant(value)

@@ -1,0 +1,76 @@
+"""What a launch costs, counted rather than timed, so that every machine agrees."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from tilebasic.devices.reference.execution import BlockRun, Observer
+from tilebasic.devices.reference.memory import Buffer, Lanes
+from tilebasic.inspection.calls import KernelCall
+from tilebasic.inspection.trace.traffic import Traffic
+from tilebasic.inspection.trace.warps import WarpCosts
+from tilebasic.inspection.units import format_bytes
+from tilebasic.inspection.watching import WatchedLaunch
+from tilebasic.ir import ops
+from tilebasic.ir.core import Op, Shape
+
+
+class Measure(NamedTuple):
+    what: str
+    advice: str
+    spell: Callable[[int], str] = "{:,}".format
+
+
+MEASURES = {
+    "bytes": Measure(
+        "memory traffic", "read each tile as few times as you can, and keep it", format_bytes
+    ),
+    "share": Measure(
+        "the busiest block's traffic", "share the work out among more blocks, by BID", format_bytes
+    ),
+    "steps": Measure(
+        "the count of steps in the longest block", "do more at once, and less in a loop"
+    ),
+    "atomics": Measure(
+        "the count of atomic updates", "combine values within the block first, then update once"
+    ),
+    "sectors": Measure(
+        "the count of sectors",
+        "have neighbouring threads touch neighbouring elements; TRACE shows the line at fault",
+    ),
+    "conflicts": Measure(
+        "the count of bank conflicts",
+        "have the threads of a warp use different banks; TRACE shows the line at fault",
+    ),
+}
+
+
+class _Blocks(Observer):
+    def __init__(self) -> None:
+        self.bytes, self.steps, self.atomics = Counter[Shape](), Counter[Shape](), 0
+
+    def accessing(self, run: BlockRun, op: ops.Access, buffer: Buffer, lanes: Lanes) -> None:
+        self.bytes[run.coordinates] += lanes.places.size * buffer.elements.itemsize
+        self.atomics += lanes.places.size * isinstance(op, ops.Atomic)
+
+    def ran(self, run: BlockRun, op: Op) -> None:
+        self.steps[run.coordinates] += 1
+
+
+def measure(calls: Iterable[KernelCall], deadline: Observer, poison: bool) -> Counter[str]:
+    """Totals over the launches, by the keys of MEASURES. The calls' arrays are left unchanged."""
+    totals = Counter[str]()
+    for call in calls:
+        launch = WatchedLaunch(call.detached(), poison)
+        traffic, blocks = Traffic(launch, by_tile=False), _Blocks()
+        warps = WarpCosts(launch)
+        launch.run([traffic, blocks, deadline, *([warps] if launch.kernel.threads else [])])
+        totals.update(
+            bytes=traffic.bytes_read + traffic.bytes_written,
+            share=max(blocks.bytes.values(), default=0),
+            steps=max(blocks.steps.values(), default=0),
+            atomics=blocks.atomics,
+            sectors=warps.sectors,
+            conflicts=warps.conflicts,
+        )
+    return totals

@@ -1,0 +1,156 @@
+"""Leads a learner through a course. LEARN and `tilebasic learn` both come here."""
+
+import os
+from collections.abc import Callable
+
+from tilebasic.course import pages
+from tilebasic.course.folder import Course
+from tilebasic.course.grader import Case, Verdict, grade
+from tilebasic.course.lesson import Lesson
+from tilebasic.course.progress import Progress
+from tilebasic.errors import TileBasicError
+from tilebasic.syntax import ast
+from tilebasic.syntax.parser import defined_names, parse
+
+WORDS = ("LIST", "NEXT", "HINT", "CHECK", "STARTER", "SOLUTION")
+
+
+class Tutor:
+    words = WORDS
+
+    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+        self.course = Course(folder)
+        self._progress = Progress(self.course.title)
+        self._open: Lesson | None = None  # at the prompt
+
+    # For both
+
+    def show_list(self) -> None:
+        passed, lessons = self._progress.record.passed, self.course.lessons
+        width = max(len(lesson.name) for lesson in lessons)
+        for lesson in lessons:
+            mark = "passed" if lesson.name in passed else "-"
+            pages.show_code(f"{lesson.name:{width}}  {lesson.number:2}  {mark:6}  {lesson.title}")
+
+    def show(self, lesson: Lesson) -> None:
+        pages.show_lesson(lesson, len(self.course.lessons))
+        with self._progress.changing() as record:
+            record.current = lesson.name
+
+    def hint(self, lesson: Lesson, how_to_see_solution: str) -> None:
+        """One more than last time, after those that came before it."""
+        hints = lesson.hints
+        with self._progress.changing() as record:
+            count = min(max(record.hints.get(lesson.name, 0), 0) + 1, len(hints))
+            record.hints[lesson.name] = count
+        for number, hint in enumerate(hints[:count], 1):
+            pages.say(f"**Hint {number} of {len(hints)}.** {hint}")
+        if count == len(hints):
+            pages.say(f"There are no more hints. `{how_to_see_solution}` shows an answer.")
+
+    def check(self, lesson: Lesson, read: Callable[[], ast.Program]) -> bool:
+        try:
+            program = read()
+        except TileBasicError as error:
+            verdict = Verdict([Case()], [error])
+        else:
+            verdict = grade(lesson, program)
+        if verdict.has_passed:
+            with self._progress.changing() as record:
+                record.passed += [lesson.name] * (lesson.name not in record.passed)
+        pages.show_verdict(lesson, verdict)
+        return verdict.has_passed
+
+    def next_after(self, lesson: Lesson | None) -> Lesson | None:
+        """The next that is not passed, going round to the start."""
+        lessons, passed = self.course.lessons, self._progress.record.passed
+        at = lesson.number if lesson else 0
+        return next((x for x in lessons[at:] + lessons[:at] if x.name not in passed), None)
+
+    # At the prompt
+
+    @property
+    def status(self) -> str:
+        lesson = self._open
+        return f"lesson {lesson.number}/{len(self.course.lessons)} {lesson.name}" if lesson else ""
+
+    def wants(self, key: str) -> bool:
+        """Whether a new definition of this name is an answer to the open lesson."""
+        return self._open is not None and key in self._open.solution.definitions
+
+    def command(self, words: str, program: str) -> str | None:
+        """Obeys what follows LEARN, and returns any text for the learner to edit and enter."""
+        word = words.strip().strip('"').upper()
+        if word == "LIST":
+            self.show_list()
+            return None
+        if word and word not in WORDS:
+            return self._start(self._find(word), program)
+        lesson = self._open or self.course.named(self._progress.record.current)
+        if not word or word == "NEXT":
+            return self._go_on(lesson, bool(word), program)
+        lesson = self._open = lesson or self.course.lessons[0]
+        if word == "STARTER":
+            return lesson["Starter"].code.rstrip()
+        if word == "HINT":
+            self.hint(lesson, "LEARN SOLUTION")
+        elif word == "SOLUTION":
+            pages.show_code(lesson["Solution"].code)
+        else:
+            self._check_at_prompt(lesson, program)
+        return None
+
+    def _find(self, word: str) -> Lesson:
+        try:
+            return self.course.find(word)
+        except TileBasicError as error:
+            error.hint += f"\nLEARN also takes {', '.join(WORDS)}"
+            raise
+
+    def _go_on(self, lesson: Lesson | None, is_leaving: bool, program: str) -> str | None:
+        lessons = self.course.lessons
+        if lesson and is_leaving and lesson.number < len(lessons):
+            lesson = lessons[lesson.number]
+        elif not lesson or is_leaving or lesson.name in self._progress.record.passed:
+            lesson = self.next_after(lesson)
+        if lesson:
+            return self._start(lesson, program)
+        pages.say("You have passed every lesson. `LEARN LIST` names them, and `LEARN 1` opens one.")
+        return None
+
+    def _start(self, lesson: Lesson, program: str) -> str | None:
+        self._open = lesson
+        self.show(lesson)
+        if own := _answered(lesson, program):
+            pages.say(f"`EDIT {own}` brings back your answer, and `LEARN STARTER` starts afresh.")
+            return None
+        pages.say(
+            "Change the starter below, then press Esc and Enter to have it checked. Ctrl-C sets it "
+            "aside, to experiment or to ask for `LEARN HINT`, and `LEARN STARTER` brings it back."
+        )
+        return lesson["Starter"].code.rstrip()
+
+    def _check_at_prompt(self, lesson: Lesson, program: str) -> None:
+        if not self.check(lesson, lambda: _with_answer_first(lesson, program)):
+            own = _answered(lesson, program)
+            again = f"`EDIT {own}` to change it" if own else "`LEARN STARTER` to begin"
+            pages.say(f"{again}, or `LEARN HINT`.")
+        elif self.next_after(lesson):
+            pages.say("`LEARN` goes on to the next lesson.")
+        else:
+            pages.say(f"That completes {self.course.title}.")
+
+
+def _with_answer_first(lesson: Lesson, program: str) -> ast.Program:
+    """So that a verdict counts lines as the editor showed them, whatever was defined before."""
+    definitions, rows = parse(program, "<prompt>").definitions, program.split("\n")
+    spans = [node.span for key, node in definitions.items() if key in lesson.solution.definitions]
+    own = {at for span in spans for at in range(span.line - 1, span.end_line)}
+    order = sorted(range(len(rows)), key=lambda at: at not in own)
+    return parse("\n".join(rows[at] for at in order), "<prompt>")
+
+
+def _answered(lesson: Lesson, program: str) -> str:
+    """The first of the lesson's definitions that the program has, if any."""
+    defined, wanted = defined_names(program), lesson.solution.definitions
+    return next((node.name.text for key, node in wanted.items() if key in defined), "")

@@ -1,0 +1,1 @@
+"""Evaluates the syntax tree, for the host and for the checker alike."""

@@ -1,0 +1,83 @@
+"""Matches a call's arguments to a definition's parameters."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tilebasic.errors import Span, TileBasicError
+from tilebasic.evaluator.expressions import suggestion
+from tilebasic.folders import data_folder
+from tilebasic.operations.subscripts import plural
+from tilebasic.syntax import ast
+from tilebasic.values.core import Routine
+
+ASSERTION_FAILED = "Assertion failed"
+_MOST_NOTES = 4
+_IN_BLOCK = re.compile(r" \(in block .* of \w+\)$")
+
+
+def usage(routine: Routine) -> str:
+    names = (("OUT " if p.is_out else "") + p.name.text for p in routine.node.parameters)
+    return f"it is {routine.name}({', '.join(names)})"
+
+
+def missing_argument(routine: Routine, parameter: ast.Parameter) -> TileBasicError:
+    message = f"{routine.name} needs an argument for {parameter.name.text}"
+    return TileBasicError(message, hint=usage(routine))
+
+
+def note_call(error: TileBasicError, routine: Routine, call: Span) -> None:
+    """Show the call that led to an error. One that the library raised is the caller's to mend."""
+    if error.span and is_in_library(error.span) and not is_in_library(call):
+        blame_caller(error, routine, call)
+    elif len(error.notes) < _MOST_NOTES:
+        error.notes += ((f"in this call of {routine.name}", call),)
+
+
+def blame_caller(error: TileBasicError, routine: Routine, call: Span | None) -> None:
+    """Move an error out of the library, to a call of one of its entries. Python's has no span."""
+    if not error.span or not is_in_library(error.span):
+        return
+    if _IN_BLOCK.search(error.message) and error.span.source is not routine.node.span.source:
+        return  # an earlier launch's, which a GPU reports late
+    cause = error.message.removeprefix(f"{ASSERTION_FAILED}: ")
+    if cause == error.message:
+        error.notes = (("the library found it here", error.span),)
+    else:
+        cause, error.notes = _IN_BLOCK.sub("", cause), ()
+    error.message, error.span = f"{routine.name}: {cause}", call
+    error.args = (error.message,)
+
+
+def is_in_library(span: Span) -> bool:
+    return Path(span.source.name).parent == data_folder("stdlib")
+
+
+def match_arguments(
+    routine: Routine,
+    args: Sequence[Any],
+    keywords: Mapping[str, Any],
+    skips: Callable[[ast.Parameter, Any], bool] = lambda parameter, value: False,
+) -> dict[str, Any]:
+    """Each given argument by its parameter's key. `skips` lets an argument pass a parameter by."""
+    parameters = routine.node.parameters
+    given = {}
+    remaining = iter(parameters)
+    for value in args:
+        parameter = next((p for p in remaining if not skips(p, value)), None)
+        if parameter is None:
+            most = plural(len(parameters), "parameter")
+            message = f"too many arguments: {routine.name} has {most} and is given {len(args)}"
+            raise TileBasicError(message, hint=usage(routine))
+        given[parameter.name.key] = value
+    keys = [parameter.name.key for parameter in parameters]
+    for name, value in keywords.items():
+        key = name.upper()
+        if key not in keys:
+            hint = suggestion(key, keys) or usage(routine)
+            raise TileBasicError(f"{routine.name} has no parameter {name}", hint=hint)
+        if key in given:
+            raise TileBasicError(f"{routine.name} is given {name} twice", hint=usage(routine))
+        given[key] = value
+    return given

@@ -1,0 +1,426 @@
+"""Evaluates expressions: now on the host, and into IR in a kernel."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tilebasic.errors import PROGRAM_ERRORS, Span, TileBasicError
+from tilebasic.evaluator.builtin import Builtin
+from tilebasic.evaluator.frame import Frame, Unsettled
+from tilebasic.layout.core import Layout
+from tilebasic.operations import operators, subscripts, tensors
+from tilebasic.operations.builder import Builder, flatten
+from tilebasic.operations.coordinates import apply_layout
+from tilebasic.operations.products import multiply
+from tilebasic.semantics.dtypes import BOOL, DType
+from tilebasic.syntax import ast
+from tilebasic.syntax.words import FOREIGN
+from tilebasic.values.core import (
+    NUMERIC,
+    Array,
+    HostArray,
+    Place,
+    Routine,
+    describe,
+    dtype_of,
+    shape_of,
+)
+
+TYPES = DType.__members__
+_FOREIGN_TYPES = {dtype.numpy_name.upper(): dtype for dtype in DType} | {
+    "INTEGER": DType.I32,
+    "LONG": DType.I64,
+    "HALF": DType.F16,
+    "FP16": DType.F16,
+    "FP32": DType.F32,
+    "SINGLE": DType.F32,
+    "FLOAT": DType.F32,
+    "DOUBLE": DType.F64,
+    "BOOLEAN": BOOL,
+}
+_CALLABLE = (Routine, Builtin, DType)
+
+
+class Expressions(ABC):
+    def __init__(self, builder: Builder, frame: Frame, builtins: Mapping[str, Builtin]) -> None:
+        self.builder = builder
+        self.builtins = builtins
+        self.frame = frame
+        builder.call = lambda function, args: self.call(function, args, {}, builder.span)
+        self.expressions: dict[type, Callable[[Any], Any]] = {
+            ast.Number: lambda node: node.value,
+            ast.String: lambda node: node.value,
+            ast.Name: self._name,
+            ast.Whole: lambda node: subscripts.WHOLE_AXIS,
+            ast.Slice: self._slice,
+            ast.Tuple: lambda node: tuple(map(self.argument, node.items)),
+            ast.Unary: self._unary,
+            ast.Chain: lambda node: self._chain(node.first, node.links),
+            ast.Power: self._power,
+            ast.Call: self._call,
+            ast.Index: self._index,
+        }
+
+    @abstractmethod
+    def call_routine(
+        self, routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any], span: Span | None
+    ) -> Any:
+        """What the FUNCTION, SUB or KERNEL returns: a value, a tuple or None."""
+
+    def evaluate(self, node: ast.Expr) -> Any:
+        """An array or a slice of one comes back unread."""
+        try:
+            return self.expressions[type(node)](node)
+        except PROGRAM_ERRORS as error:
+            raise TileBasicError.of(error).at(node.span) from None
+
+    def argument(self, node: ast.Expr) -> Any:
+        """As `evaluate`, but it may be a function's name."""
+        if type(node) is ast.Name:
+            held = self.frame.variables.get(node.key)
+            if type(held) in (HostArray, int):  # most of a launch's arguments
+                return held
+            if held is not None:
+                return self.evaluate(node)
+            found = self.frame.resolve(node.key)
+            found = self.builtins.get(node.key) if found is None else found
+            if isinstance(found, Routine) or (isinstance(found, Builtin) and not found.bare):
+                return found
+        return self.evaluate(node)
+
+    def arguments(self, call: ast.Call) -> tuple[list[Any], dict[str, Any]]:
+        return [self.argument(node) for node in call.args], self._keywords(call)
+
+    def _keywords(self, call: ast.Call) -> dict[str, Any]:
+        return {keyword.name.key: self.argument(keyword.value) for keyword in call.keywords}
+
+    def scalar(self, node: ast.Expr, what: str = "this") -> Any:
+        """One number. On the host it is a Python number."""
+        value = self.evaluate(node)
+        if type(value) in (int, float):
+            return value
+        value = self.at(node, self.builder.scalar, value, what)
+        return value if self.builder.in_kernel or type(value) is bool else value.item()
+
+    def condition(self, node: ast.Expr) -> Any:
+        """A `bool`, or a kernel's BOOL scalar."""
+        value = self.evaluate(node)
+        if type(value) is bool:
+            return value
+        if isinstance(value, (*NUMERIC, Array)):
+            value = self.at(node, self.builder.data, value)
+            if any(extent != 1 for extent in shape_of(value)):
+                raise TileBasicError(
+                    f"a condition must be one value, not {describe(value)}",
+                    node.span,
+                    "WHERE(c, a, b) chooses for each element; ANY(c) and ALL(c) give one value",
+                )
+        return self.builder.truth(self.at(node, self.builder.scalar, value, "a condition"))
+
+    def at(self, node: ast.Node, action: Callable[..., Any], *args: Any) -> Any:
+        """Do something whose ops and errors belong to `node`."""
+        self.builder.span = node.span
+        try:
+            return action(*args)
+        except PROGRAM_ERRORS as error:
+            raise TileBasicError.of(error).at(node.span) from None
+
+    # ------------------------------------------------------------ names
+
+    def variable(self, name: ast.Name) -> Any:
+        value = self.frame.variables.get(name.key)
+        if isinstance(value, Unsettled):
+            return self.at(name, value.settle, self.builder, name)
+        return value
+
+    def _name(self, name: ast.Name) -> Any:
+        value = self.frame.variables.get(name.key)
+        if type(value) in (int, float, HostArray):
+            return value
+        if value is not None:
+            return self.variable(name) if isinstance(value, Unsettled) else value
+        value = self.frame.resolve(name.key)
+        if isinstance(value, Array) and self.builder.in_kernel:
+            hint = "pass it as an argument"
+            raise TileBasicError(f"a kernel cannot read the host's array {name.text}", hint=hint)
+        if value is None:
+            value = TYPES.get(name.key) or self.builtins.get(name.key)
+        if isinstance(value, Builtin) and value.bare:
+            return self.call(value, (), {}, name.span)
+        if isinstance(value, Builtin | Routine):
+            hint = f"assign it first, or call the function: {value.name}(…)"
+            raise TileBasicError(f"{name.text} has no value", hint=hint)
+        if value is None:
+            raise no_value(name, self.frame.variables, self.frame.label)
+        return value
+
+    def callee(self, node: ast.Expr) -> Any:
+        """What stands before round brackets."""
+        if not isinstance(node, ast.Name):
+            return self.evaluate(node)
+        held = self.frame.variables.get(node.key)
+        if held is not None:
+            hides = isinstance(held, Array | Unsettled) or shape_of(held)
+            if isinstance(held, _CALLABLE) or (hides and node.key in self.frame.declared):
+                return self.variable(node)
+        found = self.frame.resolve(node.key)
+        if isinstance(found, _CALLABLE):
+            return found
+        function = TYPES.get(node.key) or self.builtins.get(node.key)
+        if function is None and held is None and found is None:
+            raise not_defined(node, [*self.frame.variables, *self.builtins])
+        return function or self.evaluate(node)
+
+    # ------------------------------------------------------------ operators
+
+    def _unary(self, node: ast.Unary) -> Any:
+        return self.at(node, operators.unary, self.builder, node.op, self.evaluate(node.operand))
+
+    def _chain(self, first: ast.Expr, links: Sequence[ast.Link]) -> Any:
+        b = self.builder
+        value = self.evaluate(first)
+        for link in links:
+            if link.op in ("AND", "OR") and _is_bool_scalar(value):
+                value = self.short_circuit(value, link)
+                continue
+            right = self.evaluate(link.operand)
+            b.span = link.span
+            try:
+                if link.op == "@":
+                    value = multiply(b, value, right, None, "@")
+                else:
+                    value = operators.binary(b, link.op, value, right)
+            except TileBasicError as error:
+                raise error.at(link.span) from None
+        return value
+
+    def short_circuit(self, left: Any, link: ast.Link) -> Any:
+        if bool(left) == (link.op == "OR"):
+            return bool(left)
+        right = self.evaluate(link.operand)
+        return self.at(link, operators.binary, self.builder, link.op, bool(left), right)
+
+    def _power(self, node: ast.Power) -> Any:
+        b = self.builder
+        *bases, value = map(self.evaluate, node.operands)
+        b.span = node.span
+        for base in reversed(bases):
+            try:
+                value = operators.binary(b, "^", base, value)
+            except operators.Overflow:
+                if not self._has_variables(node.operands[1:]):
+                    raise
+                value = operators.maths(b, "pow", base, value)
+        return value
+
+    def _has_variables(self, nodes: Sequence[ast.Expr]) -> bool:
+        keys = {node.key for node in ast.walk(*nodes) if isinstance(node, ast.Name)}
+        return bool(keys & self.frame.variables.keys() - self.frame.constants)
+
+    # ------------------------------------------------------------ subscripts
+
+    def _slice(self, node: ast.Slice) -> subscripts.Slice:
+        start, stop = self.evaluate(node.start), self.evaluate(node.stop)
+        return subscripts.Slice(start, stop, self.evaluate(node.step) if node.step else 1)
+
+    def _index(self, node: ast.Index) -> Any:
+        base = self.evaluate(node.base)
+        given = [self.evaluate(index) for index in node.indices]
+        self.builder.span = node.span
+        if isinstance(base, Array):
+            return self._read(node, base, given)
+        if isinstance(base, tuple | Layout):
+            items = tuple(base.modes) if isinstance(base, Layout) else base
+            return subscripts.item_of(self.builder, items, given)
+        return self.builder.read_tile(base, self.part_of_tile(base, node.base, given))
+
+    def _read(self, node: ast.Call | ast.Index, array: Array, given: Sequence[Any]) -> Any:
+        if isinstance(array, HostArray) and (at := flat_position(node, array, given)) is not None:
+            return tensors.as_read(self.builder, array, array.storage.read()[at])
+        place = self.locate(node, array, given)
+        if place.is_tile or place.is_gather or not place.ranges:
+            return tensors.as_read(self.builder, array, self.builder.load(place))
+        return tensors.view(self.builder, place)
+
+    def part_of_tile(self, tile: Any, node: ast.Expr, given: Sequence[Any]) -> Place:
+        name = node.text if isinstance(node, ast.Name) else "this value"
+        if not shape_of(tile):
+            hint = "MID$(s$, i, n) takes part of a string" if isinstance(tile, str) else ""
+            raise TileBasicError(f"{name} is {describe(tile)}, and has no elements", hint=hint)
+        frame = Array(dtype=dtype_of(tile), shape=tile.shape, name=name)
+        return subscripts.locate(self.builder, frame, given)
+
+    def parts(self, node: ast.Call | ast.Index) -> tuple[Any, list[Any]]:
+        """What is subscripted, and the subscripts."""
+        if isinstance(node, ast.Index):
+            return self.evaluate(node.base), [self.evaluate(index) for index in node.indices]
+        base = self.callee(node.callee)
+        if not isinstance(base, Array):
+            raise _not_an_array(node.callee, base)
+        return base, self._coordinates(node)
+
+    def _coordinates(self, node: ast.Call) -> list[Any]:
+        if node.keywords or node.along:
+            raise TileBasicError("an array takes only subscripts")
+        return [self.evaluate(arg) for arg in node.args]
+
+    def locate(self, node: ast.Expr, array: Array, given: Sequence[Any]) -> Place:
+        find = subscripts.locate_tile if isinstance(node, ast.Call) else subscripts.locate
+        place: Place = self.at(node, find, self.builder, array, given)
+        return place
+
+    def _place(self, node: ast.Expr, function: Builtin) -> Place:
+        if not isinstance(node, ast.Call | ast.Index):
+            node = ast.Index(node.span, node, ())
+        base, given = self.parts(node)
+        if not isinstance(base, Array):
+            raise TileBasicError(
+                f"{function.name} needs a place in an array, not {describe(base)}",
+                node.span,
+                "write the place itself: A(i, j) or A[…]",
+            )
+        if function.place == "unchecked":
+            base = replace(base, pad=0)
+        return self.locate(node, base, given)
+
+    # ------------------------------------------------------------ calls
+
+    def _call(self, node: ast.Call) -> Any:
+        value = self.call_or_tile(node)
+        if value is None:
+            name = node.callee.text if isinstance(node.callee, ast.Name) else "this"
+            raise TileBasicError(f"{name} returns no value here")
+        return value
+
+    def call_or_tile(self, node: ast.Call) -> Any:
+        function = self.callee(node.callee)
+        if isinstance(function, Array):
+            return self._read(node, function, self._coordinates(node))
+        if isinstance(function, Layout):
+            return self.at(node, apply_layout, self.builder, function, self._coordinates(node))
+        if not isinstance(function, _CALLABLE):
+            raise _not_an_array(node.callee, function)
+        if isinstance(function, Builtin) and function.place and node.args:
+            args = [self._place(node.args[0], function), *map(self.argument, node.args[1:])]
+        elif function is self.builtins["INT"] and len(node.args) == 1:
+            args = [self._quotient(node.args[0])]
+        else:
+            args = [self.argument(arg) for arg in node.args]
+        keywords = self._keywords(node)
+        if node.along:
+            if not isinstance(function, Builtin):
+                raise TileBasicError(f"{function.name} does not take ALONG", node.along.span)
+            keywords["ALONG"] = self.evaluate(node.along)
+        return self.call(function, args, keywords, node.span)
+
+    def _quotient(self, node: ast.Expr) -> Any:
+        """INT's argument. A division of whole numbers there is exact."""
+        if not (isinstance(node, ast.Chain) and node.links[-1].op == "/"):
+            return self.evaluate(node)
+        *links, last = node.links
+        x, y = self._chain(node.first, links), self.evaluate(last.operand)
+        whole = all(isinstance(v, (*NUMERIC, Array)) and not dtype_of(v).is_real for v in (x, y))
+        return self.at(last, operators.binary, self.builder, "\\" if whole else "/", x, y)
+
+    def call(
+        self, function: Any, args: Sequence[Any], keywords: Mapping[str, Any], span: Span | None
+    ) -> Any:
+        b = self.builder
+        b.span = span
+        if isinstance(function, Routine):
+            result = self.call_routine(function, args, keywords, span)
+            b.span = span
+            if b.in_kernel or result is None:
+                return result
+            return _released(result, [*args, *keywords.values()])
+        if isinstance(function, DType):
+            if len(args) != 1 or keywords:
+                raise TileBasicError(f"a cast takes one argument: {function}(x)")
+            cast = b.weakened(b.convert(b.data(args[0]), function), False)
+            is_alias = isinstance(args[0], HostArray) and args[0].dtype is function
+            return cast.copy(order="K") if is_alias and not args[0].temporary else cast
+        if not isinstance(function, Builtin):
+            raise TileBasicError(f"a function is needed here, not {describe(function)}")
+        check_side(function, b.in_kernel)
+        return function(b, args, {key.lower(): value for key, value in keywords.items()})
+
+
+def check_side(function: Builtin, in_kernel: bool) -> None:
+    if function.only == "host" and in_kernel:
+        hint = "work it out on the host, and pass the result as an argument"
+        if function.name.startswith(("RAND", "RND")):
+            hint = "a kernel's random numbers come from RANDOM(seed, counters)"
+        raise TileBasicError(f"{function.name} works only on the host", hint=hint)
+    if function.only == "kernel" and not in_kernel:
+        raise TileBasicError(f"{function.name} has a value only inside a kernel")
+
+
+def no_value(name: ast.Name, known: Iterable[str], definition: str = "") -> TileBasicError:
+    hint = "assign it before this line"
+    if definition:
+        hint += f", or pass it in: {definition} sees the program's CONSTs, but not its variables"
+    hint = suggestion(name.key, known) or hint
+    if dtype := _FOREIGN_TYPES.get(name.key):
+        hint = f"if it is meant as a type, write {dtype}"
+    return TileBasicError(f"{name.text} has no value", name.span, hint)
+
+
+def not_defined(name: ast.Name, known: Iterable[str]) -> TileBasicError:
+    hint = FOREIGN.get(name.key) or suggestion(name.key, known)
+    hint = hint or "an array needs a DIM first; HELP at the prompt lists the functions"
+    return TileBasicError(f"there is no function, kernel or array {name.text}", name.span, hint)
+
+
+def suggestion(key: str, known: Iterable[str]) -> str:
+    import difflib
+
+    close = difflib.get_close_matches(key, set(known) - {key}, n=1, cutoff=0.7)
+    return f"did you mean {close[0]}?" if close else ""
+
+
+def flat_position(node: ast.Expr, array: HostArray, given: Sequence[Any]) -> int | None:
+    """The quick way to one element of a host array, when nothing is unusual."""
+    if (
+        len(given) != len(array.shape)
+        or array.nesting
+        or (array.tile and isinstance(node, ast.Call))
+    ):
+        return None
+    at = array.offset
+    for index, extent, stride in zip(given, array.shape, array.strides, strict=True):
+        if type(index) is not int or not 0 <= index < extent:
+            return None
+        at += index * stride
+    return at
+
+
+def _is_bool_scalar(x: Any) -> bool:
+    return isinstance(x, NUMERIC) and dtype_of(x) is BOOL and not shape_of(x)
+
+
+def _not_an_array(node: ast.Expr, value: Any) -> TileBasicError:
+    name = node.text if isinstance(node, ast.Name) else "this"
+    has_parts = isinstance(value, tuple | np.ndarray) or shape_of(value)
+    hint = f"its parts are written with square brackets: {name}[…]" if has_parts else ""
+    return TileBasicError(f"{name} is {describe(value)}, not an array", node.span, hint)
+
+
+def _released(result: Any, args: Sequence[Any]) -> Any:
+    """Mark as temporary the arrays that a call made, since its variables are gone."""
+    if not isinstance(result, (tuple, HostArray)):
+        return result
+    held = [x.storage for x in flatten(args) if isinstance(x, HostArray) and not x.temporary]
+
+    def release(x: Any) -> Any:
+        if isinstance(x, tuple):
+            return tuple(map(release, x))
+        if not isinstance(x, HostArray):
+            return x
+        is_new = not x.in_constant and not any(x.storage is storage for storage in held)
+        held.append(x.storage)
+        return x if x.temporary == is_new else replace(x, temporary=is_new)
+
+    return release(result)

@@ -1,0 +1,28 @@
+"""The variables of one running program, FUNCTION, SUB or kernel."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any
+
+from tilebasic.operations.builder import Builder
+from tilebasic.syntax import ast
+from tilebasic.values.core import Resolver
+
+
+@dataclass(eq=False)
+class Frame:
+    """All is keyed by names in upper case."""
+
+    resolve: Resolver
+    label: str = ""  # the definition's name
+    variables: dict[str, Any] = field(default_factory=dict)
+    declared: set[str] = field(default_factory=set)  # parameters, DIMs and VIEWs: they hide calls
+    constants: set[str] = field(default_factory=set)
+    borrowed: dict[str, str] = field(default_factory=dict)  # array parameters and views, as spelt
+
+
+class Unsettled(ABC):
+    """What a kernel's variable holds when reading it may be an error."""
+
+    @abstractmethod
+    def settle(self, b: Builder, name: ast.Name) -> Any: ...

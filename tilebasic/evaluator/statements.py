@@ -1,0 +1,381 @@
+"""The statements that mean the same on the host and in a kernel, control flow aside."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tilebasic.errors import TileBasicError
+from tilebasic.evaluator.builtin import Builtin
+from tilebasic.evaluator.calls import ASSERTION_FAILED, match_arguments, missing_argument
+from tilebasic.evaluator.expressions import Expressions, flat_position
+from tilebasic.evaluator.frame import Frame
+from tilebasic.ir.core import Shape
+from tilebasic.layout.core import Layout
+from tilebasic.operations import operators, subscripts, tensors
+from tilebasic.operations.builder import Builder, element_type
+from tilebasic.operations.subscripts import plural
+from tilebasic.semantics.dtypes import F32, I32, DType
+from tilebasic.semantics.promotion import WrongType
+from tilebasic.syntax import ast
+from tilebasic.values.core import (
+    NUMERIC,
+    Array,
+    HostArray,
+    Place,
+    Routine,
+    describe,
+    dtype_of,
+    is_known,
+    shape_of,
+)
+
+_UNCHANGING = frozenset({int, float, str, type(subscripts.WHOLE_AXIS)})
+
+
+class Evaluator(Expressions):
+    def __init__(self, builder: Builder, frame: Frame, builtins: Mapping[str, Builtin]) -> None:
+        super().__init__(builder, frame, builtins)
+        self.statements: dict[type, Callable[[Any], Any]] = {
+            ast.Assign: self._assign,
+            ast.Update: self._update,
+            ast.Const: self._const,
+            ast.Dim: self._dim,
+            ast.View: self._view,
+            ast.Tile: self.tile,
+            ast.Pad: lambda node: self._pad(node.name, node.value),
+            ast.Assert: self._assert,
+            ast.CallStatement: self._call_statement,
+        }
+
+    def execute(self, node: ast.Statement) -> Any:
+        return self.at(node, self.statements[type(node)], node)
+
+    # ------------------------------------------------------------ assignment
+
+    def _assign(self, node: ast.Assign) -> None:
+        value = self.evaluate(node.value)
+        if len(node.targets) == 1:
+            self.assign(node.targets[0], value)
+            return
+        if not isinstance(value, tuple) or len(value) != len(node.targets):
+            wanted = len(node.targets)
+            raise TileBasicError(
+                f"{wanted} values are needed, not {describe(value)}", node.value.span
+            )
+        # All are read before any is written, so that `a, b = b, a` swaps.
+        for target, item in zip(node.targets, self.owned(value), strict=True):
+            self.assign(
+                target, replace(item, temporary=True) if isinstance(item, HostArray) else item
+            )
+
+    def assign(self, target: ast.Expr, value: Any) -> None:
+        if isinstance(target, ast.Name):
+            self.check_assignable(target)
+            self.at(target, self.bind, target, value)
+        else:
+            self._change_part(target, value)
+
+    def _update(self, node: ast.Update) -> None:
+        b, target = self.builder, node.target
+        operand = self.evaluate(node.value)
+
+        def updated(old: Any) -> Any:
+            return self.at(node, operators.binary, b, node.op, old, operand)
+
+        if not isinstance(target, ast.Name):
+            self._change_part(target, None, updated)
+            return
+        old = self.evaluate(target)
+        new = updated(old)
+        if isinstance(old, Array):
+            fits = shape_of(new) == old.shape and old.dtype.is_real >= dtype_of(new).is_real
+            if fits or old.readonly or target.key in self.frame.declared:
+                self._store(Place.whole(old), new)
+                return
+        self.assign(target, new)
+
+    def _change_part(
+        self, target: ast.Expr, value: Any, update: Callable[[Any], Any] | None = None
+    ) -> None:
+        assert isinstance(target, ast.Call | ast.Index)
+        b = self.builder
+        base, given = self.at(target, self.parts, target)
+        if isinstance(base, Array):
+            if (
+                isinstance(base, HostArray)
+                and (at := flat_position(target, base, given)) is not None
+            ):
+                value = update(base.storage.read()[at]) if update else value
+                if isinstance(value, NUMERIC) and not shape_of(value):
+                    if not _is_ready_for(base, value):
+                        value = self.at(target, subscripts.storable, b, base, value, 0)
+                    base.storage.write()[at] = value
+                    return
+                update = None
+            place = self.locate(target, base, given)
+            self.at(target, self._store, place, update(b.load(place)) if update else value)
+            return
+        name = target.base if isinstance(target, ast.Index) else None
+        if isinstance(base, tuple) or not isinstance(name, ast.Name):
+            hint = "only part of an array, or of a tile that a variable holds, can be"
+            raise TileBasicError("this cannot be assigned", target.span, hint)
+        place = self.at(target, self.part_of_tile, base, name, given)
+        value = update(b.read_tile(base, place)) if update else value
+        part = self.at(target, subscripts.fitted, b, place, value)
+        self.assign(name, b.write_tile(base, place, part))
+
+    def _store(self, place: Place, value: Any) -> None:
+        b = self.builder
+        floors = place.array.name.endswith("%")
+        if floors or not (isinstance(value, Array) and b.copy(place, value)):
+            b.store(place, subscripts.fitted(b, place, value))
+
+    def check_assignable(self, name: ast.Name) -> None:
+        frame, key = self.frame, name.key
+        if key in frame.borrowed:
+            hint = f"to write its elements, use {frame.borrowed[key]}[_] = …"
+            if frame.label and not self.builder.in_kernel:
+                hint += "; for a new value, use another name"
+            if name.text != frame.borrowed[key]:
+                hint += f"; names ignore case, so {name.text} is {frame.borrowed[key]}"
+            raise TileBasicError(
+                f"the array {frame.borrowed[key]} cannot be assigned", name.span, hint
+            )
+        if key in frame.variables:
+            is_constant = key in frame.constants
+        else:
+            found = frame.resolve(key)
+            is_constant = found is not None and not isinstance(found, Routine)
+        if is_constant:
+            raise constant_assigned(name)
+
+    def bind(self, name: ast.Name, value: Any) -> None:
+        """Give a variable its own copy of the value."""
+        if type(value) not in (int, float) or name.key[-1] in "%$":
+            value = self.owned(self._suited(name, value))
+            if isinstance(value, Array):
+                value = replace(value, name=name.text)
+        self.frame.variables[name.key] = value
+
+    def owned(self, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple([x if type(x) in _UNCHANGING else self.owned(x) for x in value])
+        if value is subscripts.WHOLE_AXIS:
+            raise TileBasicError("_ stands for a whole axis, and only in a subscript")
+        return self.builder.own(value)
+
+    def _suited(self, name: ast.Name, value: Any) -> Any:
+        """A name that ends in $ holds a string, and one that ends in % holds I32."""
+        b = self.builder
+        if name.key[-1] == "$" and not isinstance(value, str):
+            hint = "STR$(x) makes a string of a number"
+            raise TileBasicError(f"{name.text} holds a string, not {describe(value)}", hint=hint)
+        if name.key[-1] != "%":
+            return value
+        whole = value if type(value) in (int, np.int32) else operators.floor_to_integer(b, value)
+        return b.typed(int(whole) if not b.in_kernel and not shape_of(whole) else whole, I32)
+
+    # ------------------------------------------------------------ declarations
+
+    def declare(self, name: ast.Name, value: Any, borrowed: bool = False) -> None:
+        """Name an array, or a tile that hides calls as an array does."""
+        frame = self.frame
+        if name.key in frame.constants:
+            raise constant_assigned(name)
+        if isinstance(value, HostArray):
+            value = replace(value, name=name.text, temporary=False)
+        elif isinstance(value, Array):
+            value = replace(value, name=name.text)
+        frame.variables[name.key] = value
+        frame.declared.add(name.key)
+        frame.borrowed.pop(name.key, None)
+        if borrowed:
+            frame.borrowed[name.key] = name.text
+
+    def _const(self, node: ast.Const) -> None:
+        self.define(node.name, self.argument(node.value))
+
+    def define(self, name: ast.Name, value: Any) -> None:
+        if name.key in self.frame.borrowed:
+            self.check_assignable(name)
+        self.bind(name, self.builder.constant(value, f"CONST {name.text}"))
+        value = self.frame.variables[name.key]
+        if isinstance(value, Array):
+            self.frame.variables[name.key] = replace(value, readonly=True)
+        elif isinstance(value, tuple):
+            self.frame.variables[name.key] = _in_constant(value)
+        self.frame.constants.add(name.key)
+
+    def _dim(self, node: ast.Dim) -> None:
+        self.declare(node.name, self.new_array(node, self.builder.zeros))
+
+    def new_array(self, node: ast.Dim, make: Callable[[Shape, DType, Any], Any]) -> Any:
+        b, name = self.builder, node.name
+        if name.key[-1] == "$":
+            raise TileBasicError("an array cannot hold strings", name.span, "a tuple can")
+        if b.in_kernel:
+            self.check_assignable(name)
+        like = self.evaluate(node.like) if node.like else None
+        extents = [self.evaluate(extent) for extent in node.extents]
+        layout = extents[0] if len(extents) == 1 and isinstance(extents[0], Layout) else None
+        if isinstance(like, Array) and like.nesting and not b.in_tile_kernel:
+            layout = tensors.compact_like(tensors.layout_of(b, like))
+        if like is None:
+            shape, dtype = b.extents(layout.sizes if layout else extents), F32
+        elif isinstance(like, (*NUMERIC, Array)):
+            shape, dtype = b.extents(shape_of(like)), dtype_of(like)
+        else:
+            raise TileBasicError(f"LIKE needs an array, not {describe(like)}")
+        if not shape:
+            raise TileBasicError(f"{name.text} needs at least one extent", hint="DIM A(10) has one")
+        if node.dtype:
+            dtype = self.at(node.dtype, element_type, self.evaluate(node.dtype))
+        elif name.key[-1] == "%":
+            dtype = I32
+        if layout and not b.in_tile_kernel:  # the compiler lays tiles out
+            return self.at(node, tensors.allocate, b, layout, lambda flat: make(flat, dtype, None))
+        return self.at(node, make, shape, dtype, like)
+
+    def _view(self, node: ast.View) -> None:
+        value = self.evaluate(node.value)
+        is_copy = isinstance(value, HostArray) and value.temporary and value.readonly
+        if is_copy or not isinstance(value, Array):
+            is_new = is_copy or isinstance(value, np.ndarray)
+            found = "a new array, not part of one" if is_new else describe(value)
+            raise TileBasicError(
+                f"VIEW cannot name this without a copy: it is {found}",
+                node.value.span,
+                "VIEW takes a slice inside an array, its TRANSPOSE or TILED, or a RESHAPE that "
+                "strides can express; plain = copies",
+            )
+        self.declare(node.name, value, borrowed=True)
+
+    def _array(self, name: ast.Name, statement: str) -> Array:
+        array = self.evaluate(name)
+        if not isinstance(array, Array):
+            raise TileBasicError(f"{statement} needs an array, not {describe(array)}", name.span)
+        return array
+
+    def tile(self, node: ast.Tile) -> None:
+        b, array = self.builder, self._array(node.name, "TILE")
+        tile = b.extents([self.evaluate(extent) for extent in node.extents], "a tile's extent")
+        if not 0 < len(tile) <= len(array.shape):
+            axes = plural(len(array.shape), "axis", "axes")
+            raise TileBasicError(f"{array.name} has {axes} but its tile has {len(tile)}")
+        # A tile as wide as an empty axis becomes one element of padding.
+        pairs = zip(tile, array.shape[-len(tile) :], strict=True)
+        if any(length == 0 and not (is_known(n) and n == 0) for length, n in pairs):
+            raise TileBasicError("a tile's extents must be positive")
+        if 0 in tile and array.pad is None:
+            array = replace(array, pad=b.typed(0, array.dtype))
+        tile = tuple(max(length, 1) for length in tile)
+        self.frame.variables[node.name.key] = replace(array, tile=tile)
+        if node.pad:
+            self._pad(node.name, node.pad)
+
+    def _pad(self, name: ast.Name, node: ast.Expr) -> None:
+        b, array = self.builder, self._array(name, "PAD")
+        value = self.at(node, b.scalar, self.evaluate(node), "PAD")
+        if is_known(value) and array.dtype.is_whole and abs(float(value)) == float("inf"):
+            value = b.convert(value, array.dtype)  # the type's own extreme, for generic kernels
+        element = Array(dtype=array.dtype, shape=(), name=array.name)  # which is never read-only
+        pad = self.at(node, subscripts.storable, b, element, value, 0)
+        self.frame.variables[name.key] = replace(array, pad=pad)
+
+    # ------------------------------------------------------------ the rest
+
+    def _assert(self, node: ast.Assert) -> None:
+        condition = self.condition(node.condition)
+        if condition is True:
+            return
+        message = ASSERTION_FAILED
+        if node.message:
+            text = self.evaluate(node.message)
+            if not isinstance(text, str):
+                raise TileBasicError("ASSERT's message must be a string", node.message.span)
+            message += f": {text}"
+        self.at(node, self.builder.check, condition, (message,))
+
+    def _call_statement(self, node: ast.CallStatement) -> None:
+        callee = node.call.callee
+        if isinstance(callee, ast.Name) and isinstance(self.callee(callee), Array):
+            hint = "assign to it, or PRINT it"
+            raise TileBasicError(f"{callee.text} is an array, and cannot be called", hint=hint)
+        self.call_or_tile(node.call)
+
+    def enter(self, routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any]) -> Frame:
+        """The frame in which a FUNCTION or SUB starts."""
+        given = match_arguments(routine, args, keywords)
+        caller, self.frame = self.frame, Frame(routine.resolve, routine.name)
+        try:
+            for parameter in routine.node.parameters:
+                value = given.get(parameter.name.key)
+                if value is None and parameter.default is None:
+                    raise missing_argument(routine, parameter)
+                if value is None and parameter.default:
+                    value = self.argument(parameter.default)
+                if parameter.is_array:
+                    self._check_array(routine, parameter, value)
+                self._bind_parameter(parameter, value)
+            return self.frame
+        finally:
+            self.frame = caller
+
+    def returned(self, routine: Routine, value: Any) -> Any:
+        """A FUNCTION whose name ends in $ or % gives what a variable of that name would hold."""
+        return value if value is None else self._suited(routine.node.name, value)
+
+    def _check_array(self, routine: Routine, parameter: ast.Parameter, value: Any) -> None:
+        """Hold an argument to its parameter's extents and type, and name its sizes."""
+        b, frame, shape = self.builder, self.frame, shape_of(value)
+        needs = f"{routine.name} needs {parameter.name.text}"
+        if not shape:
+            raise TileBasicError(f"{needs} to be an array, not {describe(value)}")
+        dtype = element_type(self.evaluate(parameter.dtype)) if parameter.dtype else dtype_of(value)
+        if dtype is not dtype_of(value):
+            raise WrongType(f"{needs} to hold {dtype}, not {dtype_of(value)}")
+        for node, extent in zip(parameter.extents or (), shape, strict=False):
+            if isinstance(node, ast.Name) and node.key not in frame.variables:
+                frame.variables[node.key] = b.size(extent)
+                frame.constants.add(node.key)
+        wanted = [b.extent(self.evaluate(node), "an extent") for node in parameter.extents or ()]
+        wanted = list(shape_of(self.evaluate(parameter.like))) if parameter.like else wanted
+        if wanted and len(wanted) != len(shape):
+            axes = plural(len(wanted), "axis", "axes")
+            raise TileBasicError(f"{needs} to have {axes}, not {len(shape)}")
+        for axis, (expected, extent) in enumerate(zip(wanted, shape, strict=False)):
+            message = (f"{needs}'s size along axis {axis} to be ", expected, ", not ", extent)
+            b.check(b.index("eq", expected, extent), message)
+
+    def _bind_parameter(self, parameter: ast.Parameter, value: Any) -> None:
+        b, name = self.builder, parameter.name
+        if isinstance(value, Array) and not getattr(value, "temporary", False):
+            self.declare(name, value, borrowed=True)
+            return
+        if parameter.dtype and not parameter.is_array:
+            value = b.typed(value, element_type(self.evaluate(parameter.dtype)))
+        if parameter.is_const:
+            self.define(name, value)
+        else:
+            self.bind(name, value)
+
+
+def _in_constant(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_in_constant, value))
+    return replace(value, in_constant=True) if isinstance(value, HostArray) else value
+
+
+def _is_ready_for(array: HostArray, value: Any) -> bool:
+    """Whether a scalar can be stored as it is."""
+    return type(value) is array.dtype.numpy.type and not array.readonly and array.name[-1:] != "%"
+
+
+def constant_assigned(name: ast.Name) -> TileBasicError:
+    return TileBasicError(
+        f"{name.text} is a constant or a size, and cannot be assigned",
+        name.span,
+        "use another name for the variable; names ignore case",
+    )

@@ -1,0 +1,191 @@
+"""Finds stored results that would be different if padded lanes were left out."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tilebasic.devices.reference.execution import BlockRun, Observer
+from tilebasic.devices.reference.memory import Buffer, Lanes
+from tilebasic.devices.reference.tiles import MEANINGS, Tile
+from tilebasic.devices.reports import format_block
+from tilebasic.errors import Span
+from tilebasic.inspection.debug import lanes
+from tilebasic.inspection.debug.lanes import PADDED, REAL, Entry, Marks
+from tilebasic.inspection.findings import Finding, format_line, note
+from tilebasic.inspection.watching import WatchedLaunch
+from tilebasic.ir import ops
+from tilebasic.ir.core import Block, Kernel, Op, Value
+from tilebasic.semantics.dtypes import BF16, F8E4M3, F8E5M2, F16, F32, F64, DType
+from tilebasic.semantics.formatting import format_value
+
+# A smaller relative change is rounding, as when a softmax subtracts too large a maximum.
+_ROUNDING = {F64: 1e-12, F32: 1e-5, F16: 2**-10, BF16: 2**-7, F8E4M3: 2**-3, F8E5M2: 2**-2}
+_NEUTRAL = {"add": "0", "mul": "1", "min": "INF", "max": "-INF", "and": "TRUE", "or": "FALSE"}
+_FOLDS = {"add": "sum", "mul": "product", "min": "minimum", "max": "maximum"}
+_UNMARKED = Marks()
+
+
+class Padding(Observer):
+    def __init__(self, launch: WatchedLaunch) -> None:
+        self._launch, self._sorts = launch, launch.recording.sorts
+        self._owners = {block: op for op in launch.kernel.walk() for block in op.blocks}
+        self._exposed = _exposed(launch.kernel)
+        self._marks: dict[Value, Marks] = {}
+        self._carried: dict[Op, list[Marks]] = {}  # what a loop or an IF has last yielded
+        self._access: tuple[Lanes, Tile] | None = None  # and what an atomic is about to replace
+        self._found: dict[Span | None, Finding] = {}
+
+    @property
+    def findings(self) -> list[Finding]:
+        """One for each place where padding got in."""
+        return list(self._found.values())
+
+    def _of(self, values: Sequence[Value]) -> list[Marks]:
+        return [self._marks.get(value, _UNMARKED) for value in values]
+
+    def entering(self, run: BlockRun, block: Block) -> None:
+        loop = self._owners.get(block)
+        if isinstance(loop, ops.For | ops.While):
+            marks = self._carried.get(loop) or self._of(loop.inits)
+            self._marks.update(zip(block.args[::-1], marks[::-1], strict=False))
+
+    def leaving(self, run: BlockRun, block: Block) -> None:
+        if owner := self._owners.get(block):
+            self._carried[owner] = self._of(block.yields[isinstance(owner, ops.While) :])
+
+    def accessing(self, run: BlockRun, op: ops.Access, buffer: Buffer, lanes: Lanes) -> None:
+        self._access = lanes, buffer.elements
+
+    def ran(self, run: BlockRun, op: Op) -> None:
+        if op in self._exposed:
+            with np.errstate(all="ignore"):
+                self._marks.update(zip(op.results, self._follow(run, op), strict=True))
+
+    def _follow(self, run: BlockRun, op: Op) -> list[Marks]:
+        if isinstance(op, ops.For | ops.While | ops.If):
+            return self._carried.pop(op, None) or self._of(getattr(op, "inits", ()))
+        if isinstance(op, ops.Access):
+            return self._follow_access(run, op)
+        operands = run.execution.operands[op]
+        tiles, marks = [run.values[value] for value in operands], self._of(operands)
+        if all(m is _UNMARKED for m in marks):
+            return [_UNMARKED] * len(op.results)
+        if isinstance(op, ops.Reduce | ops.Scan):
+            return lanes.folded(op, tiles, marks, run.combiner(op.combine))
+        if isinstance(op, ops.Mma):
+            return [lanes.multiplied(op, tiles, marks)]
+        if type(op) not in MEANINGS:
+            return []
+        if sort := self._sorts.get(op.result):
+            return [lanes.after_sort(op, sort, run.values[sort.source], *self._of([sort.source]))]
+        return [lanes.through(op, tiles, marks)]
+
+    def _follow_access(self, run: BlockRun, op: ops.Access) -> list[Marks]:
+        assert self._access
+        inside = self._access[0].inside
+        indices = self._of(getattr(op, "indices", ()))
+        is_misled = np.zeros((), bool)  # lanes whose place was worked out from padding
+        for index in indices:
+            is_misled = is_misled | (index.roles == PADDED)
+        if isinstance(op, ops.Store | ops.Scatter | ops.Atomic):
+            self._check_write(run, op, is_misled, indices)
+        if not op.results:
+            return []
+        padded = ~inside | is_misled
+        if not padded.any():
+            return [Marks(REAL)]
+        return [Marks(np.where(padded, PADDED, REAL), lanes.derived(indices, REAL).source or op)]
+
+    def _check_write(
+        self,
+        run: BlockRun,
+        op: ops.Store | ops.Scatter | ops.Atomic,
+        is_misled: Tile,
+        indices: list[Marks],
+    ) -> None:
+        assert self._access
+        (inside, places), memory = self._access
+        stored, (marks,) = run.values[op.value], self._of([op.value])
+        array = self._launch.array_of(op)
+        if marks.entry and marks.ideal is not None and marks.entry.op.span not in self._found:
+            got, ideal = stored[inside], marks.ideal[inside]
+            if (changed := _differences(got, ideal, op.value.dtype)).any():
+                at = changed.argmax()
+                verb = "updates {} with {}" if isinstance(op, ops.Atomic) else "sets {} to {}"
+                effect = verb.format(array.element_at(places[at]), format_value(got[at]))
+                effect += f" on {format_line(op.span)}, rather than {format_value(ideal[at])}"
+                self._report(run, marks.entry, effect, op)
+        strays = is_misled | ((marks.roles == PADDED) & isinstance(op, ops.Atomic))
+        strays = np.broadcast_to(strays, inside.shape)[inside]
+        if isinstance(op, ops.Atomic) and strays.any():
+            value, old = stored[inside], run.values[op.result][inside]
+            has_effect = (memory[places] != old) & (memory[places] == value)
+            strays = strays & (value != 0 if op.kind in ("add", "xor") else has_effect)
+        if strays.any() and op.span not in self._found:
+            at, source = strays.argmax(), lanes.derived([*indices, marks], REAL).source
+            entry = Entry(op, stored[inside][at], source)
+            self._report(run, entry, f"changes {array.element_at(places[at])}", op)
+
+    def _report(self, run: BlockRun, entry: Entry, effect: str, store: Op) -> None:
+        op, value, source = entry
+        name = source.view.array.name if source else "the array"
+        self._found[op.span] = Finding(
+            "padding",
+            f"padding changed a result: in {format_block(run.coordinates)}, a lane from outside "
+            f"{name} enters this {_kind(op)} as {format_value(np.asarray(value))}, which {effect}",
+            op.span,
+            run.coordinates,
+            _remedy(op, name, source is not None and run.values[source.operands[-1]] == value),
+            note(
+                f"this tile overhangs the edge of {name}", source.span if source else None, op.span
+            ),
+        )
+
+
+def _exposed(kernel: Kernel) -> set[Op]:
+    """The ops worth following: those that could lead to a finding."""
+    sinks = (ops.Reduce, ops.Scan, ops.Mma, ops.Take, ops.Scatter, ops.Atomic)
+    if not any(isinstance(op, sinks) for op in kernel.walk()):
+        return set()
+    found, from_memory = set(), set[Value]()
+    for op in kernel.walk():
+        if op.blocks or isinstance(op, ops.Access) or not from_memory.isdisjoint(op.operands):
+            found.add(op)
+            from_memory.update(op.results, *(block.args for block in op.blocks))
+    return found
+
+
+def _differences(got: Tile, ideal: Tile, dtype: DType) -> Any:
+    if not dtype.is_real:
+        return got != ideal
+    got, ideal = got.astype(np.float64), ideal.astype(np.float64)
+    finite = np.abs(ideal[np.isfinite(ideal)])
+    floor = _ROUNDING[dtype] * finite.mean() if finite.size else 0
+    return ~np.isclose(got, ideal, _ROUNDING[dtype], floor, equal_nan=True)
+
+
+def _kind(op: Op) -> str:
+    if isinstance(op, ops.Reduce | ops.Scan):
+        name = _FOLDS.get(op.combine, "reduction") if isinstance(op.combine, str) else "reduction"
+        return name if isinstance(op, ops.Reduce) else "scan"
+    return {ops.Mma: "MMA", ops.Atomic: "atomic", ops.Scatter: "store"}.get(type(op), "sort")
+
+
+def _remedy(op: Op, name: str, is_unchanged: Any) -> str:
+    """PAD is the cure only if the padding reaches the op as it was read."""
+    inside = f"INSIDE({name}(…))"
+    if isinstance(op, ops.Atomic | ops.Scatter):
+        return (
+            f"every lane applies, padded ones too; {inside} says which are real, so give the "
+            "others a value that does nothing, or an index outside an array that has a PAD"
+        )
+    combine = getattr(op, "combine", "add" if isinstance(op, ops.Mma) else "min")
+    if not isinstance(combine, str):
+        return (
+            f"mask each tile first, with a value that the function ignores: WHERE({inside}, x, …)"
+        )
+    mask = f"mask it first: WHERE({inside}, x, {_NEUTRAL[combine]})"
+    if is_unchanged:
+        return f"pad with a neutral value, TILE {name}(…) PAD {_NEUTRAL[combine]}, or {mask}"
+    return f"arithmetic has made the padding count, so {mask}"

@@ -1,0 +1,138 @@
+"""DEBUG: a launch on the reference device, under every check."""
+
+import contextlib
+import io
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tilebasic.devices.base import Device
+from tilebasic.devices.reference.execution import Observer
+from tilebasic.errors import TileBasicError
+from tilebasic.inspection.calls import KernelCall
+from tilebasic.inspection.debug.authors import Authors
+from tilebasic.inspection.debug.ordering import acquiring_atomics
+from tilebasic.inspection.debug.padding import Padding
+from tilebasic.inspection.debug.races import Races
+from tilebasic.inspection.debug.thread_races import ThreadRaces
+from tilebasic.inspection.findings import Finding
+from tilebasic.inspection.trace.traffic import Traffic
+from tilebasic.inspection.waiting import Stuck, Waiting
+from tilebasic.inspection.watching import WatchedLaunch
+from tilebasic.ir.core import Shape
+from tilebasic.runtime.launcher import Launcher
+from tilebasic.runtime.storage import Place
+from tilebasic.runtime.variants import Choice
+from tilebasic.values.core import HostArray, Routine
+
+
+@dataclass(frozen=True)
+class Report:
+    launch: WatchedLaunch
+    findings: list[Finding]
+    authors: Authors
+    traffic: Traffic
+    has_finished: bool  # if not, the last finding is the loop that it was stuck in
+
+    @property
+    def made(self) -> tuple[HostArray, ...]:
+        """The OUT arrays that the call left out."""
+        return self.launch.made
+
+    @property
+    def warnings(self) -> list[Finding]:
+        """The findings that do not end the program."""
+        return self.findings if self.has_finished else self.findings[:-1]
+
+    def require_finished(self) -> None:
+        if not self.has_finished:
+            raise self.findings[-1].as_error()
+
+
+def debug(
+    call: KernelCall,
+    shuffle: int | None = None,
+    poison: bool = False,
+    by_tile: bool = False,
+    extra: Sequence[Observer] = (),
+) -> Report:
+    """Runs the call, which writes its arrays. A run-time error is raised, as by any launch.
+
+    `shuffle` seeds a random order of blocks. With `poison`, overhang that has no PAD reads as NaN.
+    `by_tile` has the traffic kept in the detail that a picture needs. `extra` watch every run.
+    """
+    launch = WatchedLaunch(call, poison)
+    order = launch.block_numbers(shuffle)
+    spare = call.detached() if len(order) > 1 and _heeds_other_blocks(launch) else None
+    races, authors = Races(launch), Authors(launch)
+    within = ThreadRaces(launch) if launch.kernel.threads else Padding(launch)  # a block
+    traffic = Traffic(launch, by_tile)
+    try:
+        launch.run([races, within, authors, traffic, Waiting(launch.kernel), *extra], order)
+    except Stuck as stuck:
+        findings = [*races.findings, *within.findings, stuck.finding]
+        return Report(launch, findings, authors, traffic, has_finished=False)
+    clashes = races.findings
+    if spare and not clashes:
+        clashes = _in_order(WatchedLaunch(spare), order[::-1], extra)
+    findings = [*clashes, *within.findings, *authors.findings]
+    return Report(launch, findings, authors, traffic, has_finished=True)
+
+
+def _heeds_other_blocks(launch: WatchedLaunch) -> bool:
+    """If so, one order of blocks may hide what another shows."""
+    return bool(acquiring_atomics(launch.kernel))
+
+
+def _in_order(
+    launch: WatchedLaunch, order: Sequence[int], extra: Sequence[Observer]
+) -> list[Finding]:
+    races = Races(launch)
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            launch.run([races, Waiting(launch.kernel), *extra], order)
+    except Stuck as stuck:
+        return [*races.findings, stuck.finding]
+    except TileBasicError as error:
+        message = f"with the blocks in the opposite order: {error.message}"
+        hint = "blocks run in any order, so an atomic's old value may be any block's"
+        return [*races.findings, Finding("race", message, error.span, None, hint)]
+    return races.findings
+
+
+class DebugLauncher(Launcher):
+    """Runs every launch as DEBUG does. A finding that a later launch repeats is reported once."""
+
+    def __init__(
+        self,
+        device: str | Device | Place | None = None,
+        report: Callable[[Finding], None] = lambda finding: None,
+        shuffle: int | None = None,
+        poison: bool = False,
+    ) -> None:
+        super().__init__(device)
+        self._report, self._shuffle, self._poison = report, shuffle, poison
+        self._seen: dict[Hashable, Finding] = {}
+        self.last: Report | None = None
+
+    @property
+    def findings(self) -> list[Finding]:
+        return list(self._seen.values())
+
+    def call(
+        self,
+        routine: Routine,
+        args: Sequence[Any],
+        keywords: Mapping[str, Any],
+        over: Shape = (),
+        choice: Choice | None = None,
+    ) -> tuple[HostArray, ...]:
+        call = KernelCall.of(routine, args, keywords, over)
+        report = self.last = debug(call, self._shuffle, self._poison)
+        if self.on_launch:
+            self.on_launch(report.launch.kernel)
+        for finding in report.warnings:
+            if self._seen.setdefault(finding.key, finding) is finding:
+                self._report(finding)
+        report.require_finished()
+        return report.made

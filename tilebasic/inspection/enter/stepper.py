@@ -1,0 +1,220 @@
+"""What the prompt does in a paused block, and what it prints."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tilebasic.check import names
+from tilebasic.check.branches import not_in_kernel
+from tilebasic.check.joins import Maybe
+from tilebasic.devices.reports import format_block
+from tilebasic.errors import Span, TileBasicError
+from tilebasic.inspection.calls import KernelCall, format_grid, format_tiling
+from tilebasic.inspection.enter.block import PausedBlock
+from tilebasic.inspection.enter.threads import ByThread, Mask
+from tilebasic.inspection.enter.walking import Stop, Walk
+from tilebasic.inspection.enter.wording import format_plain, format_threads
+from tilebasic.inspection.output import tell, terminal_width
+from tilebasic.inspection.show.values import Tiled, show
+from tilebasic.interrupts import uninterrupted
+from tilebasic.ir.core import Shape
+from tilebasic.operations.subscripts import plural
+from tilebasic.runtime.stack import deep_stack
+from tilebasic.semantics.formatting import format_shape, format_value
+from tilebasic.syntax import ast
+from tilebasic.values.core import Array
+
+# Ops and statements, for one command. No other block runs, so a wait for one would never end.
+MOST_WORK = 300_000
+_MARGIN = " " * 9
+
+
+class Stepper:
+    """Works on copies, and prints as PRINT does. After an error it stays before the faulty line."""
+
+    def __init__(self, call: KernelCall, at: Shape = ()) -> None:
+        self._block = PausedBlock(call, at)
+        self._narrator = _Narrator(self._block)
+        self._stops = Walk(self._block, self._narrator).stops()
+        self._next = next(self._stops, None)
+        self._allowance = 0
+
+    @property
+    def place(self) -> str:
+        """For a prompt or a status bar."""
+        return f"{self._block.routine.name} {format_block(self._block.coordinates)}"
+
+    @property
+    def names(self) -> set[str]:
+        """The keys of the block's variables."""
+        return {key for key in self._block.variables if key[0].isalpha()}
+
+    @property
+    def _which(self) -> str:
+        return f"{format_block(self._block.coordinates)} of {self._block.routine.name}"
+
+    def greet(self) -> None:
+        block = self._block
+        threads = f" of {plural(block.active.size, 'thread')}" * bool(block.thread_extents)
+        tell(
+            f"Paused in {self._which}, which has {format_grid(block.grid)}{threads}. "
+            "The arrays are copies.",
+            "STEP [n] runs lines, CONT finishes the block and LEAVE abandons it.",
+            "Any kernel line or expression can be typed here.",
+        )
+        self._show_position()
+
+    def step(self, count: int = 1) -> None:
+        """Run lines, and show what each assigned."""
+        self._allowance = MOST_WORK
+        while self._next and count > 0:
+            line, count = self._next.span.line, count - 1
+            print(_listed("", self._next.span))
+            while (stop := self._advance()) and stop.span.line == line and not stop.is_repeat:
+                pass
+        self._show_position()
+
+    def finish(self) -> None:
+        """Run to the end of the block. Only its PRINTs are shown."""
+        self._allowance, self._narrator.is_quiet = MOST_WORK, True
+        try:
+            while self._advance():
+                pass
+        finally:
+            self._narrator.is_quiet = False
+        self._show_position()
+
+    def execute(self, statements: Sequence[ast.Statement]) -> None:
+        """Run what was typed, as if it stood before the next line."""
+        for node in statements:
+            if isinstance(node, ast.Echo):
+                if (value := self.value_of(node.value)) is not None:
+                    print(format_plain(value, terminal_width()))
+            elif isinstance(node, ast.Show):
+                path = node.path and self.value_of(node.path)
+                show(self._drawable(node.value), node, path)
+            elif type(node) in self._block.checker.statements:
+                with uninterrupted():
+                    self._block.perform(node)
+                self._narrator.performed(node)
+            else:
+                error = not_in_kernel(node)
+                error.hint = error.hint or f"this is {self._which}, until CONT or LEAVE"
+                raise error
+
+    def value_of(self, expression: ast.Expr) -> Any:
+        """As `PausedBlock.plain` gives it, or None for the call of a SUB."""
+        block, checker = self._block, self._block.checker
+        if isinstance(expression, ast.Name) and block.thread_extents:
+            held = block.variables.get(expression.key)
+            if isinstance(held, Maybe):  # which only some of the threads may read
+                return block.plain(held)
+
+        def evaluate() -> Any:
+            if isinstance(expression, ast.Call):
+                return checker.call_or_tile(expression)
+            return checker.argument(expression)
+
+        return checker.at(expression, lambda: block.plain(block.lower(evaluate)))
+
+    def _drawable(self, expression: ast.Expr) -> Any:
+        """Threads are laid out as THREADS says, with its first axis across."""
+        block, value = self._block, self.value_of(expression)
+        array = block.variables.get(expression.key) if isinstance(expression, ast.Name) else None
+        if isinstance(array, Array) and array.tile:
+            shape, pad = block.plain((array.shape, array.pad))
+            return Tiled(value.reshape(shape), array.tile, pad)
+        if not isinstance(value, ByThread):
+            return value
+        numbers = value.numbers
+        if not value.is_held.all():
+            numbers = np.where(value.is_held, numbers.astype(np.float64), np.nan)
+        return numbers.reshape(block.thread_extents[::-1])
+
+    def _advance(self) -> Stop | None:
+        if self._next and self._allowance <= 0 and self._block.may_wait:
+            raise TileBasicError(
+                f"{self._which} has run for a long time, and is paused here",
+                self._next.span,
+                "CONT goes on, and LEAVE abandons it; no other block runs, so none can end a wait",
+            )
+        built = self._block.ops_built
+        with uninterrupted(), deep_stack():  # or the walk would be lost
+            self._next = next(self._stops, None)
+        self._allowance -= 1 + self._block.ops_built - built
+        if self._next and self._next.failure:
+            raise self._next.failure
+        return self._next
+
+    def _show_position(self) -> None:
+        if not self._next:
+            tell(f"The end: {self._which} has finished.")
+            return
+        print(_listed("next", self._next.span))
+        if not self._block.active.all():
+            self._narrator.say(f"only for {format_threads(self._block.active)}")
+
+
+class _Narrator:
+    """Says what each line has done."""
+
+    def __init__(self, block: PausedBlock) -> None:
+        self._block, self.is_quiet = block, False
+
+    def say(self, text: str) -> None:
+        """A sentence is fitted to the terminal. A grid has been made to fit."""
+        lines = [f"{_MARGIN}{line}" for line in text.split("\n")]
+        tell(lines[0])
+        for line in lines[1:]:
+            print(line)
+
+    def performed(self, node: ast.Statement) -> None:
+        if self.is_quiet or isinstance(node, ast.If | ast.For | ast.While):
+            return
+        stores = self._block.builder.stores
+        for place, value in stores:
+            self._say_value(f"{place.array.name} gets", value)
+        for target in names.targets(node):
+            name = target.base if isinstance(target, ast.Index) else target
+            value = self._block.variables.get(name.key) if isinstance(name, ast.Name) else None
+            if isinstance(value, Array) and name is target and not stores:
+                self.say(self._describe_array(value))
+            elif isinstance(name, ast.Name) and value is not None and not isinstance(value, Array):
+                self._say_value(f"{name.text} =", value)
+
+    def tested(self, holds: Mask) -> None:
+        if self.is_quiet:
+            return
+        is_split = holds.any() and not holds[self._block.active].all()
+        which = f" for {format_threads(holds)}" if is_split else ""
+        self.say(f"the condition is {format_value(bool(holds.any()))}{which}")
+
+    def counted(self, counter: ast.Name, goes_on: Mask) -> None:
+        if self.is_quiet:
+            return
+        text, ended = self._text(self._block.variables[counter.key]), self._block.active & ~goes_on
+        if ended.any():
+            text += "\n" if "\n" in text else ", "
+            text += "so the loop has ended" + f" for {format_threads(ended)}" * bool(goes_on.any())
+        self.say(f"{counter.text} = {text}")
+
+    def _text(self, value: Any) -> str:
+        width = terminal_width()
+        return format_plain(self._block.plain(value), width and width - len(_MARGIN))
+
+    def _say_value(self, label: str, value: Any) -> None:
+        self.say(f"{label} {self._text(value)}")
+
+    def _describe_array(self, array: Array) -> str:
+        shape = self._block.plain(array.shape)
+        if any(isinstance(extent, ByThread) for extent in shape):
+            return f"{array.name} is {array.dtype}, and each thread's has its own shape"
+        text = f"{array.name} is {format_shape(shape)} {array.dtype}"
+        if array.tile:
+            text += f", in {format_tiling(shape, array.tile)}"
+        return text if array.pad is None else f"{text}, padded with {self._text(array.pad)}"
+
+
+def _listed(mark: str, span: Span) -> str:
+    return f"{mark:<4}{span.line:>3}  {span.source.line(span.line).strip()}"

@@ -1,0 +1,55 @@
+"""How a paused block's values and threads are written."""
+
+from typing import Any
+
+import numpy as np
+
+from tilebasic.inspection.calls import format_constant
+from tilebasic.inspection.enter.threads import ByThread, Mask
+from tilebasic.ir.threads import WARP
+from tilebasic.semantics.formatting import ELLIPSIS, format_grid, format_shape, format_value
+from tilebasic.values.core import dtype_of
+
+_MOST_ROWS = 8
+_MOST_RUNS = 4
+_PIPED_WIDTH = 90
+
+
+def format_plain(value: Any, width: int | None) -> str:
+    """Of what `PausedBlock.plain` gives. There is no width in a pipe."""
+    if isinstance(value, ByThread):
+        return _by_thread(value, width or _PIPED_WIDTH)
+    if isinstance(value, tuple):
+        parts = [format_plain(part, width) for part in value]
+        return "\n".join(parts) if any("\n" in part for part in parts) else format_constant(value)
+    if not isinstance(value, np.ndarray):
+        return format_constant(value)
+    grid = format_grid(value, width)[0] if value.size else "(empty)"
+    return f"{format_shape(value.shape)} {dtype_of(value)}\n{grid}"
+
+
+def _by_thread(value: ByThread, width: int) -> str:
+    """Rows that start with their first thread's TID. One with no number in it is left out."""
+    pairs = zip(value.numbers, value.is_held, strict=True)
+    cells = [format_value(number) if is_held else "." for number, is_held in pairs]
+    cell, head = max(map(len, cells)) + 2, len(str(len(cells) - 1))
+    across = WARP
+    while across > 1 and head + 1 + min(across, len(cells)) * cell > width:
+        across //= 2
+    rows = [
+        f"{first:>{head}}:" + "".join(text.rjust(cell) for text in cells[first : first + across])
+        for first in range(0, len(cells), across)
+        if value.is_held[first : first + across].any()
+    ]
+    if len(rows) > _MOST_ROWS:
+        rows[_MOST_ROWS - 3 : -2] = [ELLIPSIS]
+    return "\n".join([f"{dtype_of(value.numbers)}, by thread", *rows])
+
+
+def format_threads(threads: Mask) -> str:
+    numbers = np.flatnonzero(threads)
+    runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
+    names = [f"{run[0]} to {run[-1]}" if run.size > 1 else str(run[0]) for run in runs]
+    if len(names) > _MOST_RUNS:
+        names[_MOST_RUNS - 1 : -1] = [ELLIPSIS]
+    return f"thread{'s' * (numbers.size > 1)} {', '.join(names)}"

@@ -1,0 +1,105 @@
+"""EXPLAIN IR, LLVM, PTX and SASS: a stage of compilation, with the source's lines as comments."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from rich.text import Text
+
+from tilebasic.devices.gpu import sass
+from tilebasic.devices.gpu.compiler import compile_kernel, lower_kernel
+from tilebasic.errors import Span
+from tilebasic.inspection.explain.compiling import GpuCall
+from tilebasic.inspection.output import console, draw
+from tilebasic.ir.core import Kernel, Op
+from tilebasic.ir.printer import format_kernel
+from tilebasic.ir.simplify import simplify
+
+# A line of code, and the number of the place that it came from, if that is known.
+_Code = Iterator[tuple[str, int | None]]
+
+_IR_PLACE = re.compile(r"  ; (\d+)$")
+_LLVM_LOCATION = re.compile(r"^(!\d+) = !DILocation\(line: (\d+)", re.M)
+_LLVM_PLACE = re.compile(r",? !dbg (!\d+)")
+_PTX_PLACE = re.compile(r"\s*\.loc\s+\d+ (\d+)")
+_PTX_NOISE = re.compile(
+    r"\s*(\.file\s|\.section\s+\.debug|\$L__(tmp|func_\w+?)\d+:|// \w+ inline asm|$)"
+)
+_SASS_PLACE = re.compile(r'\s*//## File "[^"]*", line (\d+)')
+_SASS_CODE = re.compile(r"\s+/\*[0-9a-f]+\*/|\.L_x_\d+:")
+
+
+def print_listing(gpu_call: GpuCall, stage: str) -> None:
+    is_styled = console().is_terminal
+    for text, is_source in listing(gpu_call, stage):
+        if is_source and is_styled:
+            draw(Text(text, "bold cyan"))
+        else:
+            print(text)
+
+
+def listing(gpu_call: GpuCall, stage: str) -> Iterator[tuple[str, bool]]:
+    """Each line, and whether it is one of the source's."""
+    kernel, target = gpu_call.variant.lowered.kernel, replace(gpu_call.target, marks_lines=True)
+    if stage == "IR":
+        places: list[Span] = []
+        return _beside(_ir(kernel, places), places, ";")
+    if stage == "LLVM":
+        _, plan, emitted = lower_kernel(kernel, target)
+        return _beside(_llvm(emitted.llvm), plan.places, ";")
+    compiled = compile_kernel(kernel, target)
+    ptx, places = compiled.program.ptx, compiled.plan.places
+    if stage == "PTX":
+        return _beside(_ptx(ptx), places, "//")
+    return _beside(_sass(sass.assemble(ptx, target.arch, with_lines=True).text), places, "//")
+
+
+def _beside(
+    code: Iterable[tuple[str, int | None]], places: list[Span], comment: str
+) -> Iterator[tuple[str, bool]]:
+    current = 0
+    for text, number in code:
+        if number and number != current:
+            current, span = number, places[number - 1]
+            yield f"{comment} line {span.line}: {span.excerpt().splitlines()[0].strip()}", True
+        yield text, False
+
+
+def _ir(kernel: Kernel, places: list[Span]) -> _Code:
+    def number(op: Op) -> str:
+        if op.span is None:
+            return ""
+        line = Span(op.span.source, op.span.line, 1, op.span.line, 1)
+        if line not in places:
+            places.append(line)
+        return str(places.index(line) + 1)
+
+    for text in format_kernel(simplify(kernel), number).splitlines():
+        found = _IR_PLACE.search(text)
+        yield (text[: found.start()], int(found[1])) if found else (text, None)
+
+
+def _llvm(module: str) -> _Code:
+    numbers = {name: int(line) for name, line in _LLVM_LOCATION.findall(module)}
+    for text in module.splitlines():
+        if not text.startswith("!"):
+            found = _LLVM_PLACE.search(text)
+            yield _LLVM_PLACE.sub("", text).rstrip(), numbers.get(found[1]) if found else None
+
+
+def _ptx(module: str) -> _Code:
+    number = None
+    for text in module.splitlines():
+        if found := _PTX_PLACE.match(text):
+            number = int(found[1]) or number  # 0 is for what LLVM has moved or merged
+        elif not _PTX_NOISE.match(text):
+            yield text.expandtabs(4), number
+
+
+def _sass(module: str) -> _Code:
+    number = None
+    for text in module.splitlines():
+        if found := _SASS_PLACE.match(text):
+            number = int(found[1]) or number
+        elif _SASS_CODE.match(text):
+            yield re.sub(r"\s{2,}", "  ", text).rstrip(), number

@@ -1,0 +1,214 @@
+"""EXPLAIN: each line's shapes and types, and what the GPU compiler decided."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.text import Text
+
+from tilebasic.check import joins, names
+from tilebasic.check.emitter import next_power_of_two
+from tilebasic.devices.gpu import sass
+from tilebasic.devices.gpu.compiler import Compiled, compile_kernel
+from tilebasic.devices.gpu.ops import Multiply
+from tilebasic.devices.gpu.units import Unit
+from tilebasic.errors import Source, Span, TileBasicError
+from tilebasic.inspection.calls import format_chosen, format_constant, format_grid, format_tiling
+from tilebasic.inspection.explain.compiling import GpuCall
+from tilebasic.inspection.explain.decisions import decisions
+from tilebasic.inspection.explain.placement import placements
+from tilebasic.inspection.pictures import Picture
+from tilebasic.inspection.recording import Outcome, record
+from tilebasic.ir.threads import OwnArray
+from tilebasic.layout.core import Layout
+from tilebasic.layout.nested import nest_like
+from tilebasic.operations.subscripts import plural
+from tilebasic.runtime.binding import Call, by_mode
+from tilebasic.syntax import ast
+from tilebasic.values.core import NUMERIC, Array, dtype_of, format_shape, is_known, is_weak
+
+_UNITS = {
+    Unit.WGMMA: "yes, by wgmma: four warps at a time, straight from shared memory",
+    Unit.MMA: "yes, by mma.sync: a warp at a time, from registers",
+    Unit.FMA: "no, ordinary multiply-adds: see the line with MMA",
+}
+
+
+@dataclass(frozen=True)
+class Line:
+    number: int
+    text: str
+    values: list[str]  # what it assigns and stores
+    decisions: list[str]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    title: str
+    lines: list[Line]  # the kernel's, and then those of its FUNCTIONs that have something to say
+    resources: dict[str, str]
+    picture: Picture
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        yield Text(self.title, "bold")
+        yield Text()
+        for line in self.lines:
+            yield from _hanging(console, f"{line.number:>3}  ", Text(line.text, "bold"))
+            indent = " " * min(7 + len(line.text) - len(line.text.lstrip()), options.max_width // 4)
+            for value in line.values:
+                yield from _hanging(console, f"{indent}| ", Text(value, "cyan"))
+            for decision in line.decisions:
+                yield from _hanging(console, f"{indent}> ", Text(decision, "yellow"))
+        yield Text()
+        width = max(map(len, self.resources)) + 2
+        for name, words in self.resources.items():
+            yield from _hanging(console, f"{name:<{width}}", Text(words))
+        if self.picture.rows:
+            yield Text()
+            yield self.picture
+
+
+def _hanging(console: Console, lead: str, text: Text) -> Iterator[Text]:
+    for at, line in enumerate(text.wrap(console, max(console.width - len(lead), 8))):
+        line.rstrip()
+        yield Text(" " * len(lead) if at else lead) + line
+
+
+def explain(gpu_call: GpuCall) -> Explanation:
+    variant, target = gpu_call.variant, gpu_call.target
+    kernel = variant.lowered.kernel
+    compiled = compile_kernel(kernel, target)
+    title = f"{kernel.name}, compiled for {target.arch} ({gpu_call.description})"
+    heading = f"Where {kernel.name}'s tiles are"
+    picture = Picture(heading, list(placements(compiled)), lines=11)
+    return Explanation(
+        title, _lines(gpu_call, compiled), dict(_resources(gpu_call, compiled)), picture
+    )
+
+
+def _lines(gpu_call: GpuCall, compiled: Compiled) -> list[Line]:
+    bound, node = gpu_call.bound, gpu_call.bound.variants.routine.node
+    values: dict[tuple[Source, int], list[str]] = defaultdict(list)
+    decided: dict[tuple[Source, int], dict[str, None]] = defaultdict(dict)
+
+    def line_of(span: Span | None) -> tuple[Source, int]:
+        return (span or node.span).source, (span or node.span).line
+
+    values[line_of(node.span)] += _parameters(bound)
+    outcomes = record(bound, gpu_call.variant).outcomes
+    for statement in ast.statements(node.body):
+        if statement in outcomes:
+            values[line_of(statement.span)] += _effects(statement, outcomes[statement], bound)
+        elif not isinstance(statement, ast.Label):
+            decided[line_of(statement.span)]["no code: a constant condition rules this out"] = None
+    for span, text in decisions(compiled):
+        decided[line_of(span)][text] = None
+    own = [(node.span.source, n) for n in range(node.span.line, node.span.end_line + 1)]
+    return [
+        Line(n, source.line(n).expandtabs(4).rstrip(), values[source, n], [*decided[source, n]])
+        for source, n in dict.fromkeys([*own, *decided])
+    ]
+
+
+def _parameters(bound: Call) -> Iterator[str]:
+    for parameter in bound.variants.signature.parameters:
+        name = parameter.name
+        if array := bound.arrays.get(name.key):
+            strides = f"strides {', '.join(map(str, array.strides))}"
+            if array.nesting:
+                strides = f"layout {Layout(array.nesting, nest_like(array.nesting, array.strides))}"
+            yield f"{name.text}: {format_shape(by_mode(array).shape)} {array.dtype}, {strides}"
+        else:
+            when = "fixed at compile time" if parameter.is_const else "passed at each launch"
+            yield f"{name.text} = {format_constant(bound.values[name.key])}, {when}"
+
+
+def _effects(statement: ast.Statement, outcome: Outcome, bound: Call) -> Iterator[str]:
+    before, after, stores = outcome
+    spellings = {n.key: n.text for n in ast.walk(statement) if isinstance(n, ast.Name)}
+    is_compound = isinstance(statement, ast.For | ast.While | ast.If)
+    for key in names.assigned(statement):
+        old, new = joins.held(before.get(key)), joins.held(after.get(key))
+        if isinstance(new, Array):
+            if new is not old and not is_compound:
+                yield f"{spellings[key]}: {_array(new, bound.arrays.get(key))}"
+        elif not is_compound:
+            yield f"{spellings[key]}: {_kind(new)}"
+        elif joins.is_numeric(old) and joins.is_numeric(new) and _kind(old) != _kind(new):
+            start = "after this" if isinstance(statement, ast.If) else "from the first pass on"
+            yield f"{spellings[key]}: {_kind(new)} {start}"
+    for place, value in () if is_compound else stores:
+        yield f"{place.array.name} gets {_kind(value)}"
+
+
+def _array(array: Array, given: Any) -> str:
+    if not array.tile:
+        memory, kind = getattr(array, "memory", None), "a view of"
+        if isinstance(memory, OwnArray):
+            kind = "in shared memory," if memory.is_shared else "each thread's own"
+        return f"{kind} {format_shape(array.shape)} {array.dtype}"
+    is_given = given and len(given.shape) == len(array.shape)
+    shape = given.shape if is_given else array.shape
+    text = format_tiling(shape, array.tile) if all(map(is_known, shape)) else ""
+    text = (text or f"tiles of {format_shape(array.tile)}") + f" {array.dtype}"
+    if is_known(array.pad) and array.pad is not None:
+        text += f", padded with {format_constant(array.pad)}"
+    return text
+
+
+def _kind(value: Any) -> str:
+    if not isinstance(value, NUMERIC):
+        return format_constant(value)
+    shape, dtype = getattr(value, "shape", ()), dtype_of(value)
+    if shape:
+        rounded = tuple(map(next_power_of_two, shape))
+        extra = f", held as {format_shape(rounded)} with the rest masked" * (rounded != shape)
+        return f"{format_shape(shape)} {dtype}{extra}"
+    if is_known(value):
+        return f"the constant {format_constant(value)}"
+    return (
+        f"a weak {'real' if dtype.is_real else 'whole'} scalar"
+        if is_weak(value)
+        else f"one {dtype}"
+    )
+
+
+def _resources(gpu_call: GpuCall, compiled: Compiled) -> Iterator[tuple[str, str]]:
+    plan, program, lowered = compiled.plan, compiled.program, gpu_call.variant.lowered
+    grid = format_grid(gpu_call.bound.grid(lowered))
+    if program.persistent:
+        grid += "; each processor stays and takes one after another"
+    if program.cluster_axis is not None:
+        grid += f"; pairs along axis {program.cluster_axis} can share loads as a cluster"
+    yield "grid", grid
+    if lowered.chosen:
+        yield "CHOOSE", format_chosen(lowered.chosen)
+    loaders = program.threads // 32 - plan.warps
+    roles = f": {plan.warps} compute, and the rest drive TMA" if loaders > 0 else ""
+    yield "warps", f"{program.threads // 32} ({program.threads} threads) in a block{roles}"
+    yield "shared memory", f"{program.shared_bytes:,} bytes of {plan.target.shared_bytes:,}"
+    if not lowered.kernel.threads:
+        yield from _multiplying(compiled)
+    with contextlib.suppress(TileBasicError):  # the assembler is an extra
+        code = sass.assemble(program.ptx, plan.target.arch)
+        spills = f", and {plural(code.spilled_bytes, 'byte')} spill to memory: try smaller tiles"
+        trade = ", until those that compute take the others'" * ("setmaxnreg" in program.ptx)
+        yield (
+            "registers",
+            f"{code.registers} for each thread{trade}" + spills * bool(code.spilled_bytes),
+        )
+
+
+def _multiplying(compiled: Compiled) -> Iterator[tuple[str, str]]:
+    plan = compiled.plan
+    units = {op.unit: None for op in compiled.scheduled.walk() if isinstance(op, Multiply)}
+    ahead = "tiles for later passes load while this one is multiplied"
+    stages = ahead if plan.stages > 1 else "no tile is loaded ahead"
+    yield (
+        "stages",
+        f"{plan.stages}: {stages}" + "; only loops that feed MMA are staged" * (not units),
+    )
+    yield "tensor cores", "; ".join(map(_UNITS.__getitem__, units)) or "no: only MMA and @ use them"

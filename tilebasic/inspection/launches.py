@@ -1,0 +1,121 @@
+"""Finds the launches that a statement is to look at: its kernel's, or each of its FUNCTION's."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tilebasic.errors import TileBasicError
+from tilebasic.host.interpreter import Interpreter
+from tilebasic.inspection.calls import KernelCall, format_constant
+from tilebasic.inspection.output import tell
+from tilebasic.ir.core import Shape
+from tilebasic.operations.subscripts import plural
+from tilebasic.runtime.launcher import Launcher
+from tilebasic.runtime.stack import deep_stack
+from tilebasic.runtime.variants import Choice, variants_of
+from tilebasic.syntax import ast
+from tilebasic.values.core import HostArray, Routine, describe
+
+Made = tuple[HostArray, ...]  # the OUT arrays that a call left out
+
+
+class Launch(NamedTuple):
+    call: KernelCall
+    caller: Routine | None  # the statement's FUNCTION, if it has one
+    is_repeat: bool  # an earlier one had this kernel, these constants and arrays laid out alike
+
+
+class Launches:
+    def __init__(self, interpreter: Interpreter, node: ast.Inspect) -> None:
+        self._interpreter, self._node, self._launcher = interpreter, node, interpreter.launcher
+        self.count = 0
+        self._kinds: set[Hashable] = set()
+        self._has_failed = False
+
+    def each(self, look: Callable[[Launch], Made], on_copies: bool = False) -> None:
+        """`look` stands in for each launch. `on_copies` guards the arguments from a FUNCTION."""
+        interpreter, node = self._interpreter, self._node
+        callee = interpreter.callee(node.call.callee)
+        if not isinstance(callee, Routine):
+            message = f"{node.word} needs a KERNEL, and this is {describe(callee)}"
+            raise TileBasicError(message, node.call.callee.span)
+        if isinstance(callee.node, ast.Kernel):
+            with deep_stack():
+                look(self._next(KernelCall.of(*interpreter.kernel_call(node)), None))
+            return
+        if node.over:
+            raise TileBasicError(f"OVER needs a KERNEL, and {callee.name} is not one")
+        call = KernelCall.of(callee, *interpreter.arguments(node.call))
+        call = call.detached() if on_copies else call
+        interpreter.launcher = _Diverted(self._launcher, lambda c: look(self._next(c, callee)))
+        try:
+            interpreter.call_routine(callee, call.args, call.keywords, node.span)
+        finally:
+            interpreter.launcher = self._launcher
+        if not self.count:
+            message = f"{node.word} needs a KERNEL, and {callee.name} launches none"
+            raise TileBasicError(message, node.call.callee.span)
+
+    def pass_on(self, launch: Launch) -> Made:
+        """Runs it as usual, if the rest of a FUNCTION may need its results."""
+        return self._launcher.call(*launch.call) if launch.caller else ()
+
+    def attempt(self, launch: Launch) -> Made:
+        """As `pass_on`, for a statement that must work on a faulty kernel too."""
+        self._launcher.synchronize()  # an error from before the statement is the program's
+        if not self._has_failed:
+            try:
+                made = self.pass_on(launch)
+                self._launcher.synchronize()
+                return made
+            except TileBasicError as error:
+                self._has_failed = True
+                tell("", f"This launch fails, so the rest are skipped: {error.message}")
+        return skip(launch)
+
+    @property
+    def repeats(self) -> str:
+        """A sentence, if there have been any."""
+        count = self.count - len(self._kinds)
+        more = plural(count, "more launch", "more launches")
+        return f"Not shown: {more} with the same kernels and shapes." if count else ""
+
+    def _next(self, call: KernelCall, caller: Routine | None) -> Launch:
+        kind = _kind_of(call)
+        is_repeat = kind in self._kinds
+        self._kinds.add(kind)
+        self.count += 1
+        return Launch(call, caller, is_repeat)
+
+
+def skip(launch: Launch) -> Made:
+    """Nothing runs, so the results stay zeros."""
+    bound = launch.call.bind()
+    arrays = launch.call.arrays(bound)
+    return tuple(arrays[key] for key in bound.outputs)
+
+
+def _kind_of(call: KernelCall) -> Hashable:
+    given, parts = call.given(), list[Hashable]()
+    for parameter in variants_of(call.routine).signature.parameters:
+        value = given.get(parameter.name.key)
+        if isinstance(value, HostArray):
+            parts.append((value.dtype, value.shape, value.strides))
+        else:
+            parts.append(parameter.is_const and format_constant(value))
+    return call.routine, call.over, *parts
+
+
+class _Diverted(Launcher):
+    def __init__(self, own: Launcher, look: Callable[[KernelCall], Made]) -> None:
+        super().__init__(own.place)
+        self._look = look
+
+    def call(
+        self,
+        routine: Routine,
+        args: Sequence[Any],
+        keywords: Mapping[str, Any],
+        over: Shape = (),
+        choice: Choice | None = None,
+    ) -> Made:
+        return self._look(KernelCall.of(routine, args, keywords, over))

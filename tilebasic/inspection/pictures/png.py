@@ -1,0 +1,121 @@
+"""Draws a picture as a PNG file."""
+
+import io
+import textwrap
+from collections.abc import Sequence
+from itertools import accumulate, groupby
+
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from tilebasic.inspection.pictures.colours import ink_on
+from tilebasic.inspection.pictures.panels import GAP, Cards, Grid, Panel, Room, Row, Scale
+
+_ROOM = Room(columns=180, lines=48, across=1024, down=1024)
+_MARGIN, _CUT, _CELL_HEIGHT, _LEAST_DOTS_SIDE = 16, 6, 24, 512
+_WRAP = 110  # characters in a line of text
+_CARDS_WIDTH = 1000
+_PAPER, _INK, _FAINT, _FRAME = "white", (20, 20, 20), (120, 120, 120), (208, 208, 208)
+_FONT = ImageFont.load_default(14)
+_FINER = 4  # Words are drawn this much larger and shrunk, since a small font spaces them unevenly.
+_WORDS_FONT, _TITLE_FONT = (ImageFont.load_default(size * _FINER) for size in (14, 20))
+
+
+def draw_png(title: str, rows: Sequence[Row]) -> bytes:
+    parts = [_text(title, font=_TITLE_FONT)] if title else []
+    for is_text, run in groupby(rows, lambda row: isinstance(row, str) and row != ""):
+        parts.append(_joined(list(map(_row, run)), axis=1, gap=0 if is_text else _MARGIN // 2))
+    content = _joined(parts, axis=1, gap=_MARGIN // 2)
+    page = Image.new("RGB", (content.width + 2 * _MARGIN, content.height + 2 * _MARGIN), _PAPER)
+    page.paste(content, (_MARGIN, _MARGIN))
+    file = io.BytesIO()
+    page.save(file, "PNG")
+    return file.getvalue()
+
+
+def _row(row: Row) -> Image.Image:
+    if isinstance(row, str):
+        return _text(row)
+    if isinstance(row, Cards):
+        return _cards(row)
+    return _joined(list(map(_panel, row)), axis=0, gap=2 * _MARGIN)
+
+
+def _cards(row: Cards) -> Image.Image:
+    faces = [_joined([_text(title), _row(panels)], axis=1, gap=2) for title, panels in row.cards]
+    size = (max(face.width for face in faces), max(face.height for face in faces))
+    framed = []
+    for face in faces:
+        blank = Image.new("RGB", size, _PAPER)
+        blank.paste(face)
+        framed.append(ImageOps.expand(ImageOps.expand(blank, _MARGIN // 2, _PAPER), 1, _FRAME))
+    across = max(_CARDS_WIDTH // framed[0].width, 1)
+    shelves = [framed[at : at + across] for at in range(0, len(framed), across)]
+    return _joined([_joined(shelf, 0, _MARGIN // 2) for shelf in shelves], 1, _MARGIN // 2)
+
+
+def _joined(parts: Sequence[Image.Image], axis: int, gap: int) -> Image.Image:
+    """Side by side for axis 0, and one under another for axis 1."""
+    starts = [0, *accumulate(part.size[axis] + gap for part in parts)]
+    along, other = starts[-1] - gap, max(part.size[1 - axis] for part in parts)
+    whole = Image.new("RGB", (other, along) if axis else (along, other), _PAPER)
+    for start, part in zip(starts, parts, strict=False):
+        whole.paste(part, (0, start) if axis else (start, 0))
+    return whole
+
+
+def _text(
+    words: str,
+    ink: tuple[int, int, int] = _INK,
+    font: ImageFont.FreeTypeFont | ImageFont.ImageFont = _WORDS_FONT,
+    wrap: int = _WRAP,
+) -> Image.Image:
+    lines = textwrap.wrap(words, wrap)
+    height = int(font.getbbox("Ag")[3]) + 3 * _FINER
+    width = max((int(font.getlength(line)) for line in lines), default=0) + 2 * _FINER
+    image = Image.new("RGB", (width, max(len(lines) * height, 1)), _PAPER)
+    for at, line in enumerate(lines):
+        ImageDraw.Draw(image).text((0, at * height), line, ink, font)
+    return image.reduce(_FINER)
+
+
+def _panel(panel: Panel) -> Image.Image:
+    grid = panel.fit(_ROOM)
+    body = _dots(grid) if grid.is_dots else _cells(grid)
+    wrap = max(body.width // 7, 32)
+    parts = [_text(panel.title, wrap=wrap), body, *([_scale(grid.scale)] if grid.scale else [])]
+    return _joined([*parts, _text(grid.remark, _FAINT, wrap=wrap)], axis=1, gap=4)
+
+
+def _dots(grid: Grid) -> Image.Image:
+    image = Image.fromarray(grid.colours)
+    zoom = max(_LEAST_DOTS_SIDE // max(image.size), 1)
+    size = (max(image.width * zoom, _CELL_HEIGHT), max(image.height * zoom, _CELL_HEIGHT))
+    return image.resize(size, Image.Resampling.NEAREST)
+
+
+def _scale(scale: Scale) -> Image.Image:
+    ramp = Image.fromarray(scale.colours[None]).resize((160, 16), Image.Resampling.BILINEAR)
+    return _joined([_text(scale.low), ramp, _text(scale.high)], axis=0, gap=6)
+
+
+def _cells(grid: Grid) -> Image.Image:
+    def widest(texts: Sequence[str]) -> int:
+        return max((int(_FONT.getlength(text)) + 10 for text in texts), default=0)
+
+    width = max(widest([*grid.texts.flat, *grid.column_heads]), _CELL_HEIGHT)
+    left, top = widest(grid.row_heads), _CELL_HEIGHT * bool(grid.column_heads)
+    down, across = grid.texts.shape
+    xs = [left + j * width + _CUT * sum(c <= j for c in grid.column_cuts) for j in range(across)]
+    ys = [top + i * _CELL_HEIGHT + _CUT * sum(c <= i for c in grid.row_cuts) for i in range(down)]
+    image = Image.new("RGB", (xs[-1] + width, ys[-1] + _CELL_HEIGHT), _PAPER)
+    draw, middle = ImageDraw.Draw(image), _CELL_HEIGHT // 2
+    for x, head in zip(xs, grid.column_heads, strict=False):
+        draw.text((x + width // 2, middle), head, _FAINT, _FONT, "mm")
+    for y, head in zip(ys, grid.row_heads, strict=False):
+        draw.text((left - 6, y + middle), head, _FAINT, _FONT, "rm")
+    for y, texts, colours in zip(ys, grid.texts, grid.colours, strict=True):
+        for x, text, colour in zip(xs, texts, colours, strict=True):
+            if text not in ("", GAP):
+                draw.rectangle((x, y, x + width - 2, y + _CELL_HEIGHT - 2), tuple(colour.tolist()))
+            draw.text((x + width // 2, y + middle), text, ink_on(colour), _FONT, "mm")
+    return image

@@ -1,0 +1,117 @@
+"""Lowers a kernel as a launch does, and keeps what the IR forgets: what each line did."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from tilebasic.check.arguments import Lowered
+from tilebasic.check.builder import KernelBuilder
+from tilebasic.check.kernel import KernelChecker, within_limits
+from tilebasic.check.threads import ThreadBuilder
+from tilebasic.ir.core import Shape, Value
+from tilebasic.runtime.binding import Call
+from tilebasic.runtime.stack import deep_stack
+from tilebasic.runtime.variants import Variant
+from tilebasic.syntax import ast
+from tilebasic.values.core import Place
+
+_WHOLE_POISON = 101  # fits every whole type, and is neutral for nothing
+
+
+class Stored(NamedTuple):
+    """A store by a statement."""
+
+    place: Place
+    value: Any
+
+
+class Sorted(NamedTuple):
+    source: Value
+    axis: int
+    gives_positions: bool
+
+
+class RecordingBuilder(KernelBuilder):
+    """With `poison`, the overhang of an array that has no PAD reads as NaN rather than as 0."""
+
+    def __init__(self, poison: bool = False) -> None:
+        super().__init__()
+        self.poison = poison
+        self.stores: list[Stored] = []
+        self.sorts: dict[Value, Sorted] = {}
+
+    def load(self, place: Place) -> Any:
+        array = place.array
+        if self.poison and array.pad is None:
+            pad = self.convert(float("nan") if array.dtype.is_real else _WHOLE_POISON, array.dtype)
+            place = replace(place, array=replace(array, pad=pad))
+        return super().load(place)
+
+    def store(self, place: Place, x: Any) -> None:
+        super().store(place, x)
+        self.stores.append(Stored(place, x))
+
+    def sort(self, x: Any, axis: int, positions: bool) -> Any:
+        result = super().sort(x, axis, positions)
+        self.sorts[result] = Sorted(x, axis, positions)
+        return result
+
+
+class _RecordingThreadBuilder(RecordingBuilder, ThreadBuilder):
+    @property
+    def thread_extents(self) -> Shape:
+        return self._extents
+
+
+class Outcome(NamedTuple):
+    """The kernel's own variables before and after a statement, and what it stored."""
+
+    before: dict[str, Any]
+    after: dict[str, Any]
+    stores: Sequence[Stored]
+
+
+class _RecordingChecker(KernelChecker):
+    builder: RecordingBuilder
+    outcomes: dict[ast.Statement, Outcome]
+
+    def execute(self, node: ast.Statement) -> Any:
+        if len(self.calls) > 1:
+            return super().execute(node)
+        before, count = dict(self.frame.variables), len(self.builder.stores)
+        result = super().execute(node)
+        # A loop's body is lowered until its types settle, so the last time is the one that counts.
+        stores = self.builder.stores[count:]
+        self.outcomes[node] = Outcome(before, dict(self.frame.variables), stores)
+        return result
+
+
+@dataclass(frozen=True)
+class Recording:
+    lowered: Lowered
+    outcomes: dict[ast.Statement, Outcome]  # none for a statement on a dead side of an IF
+    sorts: dict[Value, Sorted]
+    thread_extents: Shape  # what THREADS says, and so () for a tile kernel
+
+    def tile_of(self, key: str) -> Shape | None:
+        """The last TILE that the kernel gives a parameter."""
+        arrays = (outcome.after.get(key) for outcome in reversed(self.outcomes.values()))
+        return next((tile for array in arrays if (tile := getattr(array, "tile", None))), None)
+
+
+_recordings: WeakKeyDictionary[Variant, dict[bool, Recording]] = WeakKeyDictionary()
+
+
+def record(bound: Call, variant: Variant, poison: bool = False) -> Recording:
+    known = _recordings.setdefault(variant, {})
+    if poison not in known:
+        kind = _RecordingThreadBuilder if variant.lowered.kernel.threads else RecordingBuilder
+        builder, signature = kind(poison), bound.variants.signature
+        checker = _RecordingChecker(signature, variant.lowered.fixed, variant.choice, builder)
+        checker.outcomes = {}
+        with deep_stack(), within_limits(signature.routine):
+            lowered = checker.lower(bound.arguments, len(bound.over))
+        extents = builder.thread_extents if isinstance(builder, _RecordingThreadBuilder) else ()
+        known[poison] = Recording(lowered, checker.outcomes, builder.sorts, extents)
+    return known[poison]

@@ -1,0 +1,81 @@
+"""Runs a kernel many times, on copies of what it writes, and times it."""
+
+import contextlib
+import io
+import statistics
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tilebasic.devices.base import Device
+from tilebasic.devices.gpu.device import GpuDevice
+from tilebasic.inspection.calls import KernelCall
+from tilebasic.inspection.watching import references
+from tilebasic.ir import ops
+from tilebasic.ir.core import Effect, Kernel
+from tilebasic.ir.rewrite import written_groups
+from tilebasic.runtime.arrays import movable
+from tilebasic.runtime.binding import Call
+from tilebasic.runtime.storage import Place
+from tilebasic.runtime.variants import Variant
+
+PATIENCE = 0.2  # seconds of runs for one measurement
+_INSTANT = 1e-9  # a GPU may give 0 for a launch with no blocks
+_MOST_RUNS = 200
+_LEAST_RUNS = 3  # unless the first alone takes longer than our patience
+
+
+class Timing(NamedTuple):
+    seconds: float  # the median
+    runs: int
+
+
+class Rehearsal:
+    """Every run starts from the same arrays, since a counter or a sum may decide what it does."""
+
+    def __init__(self, call: KernelCall, place: Place) -> None:
+        call, self._place = call.detached(), place
+        self.bound: Call = call.bind(place.device)
+        self._arrays = call.arrays(self.bound)
+        outs = (p.name.key for p in self.bound.variants.signature.parameters if p.is_out)
+        self._written = {movable(self._arrays[key]) for key in outs}
+
+    def measure(self, variant: Variant, only_once: bool = False) -> Timing:
+        lowered, (device, stream, _) = variant.lowered, self._place
+        executable, scalars = variant.executable(device), self.bound.scalars(lowered)
+        changing = self._written if _reads_what_it_writes(lowered.kernel) else ()
+        originals = {storage: storage.read().copy() for storage in changing}
+
+        def run() -> float:
+            found = references(self.bound, self._arrays, self._place)
+            arrays = [found[key] for key in lowered.arrays]
+            launch, pointers = executable.prepare(arrays, scalars), [a.pointer for a in arrays]
+            seconds = _time(device, lambda: launch(pointers.copy(), stream), stream)
+            for storage, elements in originals.items():
+                storage.write()[:] = elements
+            return seconds
+
+        with contextlib.redirect_stdout(io.StringIO()):  # the kernel's PRINTs
+            samples = [run()]
+            if samples[0] < PATIENCE and not only_once:  # then it serves to warm up
+                samples, end = [], time.perf_counter() + PATIENCE
+                while len(samples) < (_MOST_RUNS if time.perf_counter() < end else _LEAST_RUNS):
+                    samples.append(run())
+        return Timing(max(statistics.median(samples), _INSTANT), len(samples))
+
+
+def _reads_what_it_writes(kernel: Kernel) -> bool:
+    reads = (op for op in kernel.walk() if isinstance(op, ops.Access) and op.effect & Effect.READ)
+    return not written_groups(kernel).isdisjoint(op.view.array.group for op in reads)
+
+
+def _time(device: Device, launch: Callable[[], None], stream: int) -> float:
+    if isinstance(device, GpuDevice):
+        return device.time(launch, stream)
+    start = time.perf_counter()
+    launch()
+    return time.perf_counter() - start
+
+
+def format_device(device: Device) -> str:
+    return f"{device.name} ({device.description})"

@@ -1,0 +1,152 @@
+"""TRACE: a picture of which tiles each block read and wrote."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilebasic.devices.reports import block_coordinates, format_block
+from tilebasic.inspection.calls import KernelCall, format_chosen, format_grid
+from tilebasic.inspection.forecast import Forecast
+from tilebasic.inspection.pictures import Card, Cards, Labels, Panel, Picture, Row, Sketch
+from tilebasic.inspection.pictures.panels import SKETCH_COLUMNS
+from tilebasic.inspection.trace.traffic import ArrayTraffic, Touched, Traffic
+from tilebasic.inspection.units import format_bytes, format_figure
+from tilebasic.inspection.waiting import Stuck, Waiting
+from tilebasic.inspection.watching import WatchedLaunch
+from tilebasic.ir.core import Shape
+from tilebasic.semantics.formatting import format_shape
+
+_NOBODY, _SEVERAL = -1, -2
+_SKETCH_LINES = 8
+_BLOCK_LINES = 36  # for all the blocks that are drawn
+_MOST_LISTED = 3  # tiles that are named one by one
+
+
+def trace(call: KernelCall) -> Traffic:
+    """Runs the call, which writes its arrays."""
+    launch = WatchedLaunch(call)
+    traffic = Traffic(launch)
+    try:
+        launch.run([traffic, Waiting(launch.kernel), Forecast(), *filter(None, [traffic.warps])])
+    except Stuck as stuck:
+        raise stuck.finding.as_error() from None
+    return traffic
+
+
+def picture_of_traffic(traffic: Traffic) -> Picture:
+    launch = traffic.launch
+    chosen = format_chosen(launch.recording.lowered.chosen)
+    title = f"{launch.kernel.name}: {format_grid(launch.grid)}" + f", with {chosen}" * bool(chosen)
+    parts = [part for part in traffic.arrays.values() if part.read or part.written]
+    rows: list[Row] = []
+    if parts:
+        overview = [panel for part in parts for panel in _overview(part, launch.grid)]
+        rows = [*_blocks(parts, launch.grid), "", "All blocks together", overview, ""]
+    return Picture(title, rows, "\n".join(_totals(traffic)), lines=12)
+
+
+def _flat(part: ArrayTraffic, tiles: NDArray[np.generic]) -> NDArray[np.generic]:
+    """On one or two axes: any others are stacked down the page."""
+    return tiles.reshape(-1, part.counts[-1]) if math.prod(part.counts[:-1]) > 1 else tiles
+
+
+def _blocks(parts: list[ArrayTraffic], grid: Shape) -> Iterator[Row]:
+    count = math.prod(grid)
+    height = 2 + min(max(math.prod(part.counts[:-1]) for part in parts), _SKETCH_LINES)
+    most = max(_BLOCK_LINES // height, 4)
+    numbers = range(count) if count <= most else [*range(most - 1), count - 1]
+    blocks = [block_coordinates(number, grid) for number in numbers]
+    is_small = all(
+        math.prod(part.counts[:-1]) <= _SKETCH_LINES and part.counts[-1] <= SKETCH_COLUMNS
+        for part in parts
+    )
+    cell = "each tile" if is_small else "each tile, or for neighbours if they do not all fit"
+    yield f"A cell for {cell}: r is read, W is written, and B is both."
+    yield Cards([Card(format_block(b), [_sketch(part, b) for part in parts]) for b in blocks])
+    if count > most:
+        yield f"The other {count - most:,} are not drawn."
+
+
+def _sketch(part: ArrayTraffic, block: Shape) -> Panel:
+    read, written = (sorted(who.get(block, ())) for who in (part.readers, part.writers))
+    codes = np.zeros(math.prod(part.counts), np.uint8)
+    codes[read] |= 1
+    codes[written] |= 2
+    words = [
+        f"{verb} {_name_tiles(part, tiles)}"
+        for verb, tiles in (("reads", read), ("writes", written))
+        if tiles
+    ]
+    if read and read == written:
+        words = [f"updates {_name_tiles(part, read)}"]
+    title = ", ".join(words) or f"none of {part.array.name}"
+    return Sketch(title, codes.reshape(-1, part.counts[-1]), ".rWB", (-1, 0, 1, 4), _SKETCH_LINES)
+
+
+def _name_tiles(part: ArrayTraffic, tiles: list[int]) -> str:
+    name, index = part.array.name, np.unravel_index(tiles, part.counts)
+    is_tiled = part.array.tile is not None
+    if not is_tiled and max(part.tile) > 1:
+        return f"in {name}"
+    opening, closing = "()" if is_tiled else "[]"
+    ends = [(at.min(), at.max()) for at in index]
+    if math.prod(high - low + 1 for low, high in ends) == len(tiles):
+        boxes = [[f"{low} TO {high}" if low < high else low for low, high in ends]]
+    elif len(tiles) <= _MOST_LISTED:
+        boxes = [list(at) for at in zip(*index, strict=True)]
+    else:
+        return f"{len(tiles):,} {'tiles' if is_tiled else 'elements'} of {name}"
+    return " ".join(f"{name}{opening}{', '.join(map(str, box))}{closing}" for box in boxes)
+
+
+def _overview(part: ArrayTraffic, grid: Shape) -> Iterator[Panel]:
+    name, size = part.array.name, math.prod(part.counts)
+    each = f"tile of {format_shape(part.array.tile or part.tile)}"
+    each = "element" if max(part.tile) == 1 else each if part.array.tile else f"part{each[4:]}"
+    if part.read:
+        readers = _flat(part, _count(part.readers, size))
+        groups = np.where(readers, 0, -1)
+        yield Labels(f"{name}: how many blocks read each {each}", readers, groups, _spell_count)
+    if part.written:
+        writers = np.full(size, _NOBODY)
+        for block, tiles in part.writers.items():
+            writers[list(tiles)] = np.ravel_multi_index(block, grid)
+        writers[_count(part.writers, size) > 1] = _SEVERAL
+        remarks = {_NOBODY: ". is none", _SEVERAL: "* is several"}
+
+        def spell(number: int) -> str:
+            coordinates = ",".join(map(str, block_coordinates(int(number), grid)))
+            return remarks[number][0] if number < 0 else coordinates
+
+        remark = ", ".join(text for code, text in remarks.items() if code in writers)
+        title, shown = f"{name}: which block wrote each {each}", _flat(part, writers)
+        yield Labels(title, shown, shown, spell, remark=remark)
+
+
+def _count(touched: Touched, size: int) -> NDArray[np.int64]:
+    every = np.fromiter((tile for tiles in touched.values() for tile in tiles), np.int64)
+    return np.bincount(every, minlength=size)
+
+
+def _spell_count(count: int) -> str:
+    return str(count) if count else "."
+
+
+def _totals(traffic: Traffic) -> Iterator[str]:
+    for memory, part in traffic.arrays.items():
+        moves = [
+            f"{count:,} {'element' if count == 1 else 'elements'} {verb} "
+            f"({format_figure(count / part.array.size)} x its size)"
+            for verb, count in (("read", part.read), ("written", part.written))
+            if count
+        ]
+        yield f"{memory.name}: {' and '.join(moves) or 'not touched'}"
+    read, written = traffic.bytes_read, traffic.bytes_written
+    yield f"Total: {format_bytes(read)} read, {format_bytes(written)} written"
+    if traffic.operations and read + written:
+        intensity = format_figure(traffic.operations / (read + written))
+        yield f"MMA: {traffic.operations:,} operations, padding included; {intensity} for each byte"
+    if traffic.warps:
+        yield from traffic.warps.describe()

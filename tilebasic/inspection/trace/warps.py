@@ -1,0 +1,106 @@
+"""What each line's accesses cost a warp: sectors of global memory, and passes of shared memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tilebasic.devices.reference.execution import BlockRun, Observer
+from tilebasic.devices.reference.memory import Buffer, Lanes
+from tilebasic.inspection.debug.races import VERBS
+from tilebasic.inspection.units import format_figure
+from tilebasic.inspection.watching import Indices, WatchedLaunch
+from tilebasic.ir import ops
+from tilebasic.ir.threads import MAX_THREADS, WARP, OwnArray
+
+SECTOR_BYTES = 32
+BANKS, BANK_BYTES = 32, 4
+_WARPS = MAX_THREADS // WARP
+
+
+class Site(NamedTuple):
+    line: int
+    what: str  # such as "reads A"
+    is_shared: bool
+
+
+@dataclass
+class Cost:
+    accesses: int = 0  # one for each warp that has a thread in the op
+    units: int = 0  # sectors, or passes
+    wasteful: int = 0  # accesses that are uncoalesced, or have a bank conflict
+    excess: int = 0  # units beyond those that such accesses need
+
+
+class WarpCosts(Observer):
+    def __init__(self, launch: WatchedLaunch) -> None:
+        self._launch = launch
+        self.lines: dict[Site, Cost] = {}
+
+    def _costs(self, is_shared: bool) -> list[Cost]:
+        return [cost for site, cost in self.lines.items() if site.is_shared == is_shared]
+
+    @property
+    def sectors(self) -> int:
+        return sum(cost.units for cost in self._costs(False))
+
+    @property
+    def conflicts(self) -> int:
+        """The passes that bank conflicts add."""
+        return sum(cost.excess for cost in self._costs(True))
+
+    def accessing(self, run: BlockRun, op: ops.Access, buffer: Buffer, lanes: Lanes) -> None:
+        """Coalesced is no more sectors than neighbours would need, aligned or not."""
+        size, warps = op.view.array.dtype.size, np.flatnonzero(lanes.inside) // WARP
+        # A GPU's storage starts on a sector, wherever the host's does.
+        places = lanes.places - buffer.first + self._launch.array_of(op).array.offset
+        touched, _ = _distinct(warps, places * size // SECTOR_BYTES)
+        needed = -(-np.bincount(warps, minlength=_WARPS) * size // SECTOR_BYTES) + 1
+        self._add(op, op.view.array.name, np.bincount(touched, minlength=_WARPS), needed)
+
+    def sharing(self, run: BlockRun, op: ops.Access, buffer: Buffer, lanes: Lanes) -> None:
+        """A bank gives one word in a pass, to all the threads that want that word."""
+        array, warps = op.view.array, np.flatnonzero(lanes.inside) // WARP
+        assert isinstance(array, OwnArray)
+        width = max(array.dtype.size // BANK_BYTES, 1)
+        words = (lanes.places * array.dtype.size // BANK_BYTES)[:, None] + np.arange(width)
+        warps, words = _distinct(warps.repeat(width), words.ravel())
+        by_bank = np.bincount(warps * BANKS + words % BANKS, minlength=_WARPS * BANKS)
+        by_bank = by_bank.reshape(_WARPS, BANKS)
+        self._add(op, array.label, by_bank.max(axis=1), -(-by_bank.sum(axis=1) // BANKS))
+
+    def _add(self, op: ops.Access, name: str, units: Indices, needed: Indices) -> None:
+        """Both have a number for each warp."""
+        line, is_shared = op.span.line if op.span else 0, isinstance(op.view.array, OwnArray)
+        if units.any():
+            cost = self.lines.setdefault(
+                Site(line, f"{VERBS[op.effect]} {name}", is_shared), Cost()
+            )
+            cost.accesses += int(np.count_nonzero(units))
+            cost.units += int(units.sum())
+            cost.wasteful += int(np.count_nonzero(units > needed))
+            cost.excess += int(np.maximum(units - needed, 0).sum())
+
+    def describe(self) -> Iterator[str]:
+        if self.lines:
+            yield f"By warps of {WARP} threads; a sector is {SECTOR_BYTES} bytes of global memory:"
+        for site, cost in sorted(self.lines.items(), key=lambda entry: entry[0].line):
+            each = cost.units / cost.accesses
+            if site.is_shared:
+                unit = "pass" if each == 1 else "passes"
+                verdict = f"{cost.wasteful:,} with bank conflicts", "no bank conflicts"
+            else:
+                unit = "sector" if each == 1 else "sectors"
+                verdict = f"{cost.wasteful:,} uncoalesced", "coalesced"
+            count = f"{cost.accesses:,} access{'es' * (cost.accesses > 1)}"
+            yield (
+                f"line {site.line} {site.what}: {count} of {format_figure(each)} {unit}, "
+                f"{verdict[not cost.wasteful]}"
+            )
+
+
+def _distinct(warps: Indices, units: Indices) -> tuple[Indices, Indices]:
+    """Each pair of a warp and a unit, once."""
+    pairs = np.unique(units * _WARPS + warps)
+    return pairs % _WARPS, pairs // _WARPS

@@ -1,0 +1,1 @@
+"""What operators and subscripts do to values, written once against an abstract builder."""

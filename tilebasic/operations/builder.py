@@ -1,0 +1,438 @@
+"""What built-ins are written against: NumPy on the host, and IR in a kernel.
+
+"Data" is a typed scalar or tile. The abstract methods take data and convert nothing; the others
+bring a program's values to that form, and explain to the user when that cannot be done.
+"""
+
+import math
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from tilebasic.errors import Span, TileBasicError
+from tilebasic.ir.core import Shape
+from tilebasic.layout.nested import Modes
+from tilebasic.semantics import casts
+from tilebasic.semantics.dtypes import BOOL, F8E5M2, F16, F32, F64, I32, I64, U8, U16, DType
+from tilebasic.semantics.functions import apply
+from tilebasic.semantics.promotion import WrongType, promote, promote_to_real
+from tilebasic.values.core import (
+    MAX_AXES,
+    NUMERIC,
+    Array,
+    Place,
+    Weak,
+    describe,
+    dtype_of,
+    format_shape,
+    is_known,
+    is_weak,
+    kind_of,
+    shape_of,
+)
+
+Combine = Callable[[Sequence[Any]], Sequence[Any]]
+
+# What each function gives on Python's whole numbers, which never wrap.
+EXACT: dict[str, Callable[..., int]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "floordiv": operator.floordiv,
+    "max": max,
+    "neg": operator.neg,
+    "abs": abs,
+}
+
+
+class Builder(ABC):
+    in_kernel: bool
+    in_tile_kernel = False
+    span: Span | None = None  # of the source being evaluated
+    call: Callable[[Any, Sequence[Any]], Any]  # a FUNCTION or a built-in; the evaluator sets it
+
+    # ------------------------------------------------------------ data
+
+    def map(self, function: str, *operands: Any) -> Any:
+        """Operands broadcast. A Python number takes the type of the last that is not one."""
+        typed = [x for x in operands[function == "select" :] if type(x) not in (int, float, bool)]
+        dtype = dtype_of(typed[-1] if typed else operands[-1])
+        data = [self.typed(x, dtype) if is_weak(x) else self.typed(x) for x in operands]
+        return self._map(function, data)
+
+    def _map(self, function: str, operands: Sequence[Any]) -> Any:
+        return apply(function, *map(np.asarray, operands))[()]
+
+    def cast(self, x: Any, dtype: DType) -> Any:
+        return x if dtype_of(x) is dtype else casts.cast(np.asarray(x), dtype)[()]
+
+    def bitcast(self, x: Any, dtype: DType) -> Any:
+        return np.asarray(x).view(dtype.numpy)[()]
+
+    @abstractmethod
+    def iota(self, length: int) -> Any: ...
+
+    @abstractmethod
+    def broadcast(self, x: Any, shape: Shape) -> Any: ...
+
+    @abstractmethod
+    def reshape(self, x: Any, shape: Shape) -> Any: ...
+
+    @abstractmethod
+    def permute(self, x: Any, order: Sequence[int]) -> Any: ...
+
+    @abstractmethod
+    def concatenate(self, parts: Sequence[Any], axis: int) -> Any: ...
+
+    @abstractmethod
+    def reduce(self, combiner: str, x: Any, axes: tuple[int, ...]) -> Any:
+        """The axes stay, with size 1."""
+
+    @abstractmethod
+    def scan(self, combiner: str, x: Any, axis: int) -> Any: ...
+
+    @abstractmethod
+    def fold(self, combine: Combine, xs: Sequence[Any], axis: int, running: bool) -> Sequence[Any]:
+        """A reduction, or a scan if `running`. The types rise to those that `combine` gives."""
+
+    @abstractmethod
+    def first_extreme(self, combiner: str, x: Any, axis: int) -> Any:
+        """Where along the axis the first "min" or "max" is. The axis stays."""
+
+    @abstractmethod
+    def sort(self, x: Any, axis: int, positions: bool) -> Any: ...
+
+    @abstractmethod
+    def mma(self, left: Any, right: Any, acc: Any) -> Any:
+        """As `ir.ops.Mma`, but the leading axes of `left` and `right` broadcast to `acc`'s."""
+
+    def as_tf32(self, x: Any) -> Any:
+        """Note that data has been rounded to TF32."""
+        return x
+
+    @abstractmethod
+    def check(self, condition: Any, message: Sequence[Any], hint: str = "") -> None:
+        """As `ir.ops.Check`."""
+
+    # ------------------------------------------------------------ memory
+
+    def reserve(self, shape: Shape, dtype: DType) -> None:  # noqa: B027
+        """On the host, refuse to work on more elements than memory holds.
+
+        Repeated ones take no memory, but NumPy would go through them for days, deaf to Ctrl-C.
+        """
+
+    @abstractmethod
+    def zeros(self, shape: Shape, dtype: DType, like: Any = None) -> Any:
+        """What DIM makes."""
+
+    @abstractmethod
+    def own(self, x: Any) -> Any:
+        """A copy of an array or a tile, for a variable to hold."""
+
+    @abstractmethod
+    def load(self, place: Place) -> Any: ...
+
+    @abstractmethod
+    def store(self, place: Place, x: Any) -> None:
+        """`x` has the array's type, and broadcasts to the place."""
+
+    @abstractmethod
+    def atomic(self, kind: str, array: Array, indices: Sequence[Any], *values: Any) -> Any:
+        """Indices and values have one shape. The values are the new one, then the expected."""
+
+    @abstractmethod
+    def view(self, place: Place) -> Any:
+        """A slice as an array; as data, if it cannot be one. So too with the next two."""
+
+    @abstractmethod
+    def permuted(self, array: Array, order: Sequence[int]) -> Any: ...
+
+    @abstractmethod
+    def reshaped(self, array: Array, shape: tuple[Any, ...]) -> Any: ...
+
+    @abstractmethod
+    def strides(self, array: Array) -> tuple[Any, ...]: ...
+
+    @abstractmethod
+    def restrided(self, array: Array, extents: Shape, strides: Sequence[int]) -> Array:
+        """Some of a strided array's elements, counted in memory from its first."""
+
+    @abstractmethod
+    def nested(self, fine: Array, nesting: Modes) -> Array:
+        """The axes of an array, gathered into nested modes."""
+
+    @abstractmethod
+    def fine(self, array: Array) -> Array:
+        """What `nested` was given."""
+
+    @abstractmethod
+    def read_tile(self, x: Any, place: Place) -> Any:
+        """Part of data whose shape is that of `place.array`."""
+
+    def write_tile(self, x: Any, place: Place, part: Any) -> Any:
+        """A copy of the tile with part of it replaced. The host's variables hold no tiles."""
+        raise NotImplementedError
+
+    def load_all(self, array: Array) -> Any:
+        return self.load(Place.whole(array))
+
+    def copy(self, place: Place, source: Array) -> bool:
+        """Store an array without reading it here, if that is possible."""
+        return False
+
+    def contains(self, array: Array, indices: Sequence[Any]) -> Any:
+        return self.all(*map(self.within, indices, array.shape))
+
+    def check_storable(self, array: Array, x: Any) -> None:
+        if array.readonly:
+            hint = f"declare it as OUT {array.spelling}(…)" if self.in_kernel else ""
+            raise TileBasicError(f"{array.name} is read-only", hint=hint)
+        if dtype_of(x).is_real and not array.dtype.is_real:
+            raise WrongType(
+                f"a real number cannot be stored in {array.name}, which holds {array.dtype}",
+                hint=f"INT(x) rounds down, and {array.dtype}(x) rounds toward zero",
+            )
+
+    # ------------------------------------------------------------ what only kernels know
+
+    def grid_value(self, name: str, axis: int | None) -> Any:
+        """BID or BLOCKS."""
+        raise NotImplementedError
+
+    def thread_index(self, axis: int | None) -> Any:
+        raise TileBasicError("TID has a value only in a THREAD KERNEL", hint="BID is the block's")
+
+    def shuffle(self, x: Any, lane: Any) -> Any:
+        raise TileBasicError("SHUFFLE works only in a THREAD KERNEL")
+
+    def constant(self, x: Any, what: str) -> Any:
+        """The value, which must be known when a kernel is compiled."""
+        return x
+
+    def simplified(self, index: Any) -> Any:
+        """The whole scalar as an `int`, if its run-time parts cancel."""
+        return index
+
+    def size(self, extent: Any) -> Any:
+        """An extent as a program sees it."""
+        return extent
+
+    def label(self, x: Any) -> str:
+        """What the user would call a value, or nothing."""
+        return x.name if isinstance(x, Array) else ""
+
+    # ------------------------------------------------------------ indices
+
+    def index(self, function: str, *operands: Any) -> Any:
+        """`map` on I64 scalars and tiles. What is known comes back as a Python number.
+
+        On the host that is exact, so a subscript far outside an array cannot wrap round into it.
+        """
+        x, y = operands[0], operands[-1]
+        if type(x) is type(y) is int and function in EXACT and (y or function != "floordiv"):
+            exact = EXACT[function](*operands)
+            if not self.in_kernel or abs(exact) < 2**63:
+                return exact
+        if type(y) is int and y == {"add": 0, "sub": 0, "mul": 1, "floordiv": 1}.get(function):
+            return x
+        if type(x) is int and x == {"add": 0, "mul": 1}.get(function):
+            return y
+        result = self.map(function, *operands)
+        return result.item() if isinstance(result, np.generic) else result
+
+    def product(self, extents: Sequence[Any]) -> Any:
+        total = math.prod(n for n in extents if is_known(n))
+        for extent in extents:
+            total = total if is_known(extent) else self.index("mul", total, extent)
+        return total
+
+    def count_tiles(self, extent: Any, tile: Any) -> Any:
+        return self.index("floordiv", self.index("add", extent, self.index("sub", tile, 1)), tile)
+
+    def within(self, index: Any, extent: Any) -> Any:
+        if type(index) is int and type(extent) is int:
+            return 0 <= index < extent
+        return self.all(self.index("le", 0, index), self.index("lt", index, extent))
+
+    def all(self, *conditions: Any) -> Any:
+        result: Any = True
+        for condition in conditions:
+            if condition is not True:
+                result = condition if result is True else self.index("and", result, condition)
+        return result
+
+    def positions(self, shape: Shape, axis: int) -> Any:
+        """Each lane's coordinate along an axis, with size 1 along the others."""
+        alone = tuple(n if other == axis else 1 for other, n in enumerate(shape))
+        return self.reshape(self.iota(shape[axis]), alone)
+
+    # ------------------------------------------------------------ a program's values
+
+    def data(self, x: Any) -> Any:
+        """A number or a tile, perhaps weak. An array is read."""
+        if isinstance(x, NUMERIC):
+            return x
+        if isinstance(x, Array):
+            return self.load_all(x)
+        hint = "VAL(s$) reads a number from a string" if isinstance(x, str) else ""
+        raise TileBasicError(f"a number is needed here, not {describe(x)}", hint=hint)
+
+    def as_array(self, x: Any, what: str) -> Array:
+        """The result of one of the host's expressions is put in an array of its own."""
+        x = self.own(x) if isinstance(x, np.ndarray) else x
+        if not isinstance(x, Array):
+            raise TileBasicError(f"{what} needs an array, not {describe(x)}")
+        return x
+
+    def typed(self, x: Any, dtype: DType | None = None) -> Any:
+        """As data of `dtype`, which a weak whole number must fit; or of its type on its own."""
+        x = self.data(x)
+        if dtype is None:
+            dtype = dtype_of(x)
+            dtype = F32 if self.in_kernel and is_weak(x) and dtype is F64 else dtype
+        if is_weak(x) and dtype.is_whole and dtype_of(x) is I64:
+            self._check_fits(x, dtype)
+        return self.convert(x, dtype)
+
+    def convert(self, x: Any, dtype: DType) -> Any:
+        """A cast: whole numbers wrap."""
+        if isinstance(x, Weak):
+            x = x.value
+        elif type(x) in (int, float, bool):
+            if type(x) is int and not -(2**63) <= x < 2**64:
+                raise TileBasicError(f"{x} is too large for a whole number", hint="write a real")
+            if not dtype.is_narrow and abs(x) < 2**31 and (dtype.is_real or dtype.is_signed):
+                return dtype.numpy.type(x)  # the same, and much quicker
+            x = np.asarray(x)[()]
+        return self.cast(x, dtype)
+
+    def narrowed(self, x: Any, dtype: DType) -> Any:
+        """Undo a widening. A cast would not do for F8E5M2, whose infinities it saturates."""
+        if dtype is not F8E5M2:
+            return self.cast(x, dtype)
+        bits = self.cast(self.bitcast(self.cast(x, F16), U16), I32)
+        return self.bitcast(self.cast(self.map("shr", bits, 8), U8), dtype)
+
+    def _check_fits(self, x: int | Weak, dtype: DType) -> None:
+        low, high = dtype.limits
+        trouble = f" does not fit in {dtype}, which holds {low} to {high}"
+        hint = "cast to a wider type first"
+        if isinstance(x, int):
+            if not low <= x <= high:
+                raise WrongType(f"{x}{trouble}", hint=hint)
+        elif dtype is not I64:
+            above = self.index("le", low, x.value)
+            below = self.index("le", x.value, min(high, I64.limits[1]))
+            self.check(self.all(above, below), (x.value, trouble), hint)
+
+    def weakened(self, x: Any, weak: bool = True) -> Any:
+        """An I64 or F64 scalar as a weak number, if `weak`."""
+        if not weak or dtype_of(x) is BOOL:
+            return bool(x) if isinstance(x, np.bool_) else x
+        return x.item() if is_known(x) else Weak(x)
+
+    def unify(
+        self, values: Sequence[Any], widen: bool = True, real: bool = False
+    ) -> tuple[list[Any], bool]:
+        """Operands that broadcast together, as data of one type; and whether that is weak."""
+        operands = [self.data(x) for x in values]
+        shape = self.common_shape(operands, values)
+        kinds = map(kind_of, operands)
+        kind = promote_to_real(*kinds, scalars=not shape) if real else promote(*kinds, widen=widen)
+        return [self.typed(x, kind.dtype) for x in operands], kind.weak
+
+    def common_shape(self, operands: Sequence[Any], sources: Sequence[Any] = ()) -> Shape:
+        shape: Shape = ()
+        seen = None
+        for operand, source in zip(operands, sources or operands, strict=True):
+            other = shape_of(operand)
+            if not other or other == shape:
+                continue
+            for a, b in zip(reversed(shape), reversed(other), strict=False):
+                if a != b and 1 not in (a, b):
+                    raise TileBasicError(
+                        f"{self.contrast(seen, shape, source, other)}: they do not broadcast",
+                        hint="from the last axis back, extents must be equal or 1; "
+                        "COLUMN(v) stands a vector on end",
+                    )
+            pairs = zip_longest(reversed(shape), reversed(other), fillvalue=1)
+            shape, seen = tuple(b if a == 1 else a for a, b in pairs)[::-1], source
+            check_size(shape)
+        return shape
+
+    def contrast(self, x: Any, x_shape: Shape, y: Any, y_shape: Shape) -> str:
+        first, second = self.label(x) or "the first", self.label(y) or "the second"
+        if first.endswith("'s tile"):
+            second = second.removesuffix(" tile")
+        return f"{first} is {format_shape(x_shape)} but {second} is {format_shape(y_shape)}"
+
+    def scalar(self, x: Any, what: str) -> Any:
+        """One number. A tile of one element will do."""
+        if isinstance(x, (*NUMERIC, Array)):
+            x = self.data(x)
+            if math.prod(shape_of(x)) == 1:
+                return self.reshape(x, ()) if shape_of(x) else x
+        raise TileBasicError(f"{what} must be one number, not {describe(x)}")
+
+    def extent(self, x: Any, what: str) -> Any:
+        """A whole number, as an `int` or a run-time I64. A known real like `8 / 2` will do."""
+        x = self.scalar(x, what)
+        if is_known(x) and (not dtype_of(x).is_real or float(x).is_integer()):
+            return int(x)
+        if dtype_of(x).is_real:
+            found = f"{float(x):g}" if is_known(x) else "a real"
+            hint = "\\ divides and rounds down, and CDIV(a, b) rounds up"
+            raise WrongType(f"{what} must be a whole number, not {found}", hint=hint)
+        return self.convert(x, I64)
+
+    def whole(self, x: Any, what: str) -> int:
+        return int(self.extent(self.constant(self.scalar(x, what), what), what))
+
+    def extents(self, args: Sequence[Any], what: str = "an extent") -> Shape:
+        """A shape, from whole numbers and tuples of them."""
+        shape = tuple(self.whole(x, what) for x in flatten(args))
+        if any(n < 0 for n in shape):
+            raise TileBasicError(f"{what} cannot be negative, and this is {min(shape)}")
+        check_rank(len(shape))
+        check_size(shape)
+        return shape
+
+    def axis(self, axis: Any, x: Any) -> int:
+        number, rank = self.whole(axis, "an axis"), len(shape_of(x))
+        if not -rank <= number < rank:
+            raise TileBasicError(
+                f"there is no axis {number} in {describe(x)}",
+                hint="axes count from 0, or from the end when negative",
+            )
+        return number % rank
+
+    def truth(self, x: Any) -> Any:
+        """A number or a tile as BOOL: true where it is not 0."""
+        return self.weakened(self.convert(self.data(x), BOOL))
+
+
+def flatten(values: Sequence[Any]) -> list[Any]:
+    return [y for x in values for y in (flatten(x) if isinstance(x, tuple) else (x,))]
+
+
+def check_rank(rank: int) -> None:
+    if rank > MAX_AXES:
+        raise TileBasicError(f"this has {rank} axes, and the limit is {MAX_AXES}")
+
+
+def check_size(shape: Shape) -> None:
+    """An empty array counts too, since its strides must fit in 64 bits."""
+    if math.prod(n or 1 for n in shape) >= 2**59:
+        raise TileBasicError(f"an array of {format_shape(shape)} is larger than any memory")
+
+
+def element_type(x: Any) -> DType:
+    if not isinstance(x, DType):
+        hint = "write a type such as F32, or TYPEOF(A)"
+        raise TileBasicError(f"a type is needed here, not {describe(x)}", hint=hint)
+    return x

@@ -1,0 +1,257 @@
+"""The operators."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tilebasic.errors import TileBasicError
+from tilebasic.operations.builder import EXACT, Builder
+from tilebasic.semantics.dtypes import BOOL, I64, U8, DType
+from tilebasic.semantics.functions import apply
+from tilebasic.semantics.promotion import WrongType
+from tilebasic.values.core import (
+    NUMERIC,
+    Array,
+    describe,
+    dtype_of,
+    is_known,
+    is_weak,
+    shape_of,
+)
+
+_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "=": operator.eq,
+    "<>": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+_LOGIC = {"AND": operator.and_, "OR": operator.or_, "XOR": operator.xor}
+_ON_REALS = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "MOD": operator.mod,
+    **_COMPARISONS,
+}
+# Where Python's own operators give the right answer, but for overflow and division by zero.
+_QUICK: dict[tuple[type, type], dict[str, Callable[[Any, Any], Any]]] = {
+    (int, int): {**_ON_REALS, **_LOGIC, "\\": operator.floordiv},
+    (int, float): _ON_REALS,
+    (float, int): _ON_REALS,
+    (float, float): _ON_REALS,
+    (bool, bool): _LOGIC,
+    (str, str): _COMPARISONS,
+}
+# With the bytes that each item costs while the parts, the result and its copies are all held.
+_JOINABLE: dict[type, tuple[str, str, int]] = {
+    str: ("String", "characters", 2),
+    tuple: ("Tuple", "items", 32),
+}
+_ARITHMETIC = {"+": "add", "-": "sub", "*": "mul"}
+_RELATIONS = {"=": "eq", "<>": "ne", "<": "lt", "<=": "le", ">": "lt", ">=": "le"}
+_DIVISIONS = ("/", "\\", "MOD")
+_WIDE_SCALARS: dict[type, DType] = {t.numpy.type: t for t in DType if not t.is_narrow}
+_EXACT_IN_F64 = 2**53
+_LEAST, _GREATEST = I64.limits
+_MOST_MULTIPLIES = 8  # the highest power of a real that is worked out by multiplying
+
+
+class Overflow(TileBasicError):
+    def __init__(self, dtype: DType) -> None:
+        wider = "a real, such as 1.0 * x" if dtype.bits == 64 else "a wider type, such as I64(x)"
+        super().__init__(f"Overflow: the result does not fit in {dtype}", hint=f"use {wider}")
+
+
+def binary(b: Builder, op: str, x: Any, y: Any) -> Any:
+    quick = _QUICK.get((type(x), type(y)))
+    if quick and op in quick:
+        try:
+            result = quick[op](x, y)
+        except (ZeroDivisionError, OverflowError):
+            pass
+        else:
+            if type(result) is int and not _LEAST <= result <= _GREATEST:
+                raise Overflow(I64)
+            return result
+    elif op == "+" and type(x) is type(y) and type(x) in _JOINABLE:
+        return _joined(b, x, y)
+    elif (result := _on_elements(op, x, y)) is not None:
+        return result
+    if not (isinstance(x, (*NUMERIC, Array)) and isinstance(y, (*NUMERIC, Array))):
+        return _on_other_values(b, op, x, y)
+    if op in _ARITHMETIC:
+        return arithmetic(b, _ARITHMETIC[op], x, y)
+    if op in _RELATIONS:
+        operands, _ = b.unify((x, y))
+        return b.weakened(b.map(_RELATIONS[op], *operands[:: -1 if op[0] == ">" else 1]), False)
+    if op in _LOGIC:
+        return _logic(b, op, x, y)
+    if op in ("SHL", "SHR"):
+        return _shift(b, op, x, y)
+    if op == "/":
+        return maths(b, "div", x, y)
+    return power(b, x, y) if op == "^" else _divide_down(b, op, x, y)
+
+
+def _joined(b: Builder, x: Any, y: Any) -> Any:
+    """One that doubles in a loop would take all the memory in seconds, and be killed."""
+    length, (kind, items, cost) = len(x) + len(y), _JOINABLE[type(x)]
+    try:
+        b.reserve((cost * length,), U8)
+    except TileBasicError:
+        raise TileBasicError(f"{kind} too long: no memory for {length:,} {items}") from None
+    return x + y
+
+
+def _on_elements(op: str, x: Any, y: Any) -> Any:
+    """A quick way for a wide scalar with one like it or a weak one. None if that is not so."""
+    kind, other = (type(x), y) if type(x) in _WIDE_SCALARS else (type(y), x)
+    dtype = _WIDE_SCALARS.get(kind)
+    if dtype is None or type(other) not in (kind, int, float if dtype.is_real else int):
+        return None
+    if dtype.is_real:
+        if op not in _ON_REALS or not abs(other) < _EXACT_IN_F64:
+            return None
+        with np.errstate(all="ignore"):
+            result = _ON_REALS[op](x, y)
+        return bool(result) if op in _COMPARISONS else result
+    low, high = dtype.limits
+    if op not in _QUICK[int, int] or not low <= other <= high or (y == 0 and op in _DIVISIONS):
+        return None
+    result = _QUICK[int, int][op](int(x), int(y))
+    return result if type(result) is not int else kind(result) if low <= result <= high else None
+
+
+def unary(b: Builder, op: str, x: Any) -> Any:
+    if op == "NOT":
+        return not x if type(x) is bool else _logic(b, op, x)
+    if op == "+":
+        return b.data(x)
+    if type(x) is float:
+        return -x
+    return binary(b, "-", 0, x) if type(x) is int else keeping_type(b, "neg", x)
+
+
+def arithmetic(b: Builder, function: str, *values: Any) -> Any:
+    operands, weak = b.unify(values)
+    return b.weakened(_checked(b, function, operands, weak), weak)
+
+
+def maths(b: Builder, function: str, *values: Any) -> Any:
+    if all(type(x) in (int, float) for x in values):
+        return apply(function, *(np.asarray(float(x)) for x in values)).item()
+    operands, weak = b.unify(values, real=True)
+    return b.weakened(b.map(function, *operands), weak)
+
+
+def floor_to_integer(b: Builder, x: Any) -> Any:
+    x = b.data(x)
+    floored = maths(b, "floor", x) if dtype_of(x).is_real else x
+    return b.weakened(b.convert(floored, I64), is_weak(x))
+
+
+def keeping_type(b: Builder, function: str, *values: Any) -> Any:
+    if all(type(x) is float or (type(x) is int and abs(x) <= _GREATEST) for x in values):
+        return apply(function, *map(np.asarray, values)).item()
+    operands, weak = b.unify(values, widen=False)
+    dtype = dtype_of(operands[0])
+    if dtype is BOOL and function == "neg":
+        dtype = dtype.widened
+    result = _checked(b, function, [b.cast(x, dtype.widened) for x in operands], weak, dtype)
+    return b.weakened(b.narrowed(result, dtype), weak)
+
+
+def _checked(
+    b: Builder, function: str, operands: list[Any], weak: bool, dtype: DType | None = None
+) -> Any:
+    """Whole numbers wrap, but for weak constants and the host's scalars."""
+    dtype = dtype or dtype_of(operands[0])
+    is_exact = dtype.is_whole and function in EXACT and (weak or not b.in_kernel)
+    if is_exact and all(is_known(x) and not shape_of(x) for x in operands):
+        low, high = dtype.limits
+        if not low <= EXACT[function](*map(int, operands)) <= high:
+            raise Overflow(dtype)
+    return b.map(function, *operands)
+
+
+def _divide_down(b: Builder, op: str, x: Any, y: Any) -> Any:
+    (x, y), weak = b.unify((x, y))
+    if dtype_of(x).is_real:
+        result = b.map("mod", x, y) if op == "MOD" else b.map("floor", b.map("div", x, y))
+        return b.weakened(result, weak)
+    if not shape_of(x) and not shape_of(y):
+        b.check(b.map("ne", y, 0), ("Division by zero",))
+    if op == "MOD" or (is_known(y) and not shape_of(y) and y == 0):
+        return b.weakened(b.map("mod" if op == "MOD" else "floordiv", x, y), weak)
+    return b.weakened(_checked(b, "floordiv", [x, y], weak), weak)
+
+
+def power(b: Builder, x: Any, y: Any) -> Any:
+    x, y = b.data(x), b.data(y)
+    if is_known(y) and not shape_of(y):
+        if not dtype_of(x).is_real and not dtype_of(y).is_real and y >= 0:
+            return _multiplied(b, x if type(x) is int else arithmetic(b, "mul", x, 1), int(y))
+        if dtype_of(x).is_real and 1 <= y <= _MOST_MULTIPLIES and float(y).is_integer():
+            if type(x) is not float or not is_weak(y):
+                (x, _), weak = b.unify((x, y))
+                x = b.weakened(x, weak)
+            return _multiplied(b, x, int(y))
+    return maths(b, "pow", x, y)
+
+
+def _multiplied(b: Builder, x: Any, exponent: int) -> Any:
+    if exponent == 0:
+        return 1 if is_weak(x) else b.broadcast(b.typed(1, dtype_of(x)), shape_of(x))
+    result = x
+    for bit in bin(exponent)[3:]:
+        result = binary(b, "*", result, result)
+        result = binary(b, "*", result, x) if bit == "1" else result
+    return result
+
+
+def _logic(b: Builder, op: str, *values: Any) -> Any:
+    dtypes = [dtype_of(x if isinstance(x, Array) else b.data(x)) for x in values]
+    _refuse_reals(op, dtypes)
+    if BOOL in dtypes and set(dtypes) != {BOOL}:
+        raise WrongType(
+            f"{op} cannot mix BOOL with a whole number",
+            hint="compare the number (x <> 0), or cast the BOOL (I32(x))",
+        )
+    operands, weak = b.unify(values, widen=BOOL not in dtypes)
+    return b.weakened(b.map(op.lower(), *operands), weak)
+
+
+def _shift(b: Builder, op: str, x: Any, count: Any) -> Any:
+    _refuse_reals(op, [dtype_of(x), dtype_of(count)])
+    if op == "SHL" and type(x) is int and type(count) is int and count >= 0:
+        return binary(b, "*", x, 1 << min(count, 64))
+    operands, weak = b.unify((x, count))
+    return b.weakened(b.map(op.lower(), *operands), weak)
+
+
+def _refuse_reals(op: str, dtypes: list[DType]) -> None:
+    if any(dtype.is_real for dtype in dtypes):
+        hint = "compare it (x <> 0), or make it whole with INT(x)"
+        raise WrongType(f"{op} does not work on a real number", hint=hint)
+
+
+def _on_other_values(b: Builder, op: str, x: Any, y: Any) -> Any:
+    if op in ("=", "<>") and type(x) is type(y):
+        same = _equal_tuples(b, x, y) if isinstance(x, tuple) else x == y
+        return same if op == "=" else unary(b, "NOT", same)
+    hint = ""
+    if isinstance(x, str) != isinstance(y, str):
+        hint = "STR$(x) makes a string of a number, and VAL(s$) a number of a string"
+    raise TileBasicError(f"{op} does not work on {describe(x)} and {describe(y)}", hint=hint)
+
+
+def _equal_tuples(b: Builder, x: tuple[Any, ...], y: tuple[Any, ...]) -> Any:
+    if [isinstance(item, tuple) for item in x] != [isinstance(item, tuple) for item in y]:
+        return False
+    pairs = zip(x, y, strict=True)
+    return b.all(*(b.scalar(binary(b, "=", *pair), "a tuple's item") for pair in pairs))

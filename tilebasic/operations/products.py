@@ -1,0 +1,66 @@
+"""The matrix product, of `@` and of MMA."""
+
+from typing import Any
+
+import numpy as np
+
+from tilebasic.errors import TileBasicError
+from tilebasic.ir.core import Shape
+from tilebasic.operations import operators
+from tilebasic.operations.builder import Builder
+from tilebasic.operations.subscripts import broadcasts_to
+from tilebasic.semantics.promotion import Kind, WrongType, promote
+from tilebasic.values.core import describe, dtype_of, format_shape, kind_of, shape_of
+
+
+def multiply(b: Builder, x: Any, y: Any, acc: Any, name: str) -> Any:
+    """As NumPy's matmul: a vector is a row on the left and a column on the right."""
+    left, right = b.data(x), b.data(y)
+    for operand in (left, right):
+        if not shape_of(operand):
+            message = f"{name} needs matrices or vectors, not {describe(operand)}"
+            raise TileBasicError(message, hint="* multiplies element by element")
+    rows, columns = left.shape[-2:-1], right.shape[-1:] if len(right.shape) > 1 else ()
+    batch = _batch(b, x, left.shape, y, right.shape, name)
+    _check_types(b, x, y, name)
+    shape, full = (*batch, *rows, *columns), (*batch, *(rows or (1,)), *(columns or (1,)))
+    left = left if rows else b.reshape(left, (1, *left.shape))
+    right = right if columns else b.reshape(right, (*right.shape, 1))
+    dtype = dtype_of(left).widened
+    if not broadcasts_to(shape_of(acc), shape):
+        raise TileBasicError(
+            f"{b.label(acc) or 'the accumulator'} is {format_shape(acc.shape)} "
+            f"but the product is {format_shape(shape)}"
+        )
+    fused = acc is not None and promote(Kind(dtype), kind_of(acc)).dtype is dtype
+    start = b.typed(acc if fused else 0, dtype)
+    start = (
+        b.reshape(b.broadcast(start, shape), full) if shape_of(start) else b.broadcast(start, full)
+    )
+    result = b.reshape(b.mma(left, right, start), shape)
+    return result if fused or acc is None else operators.binary(b, "+", acc, result)
+
+
+def _batch(b: Builder, x: Any, left: Shape, y: Any, right: Shape, name: str) -> Shape:
+    inner = right[-2:][0]
+    if left[-1] != inner:
+        raise TileBasicError(
+            f"{b.contrast(x, left, y, right)}: {name} needs {left[-1]} = {inner}",
+            hint="the first's columns must match the second's rows",
+        )
+    try:
+        return np.broadcast_shapes(left[:-2], right[:-2])
+    except ValueError:
+        message = f"{b.contrast(x, left, y, right)}: their batch axes do not broadcast"
+        raise TileBasicError(message) from None
+
+
+def _check_types(b: Builder, x: Any, y: Any, name: str) -> None:
+    first, second = dtype_of(x), dtype_of(y)
+    if first is not second:
+        target = min(first, second, key=lambda dtype: (not dtype.is_real, dtype.bits))
+        raise WrongType(
+            f"{b.label(x) or 'the first'} is {first} but {b.label(y) or 'the second'} is {second}: "
+            f"{name} needs one type",
+            hint=f"cast the {'second' if target is first else 'first'} with {target}(…)",
+        )

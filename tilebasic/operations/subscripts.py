@@ -1,0 +1,220 @@
+"""From `A[…]` and `A(…)` to checked places, and what is stored in them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tilebasic.errors import TileBasicError
+from tilebasic.ir.core import Shape
+from tilebasic.operations import tensors
+from tilebasic.operations.builder import Builder, check_rank
+from tilebasic.semantics.dtypes import BOOL, F64, I64
+from tilebasic.semantics.promotion import WrongType
+from tilebasic.values.core import (
+    Array,
+    Place,
+    Range,
+    describe,
+    dtype_of,
+    format_shape,
+    is_known,
+    shape_of,
+)
+
+WHOLE_AXIS = ...  # the value of `_`
+OUT_OF_RANGE = "Subscript out of range: "
+
+
+class Slice(NamedTuple):
+    start: Any
+    stop: Any  # included
+    step: Any
+
+
+def plural(count: int, one: str, many: str = "") -> str:
+    return f"{count} {one if count == 1 else many or one + 's'}"
+
+
+def wrong_rank(name: str, rank: int, given: int, hint: str = "") -> TileBasicError:
+    axes = plural(rank, "axis", "axes")
+    return TileBasicError(f"{name} has {axes} but is given {plural(given, 'subscript')}", hint=hint)
+
+
+def locate(b: Builder, array: Array, given: Sequence[Any]) -> Place:
+    """`array[given]`."""
+    if len(given) > len(array.shape):
+        raise wrong_rank(array.name, len(array.shape), len(given))
+    array, given = tensors.unnested(b, array, given)
+    rank = len(array.shape)
+    given = (*given, *[WHOLE_AXIS] * (rank - len(given)))
+    return Place(array, tuple(_subscript(b, array, axis, x) for axis, x in enumerate(given)))
+
+
+def locate_tile(b: Builder, array: Array, given: Sequence[Any]) -> Place:
+    """`array(given)`."""
+    name, spelt, rank = array.name, array.spelling, len(array.shape)
+    if array.tile is None:
+        if not b.in_tile_kernel:
+            return locate(b, array, given)
+        hint = f"cut it into tiles with TILE {spelt}(…), or write {spelt}[…] for an element"
+        raise _no_tiles(array, hint)
+    if len(given) != rank:
+        raise wrong_rank(name, rank, len(given), "a tile takes one coordinate for each axis")
+    untiled = rank - len(array.tile)
+    subscripts = []
+    for axis, x in enumerate(given):
+        if x is WHOLE_AXIS or shape_of(x):
+            hint = f"slices and gathers are written with square brackets: {spelt}[…]"
+            raise TileBasicError("a tile's coordinate must be one number", hint=hint)
+        if axis < untiled:
+            subscripts.append(_subscript(b, array, axis, x))
+            continue
+        at, length = as_index(b, x), array.tile[axis - untiled]
+        if array.pad is None:
+            count = b.count_tiles(array.shape[axis], length)
+            where = f" along axis {axis} of {name}, whose number of tiles is "
+            b.check(b.within(at, count), (OUT_OF_RANGE, "tile ", at, where, count))
+        subscripts.append(Range(b.index("mul", at, length), length))
+    return Place(array, tuple(subscripts), is_tile=True)
+
+
+def _no_tiles(array: Array, hint: str) -> TileBasicError:
+    if array.tile_varies:
+        hint = "put TILE before the IF or the loop; an IF on a CONST may choose one"
+        return TileBasicError(f"{array.name} has no tiles that hold on every path here", hint=hint)
+    return TileBasicError(f"{array.name} has no tiles", hint=hint)
+
+
+def tile_counts(b: Builder, array: Array) -> tuple[Any, ...]:
+    if array.tile is None:
+        hint = f"cut it into tiles first, with TILE {array.spelling}(…)"
+        raise _no_tiles(array, hint)
+    lengths = (1,) * (len(array.shape) - len(array.tile)) + array.tile
+    return tuple(map(b.count_tiles, array.shape, lengths))
+
+
+def as_index(b: Builder, x: Any) -> Any:
+    """An `int`, or I64 data."""
+    if type(x) is int and abs(x) < 2**63:
+        return x
+    x = b.data(x)
+    dtype = dtype_of(x)
+    if shape_of(x) and not dtype.is_whole:
+        hint = "WHERE(c, a, b) selects by a BOOL" if dtype is BOOL else "INT(x) makes it whole"
+        raise WrongType(f"an index must hold whole numbers, not {dtype}", hint=hint)
+    if dtype.is_real:
+        x = b.map("floor", b.typed(x, F64 if dtype is F64 else dtype.widened))
+    x = b.typed(x, I64)
+    return int(x) if is_known(x) and not shape_of(x) else x
+
+
+def _subscript(b: Builder, array: Array, axis: int, x: Any) -> Any:
+    extent = array.shape[axis]
+    if x is WHOLE_AXIS:
+        return Range(0, extent)
+    where = f" along axis {axis} of {array.name}, whose size is "
+    if not isinstance(x, Slice):
+        at = as_index(b, x)
+        if array.pad is None:
+            b.check(b.within(at, extent), (OUT_OF_RANGE, at, where, extent))
+        return at
+    start, stop, step = (as_index(b, b.scalar(part, "a slice's bound")) for part in x)
+    part = Range(start, count_steps(b, start, stop, step), step)
+    if array.pad is None:
+        last = b.index("add", start, b.index("mul", b.index("sub", part.length, 1), step))
+        inside = b.all(b.within(start, extent), b.within(last, extent))
+        is_empty = part.length == 0 if is_known(part.length) else b.index("eq", part.length, 0)
+        inside = b.index("or", is_empty, inside)
+        b.check(inside, (OUT_OF_RANGE, start, " TO ", stop, where, extent))
+    return part
+
+
+def count_steps(b: Builder, start: Any, stop: Any, step: Any) -> Any:
+    """How many of `start TO stop STEP step` there are."""
+    b.check(b.index("ne", step, 0), ("STEP cannot be 0",))
+    # The step is added first, so that `a TO b - 1` is plainly as divisible as a and b are.
+    distance = b.simplified(b.index("sub", b.index("add", stop, step), start))
+    return b.index("max", b.index("floordiv", distance, step), 0)
+
+
+def shape_of_place(b: Builder, place: Place) -> Shape:
+    return _arrange(b, place)[0]
+
+
+def _arrange(b: Builder, place: Place) -> tuple[Shape, list[int], int]:
+    """The shape as NumPy has it, each range's axis in it, and how many axes follow a gather's."""
+    what = f"the length of a slice of {place.array.name} that is used as a tile"
+    lengths = [b.whole(part.length, what) for part in place.ranges]
+    picks = [at for at, x in enumerate(place.subscripts) if not isinstance(x, Range)]
+    picked = b.common_shape([place.subscripts[at] for at in picks])
+    before = picks[0] if picks and picks[-1] - picks[0] == len(picks) - 1 else 0
+    shape = (*lengths[:before], *picked, *lengths[before:])
+    check_rank(len(shape))
+    axes = [at if at < before else at + len(picked) for at in range(len(lengths))]
+    return shape, axes, len(lengths) - before
+
+
+def lanes(b: Builder, place: Place) -> tuple[list[Any], Shape]:
+    """The place's shape, and for each axis of its array the indices, which broadcast to that."""
+    shape, axes, after = _arrange(b, place)
+    indices = []
+    for x in place.subscripts:
+        if isinstance(x, Range):
+            steps = b.index("mul", b.positions(shape, axes.pop(0)), x.step)
+            indices.append(b.index("add", x.start, steps))
+        else:
+            indices.append(b.reshape(x, shape_of(x) + (1,) * after) if shape_of(x) else x)
+    return indices, shape
+
+
+def spread(b: Builder, indices: Sequence[Any], shape: Shape) -> tuple[Any, ...]:
+    return tuple(b.broadcast(b.typed(x), shape) for x in indices)
+
+
+def storable(b: Builder, array: Array, x: Any, rank: int) -> Any:
+    """The value in the array's type, without the axes of size 1 that it has beyond `rank`."""
+    x = b.data(x)
+    if array.name.endswith("%") and dtype_of(x).is_real:
+        x = b.convert(b.map("floor", b.typed(x, F64)), array.dtype)
+    b.check_storable(array, x)
+    shape = list(shape_of(x))
+    while len(shape) > rank and 1 in shape:
+        shape.remove(1)
+    return b.reshape(b.typed(x, array.dtype), tuple(shape))
+
+
+def fitted(b: Builder, place: Place, x: Any) -> Any:
+    """The value, ready to be stored in the place."""
+    shape = shape_of_place(b, place)
+    data = storable(b, place.array, x, len(shape))
+    if not broadcasts_to(shape_of(data), shape):
+        name = place.array.name
+        target = f"{name}'s tile" if place.is_tile else f"this part of {name}"
+        found = format_shape(shape_of(b.data(x)))
+        hint = "RESHAPE or TRANSPOSE it" if math.prod(shape_of(data)) == math.prod(shape) else ""
+        raise TileBasicError(
+            f"{target} is {format_shape(shape)} but the value is {found}", hint=hint
+        )
+    return data
+
+
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(a in (1, b) for a, b in pairs)
+
+
+def item_of(b: Builder, items: tuple[Any, ...], given: Sequence[Any]) -> Any:
+    """`items[given]`."""
+    if len(given) != 1:
+        raise TileBasicError("a tuple takes one subscript", hint="write t[i][j] for a nested one")
+    (x,) = given
+    if x is WHOLE_AXIS:
+        return items
+    if isinstance(x, Slice):
+        start, stop, step = (b.whole(part, "a slice of a tuple") for part in x)
+        count = count_steps(b, start, stop, step)
+        return tuple(item_of(b, items, [start + at * step]) for at in range(count))
+    at = b.whole(x, "the subscript of a tuple")
+    if not -len(items) <= at < len(items):
+        raise TileBasicError(f"{OUT_OF_RANGE}{at} in {describe(items)}")
+    return items[at]
