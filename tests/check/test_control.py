@@ -93,9 +93,9 @@ def test_random_control_flow(seed):
 
 
 PROGRAMS = {
-    "a real step": ("FOR x = 0 TO 1 STEP 0.25 : PRINT x; : NEXT : PRINT x", "00.250.50.7511.25"),
-    "a real end": ("FOR i = 0 TO z + 5 / 2 : PRINT i; : NEXT : PRINT i", "0123"),
-    "a real end, downward": (
+    "a float step": ("FOR x = 0 TO 1 STEP 0.25 : PRINT x; : NEXT : PRINT x", "00.250.50.7511.25"),
+    "a float end": ("FOR i = 0 TO z + 5 / 2 : PRINT i; : NEXT : PRINT i", "0123"),
+    "a float end, downward": (
         "FOR i = 3 TO z + 1 / 2 STEP z - 1 : PRINT i; : NEXT : PRINT i",
         "3210",
     ),

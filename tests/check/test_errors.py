@@ -167,10 +167,10 @@ ARGUMENTS = """
     [
         ((np.ones((2, 3)),), "K needs an argument for B"),
         ((np.ones(3), np.ones(3)), "K needs 2 axes in A, but it is 3"),
-        ((1, np.ones(3)), "K needs an array for A, not a whole number"),
+        ((1, np.ones(3)), "K needs an array for A, not an integer"),
         ((np.ones((2, 3)), np.ones(3), 1), "K needs B to be 4, not 3"),
         ((np.ones((2, 3)), np.ones(3, "f")), "K needs B to hold F64, not F32"),
-        ((np.ones((2, 3)), np.ones(3), 0.5), "K needs I32 for pad, not a real number"),
+        ((np.ones((2, 3)), np.ones(3), 0.5), "K needs I32 for pad, not a float"),
         ((np.ones((2, 3)), np.ones(3), 2**31), "2147483648 does not fit in I32"),
         ((np.ones((1, 3)), np.ones(3)), "cannot make C with a negative size"),
         ((np.ones((2, 3)), np.ones(3), 0, 0), "too many arguments"),

@@ -1,4 +1,4 @@
-"""Moves, logic, comparisons, and arithmetic on whole and real numbers."""
+"""Moves, logic, comparisons, and arithmetic on whole and floats."""
 
 import ctypes
 import ctypes.util
@@ -158,7 +158,7 @@ def compare(i):
     (kind,) = types_of(i)
     name = i.words[0]
     test = _ORDERED.get(name) or (lambda a, b: ~_ORDERED[_OPPOSITE[name]](a, b))
-    if name == "ne" and not kind.is_real:
+    if name == "ne" and not kind.is_float:
         test = operator.ne
     if "ftz" in i.words and kind.name == "f32":
         test = _on_flushed(test)
@@ -275,7 +275,7 @@ def saturate(x):
 
 
 def _real(i, kind):
-    require(i.opcode in _REAL, f"{i.opcode} takes no real numbers")
+    require(i.opcode in _REAL, f"{i.opcode} takes no floats")
     function = (_KEEPING_NAN if "NaN" in i.words else _REAL)[i.opcode]
     if mode := word_among(i, ("rz", "rm", "rp")):
         function = _directed(function, kind, mode)
@@ -308,9 +308,9 @@ def _long_product(i, kind):
 @decodes(" ".join({*_WHOLE, *_REAL}), "lo hi wide rn rz rm rp ftz sat relu approx full NaN")
 def calculate(i):
     (kind,) = types_of(i)
-    if kind.is_real:
+    if kind.is_float:
         return _real(i, kind)
-    require(i.opcode in _WHOLE and "sat" not in i.words, "unknown form for whole numbers")
+    require(i.opcode in _WHOLE and "sat" not in i.words, "unknown form for integers")
     if "hi" in i.words or "wide" in i.words:
         return _long_product(i, kind)
     if i.opcode in ("add", "sub", "mul", "mad"):

@@ -11,7 +11,7 @@ _TO_WHOLE = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
 
 
 def _clamped(x, element):
-    """Whole reals as integers. NaN gives 0, but the top bit alone if either type has 64 bits."""
+    """Whole floats as integers. NaN gives 0, but the top bit alone if either type has 64 bits."""
     limits = np.iinfo(element)
     wide = x.astype(np.float64)
     too_high = wide >= float(limits.max + 1)
@@ -20,7 +20,7 @@ def _clamped(x, element):
 
 
 def _to_whole(i, to, source):
-    if source.is_real:
+    if source.is_float:
         rounded = _TO_WHOLE[word_among(i, _TO_WHOLE)]
         top_bit = np.array(1 << to.bits - 1, np.uint64).astype(to.element)
         of_nan = top_bit if 64 in (to.bits, source.bits) else to.element(0)
@@ -39,7 +39,7 @@ def _to_tf32(x, mode):
 
 def _to_real(i, to, source):
     stages = []
-    if not source.is_real:
+    if not source.is_float:
         stages.append(lambda x: x.astype(np.longdouble if source.bits == 64 else np.float64))
     if whole := word_among(i, _TO_WHOLE):
         stages.append(_TO_WHOLE[whole])
@@ -62,7 +62,7 @@ def _to_real(i, to, source):
 @decodes("cvt", "rn rna rz rm rp rni rzi rmi rpi ftz sat satfinite relu")
 def convert(i):
     to, source = types_of(i)
-    stages = (_to_real if to.is_real else _to_whole)(i, to, source)
+    stages = (_to_real if to.is_float else _to_whole)(i, to, source)
     if "ftz" in i.words and source.name == "f32":
         stages.insert(0, flush)
 

@@ -131,7 +131,7 @@ class _Box:
             corner[0] * self.width % 16 == 0, "the box does not start at a multiple of 16 bytes"
         )
         extents, strides = np.array(axes[:rank]), np.array([self.width, *axes[5 : 4 + rank]])
-        if stores:  # the hardware clips a row only to a whole number of 16 bytes
+        if stores:  # the hardware clips a row only to an integer of 16 bytes
             extents[0] = aligned(extents[0], 16 // self.width)
         box = tuple(axes[9 : 9 + rank])
         indices = _box_indices(box) + np.array(corner)[:, None]

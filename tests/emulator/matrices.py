@@ -90,7 +90,7 @@ def _accumulate(vectors, product, kind):
     rows, columns = product.shape
     laid_out = product.reshape(rows // 8, 8, columns // 8, 4, 2).transpose(2, 0, 4, 1, 3)
     total = laid_out.reshape(-1, 32) + (0 if vectors is None else _numbers(np.array(vectors), kind))
-    return kind.encode(total if kind.is_real else total.astype(np.int64))
+    return kind.encode(total if kind.is_float else total.astype(np.int64))
 
 
 def _accumulators(operand, kind, count):
@@ -193,10 +193,10 @@ def _shared_operand(i, operand, kind, rows, k_major):
 def multiply_async(i):
     (m, n, k), (kind, a_kind, b_kind) = _shape(i), types_of(i)
     require(m == 64 and n % 8 == 0 and n <= 256 and k * a_kind.bits == 256, "no such shape")
-    require(kind.is_real or n <= 32 or n % 16 == 0, "no such shape")
+    require(kind.is_float or n <= 32 or n % 16 == 0, "no such shape")
     target, a_text, b_text, keeps, *rest = i.operands
     in_registers, flags = a_text[0] == "{", [int(text) for text in rest]
-    expected = (2 if kind.is_real else 0) + (2 - in_registers if a_kind.bits == 16 else 0)
+    expected = (2 if kind.is_float else 0) + (2 - in_registers if a_kind.bits == 16 else 0)
     require(len(flags) == expected, f"{expected} immediates were expected after scale-d")
     sign = flags[0] * flags[1] if flags else 1
     a_transposed, b_transposed = [0, 0, *flags[2:]][-2:]

@@ -9,7 +9,7 @@ import numpy as np
 LANES = np.arange(32)
 UNSIGNED = {1: np.bool_, 8: np.uint8, 16: np.uint16, 32: np.uint32, 64: np.uint64}
 SIGNED = {8: np.int8, 16: np.int16, 32: np.int32, 64: np.int64}
-REALS = {
+FLOATS = {
     "e4m3": ml_dtypes.float8_e4m3fn,
     "e5m2": ml_dtypes.float8_e5m2,
     "f16": np.float16,
@@ -25,18 +25,18 @@ class Type(NamedTuple):
     element: type
     decode: Callable | None  # None where the bits are the number
     encode: Callable | None
-    is_real: bool = False
+    is_float: bool = False
     is_signed: bool = False
     is_pair: bool = False  # its numbers have the shape (32, 2)
 
 
 def poison(size):
-    """Bytes that read as NaN in every real type, and as huge in every whole one."""
+    """Bytes that read as NaN in every float type, and as huge in every whole one."""
     return np.full((size + 1) // 2, 0x7FFF, np.uint16).view(np.uint8)[:size]
 
 
 def round_toward(x, element, mode):
-    """Wider reals as `element`, rounded by "rz", "rm" or "rp"."""
+    """Wider floats as `element`, rounded by "rz", "rm" or "rp"."""
     near = x.astype(element)
     back = near.astype(x.dtype)
     if mode == "rz":
@@ -65,8 +65,8 @@ def _viewed(name, element, **facts):
 
 
 def _narrow(name):
-    """A real type of under 32 bits and its pair. Their numbers are held as float64."""
-    element = REALS[name]
+    """A float type of under 32 bits and its pair. Their numbers are held as float64."""
+    element = FLOATS[name]
     bits = np.dtype(element).itemsize * 8
     raw, both = UNSIGNED[bits], UNSIGNED[2 * bits]
     with np.errstate(invalid="ignore"):
@@ -81,8 +81,10 @@ def _narrow(name):
     def encode_pair(x):
         return encode(x).reshape(-1).view(both)
 
-    yield Type(name, bits, element, table.take, encode, is_real=True)
-    yield Type(name + "x2", 2 * bits, element, decode_pair, encode_pair, is_real=True, is_pair=True)
+    yield Type(name, bits, element, table.take, encode, is_float=True)
+    yield Type(
+        name + "x2", 2 * bits, element, decode_pair, encode_pair, is_float=True, is_pair=True
+    )
 
 
 def _all_types():
@@ -93,9 +95,9 @@ def _all_types():
         yield _viewed(f"s{bits}", signed, is_signed=True)
     for name in ("e4m3", "e5m2", "f16", "bf16"):
         yield from _narrow(name)
-    yield _viewed("f32", np.float32, is_real=True)
-    yield _viewed("f64", np.float64, is_real=True)
-    yield _viewed("tf32", np.float32, is_real=True)._replace(
+    yield _viewed("f32", np.float32, is_float=True)
+    yield _viewed("f64", np.float64, is_float=True)
+    yield _viewed("tf32", np.float32, is_float=True)._replace(
         decode=lambda x: (x & 0xFFFFE000).view(np.float32)
     )
 

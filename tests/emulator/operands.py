@@ -65,7 +65,7 @@ def elements(operand):
 
 
 def literal(text):
-    """A whole number, or the bits of a real one."""
+    """An integer, or the bits of a real one."""
     if text[:2].lower() in ("0f", "0d"):
         return int(text[2:], 16)
     return int(text.rstrip("U"), 0)

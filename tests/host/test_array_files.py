@@ -151,7 +151,7 @@ def test_a_folder_or_a_pipe_is_refused_at_once(kind):
     assert "it is a pipe" in error_of(f'A = LOADARRAY("pipe.{kind}")')
 
 
-def test_a_whole_number_that_has_no_type_is_not_saved():
+def test_a_integer_that_has_no_type_is_not_saved():
     assert "does not fit in I64" in error_of('SAVEARRAY("a.npy", &HFFFFFFFFFFFFFFFF)')
 
 

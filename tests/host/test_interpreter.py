@@ -56,7 +56,7 @@ def test_a_loop_whose_body_moves_its_counter_needs_no_help_from_its_step():
         ("SELECT CASE 1", 1, "ELSEIF"),
         ("A = [1, 2]", 1, "READ A()"),
         ("PRINT 1\nx = MatMul(ONES(2, 3), ONES(4, 2))", 2, "error: MatMul: the first factor"),
-        ("x = Softmax(ARANGE(3))", 1, "Softmax: X must hold reals"),
+        ("x = Softmax(ARANGE(3))", 1, "Softmax: X must hold floats"),
         ("KERNEL K(X(4))\nGRID 1\nPRINT Softmax(X)\nEND KERNEL\nK(ONES(4))", 3, "cannot launch"),
         ("DATA 1\nREAD a, b", 2, "Out of DATA"),
         ("DIM A(3) : DATA 1, 2\nREAD A()", 2, "needs 3 and 2 are left"),

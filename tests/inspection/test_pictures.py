@@ -101,7 +101,7 @@ def test_png(tmp_path):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("SHOW 3", "cannot draw a whole number"),
+        ("SHOW 3", "cannot draw an integer"),
         ('SHOW "a"', "cannot draw a string"),
         ("SHOW ONES(2) TO 3", "needs a file's name"),
         ('SHOW ONES(2) TO "a.txt"', "must end in .png"),

@@ -130,7 +130,7 @@ def test_a_slice_that_names_its_block_twice_has_a_constant_length():
     assert value(stepper, "Y[0]") == X[1, 2:6].sum()
 
 
-def test_a_whole_number_that_a_loop_carries_wraps_as_in_a_launch():
+def test_a_integer_that_a_loop_carries_wraps_as_in_a_launch():
     body = "GRID 1 : h = 1\nFOR i = 1 TO 20 : h = h * 31 + 7 : NEXT\nY[0] = h"
     stepper, h = Stepper(call_of(kernel("OUT Y(1) AS I64", body))), 1
     stepper.finish()

@@ -35,7 +35,7 @@ NAMES = {dtype: name for name, dtype in TYPES.items()}
 one_emulator = pytest.mark.devices("reference", "cpu", "sm_90a", "gpu")
 
 
-def is_real(dtype):
+def is_float(dtype):
     return "F" in NAMES[np.dtype(dtype)]
 
 
@@ -44,12 +44,12 @@ def kernel(source, device):
     return getattr(tb.compile(source, device=device), re.search(r"KERNEL (\w+)\(", source)[1])
 
 
-def reals(*shape, dtype="F32", seed=0):
+def floats(*shape, dtype="F32", seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(TYPES[dtype])
 
 
 def wholes(*shape, low=-9, high=9, dtype="I32", seed=0):
-    """Small enough that their sums and products are exact, in any order and as reals too."""
+    """Small enough that their sums and products are exact, in any order and as floats too."""
     numbers = np.random.default_rng([seed, *shape]).integers(low, high + 1, shape)
     return numbers.astype(TYPES[dtype])
 
@@ -59,7 +59,7 @@ def difference(actual, expected, rtol=0.0, atol=0.0):
     expected = np.asarray(expected)
     if actual.shape != expected.shape:
         return f"has the shape {actual.shape}, not {expected.shape}"
-    if is_real(actual.dtype):
+    if is_float(actual.dtype):
         actual, expected = actual.astype(np.float64), expected.astype(np.float64)
         wrong = ~np.isclose(actual, expected, rtol, atol, equal_nan=True)
     else:

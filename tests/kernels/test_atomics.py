@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.kernels.helpers import TYPES, assert_equal, is_real, kernel, one_emulator, wholes
+from tests.kernels.helpers import TYPES, assert_equal, is_float, kernel, one_emulator, wholes
 
 pytestmark = one_emulator
 
@@ -13,7 +13,7 @@ BIT_UFUNCS = {"AND": np.bitwise_and, "OR": np.bitwise_or, "XOR": np.bitwise_xor}
 
 @pytest.mark.parametrize("name", ["I8", "U16", "I32", "U32", "I64", "F16", "BF16", "F32", "F64"])
 def test_every_lane_applies(device, name):
-    ufuncs = UFUNCS if is_real(TYPES[name]) else UFUNCS | BIT_UFUNCS
+    ufuncs = UFUNCS if is_float(TYPES[name]) else UFUNCS | BIT_UFUNCS
     lines = [f"ATOMIC_{kind}(Cells[{row}, at], v)" for row, kind in enumerate(ufuncs)]
     source = f"""
     KERNEL Meet(Values(N), Places(N), OUT Cells(R, C), OUT Swapped(C), OUT Before(N))

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tests.kernels.helpers import TYPES, check_table, is_real
+from tests.kernels.helpers import TYPES, check_table, is_float
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -38,7 +38,7 @@ def rounded(number, name):
 def converted(number, name):
     if name == "BOOL":
         return number != 0
-    if is_real(TYPES[name]):
+    if is_float(TYPES[name]):
         return rounded(number, name)
     low, high = np.iinfo(TYPES[name]).min, np.iinfo(TYPES[name]).max
     if isinstance(number, float):
@@ -49,9 +49,9 @@ def converted(number, name):
 def samples(name):
     if name == "BOOL":
         return np.array([False, True])
-    values = REAL_VALUES if is_real(TYPES[name]) else WHOLE_VALUES
+    values = REAL_VALUES if is_float(TYPES[name]) else WHOLE_VALUES
     values = [*values, *(-value for value in values)]
-    if is_real(TYPES[name]):
+    if is_float(TYPES[name]):
         return np.array(values).astype(TYPES[name])
     return np.array([converted(value, name) for value in values], TYPES[name])
 
@@ -64,7 +64,7 @@ def test_casts(device, sources):
     inputs = {f"from{name}": samples(name) for name in sources.split()}
     table = {}
     for variable, array in inputs.items():
-        numbers = (array.astype(np.float64) if is_real(array.dtype) else array).tolist()
+        numbers = (array.astype(np.float64) if is_float(array.dtype) else array).tolist()
         for name, dtype in TYPES.items():
             if dtype != array.dtype:
                 table[f"{name}({variable})"] = np.array(

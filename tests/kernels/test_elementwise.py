@@ -37,7 +37,7 @@ def comparisons(a, b):
 
 @one_emulator
 @pytest.mark.parametrize("name", ["I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64"])
-def test_whole_numbers(device, name):
+def test_integers(device, name):
     dtype = TYPES[name]
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     odd = [low, low + 1, -7, -1] if low else [high // 2, high // 2 + 1, 31, 63]

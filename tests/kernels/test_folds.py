@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.kernels.helpers import TYPES, check_table, kernel, one_emulator, reals, wholes
+from tests.kernels.helpers import TYPES, check_table, floats, kernel, one_emulator, wholes
 
 pytestmark = one_emulator
 
@@ -132,13 +132,13 @@ def test_a_function_with_a_loop(device):
 
 
 def test_sorting_is_stable_with_nan_last(device):
-    a = np.round(reals(3, 21) * 2)
+    a = np.round(floats(3, 21) * 2)
     a[0, [2, 9]], a[1, 4], a[1, 5], a[2, 0] = np.nan, np.inf, -np.inf, np.nan
     table = {"SORT(a)": np.sort(a), "ARGSORT(a)": np.argsort(a, kind="stable")}
     check_table(device, {"a": a}, table)
 
 
-def test_sorting_whole_numbers_along_any_axis(device):
+def test_sorting_integers_along_any_axis(device):
     a, v = wholes(6, 4, dtype="I8"), wholes(128, dtype="I64") * 2**35
     table = {"ARGSORT(a ALONG 0)": np.argsort(a, 0, kind="stable"), "SORT(v)": np.sort(v)}
     check_table(device, {"a": a, "v": v}, table)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.kernels.helpers import assert_equal, kernel, one_emulator, reals, wholes
+from tests.kernels.helpers import assert_equal, floats, kernel, one_emulator, wholes
 
 pytestmark = one_emulator
 
@@ -36,7 +36,7 @@ def test_any_strides_and_nothing_else_is_written(device, view):
 
 
 def test_a_broadcast_input(device):
-    row = np.broadcast_to(reals(40), (24, 40))
+    row = np.broadcast_to(floats(40), (24, 40))
     assert_equal(kernel(ADD_ONE, device)(row), row + 1)
     assert_equal(kernel(ADD_ONE, device)(row.T), row.T + 1)
 
@@ -90,7 +90,7 @@ def test_leading_axes_are_indexed_by_element(device):
       B(BID(0), BID(1), BID(2), BID(3)) = TRANSPOSE(A(BID(1), BID(0), BID(3), BID(2)))
     END KERNEL
     """
-    a = reals(2, 3, 9, 20)
+    a = floats(2, 3, 9, 20)
     assert_equal(kernel(source, device)(a), a.transpose(1, 0, 3, 2))
 
 
@@ -140,7 +140,7 @@ def test_views_that_transpose_and_reshape(device):
       Halves[_, _] = Pairs[_, _, 1] - A[_, 0 TO N - 1 STEP 2]
     END KERNEL
     """
-    a = reals(5, 12)
+    a = floats(5, 12)
     turned, halves = kernel(source, device)(a)
     assert_equal(turned, a.T)
     assert_equal(halves, a[:, 1::2] - a[:, ::2])

@@ -1,9 +1,9 @@
-"""Matrix products. Most operands are small whole numbers, so that any right answer is exact."""
+"""Matrix products. Most operands are small integers, so that any right answer is exact."""
 
 import numpy as np
 import pytest
 
-from tests.kernels.helpers import assert_equal, check_table, kernel, reals, wholes
+from tests.kernels.helpers import assert_equal, check_table, floats, kernel, wholes
 
 MULTIPLY = """
 KERNEL Multiply(A(M, K), B(K, N), OUT C(M, N) AS T,
@@ -212,7 +212,7 @@ def test_products_of_whole_tiles(device):
 
 
 def test_tf32_keeps_ten_bits(device):
-    a, identity = reals(64, 16), np.eye(16, dtype=np.float32)
+    a, identity = floats(64, 16), np.eye(16, dtype=np.float32)
     a[0, :2] = 1 + 2**-10, 1 + 2**-12
     scale = 2.0 ** (np.frexp(a)[1] - 11)
     expected = np.float32(np.round(a / scale) * scale)
@@ -266,7 +266,7 @@ END KERNEL
     [(1, 136, 64, True, 128), (2, 70, 32, False, 64), (1, 150, 24, True, 64)],
 )
 def test_attention(device, heads, length, depth, causal, tile):
-    q, k, v = (reals(heads, length, depth, dtype="F16", seed=seed) for seed in range(3))
+    q, k, v = (floats(heads, length, depth, dtype="F16", seed=seed) for seed in range(3))
     weights = np.exp(product(q, k.transpose(0, 2, 1)) / np.sqrt(depth))
     weights = np.tril(weights) if causal else weights
     expected = product(weights / weights.sum(-1, keepdims=True), v)

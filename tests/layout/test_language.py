@@ -177,7 +177,7 @@ def test_threads_take_their_values_by_a_layout(tmp_path, device):
         ("x = TILED(A, (2, 4))[_, (0, 0, 0)]", "(_,(0,0,0)) does not fit the shape ((2,4),(3,2))"),
         ("VIEW V = READONLY(TILED(A, 2)) : V[0, 0] = 1", "V is read-only"),
         ("L = LAYOUT((2, 3), 1)", "the stride 1 is not nested as the shape (2,3) is"),
-        ("L = LAYOUT((2, 1.5))", "must be a whole number, not 1.5"),
+        ("L = LAYOUT((2, 1.5))", "must be an integer, not 1.5"),
         ("x = LAYOUT(4) + 1", "+ does not work on a layout"),
     ],
 )

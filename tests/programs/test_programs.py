@@ -11,7 +11,7 @@ from torch.nn import functional
 import tilebasic as tb
 from benchmarks.kernels import path_of
 from tests.command import tilebasic
-from tests.kernels.helpers import assert_equal, reals, wholes
+from tests.kernels.helpers import assert_equal, floats, wholes
 from tests.stdlib.helpers import assert_close, exact
 
 pytestmark = pytest.mark.devices("cpu", "gpu")
@@ -43,7 +43,7 @@ def test_ladder(run):
 
 
 def test_the_dialects_product_takes_any_sizes(device):
-    p, q = reals(70, 20), reals(20, 100)
+    p, q = floats(70, 20), floats(20, 100)
     multiply = tb.load(path_of("add").with_name("dialect.bas"), device)
     assert_close(multiply(P=p, Q=q), 2 * exact(p) @ exact(q), "F32")
 
@@ -52,7 +52,7 @@ def test_quantised(run, device):
     # Rounding to 15 levels over some 2.8 deviations leaves 2.8 / 7 / sqrt(12) of one.
     assert re.search(r"error: 1[12]%", run("quantised"))
     kernels = tb.load(path_of("quantised"), device)
-    x, w = reals(48, 1000, dtype="F16"), wholes(1000, 304, low=-7, high=7, dtype="F16")
+    x, w = floats(48, 1000, dtype="F16"), wholes(1000, 304, low=-7, high=7, dtype="F16")
     w[::128] = 7
     w *= 2.0 ** wholes(304, low=-3, high=3)  # so 4 bits lose nothing
     assert_close(kernels.QuantisedMatMul(x, *kernels.Quantise(w)), exact(x) @ exact(w), "F16")
@@ -106,7 +106,7 @@ def test_life(run, device):
 def test_heat(run, device):
     before, after = map(int, re.findall(r": (\d+)", run("heat")))
     assert 0.9 * before < after < before and Image.open("heat.png").size == (256, 256)
-    plate = reals(37, 80)
+    plate = floats(37, 80)
     stencil = exact([[0, 0.2, 0], [0.2, 0.2, 0.2], [0, 0.2, 0]])[None, None]
     expected = functional.conv2d(exact(plate)[None], stencil, padding=1)[0]
     assert_close(tb.load(path_of("heat"), device).Diffuse(plate, 0.2), expected, "F32")
@@ -115,7 +115,7 @@ def test_heat(run, device):
 def test_nbody(run, device):
     _, radii, energies = table(run("nbody")).T
     assert radii[-1] < 0.6 * radii[0] and np.ptp(energies) < 1e-3 * abs(energies[0])
-    place, mass = reals(3, 72), abs(reals(72))
+    place, mass = floats(3, 72), abs(floats(72))
     gap = place[:, None, :].astype(float) - place[:, :, None]
     pull = (gap * mass / ((gap**2).sum(0) + 0.01) ** 1.5).sum(2)
     assert_close(tb.load(path_of("nbody"), device).Gravity(place, mass)[0], pull, "F32")
@@ -126,7 +126,7 @@ def test_training(run, device):
     assert (np.diff(losses) < 0).all() and right[0] < 60 and right[-1] > 90
 
     kernels, labels = tb.load(path_of("train"), device), wholes(600, low=0, high=2, dtype="I64")
-    early, w, bias = reals(600, 64), reals(64, 3), reals(3)
+    early, w, bias = floats(600, 64), floats(64, 3), floats(3)
     tracked = [exact(array).requires_grad_() for array in (early, w, bias)]
     logits = tracked[0].relu() @ tracked[1] + tracked[2]
     functional.cross_entropy(logits, torch.from_numpy(labels)).backward()

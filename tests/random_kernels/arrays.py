@@ -40,11 +40,11 @@ class Argument:
             block, start = fenced(count, self.dtype.numpy, fence), 0
         else:
             block = _aligned(count + 3 * _MARGIN, self.dtype)
-        block[:] = np.array(np.nan if self.dtype.is_real else 77).astype(block.dtype)
+        block[:] = np.array(np.nan if self.dtype.is_float else 77).astype(block.dtype)
         array = block[start : start + count].reshape(*outer, row)
         array = array[..., ::2] if self.layout == "stepped" else array[..., :last]
         array = {"columns": array.T, "reversed": array[::-1]}.get(self.layout, array)
-        low = -LARGEST if self.dtype.is_real or self.dtype.is_signed else 0
+        low = -LARGEST if self.dtype.is_float or self.dtype.is_signed else 0
         choices = np.arange(low, 2 if self.dtype is BOOL else LARGEST + 1).astype(block.dtype)
         array[...] = choices[rng.integers(0, len(choices), self.shape, np.uint8)]
         if self.layout == "repeated":

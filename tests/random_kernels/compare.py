@@ -77,7 +77,7 @@ def differences(case, device):
 
 
 def _agree(ours, theirs, argument):
-    if not argument.dtype.is_real:
+    if not argument.dtype.is_float:
         return ours == theirs
     ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
     return np.isclose(ours, theirs, rtol=0, atol=argument.tolerance, equal_nan=True)

@@ -50,7 +50,7 @@ def _store(w, term):
     kinds += ["F16"] * 4 * (term.bound <= 4096)
     array, place = _output(w, term.shape, w.pick(["F32", "F32", "F64"] if term.error else kinds))
     array.tolerance = term.error and 2 * term.error + term.bound * 2.0**-22
-    w.say(f"{place} = {term if array.dtype.is_real else f'{array.dtype}(I64({term}))'}")
+    w.say(f"{place} = {term if array.dtype.is_float else f'{array.dtype}(I64({term}))'}")
 
 
 def _stored(w, shape, depth):

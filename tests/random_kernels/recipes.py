@@ -19,7 +19,7 @@ def recipe(weight):
 
 
 def tile(w, shape, depth, exact=False):
-    """Any tile, or one of whole numbers."""
+    """Any tile, or one of integers."""
     while True:
         made = [v for v in w.variables if v.shape == shape and not (exact and v.error)]
         made = [v for v in made if v.error <= _WORST_ERROR and v.bound <= EXACT]
@@ -36,7 +36,7 @@ def tile(w, shape, depth, exact=False):
 
 
 def within(w, term, bound):
-    """Whole numbers no larger than `bound`, which still depend on all of the term's digits."""
+    """Integers no larger than `bound`, which still depend on all of the term's digits."""
     if term.bound <= bound:
         return term
     half = min(int(bound), 500)
@@ -56,7 +56,7 @@ def smaller(w, shape):
 
 
 def rounded(error, bound, count=1):
-    """The error after `count` roundings, which whole numbers are spared."""
+    """The error after `count` roundings, which integers are spared."""
     return error and error + count * bound * ROUNDING
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from tests.random_kernels.arrays import LARGEST, Argument, random_layout
 from tilebasic.semantics.dtypes import DType
 
-EXACT = 1 << 22  # sums of whole numbers below this are exact in F32
+EXACT = 1 << 22  # sums of integers below this are exact in F32
 ROUNDING = 2.0**-23
 COMMON_TYPES = ["F32"] * 6 + ["F16", "BF16", "I32"] * 2 + [dtype.name for dtype in DType]
 

@@ -6,7 +6,7 @@ import torch
 
 import tilebasic as tb
 from tests.command import tilebasic
-from tests.kernels.helpers import assert_equal, reals
+from tests.kernels.helpers import assert_equal, floats
 from tests.runtime.separate import Separate
 from tilebasic.host.interpreter import Interpreter
 from tilebasic.runtime.launcher import Launcher
@@ -132,7 +132,7 @@ def test_a_program_repeats_the_librarys_launches(device, tmp_path, monkeypatch):
     """)
     calls, call = [], Launcher.call
     monkeypatch.setattr(Launcher, "call", lambda *a: calls.append(a) or call(*a))
-    x, w = reals(2, 4), reals(4, 4)
+    x, w = floats(2, 4), floats(4, 4)
     history = tb.run(path, device, {"X": x.copy(), "W": w.copy()})["History"]
     for i in range(6):
         w[0, 0] = i

@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from tilebasic.semantics.dtypes import F32, F64, I64, DType
-from tilebasic.semantics.promotion import Kind, WrongType, promote, promote_to_real
+from tilebasic.semantics.promotion import Kind, WrongType, promote, promote_to_float
 
 WEAK = {"whole": Kind(I64, weak=True), "real": Kind(F64, weak=True)}
 
@@ -57,6 +57,6 @@ def test_a_real_settles_it_wherever_it_stands():
         assert promote(*kinds) == Kind(F64)
 
 
-def test_maths_on_whole_numbers():
-    assert promote_to_real(kind("I64"), kind("U64"), scalars=True) == WEAK["real"]
-    assert promote_to_real(kind("I64"), scalars=False) == Kind(F32)
+def test_maths_on_integers():
+    assert promote_to_float(kind("I64"), kind("U64"), scalars=True) == WEAK["real"]
+    assert promote_to_float(kind("I64"), scalars=False) == Kind(F32)

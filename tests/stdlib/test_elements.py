@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 import tilebasic as tb
-from tests.kernels.helpers import assert_equal, reals, wholes
+from tests.kernels.helpers import assert_equal, floats, wholes
 from tests.stdlib.helpers import assert_close, compiled, everywhere, exact, scattered
 
 each_size = pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_activations_on_the_host_and_in_a_kernel(std, name):
 @compiled
 @each_size
 def test_map_add_and_transposed(std, shape, dtype):
-    a, b = reals(2, *shape, dtype=dtype)
+    a, b = floats(2, *shape, dtype=dtype)
     assert_close(std.Map(a, F=tb.std.Silu), functional.silu(exact(a)), dtype)
     assert_close(std.Add(a, scattered(b)), exact(a) + exact(b), dtype)
     flipped = std.Transposed(a)
@@ -46,12 +46,12 @@ def test_map_add_and_transposed(std, shape, dtype):
 @compiled
 @each_size
 def test_sum_all(std, shape, dtype):
-    x = np.abs(reals(*shape, dtype=dtype))
+    x = np.abs(floats(*shape, dtype=dtype))
     assert_close(std.SumAll(x), [exact(x).sum()], "F32" if dtype == "F16" else dtype)
 
 
 @everywhere
-def test_narrow_whole_numbers_keep_their_type_and_wrap(std):
+def test_narrow_integers_keep_their_type_and_wrap(std):
     x = np.array([100, -3], np.int8)
     np.testing.assert_array_equal(std.Add(x, x), x + x, strict=True)
     np.testing.assert_array_equal(std.Map(x, tb.std.Relu), np.maximum(x, 0), strict=True)
@@ -85,13 +85,13 @@ def test_histogram_leaves_other_numbers_out(std):
     ids=str,
 )
 def test_embed(std, table, ids):
-    table, ids = reals(*table, dtype="F16"), wholes(*ids, low=0, high=table[0] - 1)
+    table, ids = floats(*table, dtype="F16"), wholes(*ids, low=0, high=table[0] - 1)
     assert_close(std.Embed(table, ids), table[ids], "F16")
 
 
 @everywhere
 def test_embed_checks_its_ids(std):
-    table = scattered(reals(5, 24))
+    table = scattered(floats(5, 24))
     assert_equal(std.Embed(table, np.array([4, 0])), table[[4, 0]])
     for wrong in (-1, 5):
         with pytest.raises(tb.TileBasicError, match="every id must be a row"):
@@ -101,7 +101,7 @@ def test_embed_checks_its_ids(std):
 @compiled
 @each_size
 def test_dropout_has_the_bits_that_the_host_gives(std, shape, dtype):
-    x = reals(*shape, dtype=dtype)
+    x = floats(*shape, dtype=dtype)
     draw = tb.compile("FUNCTION Draw(n)\nRETURN RANDOM(7, ARANGE(n))\nEND FUNCTION").Draw
     wide = np.promote_types(x.dtype, np.float32)
     scaled = (x.astype(wide) * wide.type(1 / 0.7)).astype(x.dtype)

@@ -17,7 +17,7 @@ PREFACE = """\
 The library is written in TileBASIC, in [stdlib/](../stdlib), and needs no `IMPORT`. From Python,
 each entry is `tb.std.Name`.
 
-- Each entry returns its result, and takes arrays of any size, strides and real type.
+- Each entry returns its result, and takes arrays of any size, strides and float type.
 - "Rows" run along the last axis of an array of any rank.
 - A program's own definitions hide these.
 - Only the entries here are visible to programs. The kernels behind them may change.

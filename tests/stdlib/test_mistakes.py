@@ -15,8 +15,8 @@ MISTAKES = {
     f"Attention(ONES(1, 1, 2, 8), {HEADS}, {HEADS})": "must agree in their first and last axes",
     f"Attention(F16({HEADS}), {HEADS}, {HEADS})": "Q and K must share a type, but are F16 and F32",
     "Softmax(3.5)": "X must be an array",
-    "LogSoftmax(ARANGE(3))": "X must hold reals: cast it, as in F32(X)",
-    "CrossEntropy(ONES(2, 3), ONES(2))": "Labels must hold whole numbers",
+    "LogSoftmax(ARANGE(3))": "X must hold floats: cast it, as in F32(X)",
+    "CrossEntropy(ONES(2, 3), ONES(2))": "Labels must hold integers",
     "CrossEntropy(ONES(2, 3), ARANGE(2) + 5)": "every label must be a column of Logits\n",
     "LayerNorm(ONES(2, 3), ONES(3), 0)": "Bias must be a vector of 3",
     "LayerNorm(ONES(2, 3), ONES(3), ONES(3), ONES(3))": "eps must be a single number",
@@ -24,10 +24,10 @@ MISTAKES = {
     "Transposed(ONES(3))": "A must have two axes or more, but is 3",
     "SumAll(3)": "X must be an array",
     "PrefixSum(3)": "X must be an array",
-    "Histogram(ONES(3), 3)": "X must hold whole numbers",
-    "TopK(ONES(3), 1.5)": "k must be a whole number",
+    "Histogram(ONES(3), 3)": "X must hold integers",
+    "TopK(ONES(3), 1.5)": "k must be an integer",
     "TopK(ONES(3) > 0, 1)": "X must hold numbers",
-    "Embed(ONES(3, 2), ONES(2))": "Ids must hold whole numbers",
+    "Embed(ONES(3, 2), ONES(2))": "Ids must hold integers",
     "Embed(ONES(3, 2), ARANGE(5))": "every id must be a row of Table\n",
     "Dropout(ONES(3), 2, 1)": "p must be between 0 and 1\n",
 }
@@ -49,7 +49,7 @@ def test_from_python(std):
     for name, others in (("Softmax", ()), ("Dropout", (0.5, 1))):  # a FUNCTION and a KERNEL
         with pytest.raises(tb.TileBasicError) as caught:
             getattr(std, name)(np.arange(3), *others)
-        assert str(caught.value) == f"error: {name}: X must hold reals: cast it, as in F32(X)"
+        assert str(caught.value) == f"error: {name}: X must hold floats: cast it, as in F32(X)"
 
 
 def test_one_id_of_a_vector_is_no_mistake():

@@ -4,7 +4,7 @@ import torch
 from torch.nn import functional
 
 import tilebasic as tb
-from tests.kernels.helpers import reals, wholes
+from tests.kernels.helpers import floats, wholes
 from tests.stdlib.helpers import assert_close, compiled, everywhere, exact, scattered
 
 
@@ -34,7 +34,7 @@ from tests.stdlib.helpers import assert_close, compiled, everywhere, exact, scat
     ids=str,
 )
 def test_matmul(std, left, right, dtype):
-    a, b = reals(*left, dtype=dtype), reals(*right, dtype=dtype, seed=1)
+    a, b = floats(*left, dtype=dtype), floats(*right, dtype=dtype, seed=1)
     assert_close(std.MatMul(a, b), exact(a) @ exact(b), dtype)
 
 
@@ -48,24 +48,24 @@ def test_matmul_of_bytes_stored_by_columns(std, rows, dtype, result):
 
 @compiled
 def test_matmul_of_scattered_batches(std):
-    a, b = scattered(reals(2, 3, 17, 33)), scattered(reals(2, 3, 33, 5))
+    a, b = scattered(floats(2, 3, 17, 33)), scattered(floats(2, 3, 33, 5))
     assert_close(std.MatMul(a, b), exact(a) @ exact(b), "F32")
 
 
 @pytest.mark.devices("reference")
 def test_matmul_says_what_does_not_fit(std):
     with pytest.raises(tb.TileBasicError, match="has 3 columns, but the second has 4 rows"):
-        std.MatMul(reals(2, 3), reals(4, 5))
+        std.MatMul(floats(2, 3), floats(4, 5))
     with pytest.raises(tb.TileBasicError, match="share a type, but are F16 and F32"):
-        std.MatMul(reals(1, 3, dtype="F16"), reals(3, 5))
+        std.MatMul(floats(1, 3, dtype="F16"), floats(3, 5))
     with pytest.raises(tb.TileBasicError, match="one element for each column"):
-        std.Linear(reals(2, 3), reals(3, 5), reals(4))
+        std.Linear(floats(2, 3), floats(3, 5), floats(4))
 
 
 @everywhere
 @pytest.mark.parametrize("leading", [(1,), (2, 35)], ids=str)
 def test_linear(std, leading):
-    x, w, bias = (reals(*shape, dtype="F16") for shape in ((*leading, 40), (40, 72), (72,)))
+    x, w, bias = (floats(*shape, dtype="F16") for shape in ((*leading, 40), (40, 72), (72,)))
     expected = exact(x) @ exact(w) + exact(bias)
     activated = functional.gelu(expected, approximate="tanh")
     assert_close(std.Linear(x, w, bias, tb.std.Gelu), activated, "F16")
@@ -74,8 +74,8 @@ def test_linear(std, leading):
 
 def check_attention(std, sizes, causal, dtype, arrange=np.asarray):
     batch, heads, groups, queries, keys, depth = sizes
-    q = arrange(reals(batch, heads, queries, depth, dtype=dtype))
-    k, v = map(arrange, reals(2, batch, groups, keys, depth, dtype=dtype))
+    q = arrange(floats(batch, heads, queries, depth, dtype=dtype))
+    k, v = map(arrange, floats(2, batch, groups, keys, depth, dtype=dtype))
     seen = torch.ones(queries, keys, dtype=torch.bool).tril(keys - queries if causal else keys)
     expected = functional.scaled_dot_product_attention(
         *map(exact, (q, k, v)), seen, enable_gqa=True
@@ -108,7 +108,7 @@ def test_attention_with_shared_heads_and_a_longer_past(std):
 
 @pytest.mark.devices("reference")
 def test_attention_to_whole_values(std):
-    (q, k), v = reals(2, 1, 1, 3, 4), np.arange(12).reshape(1, 1, 3, 4)
+    (q, k), v = floats(2, 1, 1, 3, 4), np.arange(12).reshape(1, 1, 3, 4)
     expected = functional.scaled_dot_product_attention(*map(exact, (q, k, v)))
     assert_close(std.Attention(q, k, v), expected, "F32")
 
@@ -117,9 +117,9 @@ def test_attention_to_whole_values(std):
 def test_attention_of_scattered_arrays(std):
     check_attention(std, (2, 2, 2, 9, 11, 5), False, "F32", scattered)
     with pytest.raises(tb.TileBasicError, match="must divide"):
-        std.Attention(reals(1, 3, 2, 4), reals(1, 2, 2, 4), reals(1, 2, 2, 4))
+        std.Attention(floats(1, 3, 2, 4), floats(1, 2, 2, 4), floats(1, 2, 2, 4))
     with pytest.raises(tb.TileBasicError, match="at least as many keys"):
-        std.Attention(reals(1, 1, 3, 4), reals(1, 1, 2, 4), reals(1, 1, 2, 4), True)
+        std.Attention(floats(1, 1, 3, 4), floats(1, 1, 2, 4), floats(1, 1, 2, 4), True)
 
 
 @compiled
@@ -133,13 +133,13 @@ def test_attention_of_scattered_arrays(std):
     ids=str,
 )
 def test_convolution(std, pictures, filters, dtype):
-    x, w = reals(*pictures, dtype=dtype), reals(*filters, dtype=dtype, seed=1)
+    x, w = floats(*pictures, dtype=dtype), floats(*filters, dtype=dtype, seed=1)
     assert_close(std.Conv2D(x, w), functional.conv2d(exact(x), exact(w)), dtype)
 
 
 @everywhere
 def test_convolution_of_scattered_arrays(std):
-    x, w = scattered(reals(2, 3, 9, 12, dtype="F16")), scattered(reals(5, 3, 2, 3, dtype="F16"))
+    x, w = scattered(floats(2, 3, 9, 12, dtype="F16")), scattered(floats(5, 3, 2, 3, dtype="F16"))
     assert_close(std.Conv2D(x, w), functional.conv2d(exact(x), exact(w)), "F16")
     with pytest.raises(tb.TileBasicError, match="larger than a picture"):
         std.Conv2D(w, x)

@@ -4,7 +4,7 @@ from torch import from_numpy
 from torch.nn import functional
 
 import tilebasic as tb
-from tests.kernels.helpers import assert_equal, reals, wholes
+from tests.kernels.helpers import assert_equal, floats, wholes
 from tests.stdlib.helpers import assert_close, compiled, everywhere, exact, scattered
 
 ROWS = [
@@ -22,21 +22,21 @@ each_size = pytest.mark.parametrize(("shape", "dtype"), ROWS, ids=str)
 @compiled
 @each_size
 def test_softmax(std, shape, dtype):
-    x = reals(*shape, dtype=dtype)
+    x = floats(*shape, dtype=dtype)
     assert_close(std.Softmax(x), exact(x).softmax(-1), dtype)
 
 
 @compiled
 @pytest.mark.parametrize("width", [0, 7, 20001])
 def test_log_softmax_of_scattered_rows_with_a_wide_range(std, width):
-    x = scattered(reals(2, 3, width) * 300)
+    x = scattered(floats(2, 3, width) * 300)
     assert_close(std.LogSoftmax(x), exact(x).log_softmax(-1), "F32")
 
 
 @everywhere
 @pytest.mark.parametrize("width", [37, 16391])
 def test_softmax_of_masked_rows(std, width):
-    x = reals(3, width, dtype="F16")
+    x = floats(3, width, dtype="F16")
     x[0, :-1], x[1, 3:], x[2] = -np.inf, -np.inf, -np.inf
     assert_close(std.Softmax(x), exact(x).softmax(-1), "F16")
 
@@ -44,7 +44,7 @@ def test_softmax_of_masked_rows(std, width):
 @compiled
 @pytest.mark.parametrize(("shape", "dtype"), [ROWS[0], *ROWS[2:]], ids=str)
 def test_cross_entropy(std, shape, dtype):
-    x, width = reals(*shape, dtype=dtype), shape[-1]
+    x, width = floats(*shape, dtype=dtype), shape[-1]
     labels = np.asarray(wholes(*shape[:-1], low=0, high=width - 1, dtype="I64"))
     losses = functional.cross_entropy(
         exact(x).view(-1, width), from_numpy(labels).view(-1), reduction="none"
@@ -54,7 +54,7 @@ def test_cross_entropy(std, shape, dtype):
 
 @everywhere
 @pytest.mark.parametrize("dtype", ["I64", "U8"])
-def test_cross_entropy_of_whole_numbers(std, dtype):
+def test_cross_entropy_of_integers(std, dtype):
     x, labels = wholes(2, 5, low=0, high=4, dtype=dtype), np.array([4, 0])
     losses = functional.cross_entropy(exact(x), from_numpy(labels), reduction="none")
     assert_close(std.CrossEntropy(x, labels), losses, "F32")
@@ -62,7 +62,7 @@ def test_cross_entropy_of_whole_numbers(std, dtype):
 
 @pytest.mark.devices("reference")
 def test_a_wide_row_takes_a_real_label(std):
-    x, labels = reals(2, 16391), np.array([16390, 3])
+    x, labels = floats(2, 16391), np.array([16390, 3])
     losses = functional.cross_entropy(exact(x), from_numpy(labels), reduction="none")
     assert_close(std.CrossEntropy(x, np.float32(labels)), losses, "F32")
 
@@ -72,16 +72,16 @@ def test_a_wide_row_takes_a_real_label(std):
 def test_a_label_must_be_a_column(std, width):
     for label in (-1, width):
         with pytest.raises(tb.TileBasicError, match="every label must be a column"):
-            std.CrossEntropy(reals(2, width), np.array([0, label]))
+            std.CrossEntropy(floats(2, width), np.array([0, label]))
     with pytest.raises(tb.TileBasicError, match="Labels must have the shape"):
-        std.CrossEntropy(reals(2, width), np.array([0]))
+        std.CrossEntropy(floats(2, width), np.array([0]))
 
 
 @compiled
 @each_size
 def test_norms(std, shape, dtype):
-    x = (reals(*shape) + 3).astype(reals(1, dtype=dtype).dtype)
-    gain, bias = reals(2, shape[-1], dtype=dtype)
+    x = (floats(*shape) + 3).astype(floats(1, dtype=dtype).dtype)
+    gain, bias = floats(2, shape[-1], dtype=dtype)
     expected = functional.layer_norm(exact(x), shape[-1:], exact(gain), exact(bias))
     assert_close(std.LayerNorm(x, gain, bias), expected, dtype)
     expected = functional.rms_norm(exact(x), shape[-1:], exact(gain), 0.5)
@@ -90,14 +90,14 @@ def test_norms(std, shape, dtype):
 
 @everywhere
 def test_layer_norm_keeps_its_digits_far_from_zero(std):
-    x, ones = scattered(reals(2, 5, 24, dtype="F64") + 1e6), np.ones(24)
+    x, ones = scattered(floats(2, 5, 24, dtype="F64") + 1e6), np.ones(24)
     assert_equal(std.LayerNorm(x, ones, 0 * ones), functional.layer_norm(exact(x), [24]), 0, 1e-8)
 
 
 @compiled
 @each_size
 def test_prefix_sum(std, shape, dtype):
-    x = reals(*shape, dtype=dtype)
+    x = floats(*shape, dtype=dtype)
     assert_close(std.PrefixSum(x), exact(x).cumsum(-1), dtype)
 
 
@@ -105,14 +105,14 @@ def test_prefix_sum(std, shape, dtype):
 def test_prefix_sum_of_long_vectors(std):
     x = wholes(3_000_001, dtype="I8")
     assert_close(std.PrefixSum(x), np.cumsum(x), "I32")
-    x = reals(2, 1_100_000)
+    x = floats(2, 1_100_000)
     assert_close(std.PrefixSum(x), exact(x).cumsum(-1), "F32")
     assert_equal(std.PrefixSum(x), std.PrefixSum(x))
 
 
 @everywhere
 @pytest.mark.parametrize("width", [9, 17000])
-def test_prefix_sum_keeps_every_bit_of_whole_numbers(std, width):
+def test_prefix_sum_keeps_every_bit_of_integers(std, width):
     x = wholes(2, width, dtype="I64") * (2**40 + 1)
     assert_equal(std.PrefixSum(x), np.cumsum(x, -1))
 
@@ -144,7 +144,7 @@ def test_top_k(std, shape, k, dtype):
 
 @pytest.mark.devices("reference", "sm_90a")
 def test_top_k_across_runs(std):
-    x = scattered(reals(1, 1030))
+    x = scattered(floats(1, 1030))
     assert_equal(std.TopK(x, 3)[1], exact(x).topk(3).indices)
     with pytest.raises(tb.TileBasicError, match="between 0 and the width of a row, 1030"):
         std.TopK(x, 1031)

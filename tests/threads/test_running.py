@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tilebasic as tb
-from tests.kernels.helpers import TYPES, assert_equal, kernel, reals, wholes
+from tests.kernels.helpers import TYPES, assert_equal, floats, kernel, wholes
 
 LADDER = Path(__file__).parents[2] / "programs" / "ladder.tbas"
 pytestmark = pytest.mark.devices("reference", "sm_90a", "gpu")
@@ -155,7 +155,7 @@ def test_print_comes_by_block_then_sync_then_thread(device, capsys):
     ],
 )
 def test_failures_neither_hang_nor_spoil_the_device(device, body, words):
-    x = reals(64)
+    x = floats(64)
     with pytest.raises(tb.TileBasicError, match=words):
         thread_kernel(device, "X(N), OUT Y(N)", 64, f"v = 0\n{body}\nY[TID] = v")(x)
     assert_equal(thread_kernel(device, "X(N), OUT Y(N)", 64, "Y[TID] = X[TID]")(x), x)
@@ -178,7 +178,7 @@ def test_failures_neither_hang_nor_spoil_the_device(device, body, words):
 @pytest.mark.devices("reference")
 def test_refusals(device, lines, words):
     with pytest.raises(tb.TileBasicError, match=words):
-        kernel(f"THREAD KERNEL K(OUT X(N))\n{lines}\nEND KERNEL", device)(reals(8))
+        kernel(f"THREAD KERNEL K(OUT X(N))\n{lines}\nEND KERNEL", device)(floats(8))
 
 
 @pytest.mark.devices("sm_80")

@@ -28,7 +28,7 @@ def _shape(b: Builder, x: Any) -> tuple[Any, ...]:
 def _mode(b: Builder, layout: Layout, axis: Any) -> Layout:
     if axis is None:
         return layout
-    number = b.whole(axis, "a mode")
+    number = b.integer(axis, "a mode")
     if not -layout.rank <= number < layout.rank:
         raise TileBasicError(f"there is no mode {number} in {layout}, whose rank is {layout.rank}")
     return layout.modes[number]
@@ -128,14 +128,14 @@ def inside(b: Builder, place: Place, /) -> Any:
     return b.broadcast(b.typed(b.contains(place.array, indices), BOOL), extents)
 
 
-@builtin("Ask", "CDIV(a, b)", "a / b, rounded up to a whole number.", "PRINT CDIV(100, 32)", "4")
+@builtin("Ask", "CDIV(a, b)", "a / b, rounded up to an integer.", "PRINT CDIV(100, 32)", "4")
 def cdiv(builder: Builder, a: Any, b: Any) -> Any:
     def binary(op: str, x: Any, y: Any) -> Any:
         return operators.binary(builder, op, x, y)
 
     a, b = builder.data(a), builder.data(b)
-    if dtype_of(a).is_real or dtype_of(b).is_real:
-        raise WrongType("CDIV needs whole numbers", hint="CEIL(a / b) rounds a real up")
+    if dtype_of(a).is_float or dtype_of(b).is_float:
+        raise WrongType("CDIV needs integers", hint="CEIL(a / b) rounds a float up")
     if builder.in_kernel and dtype_of(a) is I64 and is_known(b) and b > 0:
         return binary("\\", binary("+", a, binary("-", b, 1)), b)  # as TILES has it
     down = binary("\\", a, b)
@@ -154,8 +154,8 @@ def nextpow2(b: Builder, n: Any) -> Any:
     if type(n) is int and abs(n) <= 1 << 62:  # as a host program's tile sizes are
         return 1 << (max(n, 1) - 1).bit_length()
     (x, one), weak = b.unify((n, 1))
-    if dtype_of(x).is_real:
-        raise WrongType("NEXTPOW2 needs a whole number", hint="use INT(x)")
+    if dtype_of(x).is_float:
+        raise WrongType("NEXTPOW2 needs an integer", hint="use INT(x)")
     x = b.map("sub", b.map("max", x, one), one)
     for shift in (1, 2, 4, 8, 16, 32):
         x = b.map("or", x, b.map("shr", x, shift))
@@ -173,7 +173,7 @@ def nextpow2(b: Builder, n: Any) -> Any:
     bare=True,
 )
 def bid(b: Builder, axis: Any = None) -> Any:
-    return b.grid_value("BID", None if axis is None else b.whole(axis, "BID's axis"))
+    return b.grid_value("BID", None if axis is None else b.integer(axis, "BID's axis"))
 
 
 @builtin(
@@ -186,4 +186,4 @@ def bid(b: Builder, axis: Any = None) -> Any:
     bare=True,
 )
 def blocks(b: Builder, axis: Any = None) -> Any:
-    return b.grid_value("BLOCKS", None if axis is None else b.whole(axis, "BLOCKS's axis"))
+    return b.grid_value("BLOCKS", None if axis is None else b.integer(axis, "BLOCKS's axis"))

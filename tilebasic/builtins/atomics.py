@@ -15,7 +15,7 @@ _CELL = "DIM A(1) AS I32\nA[0] = 6\n"
 def _update(b: Builder, kind: str, place: Place, *values: Any) -> Any:
     array = place.array
     is_bitwise = kind in ("and", "or", "xor")
-    if array.dtype is BOOL or array.dtype in F8_LARGEST or (is_bitwise and array.dtype.is_real):
+    if array.dtype is BOOL or array.dtype in F8_LARGEST or (is_bitwise and array.dtype.is_float):
         raise WrongType(
             f"ATOMIC_{kind.upper()} does not work on {array.name}, which holds {array.dtype}"
         )

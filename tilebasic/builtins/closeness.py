@@ -18,7 +18,7 @@ _TOLERANCES = {F64: 1e-10, F32: 1e-4, F16: 5e-3, BF16: 3e-2, F8E4M3: 0.15, F8E5M
     "Whether the shapes are equal, and every ABS(a - b) is within "
     "tolerance * (ABS(b) + the mean of b's finite magnitudes). "
     "The narrower type sets the default: 1E-10 for F64, 1E-4 F32, 5E-3 F16, 3E-2 BF16, 0.15 F8, "
-    "and 0 for whole numbers. NaN and infinities are close only to themselves.",
+    "and 0 for integers. NaN and infinities are close only to themselves.",
     'PRINT CLOSE(F16(0.1), 0.1); " "; CLOSE(0.1001, 0.1)',
     "TRUE FALSE",
     only="host",
@@ -30,7 +30,7 @@ def close(builder: Builder, a: Any, b: Any, tolerance: Any = None) -> bool:
     if tolerance is None:
         tolerance = max(_TOLERANCES.get(dtype_of(side), 0) for side in (x, y))
     tolerance = float(builder.scalar(tolerance, "CLOSE's tolerance"))
-    if not (tolerance or dtype_of(x).is_real or dtype_of(y).is_real):
+    if not (tolerance or dtype_of(x).is_float or dtype_of(y).is_float):
         return bool(np.array_equal(x, y))
     x, y = np.asarray(builder.cast(x, F64)), np.asarray(builder.cast(y, F64))
     finite = np.isfinite(y)

@@ -90,7 +90,7 @@ _extreme("max", "greatest", "3\n2  2  2  3")
 )
 def mean(b: Builder, x: Any, *, along: Any = None) -> Any:
     x = _widened(b, x)
-    x = x if dtype_of(x).is_real else b.cast(x, F32)
+    x = x if dtype_of(x).is_float else b.cast(x, F32)
     count = math.prod(shape_of(x)[axis] for axis in _axes(b, x, along))
     return b.map("div", _reduce(b, "add", x, along), count)
 

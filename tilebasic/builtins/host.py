@@ -43,7 +43,7 @@ def _blank(b: Any, shape: tuple[Any, ...]) -> Any:
     "Make",
     "EMPTY(type, shape…)",
     "An array that holds anything until it is written, which saves a kernel that fills it the time "
-    "of zeroing. On the reference device every bit is set, so that a real starts as NaN.",
+    "of zeroing. On the reference device every bit is set, so that a float starts as NaN.",
     "A = EMPTY(F16, 3) : A[_] = 1 : PRINT A",
     "1  1  1",
     only="host",
@@ -87,8 +87,8 @@ def normal(b: Any, first: Any, /, *rest: Any) -> Any:
     bare=True,
 )
 def random_number(b: Any, classic: Any = 1, /) -> float:
-    if b.whole(classic, "RND's argument") != 1:
-        hint = "write INT(RND * n) for a whole number below n, and RANDOMIZE seed to start again"
+    if b.integer(classic, "RND's argument") != 1:
+        hint = "write INT(RND * n) for an integer below n, and RANDOMIZE seed to start again"
         raise TileBasicError("RND takes no argument, or 1", hint=hint)
     return DICE.generator.random()
 

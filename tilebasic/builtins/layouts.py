@@ -30,12 +30,12 @@ _L = "L = LAYOUT((4, (2, 2)), (2, (1, 8)))\n"
 
 
 def _nested(b: Builder, x: Any, what: str, others: tuple[type, ...] = ()) -> Any:
-    """Constant whole numbers in tuples. Leaves of the `others` types stay as they are."""
+    """Constant integers in tuples. Leaves of the `others` types stay as they are."""
     if isinstance(x, tuple) and not x:
         raise TileBasicError(f"{what} cannot hold an empty tuple")
     if isinstance(x, tuple):
         return tuple(_nested(b, item, what, others) for item in x)
-    return x if isinstance(x, others) else b.whole(x, what)
+    return x if isinstance(x, others) else b.integer(x, what)
 
 
 def _tiler(b: Builder, x: Any) -> algebra.Tiler:

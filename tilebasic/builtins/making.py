@@ -64,7 +64,7 @@ _PHILOX_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 @builtin(
     "Make",
     "RANDOM(seed, counters)",
-    "An F32 in [0, 1) for each whole-number counter, the same on every device. It is the top 24 "
+    "An F32 in [0, 1) for each integer counter, the same on every device. It is the top 24 "
     "bits of the first word of Philox4x32-10, keyed by the seed's 64 bits.",
     'x = RANDOM(7, ARANGE(1000))\nPRINT ABS(MEAN(x) - 0.5) < 0.05; " "; x[5] = RANDOM(7, 5)',
     "TRUE TRUE",
@@ -72,8 +72,8 @@ _PHILOX_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 def random(b: Builder, seed: Any, counters: Any) -> Any:
     seed, counters = b.data(seed), b.data(counters)
     b.common_shape((seed, counters))
-    if dtype_of(seed).is_real or dtype_of(counters).is_real:
-        raise WrongType("RANDOM's seed and counters must be whole numbers", hint="use INT(x)")
+    if dtype_of(seed).is_float or dtype_of(counters).is_float:
+        raise WrongType("RANDOM's seed and counters must be integers", hint="use INT(x)")
     keys = _words(b, b.convert(seed, U64))
     state = [*_words(b, b.convert(counters, U64)), *[b.typed(0, U32)] * 2]
     for _ in range(_PHILOX_ROUNDS):

@@ -18,7 +18,7 @@ def _real(name: str, function: str, help: str, argument: str, output: str, **opt
 def _rounding(name: str, function: str, help: str, argument: str, output: str) -> None:
     def build(b: Builder, x: Any) -> Any:
         x = b.data(x)
-        return operators.maths(b, function, x) if dtype_of(x).is_real else x
+        return operators.maths(b, function, x) if dtype_of(x).is_float else x
 
     builtin("Maths", f"{name}(x)", help, f"PRINT {name}({argument})", output)(build)
 
@@ -38,7 +38,7 @@ def sign(b: Builder, x: Any) -> Any:
 @builtin(
     "Maths",
     "INT(x)",
-    "Rounds down, to I64. On whole numbers, INT(a / b) is exactly a \\ b.",
+    "Rounds down, to I64. On integers, INT(a / b) is exactly a \\ b.",
     "PRINT INT(-2.5)",
     "-3",
 )
@@ -46,8 +46,8 @@ def to_integer(b: Builder, x: Any) -> Any:
     return operators.floor_to_integer(b, x)
 
 
-_rounding("FLOOR", "floor", "Rounds down. A real stays a real.", "-2.5", "-3")
-_rounding("CEIL", "ceil", "Rounds up. A real stays a real.", "2.1", "3")
+_rounding("FLOOR", "floor", "Rounds down. A float stays a float.", "-2.5", "-3")
+_rounding("CEIL", "ceil", "Rounds up. A float stays a float.", "2.1", "3")
 _rounding("ROUND", "round", "Rounds to the nearest whole value, a tie to the even one.", "2.5", "2")
 _real("SQR", "sqrt", "The square root.", "2.25", "1.5", aliases=("SQRT",))
 _real("RSQRT", "rsqrt", "1 / SQR(x).", "16", "0.25")

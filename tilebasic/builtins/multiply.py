@@ -16,7 +16,7 @@ _TF32_DROPPED_BITS = 13
     "Multiply",
     "MMA(a, b, acc)",
     "acc + a @ b. a and b share a type, and may have leading batch axes. It accumulates in F32; "
-    "in F64 for F64, and in I32 for 8-bit whole numbers.",
+    "in F64 for F64, and in I32 for 8-bit integers.",
     "a = RESHAPE(F16(ARANGE(4)), 2, 2)\nPRINT MMA(a, a, 10)",
     "12  13\n16  21",
 )

@@ -24,7 +24,7 @@ _GRID = "x = RESHAPE(ARANGE(6), 2, 3)\n"
 )
 def reshape(b: Builder, x: Any, *shape: Any) -> Any:
     x = x if isinstance(x, Array) else b.typed(x)
-    extent = b.extent if isinstance(x, Array) else b.whole
+    extent = b.extent if isinstance(x, Array) else b.integer
     extents = [extent(n, "an extent") for n in flatten(shape)]
     check_rank(len(extents))
     count = b.product(shape_of(x))

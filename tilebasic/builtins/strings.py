@@ -38,7 +38,7 @@ def string(value: Any, what: str) -> str:
 
 
 def _at_least(b: Any, least: int, value: Any, what: str) -> int:
-    number: int = b.whole(value, what)
+    number: int = b.integer(value, what)
     if number < least:
         raise TileBasicError(f"{what} must be {least} or more, but it is {number}")
     return number
@@ -81,7 +81,7 @@ def to_number(b: Any, s: Any) -> int | float:
     "Host", "CHR$(code)", "The character with a Unicode number.", "PRINT CHR$(65)", "A", only="host"
 )
 def character(b: Any, code: Any) -> str:
-    number = b.whole(code, "CHR$'s argument")
+    number = b.integer(code, "CHR$'s argument")
     if not 0 <= number <= sys.maxunicode or 0xD800 <= number <= 0xDFFF:
         raise TileBasicError(f"no character has the number {number}")
     return chr(number)

@@ -18,7 +18,7 @@ from tilebasic.operations.builder import Builder
     bare=True,
 )
 def tid(b: Builder, axis: Any = None) -> Any:
-    return b.thread_index(None if axis is None else b.whole(axis, "TID's axis"))
+    return b.thread_index(None if axis is None else b.integer(axis, "TID's axis"))
 
 
 @builtin(

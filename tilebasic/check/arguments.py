@@ -18,7 +18,7 @@ LARGEST_DIVISOR = 16
 
 
 class Whole(NamedTuple):
-    """What is known of a size, a stride or a whole scalar."""
+    """What is known of a size, a stride or an integer scalar."""
 
     divisor: int  # a power of two, up to 16
     small: bool  # its magnitude is below 2**31
@@ -68,7 +68,7 @@ class ScalarArgument(NamedTuple):
         """`value` is one of `Binding.values`."""
         dtype = dtype_of(value)
         # Not its divisor: a counter passed to each launch would compile the kernel five times.
-        whole = Whole.of(int(value))._replace(divisor=1) if dtype.is_whole else None
+        whole = Whole.of(int(value))._replace(divisor=1) if dtype.is_integer else None
         return cls(dtype, is_weak(value), whole)
 
 

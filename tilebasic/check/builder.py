@@ -68,7 +68,7 @@ class KernelBuilder(Builder):
         if isinstance(x, Value):
             return x
         dtype = dtype_of(x)
-        return self.ir.constant(float(x) if dtype.is_real else int(x), dtype)
+        return self.ir.constant(float(x) if dtype.is_float else int(x), dtype)
 
     def values(self, xs: Sequence[Any]) -> tuple[Value, ...]:
         return tuple(map(self.value, xs))
@@ -243,9 +243,11 @@ class KernelBuilder(Builder):
         if isinstance(array, KernelArray) and array.memory in self.guessed_types:
             given, held, name = dtype_of(x), array.dtype, array.memory.name
             loses_bits = (
-                given.is_whole and not is_weak(x) and (not held.is_whole or held.bits < given.bits)
+                given.is_integer
+                and not is_weak(x)
+                and (not held.is_integer or held.bits < given.bits)
             )
-            if loses_bits or (given.is_real and not held.is_real):
+            if loses_bits or (given.is_float and not held.is_float):
                 wanted = dtype_of(self.typed(x))
                 raise WrongType(
                     f"{name} has no AS, so it is {held}, but this stores {wanted} in it",

@@ -35,7 +35,7 @@ def concatenate(ir: Builder, parts: Sequence[Value], axis: int) -> Value:
 
 def first_extreme(ir: Builder, combiner: str, x: Value, axis: int) -> Value:
     wins = ir.map("eq", x, ir.value(ops.Reduce((x,), (axis,), combiner)))
-    if x.dtype.is_real:  # with a NaN about, the extreme is NaN and equals nothing
+    if x.dtype.is_float:  # with a NaN about, the extreme is NaN and equals nothing
         wins = ir.map("or", wins, ir.map("ne", x, x))
     position = ir.map("select", wins, ir.cast(ir.iota(x.shape, axis), I32), x.shape[axis])
     return ir.cast(ir.value(ops.Reduce((position,), (axis,), "min")), I64)
@@ -65,9 +65,9 @@ def argsort(ir: Builder, x: Value, axis: int) -> Value:
 
 
 def _ordered(ir: Builder, x: Value) -> Value:
-    """Whole numbers that sort as x does: the two zeros equal, and NaN last."""
+    """Integers that sort as x does: the two zeros equal, and NaN last."""
     x = ir.cast(x, x.dtype.widened)
-    if not x.dtype.is_real:
+    if not x.dtype.is_float:
         return x
     whole = I32 if x.dtype is F32 else I64
     bits, greatest = ir.bitcast(x, whole), whole.limits[1]

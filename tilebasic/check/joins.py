@@ -115,7 +115,7 @@ def slot_for(values: Sequence[Any], places: dict[Value, Span]) -> Slot | Conflic
     except WrongType as error:
         return Conflict(WrongType(f"has two types here, and {error.message}", hint=error.hint))
     for x in present:
-        if type(x) is int and kind.dtype.is_whole and not _fits(x, kind):
+        if type(x) is int and kind.dtype.is_integer and not _fits(x, kind):
             message = (
                 f"is {x} on one path to here and {kind.dtype} on another, which cannot hold it"
             )

@@ -240,9 +240,9 @@ class KernelChecker(Loops):
                 raise TileBasicError(
                     message, setting.name.span, "the hints are WARPS, STAGES and OCCUPANCY"
                 )
-            number = self.at(setting.value, self.builder.whole, self.evaluate(setting.value), key)
+            number = self.at(setting.value, self.builder.integer, self.evaluate(setting.value), key)
             if number not in _HINTS[key]:
-                allowed = "a power of two" if key == "WARPS" else "a whole number"
+                allowed = "a power of two" if key == "WARPS" else "an integer"
                 message = f"{key} must be {allowed} from 1 to {_HINTS[key][-1]}"
                 raise TileBasicError(message, setting.value.span)
             self.hints = replace(self.hints, **{key.lower(): number})

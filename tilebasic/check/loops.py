@@ -74,7 +74,7 @@ class Loops(Inlining):
         b.span = node.span
         if moves is False:
             step = 1
-        is_whole = not (dtype_of(start).is_real or dtype_of(step).is_real)
+        is_whole = not (dtype_of(start).is_float or dtype_of(step).is_float)
         if is_whole and node.counter.key not in names.assigned(*node.body):
             start, step = b.extent(start, "FOR's start"), b.extent(step, "STEP")
             self._counted(node, start, self._last(start, stop, step), step)
@@ -103,13 +103,13 @@ class Loops(Inlining):
             f"this FOR would never end: its step does not change {name} from ",
             b.value(before),
         )
-        hint = f"count in whole numbers, and work {name} out from those"
+        hint = f"count in integers, and work {name} out from those"
         self.at(node.step or node.counter, b.check, has_moved, message, hint)
 
     def _last(self, start: Any, stop: Any, step: Any) -> Any:
         """FOR's end as an I64. One that stands for "no end" must not make the count wrap."""
         b, dtype, most = self.builder, dtype_of(stop), I64.limits[1] - 1
-        if dtype.is_real:
+        if dtype.is_float:
             stop, rises = b.convert(stop, dtype.widened), b.index("lt", 0, step)
             stop = b.map("select", rises, b.map("floor", stop), b.map("ceil", stop))
             behind = b.convert(b.map("select", rises, -math.inf, math.inf), dtype.widened)

@@ -124,7 +124,7 @@ class _Binder:
         return value
 
     def _extent(self, node: ast.Expr) -> int:
-        extent: int = self._evaluate(node, lambda x: self.evaluator.builder.whole(x, "an extent"))
+        extent: int = self._evaluate(node, lambda x: self.evaluator.builder.integer(x, "an extent"))
         return extent
 
     def _refusal(self, parameter: ast.Parameter, message: str, hint: str = "") -> TileBasicError:
@@ -173,16 +173,16 @@ class _Binder:
             )
         if parameter.dtype:
             dtype = self._evaluate(parameter.dtype, element_type)
-            if dtype_of(b.data(value)).is_real and not dtype.is_real:
-                message = f"{self.name} needs {dtype} for {name.text}, not a real number"
+            if dtype_of(b.data(value)).is_float and not dtype.is_float:
+                message = f"{self.name} needs {dtype} for {name.text}, not a float"
                 raise self._refusal(parameter, message, "INT(x) rounds down")
             value = b.typed(value, dtype)
         elif isinstance(value, np.generic | int) and not (
             parameter.is_const and type(value) is int
         ):
             dtype = dtype_of(value)
-            held = F64 if dtype.is_real else I64 if dtype.is_whole else BOOL
-            value = b.typed(int(value) if dtype.is_whole else value, held).item()
+            held = F64 if dtype.is_float else I64 if dtype.is_integer else BOOL
+            value = b.typed(int(value) if dtype.is_integer else value, held).item()
         self.evaluator.bind(name, value)
         return self.variables[name.key]
 

@@ -53,7 +53,7 @@ class Artist(ScriptInterpreter):
         if cells.ndim > 2 or cells.shape != colours.shape:
             raise TileBasicError("Draw needs one or two axes, and a group for each element")
         if not cells.size or not np.isfinite(colours).all():
-            raise TileBasicError("Draw needs some elements, and a whole number for each group")
+            raise TileBasicError("Draw needs some elements, and an integer for each group")
         texts = np.reshape(list(map(spell_number, cells.flat)), cells.shape).astype(object)
         terminal = console()
         has_colour = terminal.color_system in ("256", "truecolor") and not terminal.no_color

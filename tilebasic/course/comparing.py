@@ -64,7 +64,7 @@ def _elements(value: Any) -> NDArray[Any]:
 
 
 def wrong_cells(got: NDArray[Any], want: NDArray[Any], tolerance: float) -> NDArray[np.bool_]:
-    """As CLOSE has it, but with no allowance for a narrow type. Whole numbers must be equal."""
+    """As CLOSE has it, but with no allowance for a narrow type. Integers must be equal."""
     if want.dtype.kind in "biu":
         return np.asarray(got != want)
     got, want = got.astype(np.float64), want.astype(np.float64)

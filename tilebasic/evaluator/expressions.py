@@ -317,12 +317,12 @@ class Expressions(ABC):
         return self.call(function, args, keywords, node.span)
 
     def _quotient(self, node: ast.Expr) -> Any:
-        """INT's argument. A division of whole numbers there is exact."""
+        """INT's argument. A division of integers there is exact."""
         if not (isinstance(node, ast.Chain) and node.links[-1].op == "/"):
             return self.evaluate(node)
         *links, last = node.links
         x, y = self._chain(node.first, links), self.evaluate(last.operand)
-        whole = all(isinstance(v, (*NUMERIC, Array)) and not dtype_of(v).is_real for v in (x, y))
+        whole = all(isinstance(v, (*NUMERIC, Array)) and not dtype_of(v).is_float for v in (x, y))
         return self.at(last, operators.binary, self.builder, "\\" if whole else "/", x, y)
 
     def call(

@@ -90,7 +90,7 @@ class Evaluator(Expressions):
         old = self.evaluate(target)
         new = updated(old)
         if isinstance(old, Array):
-            fits = shape_of(new) == old.shape and old.dtype.is_real >= dtype_of(new).is_real
+            fits = shape_of(new) == old.shape and old.dtype.is_float >= dtype_of(new).is_float
             if fits or old.readonly or target.key in self.frame.declared:
                 self._store(Place.whole(old), new)
                 return
@@ -278,7 +278,7 @@ class Evaluator(Expressions):
     def _pad(self, name: ast.Name, node: ast.Expr) -> None:
         b, array = self.builder, self._array(name, "PAD")
         value = self.at(node, b.scalar, self.evaluate(node), "PAD")
-        if is_known(value) and array.dtype.is_whole and abs(float(value)) == float("inf"):
+        if is_known(value) and array.dtype.is_integer and abs(float(value)) == float("inf"):
             value = b.convert(value, array.dtype)  # the type's own extreme, for generic kernels
         element = Array(dtype=array.dtype, shape=(), name=array.name)  # which is never read-only
         pad = self.at(node, subscripts.storable, b, element, value, 0)

@@ -206,7 +206,7 @@ class Interpreter(Evaluator):
         if loop.step and by == 0:
             raise TileBasicError("STEP 0 would never end", loop.step.span)
         if loop.step and loop.counter.key.endswith("%") and by % 1:
-            message = f"{loop.counter.text} holds whole numbers, so its STEP must be whole"
+            message = f"{loop.counter.text} holds integers, so its STEP must be whole"
             raise TileBasicError(message, loop.step.span)
         activation.loops[loop] = stop, by
         self.assign(loop.counter, start + 0)  # TRUE counts as 1
@@ -258,7 +258,7 @@ def _stalled(loop: ast.For, value: float, by: float) -> TileBasicError:
         f"this FOR would never end: adding {format_value(by)} does not change {name} from"
         f" {format_value(value)}",
         (loop.step or loop.counter).span,
-        f"a real has about 16 digits: count in whole numbers, and work {name} out from those",
+        f"a float has about 16 digits: count in integers, and work {name} out from those",
     )
 
 

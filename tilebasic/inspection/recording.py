@@ -16,7 +16,7 @@ from tilebasic.runtime.variants import Variant
 from tilebasic.syntax import ast
 from tilebasic.values.core import Place
 
-_WHOLE_POISON = 101  # fits every whole type, and is neutral for nothing
+_WHOLE_POISON = 101  # fits every integer type, and is neutral for nothing
 
 
 class Stored(NamedTuple):
@@ -44,7 +44,7 @@ class RecordingBuilder(KernelBuilder):
     def load(self, place: Place) -> Any:
         array = place.array
         if self.poison and array.pad is None:
-            pad = self.convert(float("nan") if array.dtype.is_real else _WHOLE_POISON, array.dtype)
+            pad = self.convert(float("nan") if array.dtype.is_float else _WHOLE_POISON, array.dtype)
             place = replace(place, array=replace(array, pad=pad))
         return super().load(place)
 

@@ -70,7 +70,7 @@ def _enter(
         raise TileBasicError("ENTER works only at the prompt", hint=hint)
     from tilebasic.inspection.enter.stepper import Stepper
 
-    at = tuple(interpreter.builder.whole(interpreter.evaluate(e), "AT") for e in node.at)
+    at = tuple(interpreter.builder.integer(interpreter.evaluate(e), "AT") for e in node.at)
 
     def look(launch: Launch) -> Made:
         on_enter(Stepper(launch.call, at))

@@ -41,10 +41,10 @@ class Builder:
             self.block = outer
 
     def constant(self, number: Number, dtype: DType = I64, shape: Shape = ()) -> Value:
-        """A real is rounded to `dtype`; a whole number must fit it."""
+        """A float is rounded to `dtype`; an integer must fit it."""
         if dtype in (F32, F64) and abs(number) < 1e38:
             number = float(dtype.numpy.type(float(number)))  # the same, and much quicker
-        elif dtype.is_real:
+        elif dtype.is_float:
             number = float(cast(np.asarray(number, np.float64), dtype))
         else:
             number = bool(number) if dtype is BOOL else int(number)

@@ -12,7 +12,7 @@ from tilebasic.semantics.casts import cast
 from tilebasic.semantics.dtypes import DType
 from tilebasic.semantics.functions import apply
 
-# A whole number; ("scalar", place); ("constant", number, type); ("cast" or "bitcast", operand,
+# An integer; ("scalar", place); ("constant", number, type); ("cast" or "bitcast", operand,
 # type); or a function's name and its operands. Unlike a `Value` it can be stored as JSON.
 Formula = int | Sequence[Any]
 
@@ -51,7 +51,7 @@ def evaluate_grid(kernel: Kernel, scalars: Sequence[Number]) -> tuple[int, ...]:
 
 
 def formula_of(kernel: Kernel, value: Value) -> Formula | None:
-    """How to compute a whole scalar from the kernel's scalars, if it depends on nothing else.
+    """How to compute an integer scalar from the kernel's scalars, if it depends on nothing else.
 
     A formula repeats what the IR shares, so one that would be very long is None too.
     """

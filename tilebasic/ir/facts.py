@@ -1,4 +1,4 @@
-"""What is known of whole-number values: ranges, divisibility, and order among them."""
+"""What is known of integer values: ranges, divisibility, and order among them."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -25,7 +25,7 @@ class Range(NamedTuple):
         return low <= self.low and self.high <= high
 
 
-# A sum of scalars, each times a whole number. The key None stands for 1.
+# A sum of scalars, each times an integer. The key None stands for 1.
 Linear = dict[Value | None, int]
 
 
@@ -44,7 +44,7 @@ class Facts:
         self._counters: dict[Value, tuple[Value | None, Value]] = {}
         self._wrapping: set[Value] = set()
         for scalar in kernel.scalars:
-            if scalar.value.dtype.is_whole:
+            if scalar.value.dtype.is_integer:
                 low, high = scalar.value.dtype.limits
                 low = low if scalar.low is None else scalar.low
                 high = high if scalar.high is None else scalar.high
@@ -64,7 +64,7 @@ class Facts:
 
     def learn(self, value: Value) -> None:
         """Work a value out now. Done in program order, this keeps the recursion shallow."""
-        if not value.dtype.is_real:
+        if not value.dtype.is_float:
             self.range(value)
 
     def count(self, counter: Value, start: Value | None, stop: Value) -> None:
@@ -111,11 +111,11 @@ class Facts:
                 return Range(0, length - 1, 1 if length > 1 else ANY_POWER)
             case ops.Broadcast(source) | ops.Reshape(source) | ops.Permute(source):
                 return self.range(source)
-            case ops.Take(source) | ops.Cast(source) if not source.dtype.is_real:
-                return self.range(source) if value.dtype.is_whole else None
+            case ops.Take(source) | ops.Cast(source) if not source.dtype.is_float:
+                return self.range(source) if value.dtype.is_integer else None
             case ops.Reduce((source,), _, "min" | "max"):
                 return self.range(source)
-            case ops.Map(function, args) if value.dtype.is_whole:
+            case ops.Map(function, args) if value.dtype.is_integer:
                 return _range_of_map(function, *map(self.range, args))
         return None
 

@@ -160,7 +160,7 @@ class _FoldingBuilder(Builder):
             return None
         arrays = [np.asarray(n, v.dtype.numpy) for n, v in zip(numbers, operands, strict=True)]
         (kind,), number = op.result_types(), evaluate_op(op, arrays).item()
-        if isinstance(op, ops.Bitcast) and kind.dtype.is_real and not np.isfinite(number):
+        if isinstance(op, ops.Bitcast) and kind.dtype.is_float and not np.isfinite(number):
             return None  # a constant keeps neither a NaN's bits nor an F8's infinity
         return self.constant(number, kind.dtype, kind.shape)
 
@@ -190,7 +190,7 @@ class _FoldingBuilder(Builder):
             case ops.Map(function, (a, b)):
                 if function in _COMMUTATIVE and ops.constant_of(a) is not None:
                     return self.map(function, b, a)
-                if a.dtype.is_whole:
+                if a.dtype.is_integer:
                     return self._fold_whole(function, a, b) or self._fold_order(function, a, b)
                 number = ops.constant_of(b)
                 if a.dtype is BOOL and number is not None and function != "xor":
@@ -228,11 +228,11 @@ class _FoldingBuilder(Builder):
 
 
 def _holds_exactly(wide: DType, narrow: DType) -> bool:
-    if narrow.is_real or wide.is_real:
-        return narrow.is_real and wide in (F32, F64) and wide.bits > narrow.bits
+    if narrow.is_float or wide.is_float:
+        return narrow.is_float and wide in (F32, F64) and wide.bits > narrow.bits
     return wide.limits[0] <= narrow.limits[0] and narrow.limits[1] <= wide.limits[1]
 
 
 def _is_f8(dtype: DType) -> bool:
     """A cast to F8 saturates infinities, so it is never the identity."""
-    return dtype.is_real and dtype.bits == 8
+    return dtype.is_float and dtype.bits == 8

@@ -1,4 +1,4 @@
-"""Whole numbers in nested tuples: shapes, strides and coordinates. The first mode is fastest."""
+"""Integers in nested tuples: shapes, strides and coordinates. The first mode is fastest."""
 
 import math
 from collections.abc import Iterable, Iterator

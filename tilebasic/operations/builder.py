@@ -19,7 +19,7 @@ from tilebasic.layout.nested import Modes
 from tilebasic.semantics import casts
 from tilebasic.semantics.dtypes import BOOL, F8E5M2, F16, F32, F64, I32, I64, U8, U16, DType
 from tilebasic.semantics.functions import apply
-from tilebasic.semantics.promotion import WrongType, promote, promote_to_real
+from tilebasic.semantics.promotion import WrongType, promote, promote_to_float
 from tilebasic.values.core import (
     MAX_AXES,
     NUMERIC,
@@ -37,7 +37,7 @@ from tilebasic.values.core import (
 
 Combine = Callable[[Sequence[Any]], Sequence[Any]]
 
-# What each function gives on Python's whole numbers, which never wrap.
+# What each function gives on Python's integers, which never wrap.
 EXACT: dict[str, Callable[..., int]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -192,9 +192,9 @@ class Builder(ABC):
         if array.readonly:
             hint = f"declare it as OUT {array.spelling}(…)" if self.in_kernel else ""
             raise TileBasicError(f"{array.name} is read-only", hint=hint)
-        if dtype_of(x).is_real and not array.dtype.is_real:
+        if dtype_of(x).is_float and not array.dtype.is_float:
             raise WrongType(
-                f"a real number cannot be stored in {array.name}, which holds {array.dtype}",
+                f"a float cannot be stored in {array.name}, which holds {array.dtype}",
                 hint=f"INT(x) rounds down, and {array.dtype}(x) rounds toward zero",
             )
 
@@ -215,7 +215,7 @@ class Builder(ABC):
         return x
 
     def simplified(self, index: Any) -> Any:
-        """The whole scalar as an `int`, if its run-time parts cancel."""
+        """The integer scalar as an `int`, if its run-time parts cancel."""
         return index
 
     def size(self, extent: Any) -> Any:
@@ -290,23 +290,23 @@ class Builder(ABC):
         return x
 
     def typed(self, x: Any, dtype: DType | None = None) -> Any:
-        """As data of `dtype`, which a weak whole number must fit; or of its type on its own."""
+        """As data of `dtype`, which a weak integer must fit; or of its type on its own."""
         x = self.data(x)
         if dtype is None:
             dtype = dtype_of(x)
             dtype = F32 if self.in_kernel and is_weak(x) and dtype is F64 else dtype
-        if is_weak(x) and dtype.is_whole and dtype_of(x) is I64:
+        if is_weak(x) and dtype.is_integer and dtype_of(x) is I64:
             self._check_fits(x, dtype)
         return self.convert(x, dtype)
 
     def convert(self, x: Any, dtype: DType) -> Any:
-        """A cast: whole numbers wrap."""
+        """A cast: integers wrap."""
         if isinstance(x, Weak):
             x = x.value
         elif type(x) in (int, float, bool):
             if type(x) is int and not -(2**63) <= x < 2**64:
-                raise TileBasicError(f"{x} is too large for a whole number", hint="write a real")
-            if not dtype.is_narrow and abs(x) < 2**31 and (dtype.is_real or dtype.is_signed):
+                raise TileBasicError(f"{x} is too large for an integer", hint="write a float")
+            if not dtype.is_narrow and abs(x) < 2**31 and (dtype.is_float or dtype.is_signed):
                 return dtype.numpy.type(x)  # the same, and much quicker
             x = np.asarray(x)[()]
         return self.cast(x, dtype)
@@ -343,7 +343,7 @@ class Builder(ABC):
         operands = [self.data(x) for x in values]
         shape = self.common_shape(operands, values)
         kinds = map(kind_of, operands)
-        kind = promote_to_real(*kinds, scalars=not shape) if real else promote(*kinds, widen=widen)
+        kind = promote_to_float(*kinds, scalars=not shape) if real else promote(*kinds, widen=widen)
         return [self.typed(x, kind.dtype) for x in operands], kind.weak
 
     def common_shape(self, operands: Sequence[Any], sources: Sequence[Any] = ()) -> Shape:
@@ -380,22 +380,22 @@ class Builder(ABC):
         raise TileBasicError(f"{what} must be one number, not {describe(x)}")
 
     def extent(self, x: Any, what: str) -> Any:
-        """A whole number, as an `int` or a run-time I64. A known real like `8 / 2` will do."""
+        """An integer, as an `int` or a run-time I64. A known float like `8 / 2` will do."""
         x = self.scalar(x, what)
-        if is_known(x) and (not dtype_of(x).is_real or float(x).is_integer()):
+        if is_known(x) and (not dtype_of(x).is_float or float(x).is_integer()):
             return int(x)
-        if dtype_of(x).is_real:
-            found = f"{float(x):g}" if is_known(x) else "a real"
+        if dtype_of(x).is_float:
+            found = f"{float(x):g}" if is_known(x) else "a float"
             hint = "\\ divides and rounds down, and CDIV(a, b) rounds up"
-            raise WrongType(f"{what} must be a whole number, not {found}", hint=hint)
+            raise WrongType(f"{what} must be an integer, not {found}", hint=hint)
         return self.convert(x, I64)
 
-    def whole(self, x: Any, what: str) -> int:
+    def integer(self, x: Any, what: str) -> int:
         return int(self.extent(self.constant(self.scalar(x, what), what), what))
 
     def extents(self, args: Sequence[Any], what: str = "an extent") -> Shape:
-        """A shape, from whole numbers and tuples of them."""
-        shape = tuple(self.whole(x, what) for x in flatten(args))
+        """A shape, from integers and tuples of them."""
+        shape = tuple(self.integer(x, what) for x in flatten(args))
         if any(n < 0 for n in shape):
             raise TileBasicError(f"{what} cannot be negative, and this is {min(shape)}")
         check_rank(len(shape))
@@ -403,7 +403,7 @@ class Builder(ABC):
         return shape
 
     def axis(self, axis: Any, x: Any) -> int:
-        number, rank = self.whole(axis, "an axis"), len(shape_of(x))
+        number, rank = self.integer(axis, "an axis"), len(shape_of(x))
         if not -rank <= number < rank:
             raise TileBasicError(
                 f"there is no axis {number} in {describe(x)}",

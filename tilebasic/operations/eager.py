@@ -140,7 +140,7 @@ class EagerBuilder(Builder):
         if not acc.size:  # NumPy would still go through the batches
             return acc
         dtype = dtype_of(acc)
-        multiply = _whole_product if dtype.is_whole else np.matmul
+        multiply = _whole_product if dtype.is_integer else np.matmul
         with np.errstate(all="ignore"):
             product = multiply(self.cast(left, dtype), self.cast(right, dtype))
             return np.add(product, acc, out=product)
@@ -325,7 +325,7 @@ def _running_type(combiner: str, x: Any) -> Any:
 
 
 def _whole_product(left: NDArray[Any], right: NDArray[Any]) -> Any:
-    """NumPy is quick only on reals. On whole numbers it can take minutes, deaf to Ctrl-C."""
+    """NumPy is quick only on floats. On integers it can take minutes, deaf to Ctrl-C."""
     largest = [max(int(x.max(initial=0)), -int(x.min(initial=0))) for x in (left, right)]
     length = left.shape[-1]
     if math.prod(largest) * length <= 2**53:  # then F64 holds every sum exactly

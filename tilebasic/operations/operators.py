@@ -30,7 +30,7 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     ">=": operator.ge,
 }
 _LOGIC = {"AND": operator.and_, "OR": operator.or_, "XOR": operator.xor}
-_ON_REALS = {
+_ON_FLOATS = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
@@ -40,10 +40,10 @@ _ON_REALS = {
 }
 # Where Python's own operators give the right answer, but for overflow and division by zero.
 _QUICK: dict[tuple[type, type], dict[str, Callable[[Any, Any], Any]]] = {
-    (int, int): {**_ON_REALS, **_LOGIC, "\\": operator.floordiv},
-    (int, float): _ON_REALS,
-    (float, int): _ON_REALS,
-    (float, float): _ON_REALS,
+    (int, int): {**_ON_FLOATS, **_LOGIC, "\\": operator.floordiv},
+    (int, float): _ON_FLOATS,
+    (float, int): _ON_FLOATS,
+    (float, float): _ON_FLOATS,
     (bool, bool): _LOGIC,
     (str, str): _COMPARISONS,
 }
@@ -58,12 +58,12 @@ _DIVISIONS = ("/", "\\", "MOD")
 _WIDE_SCALARS: dict[type, DType] = {t.numpy.type: t for t in DType if not t.is_narrow}
 _EXACT_IN_F64 = 2**53
 _LEAST, _GREATEST = I64.limits
-_MOST_MULTIPLIES = 8  # the highest power of a real that is worked out by multiplying
+_MOST_MULTIPLIES = 8  # the highest power of a float that is worked out by multiplying
 
 
 class Overflow(TileBasicError):
     def __init__(self, dtype: DType) -> None:
-        wider = "a real, such as 1.0 * x" if dtype.bits == 64 else "a wider type, such as I64(x)"
+        wider = "a float, such as 1.0 * x" if dtype.bits == 64 else "a wider type, such as I64(x)"
         super().__init__(f"Overflow: the result does not fit in {dtype}", hint=f"use {wider}")
 
 
@@ -112,13 +112,13 @@ def _on_elements(op: str, x: Any, y: Any) -> Any:
     """A quick way for a wide scalar with one like it or a weak one. None if that is not so."""
     kind, other = (type(x), y) if type(x) in _WIDE_SCALARS else (type(y), x)
     dtype = _WIDE_SCALARS.get(kind)
-    if dtype is None or type(other) not in (kind, int, float if dtype.is_real else int):
+    if dtype is None or type(other) not in (kind, int, float if dtype.is_float else int):
         return None
-    if dtype.is_real:
-        if op not in _ON_REALS or not abs(other) < _EXACT_IN_F64:
+    if dtype.is_float:
+        if op not in _ON_FLOATS or not abs(other) < _EXACT_IN_F64:
             return None
         with np.errstate(all="ignore"):
-            result = _ON_REALS[op](x, y)
+            result = _ON_FLOATS[op](x, y)
         return bool(result) if op in _COMPARISONS else result
     low, high = dtype.limits
     if op not in _QUICK[int, int] or not low <= other <= high or (y == 0 and op in _DIVISIONS):
@@ -151,7 +151,7 @@ def maths(b: Builder, function: str, *values: Any) -> Any:
 
 def floor_to_integer(b: Builder, x: Any) -> Any:
     x = b.data(x)
-    floored = maths(b, "floor", x) if dtype_of(x).is_real else x
+    floored = maths(b, "floor", x) if dtype_of(x).is_float else x
     return b.weakened(b.convert(floored, I64), is_weak(x))
 
 
@@ -169,9 +169,9 @@ def keeping_type(b: Builder, function: str, *values: Any) -> Any:
 def _checked(
     b: Builder, function: str, operands: list[Any], weak: bool, dtype: DType | None = None
 ) -> Any:
-    """Whole numbers wrap, but for weak constants and the host's scalars."""
+    """Integers wrap, but for weak constants and the host's scalars."""
     dtype = dtype or dtype_of(operands[0])
-    is_exact = dtype.is_whole and function in EXACT and (weak or not b.in_kernel)
+    is_exact = dtype.is_integer and function in EXACT and (weak or not b.in_kernel)
     if is_exact and all(is_known(x) and not shape_of(x) for x in operands):
         low, high = dtype.limits
         if not low <= EXACT[function](*map(int, operands)) <= high:
@@ -181,7 +181,7 @@ def _checked(
 
 def _divide_down(b: Builder, op: str, x: Any, y: Any) -> Any:
     (x, y), weak = b.unify((x, y))
-    if dtype_of(x).is_real:
+    if dtype_of(x).is_float:
         result = b.map("mod", x, y) if op == "MOD" else b.map("floor", b.map("div", x, y))
         return b.weakened(result, weak)
     if not shape_of(x) and not shape_of(y):
@@ -194,9 +194,9 @@ def _divide_down(b: Builder, op: str, x: Any, y: Any) -> Any:
 def power(b: Builder, x: Any, y: Any) -> Any:
     x, y = b.data(x), b.data(y)
     if is_known(y) and not shape_of(y):
-        if not dtype_of(x).is_real and not dtype_of(y).is_real and y >= 0:
+        if not dtype_of(x).is_float and not dtype_of(y).is_float and y >= 0:
             return _multiplied(b, x if type(x) is int else arithmetic(b, "mul", x, 1), int(y))
-        if dtype_of(x).is_real and 1 <= y <= _MOST_MULTIPLIES and float(y).is_integer():
+        if dtype_of(x).is_float and 1 <= y <= _MOST_MULTIPLIES and float(y).is_integer():
             if type(x) is not float or not is_weak(y):
                 (x, _), weak = b.unify((x, y))
                 x = b.weakened(x, weak)
@@ -216,10 +216,10 @@ def _multiplied(b: Builder, x: Any, exponent: int) -> Any:
 
 def _logic(b: Builder, op: str, *values: Any) -> Any:
     dtypes = [dtype_of(x if isinstance(x, Array) else b.data(x)) for x in values]
-    _refuse_reals(op, dtypes)
+    _refuse_floats(op, dtypes)
     if BOOL in dtypes and set(dtypes) != {BOOL}:
         raise WrongType(
-            f"{op} cannot mix BOOL with a whole number",
+            f"{op} cannot mix BOOL with an integer",
             hint="compare the number (x <> 0), or cast the BOOL (I32(x))",
         )
     operands, weak = b.unify(values, widen=BOOL not in dtypes)
@@ -227,17 +227,17 @@ def _logic(b: Builder, op: str, *values: Any) -> Any:
 
 
 def _shift(b: Builder, op: str, x: Any, count: Any) -> Any:
-    _refuse_reals(op, [dtype_of(x), dtype_of(count)])
+    _refuse_floats(op, [dtype_of(x), dtype_of(count)])
     if op == "SHL" and type(x) is int and type(count) is int and count >= 0:
         return binary(b, "*", x, 1 << min(count, 64))
     operands, weak = b.unify((x, count))
     return b.weakened(b.map(op.lower(), *operands), weak)
 
 
-def _refuse_reals(op: str, dtypes: list[DType]) -> None:
-    if any(dtype.is_real for dtype in dtypes):
+def _refuse_floats(op: str, dtypes: list[DType]) -> None:
+    if any(dtype.is_float for dtype in dtypes):
         hint = "compare it (x <> 0), or make it whole with INT(x)"
-        raise WrongType(f"{op} does not work on a real number", hint=hint)
+        raise WrongType(f"{op} does not work on a float", hint=hint)
 
 
 def _on_other_values(b: Builder, op: str, x: Any, y: Any) -> Any:

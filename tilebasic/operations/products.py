@@ -58,7 +58,7 @@ def _batch(b: Builder, x: Any, left: Shape, y: Any, right: Shape, name: str) -> 
 def _check_types(b: Builder, x: Any, y: Any, name: str) -> None:
     first, second = dtype_of(x), dtype_of(y)
     if first is not second:
-        target = min(first, second, key=lambda dtype: (not dtype.is_real, dtype.bits))
+        target = min(first, second, key=lambda dtype: (not dtype.is_float, dtype.bits))
         raise WrongType(
             f"{b.label(x) or 'the first'} is {first} but {b.label(y) or 'the second'} is {second}: "
             f"{name} needs one type",

@@ -99,10 +99,10 @@ def as_index(b: Builder, x: Any) -> Any:
         return x
     x = b.data(x)
     dtype = dtype_of(x)
-    if shape_of(x) and not dtype.is_whole:
+    if shape_of(x) and not dtype.is_integer:
         hint = "WHERE(c, a, b) selects by a BOOL" if dtype is BOOL else "INT(x) makes it whole"
-        raise WrongType(f"an index must hold whole numbers, not {dtype}", hint=hint)
-    if dtype.is_real:
+        raise WrongType(f"an index must hold integers, not {dtype}", hint=hint)
+    if dtype.is_float:
         x = b.map("floor", b.typed(x, F64 if dtype is F64 else dtype.widened))
     x = b.typed(x, I64)
     return int(x) if is_known(x) and not shape_of(x) else x
@@ -144,7 +144,7 @@ def shape_of_place(b: Builder, place: Place) -> Shape:
 def _arrange(b: Builder, place: Place) -> tuple[Shape, list[int], int]:
     """The shape as NumPy has it, each range's axis in it, and how many axes follow a gather's."""
     what = f"the length of a slice of {place.array.name} that is used as a tile"
-    lengths = [b.whole(part.length, what) for part in place.ranges]
+    lengths = [b.integer(part.length, what) for part in place.ranges]
     picks = [at for at, x in enumerate(place.subscripts) if not isinstance(x, Range)]
     picked = b.common_shape([place.subscripts[at] for at in picks])
     before = picks[0] if picks and picks[-1] - picks[0] == len(picks) - 1 else 0
@@ -174,7 +174,7 @@ def spread(b: Builder, indices: Sequence[Any], shape: Shape) -> tuple[Any, ...]:
 def storable(b: Builder, array: Array, x: Any, rank: int) -> Any:
     """The value in the array's type, without the axes of size 1 that it has beyond `rank`."""
     x = b.data(x)
-    if array.name.endswith("%") and dtype_of(x).is_real:
+    if array.name.endswith("%") and dtype_of(x).is_float:
         x = b.convert(b.map("floor", b.typed(x, F64)), array.dtype)
     b.check_storable(array, x)
     shape = list(shape_of(x))
@@ -211,10 +211,10 @@ def item_of(b: Builder, items: tuple[Any, ...], given: Sequence[Any]) -> Any:
     if x is WHOLE_AXIS:
         return items
     if isinstance(x, Slice):
-        start, stop, step = (b.whole(part, "a slice of a tuple") for part in x)
+        start, stop, step = (b.integer(part, "a slice of a tuple") for part in x)
         count = count_steps(b, start, stop, step)
         return tuple(item_of(b, items, [start + at * step]) for at in range(count))
-    at = b.whole(x, "the subscript of a tuple")
+    at = b.integer(x, "the subscript of a tuple")
     if not -len(items) <= at < len(items):
         raise TileBasicError(f"{OUT_OF_RANGE}{at} in {describe(items)}")
     return items[at]

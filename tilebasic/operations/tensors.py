@@ -20,7 +20,7 @@ _MOST_LEAVES = 32
 
 @dataclass(frozen=True)
 class Index:
-    """A whole scalar or tile, with the operators that the pure functions on layouts use."""
+    """An integer scalar or tile, with the operators that the pure functions on layouts use."""
 
     b: Builder
     value: Any
@@ -71,7 +71,7 @@ def layout_of(b: Builder, array: Array) -> Layout:
     fine, nesting = split(b, array)
     what = f"the layout of {array.name}"
     numbers = b.constant((*leaves(nesting), *b.strides(fine)), what)
-    numbers = iter([b.whole(number, what) for number in numbers])
+    numbers = iter([b.integer(number, what) for number in numbers])
     layout = Layout(nested.nest_like(nesting, numbers), nested.nest_like(nesting, numbers))
     return layout.modes[0] if layout.rank == layout.depth == 1 else layout
 

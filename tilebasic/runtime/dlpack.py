@@ -21,7 +21,7 @@ _UNDER_JAX = "under jax.jit, vmap or grad, call the kernel through jax.pure_call
 
 _SPECIAL_CODES = {BF16: 4, BOOL: 6, F8E4M3: 10, F8E5M2: 12}
 _CODES = {
-    dtype: _SPECIAL_CODES.get(dtype, 2 if dtype.is_real else 0 if dtype.is_signed else 1)
+    dtype: _SPECIAL_CODES.get(dtype, 2 if dtype.is_float else 0 if dtype.is_signed else 1)
     for dtype in DType
 }
 _TYPES = {(code, dtype.bits, 1): dtype for dtype, code in _CODES.items()}

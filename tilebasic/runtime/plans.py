@@ -146,10 +146,10 @@ class Site:
             given, dtype = self._values[self.slots[key]], dtype_of(bound[key])
             if dtype is dtype_of(given):
                 converters[key] = plain_number if isinstance(given, np.generic) else None
-            elif dtype.is_real:
-                quick = {F64: float, F32: _to_f32 if dtype_of(given).is_real else None}
+            elif dtype.is_float:
+                quick = {F64: float, F32: _to_f32 if dtype_of(given).is_float else None}
                 converters[key] = quick.get(dtype) or partial(_to_real, dtype)
-            elif dtype.is_whole and dtype_of(given).is_whole and given == bound[key]:
+            elif dtype.is_integer and dtype_of(given).is_integer and given == bound[key]:
                 converters[key] = int
         return converters
 

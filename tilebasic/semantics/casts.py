@@ -9,7 +9,7 @@ from tilebasic.semantics.dtypes import BOOL, BY_NUMPY_NAME, F8_LARGEST, F16, DTy
 
 
 def cast(x: NDArray[Any], to: DType) -> NDArray[Any]:
-    """Reals round to nearest even, F8 saturates, and whole numbers wrap.
+    """Floats round to nearest even, F8 saturates, and integers wrap.
 
     Real to whole truncates and saturates, with NaN giving 0. Anything but 0 is TRUE.
     """
@@ -17,13 +17,13 @@ def cast(x: NDArray[Any], to: DType) -> NDArray[Any]:
     if source is to:
         return x
     with np.errstate(all="ignore"):
-        if source.is_real and source.is_narrow:
+        if source.is_float and source.is_narrow:
             x = x.astype(np.float32)
         if to is BOOL:
             return np.asarray(x != 0)
-        if source.is_real and to.is_whole:
+        if source.is_float and to.is_integer:
             return _saturate(x.astype(np.float64), to)
-        if to.is_real and to.is_narrow and to is not F16:
+        if to.is_float and to.is_narrow and to is not F16:
             x = x if x.dtype == np.float32 else _round_to_odd(x.astype(np.float64))
             if to in F8_LARGEST:
                 x = np.clip(x, -F8_LARGEST[to], F8_LARGEST[to])

@@ -32,8 +32,8 @@ class DType(Enum):
         self.bits = bits
         self.size = bits // 8
         self.numpy_name = numpy_name
-        self.is_real = kind == "f"
-        self.is_whole = kind in "iu"
+        self.is_float = kind == "f"
+        self.is_integer = kind in "iu"
         self.is_signed = kind == "i"
         self.is_narrow = bits < 32
 
@@ -53,11 +53,11 @@ class DType(Enum):
         """The type in which arithmetic on this one is done."""
         if not self.is_narrow:
             return self
-        return DType.F32 if self.is_real else DType.I32
+        return DType.F32 if self.is_float else DType.I32
 
     @property
     def limits(self) -> tuple[int, int]:
-        """The least and greatest values of BOOL or a whole type."""
+        """The least and greatest values of BOOL or an integer type."""
         if self is DType.BOOL:
             return 0, 1
         if self.is_signed:

@@ -30,7 +30,7 @@ def _element_type(dtype: np.dtype[Any]) -> DType:
 
 def format_element(element: Any) -> str:
     dtype = _element_type(element.dtype)
-    number = float(element) if dtype.is_real else element.item()
+    number = float(element) if dtype.is_float else element.item()
     return _format_number(number, 15 if dtype is F64 else 7)
 
 

@@ -95,6 +95,6 @@ def apply(name: str, *operands: NDArray[Any]) -> NDArray[Any]:
 
 def identity(combiner: str, dtype: DType) -> int | float:
     """The value that a combiner leaves everything unchanged by."""
-    low, high = (-math.inf, math.inf) if dtype.is_real else dtype.limits
+    low, high = (-math.inf, math.inf) if dtype.is_float else dtype.limits
     all_ones = -1 if dtype.is_signed else high
     return {"add": 0, "mul": 1, "min": high, "max": low, "and": all_ones, "or": 0}[combiner]

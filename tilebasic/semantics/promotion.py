@@ -21,21 +21,21 @@ class Kind(NamedTuple):
 @cache
 def promote(*kinds: Kind, widen: bool = True) -> Kind:
     """Arithmetic widens narrow types first. Moving and selecting do not."""
-    real = any(kind.dtype.is_real for kind in kinds)
+    real = any(kind.dtype.is_float for kind in kinds)
     strong = [kind.dtype for kind in kinds if not kind.weak]
     if not strong:
         return Kind(F64 if real else I64, weak=True)
-    if real and not any(dtype.is_real for dtype in strong):
+    if real and not any(dtype.is_float for dtype in strong):
         return Kind(F32)
     if real:
-        strong.sort(key=lambda dtype: not dtype.is_real)
+        strong.sort(key=lambda dtype: not dtype.is_float)
     dtype = reduce(_meet, (dtype.widened if widen else dtype for dtype in strong))
     return Kind(I32 if dtype is BOOL and len(strong) < len(kinds) else dtype)
 
 
-def promote_to_real(*kinds: Kind, scalars: bool) -> Kind:
+def promote_to_float(*kinds: Kind, scalars: bool) -> Kind:
     """The type of `/` and of maths."""
-    if any(kind.dtype.is_real for kind in kinds):
+    if any(kind.dtype.is_float for kind in kinds):
         return promote(*kinds)
     return Kind(F64, weak=True) if scalars else Kind(F32)
 
@@ -43,13 +43,13 @@ def promote_to_real(*kinds: Kind, scalars: bool) -> Kind:
 def _meet(a: DType, b: DType) -> DType:
     if a is b:
         return a
-    same_family = (a.is_real, a.is_whole, a.is_signed) == (b.is_real, b.is_whole, b.is_signed)
+    same_family = (a.is_float, a.is_integer, a.is_signed) == (b.is_float, b.is_integer, b.is_signed)
     if same_family and a.bits != b.bits:
         return a if a.bits > b.bits else b
     if a.is_narrow or b.is_narrow:
         return _meet(a.widened, b.widened)
-    if a.is_real or b.is_real:
-        return a if a.is_real else b
+    if a.is_float or b.is_float:
+        return a if a.is_float else b
     if U64 in (a, b):
         raise WrongType(
             f"U64 and {b if a is U64 else a} cannot be mixed: no type holds both",

@@ -54,8 +54,8 @@ class ExpressionRules:
         elif token.isdigit():
             value = int(token.lstrip("0") or "0")
         if isinstance(value, int) and value >= 1 << 64:
-            hint = "write it as a real, such as 1E20"
-            raise TileBasicError("this whole number does not fit in 64 bits", span, hint)
+            hint = "write it as a float, such as 1E20"
+            raise TileBasicError("this integer does not fit in 64 bits", span, hint)
         return ast.Number(span, value)
 
     def on_whole(self, span: Span) -> ast.Whole:

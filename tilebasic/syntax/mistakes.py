@@ -29,7 +29,7 @@ _CHARACTER_HINTS = {
 _HABITS = {
     r"==$": "a comparison is written with one =",
     r"\*\*$": "a power is written ^",
-    r"//$": "whole division is written \\, and a comment starts with '",
+    r"//$": "integer division is written \\, and a comment starts with '",
     r"<<$|>>$": "shifts are written SHL and SHR",
     r"=<$|=>$": "write <= or >=",
     r"\[[^\]]*:$": "a slice is written A[0 TO 9], and a whole axis A[_]",

@@ -109,7 +109,7 @@ class HostArray(Array):
 
 
 class Range(NamedTuple):
-    """`length` indices from `start` on. Each part is a whole scalar."""
+    """`length` indices from `start` on. Each part is an integer scalar."""
 
     start: Any
     length: Any
@@ -118,7 +118,7 @@ class Range(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Place:
-    """Part of an array, already checked. Each axis has a `Range`, or a whole scalar or tile."""
+    """Part of an array, already checked. Each axis has a `Range`, or an integer scalar or tile."""
 
     array: Array
     subscripts: tuple[Any, ...]
@@ -213,7 +213,7 @@ def describe(x: Any) -> str:
     if isinstance(x, DType):
         return f"the type {x}"
     if is_weak(x):
-        return "a real number" if dtype_of(x).is_real else "a whole number"
+        return "a float" if dtype_of(x).is_float else "an integer"
     if not isinstance(x, (*NUMERIC, Array)):
         return f"the function {x.name}" if hasattr(x, "name") else f"a {type(x).__name__.lower()}"
     if not shape_of(x):

@@ -9,9 +9,9 @@ from tilebasic.semantics.casts import cast
 from tilebasic.semantics.dtypes import BOOL, F32, F64, I64, DType
 from tilebasic.semantics.functions import FUNCTIONS, apply
 
-AWKWARD_REALS = [0, 1, 2, 3, 0.5, 2.5, 127.5, np.inf, np.nan, 1e-40, 87, 88.7, 89.3, 709.7, 710.3]
-AWKWARD_REALS += [448, 464, 57344, 61440, 65519.9, 65520, 2.0**31, 2.0**32, 2.0**63, 2.0**64]
-AWKWARD_REALS += [1 + 2.0**-8 + 2.0**-40, 1 + 2.0**-11 + 2.0**-40, 2.0**-25, 2.0**-10, np.pi / 2]
+AWKWARD_FLOATS = [0, 1, 2, 3, 0.5, 2.5, 127.5, np.inf, np.nan, 1e-40, 87, 88.7, 89.3, 709.7, 710.3]
+AWKWARD_FLOATS += [448, 464, 57344, 61440, 65519.9, 65520, 2.0**31, 2.0**32, 2.0**63, 2.0**64]
+AWKWARD_FLOATS += [1 + 2.0**-8 + 2.0**-40, 1 + 2.0**-11 + 2.0**-40, 2.0**-25, 2.0**-10, np.pi / 2]
 AWKWARD_WHOLES = [0, 1, -1, 2, 7, -7, 31, 32, 63, 64, -(2**31), -(2**63), 2**40 + 2**32 + 1]
 APPROXIMATE = {"exp", "exp2", "log", "log2", "pow", "sin", "cos", "tan", "atan", "atan2"}
 APPROXIMATE |= {"sinh", "cosh", "tanh", "erf"}
@@ -21,10 +21,10 @@ def samples(dtype, rng, count=4000):
     if dtype is BOOL:
         return rng.random(count) < 0.5
     bits = rng.integers(0, 256, count * dtype.size, np.uint8).view(dtype.numpy)
-    if dtype.is_whole:
+    if dtype.is_integer:
         short = bits >> rng.integers(0, dtype.bits, count).astype(dtype.numpy)
         return np.concatenate([bits, short, rng.choice(AWKWARD_WHOLES, count).astype(dtype.numpy)])
-    awkward = rng.choice(AWKWARD_REALS, count) * rng.choice([-1, 1], count)
+    awkward = rng.choice(AWKWARD_FLOATS, count) * rng.choice([-1, 1], count)
     spread = rng.standard_normal(count) * np.exp(rng.uniform(-12, 14, count))
     values = np.concatenate([awkward, spread, rng.uniform(-5, 5, count)])
     return np.concatenate([bits, cast(values, dtype)])
@@ -64,10 +64,10 @@ def check_function(cpu, name, tile):
 @pytest.mark.parametrize("source", DType)
 def test_casts(cpu, source):
     values = samples(source, np.random.default_rng(2))
-    if source.is_real and source.is_narrow:
+    if source.is_float and source.is_narrow:
         values = np.arange(1 << source.bits).astype(f"u{source.size}").view(source.numpy)
     for target in DType:
-        # The narrow reals go by way of F32, and the narrow whole numbers differ only in size.
+        # The narrow floats go by way of F32, and the narrow integers differ only in size.
         if {source, target} & {F32, F64, I64}:
             got = run_elementwise(cpu, lambda b, x, to=target: b.cast(x, to), [values], target)
             assert_same(got, cast(values, target))

@@ -92,7 +92,7 @@ END FUNCTION
 """
 
 
-def whole_numbers(*shape, order="C"):
+def integers(*shape, order="C"):
     """They end at a page that may not be touched."""
     values = np.random.default_rng(shape).integers(-9, 10, shape)
     array = fenced(values.size, np.dtype(np.float32), "after").reshape(shape, order=order)
@@ -103,15 +103,15 @@ def whole_numbers(*shape, order="C"):
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("tile", [(16, 24, 72), (1, 37, 21), (7, 40, 1)], ids=str)
 def test_products_of_few_rows_and_of_many(cpu, tile, order):
-    times, b = tb.compile(SOURCE, device=cpu).Times, whole_numbers(100, 156, order=order)
+    times, b = tb.compile(SOURCE, device=cpu).Times, integers(100, 156, order=order)
     for rows in (1, 2, 3, 13, 17, 35):
-        a = whole_numbers(rows, 100)
+        a = integers(rows, 100)
         np.testing.assert_array_equal(times(a, b, *tile), a @ b + 1)
 
 
 @pytest.mark.parametrize("order", "CF")
 def test_loops_on_tiles_of_either_order(cpu, order):
-    a, b = whole_numbers(256), whole_numbers(256, 72, order=order)
+    a, b = integers(256), integers(256, 72, order=order)
     sums, last = tb.compile(SOURCE, device=cpu).Weigh(a, b)
     terms = (a[:, None] * b).reshape(4, 64, 72)[[0, 2, 3]].sum(0)
     np.testing.assert_array_equal(sums, terms.sum(0))
@@ -135,19 +135,19 @@ def test_an_array_too_large_for_the_cache_is_written_with_no_copy(start, width):
 
 @pytest.mark.parametrize("width", [4096, 5000, 4096 + 7])
 def test_long_rows_are_summed_whole(cpu, width):
-    x = whole_numbers(3, width)
+    x = integers(3, width)
     np.testing.assert_array_equal(tb.compile(SOURCE, device=cpu).RowSums(x), x.sum(1))
 
 
 @pytest.mark.parametrize(("length", "distance"), [(256, 5), (256, 67), (100, 2)])
 def test_partners_by_xor(cpu, length, distance):
-    x = whole_numbers(length)
+    x = integers(length)
     got = tb.compile(SOURCE, device=cpu).Butterfly(x, distance)
     np.testing.assert_array_equal(got, x[np.arange(length) ^ distance])
 
 
 def test_indices_that_turn_out_to_be_neighbours(cpu):
-    x, y, at = whole_numbers(6, 51), np.zeros(400, np.float32), np.arange(400)
+    x, y, at = integers(6, 51), np.zeros(400, np.float32), np.arange(400)
     tb.compile(SOURCE, device=cpu).Windows(x, y)
     padded = np.pad(x, [(1, 1), (2, 4)], constant_values=99)
     np.testing.assert_array_equal(y, padded[at // 50, at % 50 + at // 50])
@@ -155,7 +155,7 @@ def test_indices_that_turn_out_to_be_neighbours(cpu):
 
 @pytest.mark.parametrize("bins", [0, 7, 100, 101])
 def test_atomics_on_few_places_and_on_many(bins):
-    x, counts, most = whole_numbers(5050), np.zeros(bins, np.int32), np.zeros(bins, np.float32)
+    x, counts, most = integers(5050), np.zeros(bins, np.int32), np.zeros(bins, np.float32)
     tb.compile(SOURCE, device=CpuDevice(threads=2)).Bins(x, counts, most)
     places = [np.flatnonzero(x == number) for number in range(bins)]
     assert counts.tolist() == [found.size for found in places]
@@ -163,7 +163,7 @@ def test_atomics_on_few_places_and_on_many(bins):
 
 
 def test_very_short_rows(cpu):
-    p = whole_numbers(250, 3)
+    p = integers(250, 3)
     wanted = p * (p**2).sum(1, keepdims=True) - p.max(1, keepdims=True)
     np.testing.assert_array_equal(tb.compile(SOURCE, device=cpu).Lengths(p), wanted)
 
@@ -175,7 +175,7 @@ def test_a_combiner_with_a_loop_in_it():
 
 
 def test_one_result_of_a_scan_may_overhang_where_another_does_not(cpu):
-    x, few, whole = whole_numbers(64), np.zeros(5, np.float32), np.zeros(64, np.float32)
+    x, few, whole = integers(64), np.zeros(5, np.float32), np.zeros(64, np.float32)
     tb.compile(SOURCE, device=cpu).TwoScans(x, few, whole)
     np.testing.assert_array_equal(few, x.cumsum()[:5])
     np.testing.assert_array_equal(whole, np.maximum.accumulate(x + np.arange(64)))
@@ -185,7 +185,7 @@ def test_one_result_of_a_scan_may_overhang_where_another_does_not(cpu):
 def test_a_scalar_of_any_type_arrives_whole(dtype):
     text = f"KERNEL Put(OUT Y(1), x AS {dtype})\n GRID 1\n Y[0] = x\nEND KERNEL"
     put, y = tb.compile(text, device=CpuDevice()).Put, np.zeros(1, dtype.numpy)
-    for number in (-0.3, 400) if dtype.is_real else dtype.limits:
+    for number in (-0.3, 400) if dtype.is_float else dtype.limits:
         x = np.array([number], dtype.numpy)
         put(y, x[0])
         assert y.tobytes() == x.tobytes()

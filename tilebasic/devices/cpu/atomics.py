@@ -68,7 +68,7 @@ def _update_one(
             bits = place.exchange_if(expected.bits, value.bits)
         elif kind == "swap":
             bits = place.update("xchg", value.bits)
-        elif value.dtype.is_whole:
+        elif value.dtype.is_integer:
             is_unsigned_order = kind in ("min", "max") and not value.dtype.is_signed
             bits = place.update("u" * is_unsigned_order + kind, value.bits)
         else:

@@ -38,16 +38,16 @@ _EXPONENT = 0x7F800000  # of F32
 def cast(x: Lanes, to: DType) -> Lanes:
     if x.dtype is to:
         return x
-    if x.dtype.is_real and x.dtype.is_narrow:
+    if x.dtype.is_float and x.dtype.is_narrow:
         x = _widen(x)
     if to is BOOL:
         return x.differs(0)
-    if to.is_whole:
-        return _saturate(x, to) if x.dtype.is_real else x.resize(to)
+    if to.is_integer:
+        return _saturate(x, to) if x.dtype.is_float else x.resize(to)
     if to.is_narrow:
         exact = x.dtype is F32 or x.dtype.is_narrow
         return _narrow(cast(x, F32) if exact else _round_to_odd(cast(x, F64)), to)
-    if not x.dtype.is_real:
+    if not x.dtype.is_float:
         return x.convert("sitofp" if x.dtype.is_signed else "uitofp", to)
     return x if x.dtype is to else x.convert("fpext" if to is F64 else "fptrunc", to)
 

@@ -48,7 +48,7 @@ def _launch_scalars(code: Code, kernel: Kernel, arguments: Lanes) -> dict[Value,
     known = {}
     for place, scalar in enumerate(kernel.scalars, len(kernel.arrays)):
         dtype = scalar.value.dtype
-        word = (Pointer.at(arguments, F64 if dtype.is_real else I64) + place).load()
+        word = (Pointer.at(arguments, F64 if dtype.is_float else I64) + place).load()
         known[scalar.value] = cast(word, dtype)
     for op in kernel.setup.ops:
         operands = [known[operand] for operand in op.operands]

@@ -40,7 +40,7 @@ class CpuExecutable(Executable):
         self._threads = threads
         self._prints = bool(reports.print_sites(kernel))
         dtypes = (scalar.value.dtype for scalar in kernel.scalars)
-        formats = ("d" if dtype.is_real else "Q" if dtype is U64 else "q" for dtype in dtypes)
+        formats = ("d" if dtype.is_float else "Q" if dtype is U64 else "q" for dtype in dtypes)
         self._pack = struct.Struct(f"={len(kernel.arrays)}Q{''.join(formats)}").pack
 
     def prepare(self, arrays: Sequence[ArrayRef], scalars: Sequence[Number]) -> Prepared:

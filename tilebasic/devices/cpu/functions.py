@@ -13,11 +13,11 @@ from tilebasic.semantics.dtypes import F32, F64
 
 
 def _minimum(a: Lanes, b: Lanes) -> Lanes:
-    return b.is_nan().choose(b, a.at_most(b)) if a.dtype.is_real else a.at_most(b)
+    return b.is_nan().choose(b, a.at_most(b)) if a.dtype.is_float else a.at_most(b)
 
 
 def _maximum(a: Lanes, b: Lanes) -> Lanes:
-    return b.is_nan().choose(b, a.at_least(b)) if a.dtype.is_real else a.at_least(b)
+    return b.is_nan().choose(b, a.at_least(b)) if a.dtype.is_float else a.at_least(b)
 
 
 def _is_power_of_two(number: object) -> bool:
@@ -42,7 +42,7 @@ def _floor_divide(a: Lanes, b: Lanes) -> Lanes:
 
 
 def _modulo(a: Lanes, b: Lanes) -> Lanes:
-    if a.dtype.is_real:
+    if a.dtype.is_float:
         rest = a % b
         floored = ((rest < 0) ^ (b < 0)).choose(rest + b, rest)
         return rest.equals(0).choose(rest.intrinsic("copysign", b), floored)
@@ -69,7 +69,7 @@ _EXACT: dict[str, Callable[..., Lanes]] = {
     "sub": operator.sub,
     "mul": operator.mul,
     "neg": operator.neg,
-    "abs": lambda x: abs(x) if x.dtype.is_real or x.dtype.is_signed else x,
+    "abs": lambda x: abs(x) if x.dtype.is_float or x.dtype.is_signed else x,
     "min": _minimum,
     "max": _maximum,
     "div": operator.truediv,
@@ -137,7 +137,7 @@ def cost_of(op: Op) -> int:
             return 1 if function in _EXACT and function not in ("floordiv", "mod") else 16
         case ops.Cast(source, dtype):
             is_plain = source.dtype.bits > 8 and dtype in (F32, F64)
-            return 1 if is_plain or not (source.dtype.is_real or dtype.is_real) else 6
+            return 1 if is_plain or not (source.dtype.is_float or dtype.is_float) else 6
         case ops.Take() | ops.Gather():
             return 16
     return 0

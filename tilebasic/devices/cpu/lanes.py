@@ -30,7 +30,7 @@ def mangled(dtype: DType, width: int) -> str:
 def constant(code: "Code", number: Number, dtype: DType = I64, width: int = 1) -> "Lanes":
     if dtype in (F32, F64):
         text = "0x" + struct.pack(">d", float(dtype.numpy.type(number))).hex()
-    elif dtype.is_real:
+    elif dtype.is_float:
         text = str(np.asarray(number, dtype.numpy).view(UNSIGNED[dtype.bits].numpy))
     else:
         half = 1 << dtype.bits - 1
@@ -88,7 +88,7 @@ class Lanes:
         return left._result(f"{opcode} {left}, {right.name}", dtype)
 
     def _by_kind(self, real: str, signed: str, unsigned: str) -> str:
-        return real if self.dtype.is_real else signed if self.dtype.is_signed else unsigned
+        return real if self.dtype.is_float else signed if self.dtype.is_signed else unsigned
 
     def __add__(self, other: "Operand") -> "Lanes":
         other = self.like(other)
@@ -102,7 +102,7 @@ class Lanes:
                     return Ramp(a.first + b, a.step, a.width)
             if isinstance(self, Ramp) and isinstance(other, Ramp):
                 return Ramp(self.first + other.first, _wrap(self.step + other.step), self.width)
-        return self.binary("fadd" if self.dtype.is_real else "add", other)
+        return self.binary("fadd" if self.dtype.is_float else "add", other)
 
     def __mul__(self, other: "Operand") -> "Lanes":
         other = self.like(other)
@@ -114,24 +114,24 @@ class Lanes:
                     return a
                 if isinstance(a, Ramp) and b.number is not None:
                     return Ramp(a.first * int(b.number), _wrap(a.step * b.number), a.width)
-        return self.binary("fmul" if self.dtype.is_real else "mul", other)
+        return self.binary("fmul" if self.dtype.is_float else "mul", other)
 
     def _widest(self, other: "Lanes") -> int:
         return max(self.width, other.width)
 
     def __neg__(self) -> "Lanes":
-        return self._result(f"fneg {self}") if self.dtype.is_real else self * -1
+        return self._result(f"fneg {self}") if self.dtype.is_float else self * -1
 
     def __sub__(self, other: "Operand") -> "Lanes":
         if self.dtype is I64:
             return self + -self.like(other)
-        return self.binary("fsub" if self.dtype.is_real else "sub", other)
+        return self.binary("fsub" if self.dtype.is_float else "sub", other)
 
     def __rsub__(self, other: Number) -> "Lanes":
         return self.like(other) - self
 
     def __truediv__(self, other: "Operand") -> "Lanes":
-        """Whole numbers truncate, and the caller rules out a divisor of 0."""
+        """Integers truncate, and the caller rules out a divisor of 0."""
         return self.binary(self._by_kind("fdiv", "sdiv", "udiv"), other)
 
     def __rtruediv__(self, other: Number) -> "Lanes":
@@ -172,10 +172,10 @@ class Lanes:
         return self.binary(self._by_kind("fcmp oge", "icmp sge", "icmp uge"), other, BOOL)
 
     def equals(self, other: "Operand") -> "Lanes":
-        return self.binary("fcmp oeq" if self.dtype.is_real else "icmp eq", other, BOOL)
+        return self.binary("fcmp oeq" if self.dtype.is_float else "icmp eq", other, BOOL)
 
     def differs(self, other: "Operand") -> "Lanes":
-        return self.binary("fcmp une" if self.dtype.is_real else "icmp ne", other, BOOL)
+        return self.binary("fcmp une" if self.dtype.is_float else "icmp ne", other, BOOL)
 
     def is_nan(self) -> "Lanes":
         return self.differs(self)
@@ -189,22 +189,22 @@ class Lanes:
         return Lanes(self.code, self.dtype, width, name)
 
     def __abs__(self) -> "Lanes":
-        return self.intrinsic("fabs") if self.dtype.is_real else self.at_least(-self)
+        return self.intrinsic("fabs") if self.dtype.is_float else self.at_least(-self)
 
     def at_most(self, limit: "Operand") -> "Lanes":
         """A NaN stays, and a limit of NaN is no limit: one instruction on x86."""
-        if self.dtype.is_real:
+        if self.dtype.is_float:
             return (self > limit).choose(limit, self)
         return self.intrinsic("smin" if self.dtype.is_signed else "umin", limit)
 
     def at_least(self, limit: "Operand") -> "Lanes":
-        if self.dtype.is_real:
+        if self.dtype.is_float:
             return (self < limit).choose(limit, self)
         return self.intrinsic("smax" if self.dtype.is_signed else "umax", limit)
 
     def times_plus(self, factor: "Operand", term: "Operand") -> "Lanes":
         """Fused wherever the target can, so that a value computed twice has the same bits."""
-        if self.dtype.is_real and self.code.target.has_fma:
+        if self.dtype.is_float and self.code.target.has_fma:
             return self.intrinsic("fma", factor, term)
         return self * factor + term
 
@@ -231,7 +231,7 @@ class Lanes:
         return self.resize(U8) if self.dtype is BOOL else self.view(UNSIGNED[self.dtype.bits])
 
     def resize(self, dtype: DType) -> "Lanes":
-        """From BOOL or a whole type to a whole type, wrapping."""
+        """From BOOL or an integer type to an integer type, wrapping."""
         if self.dtype is BOOL or dtype.bits > self.dtype.bits:
             return self.convert("sext" if self.dtype.is_signed else "zext", dtype)
         return self.convert("trunc", dtype) if dtype.bits < self.dtype.bits else self.view(dtype)

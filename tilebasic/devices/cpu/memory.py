@@ -125,7 +125,7 @@ class Pointer:
         return self._loaded(self.code.assign(text), 1)
 
     def exchange_if(self, expected: Lanes, new: Lanes) -> Lanes:
-        """Compare-and-swap of whole numbers. Gives the old value."""
+        """Compare-and-swap of integers. Gives the old value."""
         pair = self.code.assign(f"cmpxchg {self}, {expected}, {new} seq_cst seq_cst")
         return self._loaded(self.code.assign(f"extractvalue {{{new.type}, i1}} {pair}, 0"), 1)
 
@@ -183,7 +183,7 @@ class Scratch:
     def take(self, owner: object, dtype: DType, elements: int) -> Pointer:
         size = -(-elements * dtype.size // LINE) * LINE
         if size % 4096 == 0:
-            size += 3 * LINE  # tiles a whole number of pages apart would collide in the cache
+            size += 3 * LINE  # tiles an integer of pages apart would collide in the cache
         start = 0
         for stretch in sorted(self._taken.values(), key=lambda stretch: stretch.start):
             if stretch.start >= start + size:

@@ -126,7 +126,7 @@ class _Product:
         vectors = 4 if target.registers == 32 and self.n > 2 * self.vector else 2
         if self.n <= self.vector:
             vectors = 1
-        spare = vectors + (1 if target.has_fma and self.dtype.is_real else 3)
+        spare = vectors + (1 if target.has_fma and self.dtype.is_float else 3)
         return min((target.registers - spare) // vectors, 8), vectors * self.vector
 
     def _packed(self) -> None:

@@ -108,7 +108,7 @@ class Tiles:
             case ops.Take(source, indices):
                 read, is_safe = partial(self.at, source), op in self.plan.safe_takes
                 return indexed.take(read, source.shape, operands(indices), is_safe)
-            case ops.Map("add" | "sub" as function, (left, right)) if left.dtype.is_real:
+            case ops.Map("add" | "sub" as function, (left, right)) if left.dtype.is_float:
                 sign = function == "sub"
                 if factors := self._lone_product(left):
                     a, b, c = operands([*factors, right])
@@ -146,8 +146,8 @@ class Tiles:
         """Several registers at a time hide latency, until the work itself needs the registers."""
         work = {op for v in values if v not in self.kept for op in self.plan.expression(v)}
         cost = sum(map(cost_of, work))
-        reals = (op.result for op in work if op.result.dtype.is_real)
-        widest = max(4, *(value.dtype.size for value in (*values, *reals)))
+        floats = (op.result for op in work if op.result.dtype.is_float)
+        widest = max(4, *(value.dtype.size for value in (*values, *floats)))
         return self.code.target.lanes(widest) * (4 if cost <= _LIGHT else 2 if cost <= 24 else 1)
 
     def pacer(self, laps: int, length: int, step: int) -> Pacer:

@@ -74,7 +74,7 @@ class _Run(NamedTuple):
 
 
 def _run(index: Value, axis: int, facts: Facts, depth: int) -> _Run | None:
-    unchanging = _Run(0, facts.range(index).divisor if index.dtype.is_whole else 1)
+    unchanging = _Run(0, facts.range(index).divisor if index.dtype.is_integer else 1)
     if not index.shape or index.shape[axis] == 1:
         return unchanging
     match index.op if depth else None:

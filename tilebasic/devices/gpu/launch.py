@@ -70,11 +70,11 @@ def _plan_key(kernel: Kernel, program: Program) -> Callable[[Sequence[Number]], 
 
 
 def _scalar_format(dtype: DType) -> str:
-    return {F64: "d", F32: "f4x", U64: "Q"}.get(dtype, "8s" if dtype.is_real else "q")
+    return {F64: "d", F32: "f4x", U64: "Q"}.get(dtype, "8s" if dtype.is_float else "q")
 
 
 def _scalar_converter(dtype: DType) -> Callable[[Number], Any]:
-    """To what `_scalar_format` packs, for the reals that `struct` cannot round by itself."""
+    """To what `_scalar_format` packs, for the floats that `struct` cannot round by itself."""
     if dtype is F32:
         return lambda number: ctypes.c_float(number).value
     return lambda number: np.asarray(number, dtype.numpy).tobytes()
@@ -107,7 +107,7 @@ class GpuExecutable(Executable):
         self._converters = [
             (place, _scalar_converter(dtype))
             for place, dtype in enumerate(dtypes)
-            if dtype.is_real and dtype is not F64
+            if dtype.is_float and dtype is not F64
         ]
         formats = [f"{TENSOR_MAP_BYTES}s"] * len(self.program.tensor_maps)
         formats += ["Q"] * len(self.kernel.arrays) + [*map(_scalar_format, dtypes), "Q", "Q"]

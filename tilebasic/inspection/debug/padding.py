@@ -157,7 +157,7 @@ def _exposed(kernel: Kernel) -> set[Op]:
 
 
 def _differences(got: Tile, ideal: Tile, dtype: DType) -> Any:
-    if not dtype.is_real:
+    if not dtype.is_float:
         return got != ideal
     got, ideal = got.astype(np.float64), ideal.astype(np.float64)
     finite = np.abs(ideal[np.isfinite(ideal)])

@@ -144,7 +144,7 @@ class Walk:
                 stop = checker.scalar(node.stop, "FOR's end")
                 step = checker.scalar(node.step, "STEP") if node.step else 1
                 b.check(operators.binary(b, "<>", step, 0), ("STEP 0 would never end",))
-                if not (dtype_of(counter).is_real or dtype_of(step).is_real):
+                if not (dtype_of(counter).is_float or dtype_of(step).is_float):
                     counter = b.convert(counter, I64)
             checker.bind(node.counter, counter)
             counter = checker.evaluate(node.counter)

@@ -170,7 +170,7 @@ def _kind(value: Any) -> str:
     if is_known(value):
         return f"the constant {format_constant(value)}"
     return (
-        f"a weak {'real' if dtype.is_real else 'whole'} scalar"
+        f"a weak {'real' if dtype.is_float else 'whole'} scalar"
         if is_weak(value)
         else f"one {dtype}"
     )

@@ -52,7 +52,7 @@ def arithmetic_limit(device: Device, product: ops.Mma | None) -> Limit | None:
     if arch not in _TENSOR_PER_CYCLE:
         return None
     # Without F8 of their own, the tensor cores take it as F16.
-    size = 2 if dtype.is_real and dtype.size == 1 and not device.target.has_f8 else dtype.size
+    size = 2 if dtype.is_float and dtype.size == 1 and not device.target.has_f8 else dtype.size
     return Limit(cycles * _TENSOR_PER_CYCLE[arch] * 2 / size, "the tensor cores' limit")
 
 

@@ -22,7 +22,7 @@ _UNKNOWN_TRIPS = 1e30  # enough to reach every element, and to be noticed among 
 
 class Work(NamedTuple):
     bytes: int  # no element counts more than once for reading and once for writing
-    operations: int | None  # by MMA if there is one, or else on reals; None if the data decides
+    operations: int | None  # by MMA if there is one, or else on floats; None if the data decides
     product: ops.Mma | None
 
 
@@ -110,9 +110,9 @@ class _Counter:
         elif isinstance(op, ops.Mma):
             depth = np.minimum(self._extents(op.a)[-1], self._extents(op.b)[-2])
             self.multiplied += total([2, depth, *extents])
-        elif isinstance(op, ops.Reduce | ops.Scan) and op.args[0].dtype.is_real:
+        elif isinstance(op, ops.Reduce | ops.Scan) and op.args[0].dtype.is_float:
             self.computed += total(self._extents(op.args[0]))
-        elif isinstance(op, ops.Map) and op.result.dtype.is_real and op.function != "select":
+        elif isinstance(op, ops.Map) and op.result.dtype.is_float and op.function != "select":
             self.computed += total(extents)
 
     def _real_extents(self, op: Op) -> list[Any]:

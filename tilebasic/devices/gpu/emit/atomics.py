@@ -24,7 +24,7 @@ def instruction_for(kind: str, dtype: DType) -> str | None:
         return None
     if kind in ("swap", "and", "or", "xor"):
         return f"{'exch' if kind == 'swap' else kind}.b{dtype.bits}"
-    if dtype.is_real:
+    if dtype.is_float:
         return None
     return f"{kind}.{'s' if dtype.is_signed and kind != 'add' else 'u'}{dtype.bits}"
 

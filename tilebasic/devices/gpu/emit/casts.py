@@ -20,10 +20,10 @@ _F8_FORMAT = {F8E4M3: (3, 7), F8E5M2: (2, 15)}  # bits of mantissa, and the expo
 def cast(
     code: Code, target: Target, values: Sequence[Register], source: DType, to: DType
 ) -> list[Register]:
-    """Neighbours in `values` should be neighbours in the tile: narrow reals are made in pairs."""
+    """Neighbours in `values` should be neighbours in the tile: narrow floats are made in pairs."""
     if source is to:
         return list(values)
-    if source.is_real and source.is_narrow:
+    if source.is_float and source.is_narrow:
         values, source = [_widen(code, target, value, source) for value in values], F32
     if to not in _PAIRED:
         return [_convert(code, value, source, to) for value in values]
@@ -38,18 +38,18 @@ def cast(
 
 
 def _convert(code: Code, value: Register, source: DType, to: DType) -> Register:
-    """Between any types but the narrow reals."""
+    """Between any types but the narrow floats."""
     kind, zero = kind_of(to), value.type(0)
     if source is to:
         return value
     if to is BOOL:
-        return (code.fcmp_unordered if source.is_real else code.icmp_unsigned)("!=", value, zero)
-    if source.is_real and to.is_real:
+        return (code.fcmp_unordered if source.is_float else code.icmp_unsigned)("!=", value, zero)
+    if source.is_float and to.is_float:
         return code.fpext(value, kind) if to is F64 else code.fptrunc(value, kind)
-    if source.is_real:
+    if source.is_float:
         name = f"llvm.fpto{'s' if to.is_signed else 'u'}i.sat.{kind}.{value.type.intrinsic_name}"
         return code.call_named(name, kind, value)
-    if to.is_real:
+    if to.is_float:
         return code.sitofp(value, kind) if source.is_signed else code.uitofp(value, kind)
     return code.resize(value, kind, source.is_signed)
 

@@ -27,7 +27,7 @@ def kind_of(dtype: DType) -> Kind:
 
 
 def constant(number: Number, dtype: DType) -> Register:
-    if dtype.is_real and dtype.is_narrow:
+    if dtype.is_float and dtype.is_narrow:
         number = int(np.asarray(number, dtype.numpy).view(f"u{dtype.size}"))
     return kind_of(dtype)(float(number) if dtype in (F32, F64) else int(number))
 

@@ -27,7 +27,7 @@ class _Folding:
     def __init__(self, s: State, op: ops.Reduce | ops.Scan, combine: Combine) -> None:
         self.s, self.combine, self.commutes = s, combine, isinstance(op.combine, str)
         self.dtypes = [arg.dtype for arg in op.args]
-        self.adds_reals = op.combine == "add" and self.dtypes[0].is_real
+        self.adds_floats = op.combine == "add" and self.dtypes[0].is_float
         self._hold([s.tiles[arg] for arg in op.args])
 
     def _hold(self, tiles: Sequence[Tile]) -> None:
@@ -77,7 +77,7 @@ class _Folding:
 
     def _join_lanes(self, own: Item, other: Item, is_upper: Register) -> Item:
         """Both lanes must get the same bits, or a branch on the result would split the block."""
-        if self.adds_reals:  # so this add may not fuse with a multiply that made `own`
+        if self.adds_floats:  # so this add may not fuse with a multiply that made `own`
             return [self.s.code.fadd(*own, *other)]
         if not self.commutes:
             own, other = self.choose(is_upper, other, own), self.choose(is_upper, own, other)

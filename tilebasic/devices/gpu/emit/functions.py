@@ -18,7 +18,7 @@ _INTRINSICS |= {"floor": "floor", "ceil": "ceil", "sqrt": "sqrt"}
 def apply(code: Code, function: str, dtype: DType, *args: Register) -> Register:
     if function == "select":
         return code.select(*args)
-    if dtype.is_real:
+    if dtype.is_float:
         return _real(code, function, dtype, *args)
     return _whole(code, function, dtype.is_signed, *args)
 

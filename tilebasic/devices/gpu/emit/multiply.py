@@ -128,7 +128,7 @@ def _by_threads(s: State, op: Multiply, product: _Product, acc: dict[int, Regist
         for k in range(step):
             for place, index in enumerate(acc):
                 factors = a[product.a_index(index, k)], b[product.b_index(index, k)]
-                if dtype.is_real:
+                if dtype.is_float:
                     sums[place] = code.intrinsic("fma", *factors, sums[place])
                 else:
                     term = functions.apply(code, "mul", dtype, *factors)
@@ -215,7 +215,7 @@ def _by_warpgroups(s: State, op: Multiply, product: _Product, acc: dict[int, Reg
     acc.update(zip(list(acc), fenced[len(held) :], strict=False))
 
     how = f"m64n{width}k{depth}.{'s32' if accumulator is I32 else 'f32'}.{operand}.{operand}"
-    options = [1, 1] if op.dtype.is_real else []  # the operands' signs
+    options = [1, 1] if op.dtype.is_float else []  # the operands' signs
     options += [int(x.is_transposed) for x in (a, b) if x and op.dtype.size == 2]
     for first, k in steps:
         indices = product.fragment(first, width)

@@ -1,4 +1,4 @@
-"""Every PTX instruction that is written by hand. Addresses are plain whole numbers."""
+"""Every PTX instruction that is written by hand. Addresses are plain integers."""
 
 from collections.abc import Sequence
 

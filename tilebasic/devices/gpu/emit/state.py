@@ -51,7 +51,7 @@ class State:
         self.allocations: dict[Value, int] = {}
         self.deferred: list[Callable[[], None]] = []  # copies, for the next multiply to emit
         self.tiles: dict[Value, Tile] = {}
-        self.chains: dict[Value, int] = {}  # how many whole-number ops in a row lead to each
+        self.chains: dict[Value, int] = {}  # how many integer ops in a row lead to each
         self.thread: Register = ptx.special(code, "tid.x")
         self.warp: Register = None  # the same as a part of `thread`, but known to be uniform
         self.block_number: Register = None

@@ -63,7 +63,7 @@ def emit_map(s: State, op: ops.Map) -> None:
         return code.sext(result, B64) if result.type == B32 else result
 
     _each(s, op, in_32_bits if is_narrow else partial(functions.apply, code, op.function, dtype))
-    if dtype.is_whole and op.function not in ("select", "xor"):
+    if dtype.is_integer and op.function not in ("select", "xor"):
         _lengthen_chain(s, op)
 
 
@@ -83,7 +83,7 @@ def emit_quick_divide(s: State, op: QuickDivide) -> None:
 def emit_cast(s: State, op: ops.Cast) -> None:
     values = s.tiles[op.source].in_order()
     s.define(op.result, casts.cast(s.code, s.plan.target, values, op.source.dtype, op.dtype))
-    if op.dtype.is_whole:
+    if op.dtype.is_integer:
         _lengthen_chain(s, op)
 
 

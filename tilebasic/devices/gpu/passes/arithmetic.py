@@ -106,5 +106,5 @@ def _is_infinite(value: Value) -> bool:
 def _is_step(user: Op) -> bool:
     """Whether the last bit of an operand can change the result by a whole unit."""
     if isinstance(user, ops.Cast):
-        return not user.dtype.is_real
+        return not user.dtype.is_float
     return isinstance(user, ops.Map) and user.function in _STEPS
