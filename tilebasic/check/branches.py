@@ -1,121 +1,45 @@
 """Blocks, IF and early exits.
 
-The IR has no jumps, so EXIT and RETURN set a flag, and the rest of each block runs only if no flag
-is set. Flags and results are variables too, under keys that no program can spell.
+Both sides of a run-time IF are lowered, each with its own copy of the variables. Those that differ
+afterwards become the results of an `If` op: `IF c THEN x = 1.5 ELSE x = t` gives
+`x = if c {yield broadcast(1.5)} else {yield t}`.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any
 
-from tilebasic.builtins.catalog import BUILTINS
 from tilebasic.check import joins, names
 from tilebasic.check.builder import KernelBuilder, NeedsSizes
-from tilebasic.check.joins import Conflict, Maybe, Slot
-from tilebasic.errors import DoesNotFit, Span, TileBasicError
-from tilebasic.evaluator.builtin import Builtin
-from tilebasic.evaluator.frame import Frame
+from tilebasic.check.flow import (
+    AGAIN,
+    FLAG,
+    RESULT,
+    RETURNED,
+    Flow,
+    Undecided,
+    Variables,
+)
+from tilebasic.check.joins import Conflict, Slot
+from tilebasic.errors import DoesNotFit, TileBasicError
 from tilebasic.evaluator.statements import Evaluator
 from tilebasic.ir import ops
 from tilebasic.ir.core import Block, Effect, Value
 from tilebasic.operations import operators
 from tilebasic.semantics.promotion import WrongType
 from tilebasic.syntax import ast
-from tilebasic.values.core import Array, Routine, Weak, is_known
-
-FLAG = "#"  # starts the key of a flag
-RESULT = "="  # starts the key of a result; alone, it is the key of their count
-AGAIN = "?"  # starts the key of a WHILE's next condition
-RETURNED = FLAG
-
-Variables = dict[str, Any]
+from tilebasic.values.core import Array
 
 
-class Undecided(WrongType):
-    """Stands for an error where a kernel cannot be checked until its launch."""
-
-
-@dataclass
-class Activation:
-    """One inlined call, or the kernel itself."""
-
-    routine: Routine
-    site: Span | None
-    nesting: int  # of IR blocks, at its start
-    loops: list[tuple[str, str]] = field(default_factory=list)  # FOR or WHILE, and its flag's key
-    # The variables that were read where they may have had no value: in how many run-time IFs, at
-    # the fewest, and what they held otherwise. An earlier iteration may have set them.
-    doubts: dict[str, tuple[int, Maybe | None]] = field(default_factory=dict)
-
-
-class Branches(Evaluator):
-    builder: KernelBuilder
-
-    def __init__(self, builder: KernelBuilder, routine: Routine) -> None:
-        super().__init__(
-            builder, Frame(self.resolver(routine), routine.name, {RETURNED: False}), BUILTINS
-        )
-        self.calls = [Activation(routine, None, 0)]
-        self.forks = 0  # how many run-time IFs, ANDs and ORs are open
-        self.errors: list[TileBasicError] | None = None  # if a list, they go there and are passed
-        self.is_trial = False  # there is no launch, so sizes have no values
-        self.places: dict[Value, Span] = {}
-        self.spellings: dict[str, str] = {}
-        self.statements |= {
+class Branches:
+    def __init__(self, evaluator: Evaluator, builder: KernelBuilder, flow: Flow) -> None:
+        self.evaluator, self.builder, self.flow = evaluator, builder, flow
+        evaluator.statements |= {
             ast.If: lambda node: self._if(node, 0),
             ast.Exit: self._exit,
             ast.Label: lambda node: None,
         }
-
-    def resolver(self, routine: Routine) -> Callable[[str], Any]:
-        return routine.resolve
-
-    def bind(self, name: ast.Name, value: Any) -> None:
-        super().bind(name, value)
-        value = self.frame.variables[name.key]
-        value = value.value if isinstance(value, Weak) else value
-        self.spellings[name.key] = name.text
-        if isinstance(value, Value):
-            value.name = value.name or name.text
-            self.places[value] = name.span
-
-    def declare(self, name: ast.Name, value: Any, borrowed: bool = False) -> None:
-        super().declare(name, value, borrowed)
-        if isinstance(value, Value):
-            self.bind(name, value)
-
-    def variable(self, name: ast.Name) -> Any:
-        if isinstance(held := self.frame.variables.get(name.key), Maybe):
-            self._doubt(name.key, held)
-        return super().variable(name)
-
-    def _name(self, name: ast.Name) -> Any:
-        try:
-            return super()._name(name)
-        except TileBasicError:
-            self._doubt(name.key, None)
-            raise
-
-    def argument(self, node: ast.Expr) -> Any:
-        value = super().argument(node)
-        if isinstance(node, ast.Name) and isinstance(value, Builtin):
-            self._doubt(node.key, None)  # a variable that is called max, say
-        return value
-
-    def _doubt(self, key: str, held: Maybe | None) -> None:
-        doubts = self.calls[-1].doubts
-        forks, earlier = doubts.get(key, (self.forks, None))
-        doubts[key] = (min(forks, self.forks), held or earlier)
-
-    def _array(self, name: ast.Name, statement: str) -> Array:
-        held = self.frame.variables.get(name.key)
-        if isinstance(held, Conflict) and held.array:
-            return held.array
-        return super()._array(name, statement)
-
-    # ------------------------------------------------------------ blocks
 
     def run(self, block: Sequence[ast.Statement]) -> None:
         for at, statement in enumerate(block):
@@ -125,38 +49,32 @@ class Branches(Evaluator):
             self.step(statement)
 
     def step(self, statement: ast.Statement) -> None:
-        if type(statement) not in self.statements:
+        if type(statement) not in self.evaluator.statements:
             raise not_in_kernel(statement)
         try:
-            self.execute(statement)
+            self.evaluator.execute(statement)
         except NeedsSizes:
-            if not self.is_trial:
+            if not self.flow.is_trial:
                 raise
             self._pass_over(statement, Undecided("this depends on a size", statement.span))
         except TileBasicError as error:
             self._pass_over(statement, error)
 
     def _pass_over(self, statement: ast.Statement, error: TileBasicError) -> None:
-        if self.errors is None:
+        if self.flow.errors is None:
             raise error
-        self.errors.append(error)
-        variables = self.frame.variables
+        self.flow.errors.append(error)
+        variables = self.evaluator.frame.variables
         for key, wholly in names.assigned(statement).items():
             if wholly or not isinstance(variables.get(key), Array):
                 variables[key] = Conflict(error)
 
-    @contextmanager
-    def collecting(self, errors: list[TileBasicError] | None) -> Iterator[None]:
-        outer, self.errors = self.errors, errors
-        try:
-            yield
-        finally:
-            self.errors = outer
-
     def flags(self) -> Variables:
         """Those that may be set."""
-        keys = [RETURNED, *(key for _, key in self.calls[-1].loops)]
-        return {key: flag for key in keys if (flag := self.frame.variables[key]) is not False}
+        keys = [RETURNED, *(key for _, key in self.flow.calls[-1].loops)]
+        return {
+            key: flag for key in keys if (flag := self.evaluator.frame.variables[key]) is not False
+        }
 
     def either(self, flags: Variables) -> Any:
         if any(flag is True for flag in flags.values()):
@@ -170,7 +88,7 @@ class Branches(Evaluator):
         stopped = self.either(flags)
 
         def go_on() -> None:
-            variables = self.frame.variables
+            variables = self.evaluator.frame.variables
             variables.update(dict.fromkeys(flags, False))
             for key in [key for key in variables if key[0] == RESULT]:
                 del variables[key]  # they belong to the paths that have returned
@@ -178,7 +96,7 @@ class Branches(Evaluator):
 
         def stay() -> None:
             if len(flags) == 1:
-                self.frame.variables.update(dict.fromkeys(flags, True))
+                self.evaluator.frame.variables.update(dict.fromkeys(flags, True))
 
         if stopped is False:
             rest()
@@ -189,20 +107,20 @@ class Branches(Evaluator):
         """Whether a variable that these statements make could be read after them."""
         if not key[0].isalpha():
             return True
-        return names.mentions(self.calls[-1].routine.node).is_outside(key, nodes)
+        return names.mentions(self.flow.calls[-1].routine.node).is_outside(key, nodes)
 
     # ------------------------------------------------------------ IF
 
     def _if(self, node: ast.If, first: int) -> None:
         for at in range(first, len(node.branches)):
             path = node.branches[at]
-            condition = self.condition(path.condition)
+            condition = self.evaluator.condition(path.condition)
             if condition is True:
                 self.run(path.body)
                 return
             if condition is not False:
                 self.builder.span = path.condition.span
-                with self._forked():
+                with self.flow.forked():
                     self.branch(
                         condition,
                         partial(self.run, path.body),
@@ -212,23 +130,10 @@ class Branches(Evaluator):
                 return
         self.run(node.otherwise)
 
-    @property
-    def is_conditional(self) -> bool:
-        """Whether a run-time IF, or a loop of the current definition, is open."""
-        return bool(self.forks or self.calls[-1].loops)
-
-    @contextmanager
-    def _forked(self) -> Iterator[None]:
-        self.forks += 1
-        try:
-            yield
-        finally:
-            self.forks -= 1
-
     @contextmanager
     def apart(self, block: Block, variables: Variables) -> Iterator[None]:
         """Emit into another block, with other variables."""
-        frame, span = self.frame, self.builder.span
+        frame, span = self.evaluator.frame, self.builder.span
         outer, frame.variables = frame.variables, variables
         try:
             with self.builder.ir.inside(block):
@@ -243,7 +148,7 @@ class Branches(Evaluator):
         otherwise: Callable[[], None],
         nodes: Sequence[ast.Node],
     ) -> None:
-        b, variables = self.builder, self.frame.variables
+        b, variables = self.builder, self.evaluator.frame.variables
         blocks, ends = (Block(), Block()), (dict(variables), dict(variables))
         for block, end, run in zip(blocks, ends, (then, otherwise), strict=True):
             with self.apart(block, end):
@@ -284,7 +189,7 @@ class Branches(Evaluator):
         if type(first) is type(last) is bool:
             return condition if first else self.builder.index("not", condition)
         if all(x is None or joins.is_numeric(x) for x in values):
-            return joins.slot_for(values, self.places)
+            return joins.slot_for(values, self.flow.places)
         if len(values) == 1:
             return joins.join_static(first, before)
         joined = joins.join_static(first, last)
@@ -297,21 +202,19 @@ class Branches(Evaluator):
         """Its error stands unless a loop's next pass mends it, with the other path's shape."""
         if not isinstance(value, Conflict) or isinstance(value.error, WrongType | DoesNotFit):
             return False
-        return value.error in (self.errors or ())
+        return value.error in (self.flow.errors or ())
 
     def receive(self, slots: Sequence[tuple[str, Slot]], values: Sequence[Value]) -> None:
         rest = list(values)
         for key, slot in slots:
             own, rest = rest[: len(slot.types)], rest[len(slot.types) :]
-            self.frame.variables[key] = slot.unpack(own, self.spellings.get(key, ""))
+            self.evaluator.frame.variables[key] = slot.unpack(own, self.flow.spellings.get(key, ""))
 
     def short_circuit(self, left: Any, link: ast.Link) -> Any:
-        if is_known(left):
-            return super().short_circuit(left, link)
         b, computed, skipped = self.builder, Block(), Block()
-        with b.ir.inside(computed), self._forked():
-            right = self.evaluate(link.operand)
-            result = self.at(link, operators.binary, b, link.op, left, right)
+        with b.ir.inside(computed), self.flow.forked():
+            right = self.evaluator.evaluate(link.operand)
+            result = self.evaluator.at(link, operators.binary, b, link.op, left, right)
         if not any(op.effect & (Effect.WRITE | Effect.REPORT) for op in computed.walk()):
             b.ir.block.ops += computed.ops
             return result
@@ -322,8 +225,8 @@ class Branches(Evaluator):
         return b.ir.value(ops.If(left, *blocks))
 
     def _exit(self, node: ast.Exit) -> None:
-        loops = [key for kind, key in self.calls[-1].loops if kind == node.kind]
-        self.frame.variables[loops[-1] if loops else RETURNED] = True
+        loops = [key for kind, key in self.flow.calls[-1].loops if kind == node.kind]
+        self.evaluator.frame.variables[loops[-1] if loops else RETURNED] = True
 
 
 def _matters(key: str, variables: Variables) -> bool:

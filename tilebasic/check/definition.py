@@ -12,11 +12,12 @@ from tilebasic.check.arguments import (
     ScalarArgument,
     Whole,
 )
-from tilebasic.check.branches import Undecided, not_in_kernel
+from tilebasic.check.branches import not_in_kernel
 from tilebasic.check.builder import KernelBuilder
+from tilebasic.check.evaluator import KernelEvaluator
+from tilebasic.check.flow import Undecided
 from tilebasic.check.joins import Conflict
 from tilebasic.check.kernel import KernelChecker, within_limits
-from tilebasic.check.loops import Loops
 from tilebasic.check.signature import Signature
 from tilebasic.check.threads import ThreadBuilder
 from tilebasic.errors import ConstantHasEffects, DoesNotFit, TileBasicError
@@ -41,7 +42,7 @@ def check_definition(routine: Routine) -> None:
     signature = Signature(routine)
     checker = KernelChecker(signature, {}, ())
     for node in ast.walk(*routine.node.body):
-        if isinstance(node, ast.Statement) and type(node) not in checker.statements:
+        if isinstance(node, ast.Statement) and type(node) not in checker.evaluator.statements:
             raise not_in_kernel(node)
     _Names(routine, signature).check()
     with within_limits(routine):
@@ -140,12 +141,12 @@ def _try_lowering(checker: KernelChecker) -> None:
     for parameter in signature.parameters:
         unknown = Undecided("this is given at launch", parameter.span)
         if parameter.name.key not in arguments:
-            checker.frame.variables[parameter.name.key] = Conflict(unknown)
+            checker.evaluator.frame.variables[parameter.name.key] = Conflict(unknown)
     errors: list[TileBasicError] = []
-    checker.is_trial = True
+    checker.flow.is_trial = True
     checker.start(arguments)
-    with checker.collecting(errors):
-        checker.run(checker.node.body)
+    with checker.flow.collecting(errors):
+        checker.evaluator.branches.run(checker.node.body)
     excused = (WrongType if is_guess else Undecided, DoesNotFit if signature.choices else Undecided)
     for error in errors:
         if not isinstance(error, excused):
@@ -162,7 +163,7 @@ def _try_lowering(checker: KernelChecker) -> None:
 
 def _guess_arguments(signature: Signature) -> tuple[dict[str, Argument], bool]:
     """Arguments that would do, and whether others could differ from them in type."""
-    evaluator = Loops(KernelBuilder(), signature.routine)
+    evaluator = KernelEvaluator(KernelBuilder(), signature.routine)
     for key in (*signature.sizes, *(parameter.name.key for parameter in signature.parameters)):
         evaluator.frame.variables[key] = Conflict(Undecided("this is given at launch"))
 

@@ -13,7 +13,7 @@ from tilebasic.semantics.dtypes import I64
 from tilebasic.values.core import is_known
 
 
-class Grid:
+class GridValues:
     def __init__(self, b: KernelBuilder) -> None:
         self.b = b
         self.extents: tuple[Any, ...] | None = None

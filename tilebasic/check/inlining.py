@@ -3,40 +3,54 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tilebasic.check.branches import RESULT, RETURNED, Activation, Branches
+from tilebasic.check.branches import Branches
 from tilebasic.check.builder import KernelBuilder
+from tilebasic.check.flow import (
+    RESULT,
+    RETURNED,
+    Activation,
+    Flow,
+)
 from tilebasic.check.joins import Conflict, Maybe
 from tilebasic.errors import Span, TileBasicError
 from tilebasic.evaluator.calls import note_call
+from tilebasic.evaluator.statements import Evaluator
 from tilebasic.ir.core import Value
 from tilebasic.syntax import ast
-from tilebasic.values.core import Routine
+from tilebasic.values.core import Resolver, Routine
 
 _COST_OF_A_CALL = 10  # in ops, so that even calls which fold away cannot multiply without end
 
 
-class Inlining(Branches):
-    def __init__(self, builder: KernelBuilder, routine: Routine) -> None:
-        super().__init__(builder, routine)
-        self._inlining: set[ast.Node] = {routine.node}  # the definitions of `calls`
-        self.statements[ast.Return] = self._return
+class Inliner:
+    def __init__(
+        self, evaluator: Evaluator, builder: KernelBuilder, flow: Flow, branches: Branches
+    ) -> None:
+        self.evaluator, self.builder, self.flow, self.branches = evaluator, builder, flow, branches
+        self._inlining: set[ast.Node] = {flow.calls[0].routine.node}  # the definitions of `calls`
+        self.evaluator.statements[ast.Return] = self._return
 
     def _return(self, node: ast.Return) -> None:
-        b, variables = self.builder, self.frame.variables
+        b, variables = self.builder, self.evaluator.frame.variables
         if node.value:
-            value = self.evaluate(node.value)
+            value = self.evaluator.evaluate(node.value)
             items = value if isinstance(value, tuple) else (value,)
-            if b.ir.nesting > self.calls[-1].nesting:
+            if b.ir.nesting > self.flow.calls[-1].nesting:
                 items = tuple(map(b.own, items))
             variables[RESULT] = (len(items) if isinstance(value, tuple) else None,)
             for at, item in enumerate(items):
                 variables[f"{RESULT}{at}"] = item
                 if isinstance(item, Value):
-                    self.places[item] = node.span
+                    self.flow.places[item] = node.span
         variables[RETURNED] = True
 
-    def call_routine(
-        self, routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any], span: Span | None
+    def call(
+        self,
+        routine: Routine,
+        resolve: Resolver,
+        args: Sequence[Any],
+        keywords: Mapping[str, Any],
+        span: Span | None,
     ) -> Any:
         if not isinstance(routine.node, ast.Function):
             hint = "launch it from the host, or move what both need into a FUNCTION or a SUB"
@@ -45,26 +59,30 @@ class Inlining(Branches):
             hint = "a kernel's calls are inlined; write it as a loop"
             raise TileBasicError(f"{routine.name} calls itself, which a kernel cannot", hint=hint)
         self.builder.ir.spend(_COST_OF_A_CALL)
-        frame = self.enter(Routine(routine.node, self.resolver(routine)), args, keywords)
+        frame = self.evaluator.enter(Routine(routine.node, resolve), args, keywords)
         frame.variables[RETURNED] = False
-        caller, self.frame = self.frame, frame
-        self.calls.append(Activation(routine, span, self.builder.ir.nesting))
+        caller, self.evaluator.frame = self.evaluator.frame, frame
+        self.flow.calls.append(Activation(routine, span, self.builder.ir.nesting))
         self._inlining.add(routine.node)
-        errors, self.errors = self.errors, None
+        errors, self.flow.errors = self.flow.errors, None
         try:
-            self.run(routine.node.body)
-            return None if routine.node.is_sub else self.returned(routine, self._result(routine))
+            self.branches.run(routine.node.body)
+            return (
+                None
+                if routine.node.is_sub
+                else self.evaluator.returned(routine, self._result(routine))
+            )
         except TileBasicError as error:
             if span:
                 note_call(error, routine, span)
             raise
         finally:
-            self.frame, self.errors = caller, errors
-            self.calls.pop()
+            self.evaluator.frame, self.flow.errors = caller, errors
+            self.flow.calls.pop()
             self._inlining.remove(routine.node)
 
     def _result(self, routine: Routine) -> Any:
-        b, variables, name = self.builder, self.frame.variables, routine.node.name
+        b, variables, name = self.builder, self.evaluator.frame.variables, routine.node.name
         message, hint = f"{name.text} ended with no value", "a FUNCTION gives its value with RETURN"
         if RESULT not in variables:
             raise TileBasicError(message, name.span, hint)
@@ -72,13 +90,13 @@ class Inlining(Branches):
             raise TileBasicError(
                 f"{name.text}'s RETURNs give different numbers of values", name.span
             )
-        self.at(name, b.check, variables[RETURNED], (message,), hint)
+        self.evaluator.at(name, b.check, variables[RETURNED], (message,), hint)
 
         def item(at: int) -> Any:
             key = f"{RESULT}{at}"
             if not isinstance(variables.get(key), Maybe | Conflict):
                 return variables.get(key)
-            return self.variable(ast.Name(name.span, f"the result of {name.text}", key))
+            return self.evaluator.variable(ast.Name(name.span, f"the result of {name.text}", key))
 
         (count,) = variables[RESULT]
         return item(0) if count is None else tuple(map(item, range(count)))

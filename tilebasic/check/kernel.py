@@ -10,8 +10,8 @@ from tilebasic.check.arguments import Argument, Lowered, Origin, Whole
 from tilebasic.check.branches import not_in_kernel
 from tilebasic.check.builder import KernelBuilder, NeedsSizes
 from tilebasic.check.emitter import MAX_OPS, TooLong
-from tilebasic.check.grid import Grid
-from tilebasic.check.loops import Loops
+from tilebasic.check.evaluator import KernelEvaluator
+from tilebasic.check.grid import GridValues
 from tilebasic.check.parameters import Parameters
 from tilebasic.check.signature import Signature
 from tilebasic.check.threads import ThreadBuilder
@@ -25,7 +25,7 @@ from tilebasic.operations import subscripts
 from tilebasic.operations.builder import flatten
 from tilebasic.semantics.dtypes import DType
 from tilebasic.syntax import ast
-from tilebasic.values.core import NUMERIC, Array, Resolver, Routine, describe, is_known
+from tilebasic.values.core import NUMERIC, Array, Routine, describe, is_known
 
 _HINTS = {
     "WARPS": (1, 2, 4, 8, 16, 32),
@@ -67,43 +67,38 @@ def within_limits(routine: Routine) -> Iterator[None]:
         raise TileBasicError(message, name.span) from None
 
 
-class KernelChecker(Loops):
+class KernelChecker:
+    """Binds the parameters, lowers the body, and handles the statements of the kernel itself."""
+
     def __init__(
         self,
         signature: Signature,
         fixed: Mapping[Origin, int],
         choice: Sequence[int],
-        builder: KernelBuilder | None = None,
+        evaluator: KernelEvaluator | None = None,
     ) -> None:
-        self.resolved: dict[tuple[Resolver, str], Any] = {}
-        is_thread = getattr(signature.routine.node, "is_thread", False)
-        super().__init__(
-            builder or (ThreadBuilder if is_thread else KernelBuilder)(), signature.routine
-        )
         self.signature, self.node = signature, signature.routine.node
-        self.parameters = Parameters(self, self.builder, signature, fixed)
-        self.grid = Grid(self.builder)
+        kind = ThreadBuilder if getattr(self.node, "is_thread", False) else KernelBuilder
+        self.evaluator = evaluator or KernelEvaluator(kind(), signature.routine)
+        self.builder, self.flow = self.evaluator.builder, self.evaluator.flow
+        self.parameters = Parameters(self.evaluator, self.builder, signature, fixed)
+        self.grid = GridValues(self.builder)
         self.choice = dict(zip(signature.chooses, choice, strict=False))
         self.chosen: dict[str, Any] = {}
         self.hints = Hints()
         self._grid_line: ast.Grid | None = None
         self._first_out = next((p.name for p in signature.parameters if p.is_out), None)
         self._out_tilings: list[tuple[Any, ...] | None] = []  # None for a conditional one
-        self.statements |= {
+        self.evaluator.statements |= {
+            ast.Const: lambda node: self._define(node.name, self.evaluator.argument(node.value)),
+            ast.Tile: self._tile,
             ast.Grid: self._grid,
             ast.Choose: self._choose,
             ast.Hint: self._hint,
             ast.Print: self._print,
         }
         if isinstance(self.builder, ThreadBuilder):
-            self.statements |= self.builder.statements(self, self._at_top)
-
-    def resolver(self, routine: Routine) -> Resolver:
-        def resolve(key: str) -> Any:
-            found = self.resolved[routine.resolve, key] = routine.resolve(key)
-            return found
-
-        return resolve
+            self.evaluator.statements |= self.builder.statements(self.evaluator, self._at_top)
 
     def start(self, arguments: Mapping[str, Argument]) -> None:
         self.builder.span = self.node.name.span
@@ -115,7 +110,7 @@ class KernelChecker(Loops):
         self.start(arguments)
         body = b.ir.block
         try:
-            self.run(self.node.body)
+            self.evaluator.branches.run(self.node.body)
         except TileBasicError as error:
             self.settle_grid(over, required=False)
             if not self.grid.is_empty:
@@ -139,7 +134,7 @@ class KernelChecker(Loops):
             dict(parameters.fixed),
             coverage.overwritten(b, kernel, arrays, self.grid.promised.get(("BID", None))),
             self.chosen,
-            tuple((*where, found) for where, found in self.resolved.items()),
+            tuple((*where, found) for where, found in self.evaluator.resolved.items()),
         )
 
     def settle_grid(self, over: int, required: bool = True) -> None:
@@ -167,27 +162,29 @@ class KernelChecker(Loops):
             "GRID a, b says how many blocks there are; GRID TILES(X) gives one to each tile of X",
         )
 
-    def tile(self, node: ast.Tile) -> None:
-        super().tile(node)
-        if len(self.calls) == 1 and self._first_out and node.name.key == self._first_out.key:
-            counts = subscripts.tile_counts(self.builder, self.frame.variables[node.name.key])
-            self._out_tilings.append(None if self.is_conditional else counts)
+    def _tile(self, node: ast.Tile) -> None:
+        self.evaluator.tile(node)
+        if len(self.flow.calls) == 1 and self._first_out and node.name.key == self._first_out.key:
+            counts = subscripts.tile_counts(
+                self.builder, self.evaluator.frame.variables[node.name.key]
+            )
+            self._out_tilings.append(None if self.flow.is_conditional else counts)
             self.grid.span = self.grid.span or node.span
 
-    def define(self, name: ast.Name, value: Any) -> None:
+    def _define(self, name: ast.Name, value: Any) -> None:
         own = (*self.signature.sizes, *(p.name.key for p in self.signature.parameters))
         if (
-            self.frame.label == self.node.name.text
+            self.evaluator.frame.label == self.node.name.text
             and name.key in own
-            and name.key in self.frame.constants
+            and name.key in self.evaluator.frame.constants
         ):
             raise constant_assigned(name)
-        super().define(name, value)
+        self.evaluator.define(name, value)
 
     def _at_top(self, node: ast.Grid | ast.Choose | ast.Hint) -> None:
-        if len(self.calls) > 1:
+        if len(self.flow.calls) > 1:
             raise not_in_kernel(node)
-        if self.is_conditional:
+        if self.flow.is_conditional:
             word = type(node).__name__.upper()
             raise TileBasicError(f"{word} cannot stand in a loop, or in an IF that is not constant")
 
@@ -199,8 +196,8 @@ class KernelChecker(Loops):
         b, extents = self.builder, []
         self._grid_line, self.grid.span = node, node.span
         for expression in node.extents:
-            for value in flatten([self.evaluate(expression)]):
-                extent = self.at(expression, b.extent, value, "a GRID's extent")
+            for value in flatten([self.evaluator.evaluate(expression)]):
+                extent = self.evaluator.at(expression, b.extent, value, "a GRID's extent")
                 if is_known(extent) and extent < 0 and not self.parameters.fixed:
                     raise TileBasicError("a GRID's extent cannot be negative", expression.span)
                 if is_known(extent) and extent >= 1 << 63:
@@ -227,9 +224,11 @@ class KernelChecker(Loops):
     def _choose(self, node: ast.Choose) -> None:
         self._at_top(node)
         alternative = node.alternatives[self.choice.get(node, 0)]
-        for name, value in zip(node.names, list(map(self.argument, alternative)), strict=True):
-            self.at(name, self.define, name, value)
-            self.chosen[name.text] = self.frame.variables[name.key]
+        for name, value in zip(
+            node.names, list(map(self.evaluator.argument, alternative)), strict=True
+        ):
+            self.evaluator.at(name, self._define, name, value)
+            self.chosen[name.text] = self.evaluator.frame.variables[name.key]
 
     def _hint(self, node: ast.Hint) -> None:
         self._at_top(node)
@@ -240,7 +239,9 @@ class KernelChecker(Loops):
                 raise TileBasicError(
                     message, setting.name.span, "the hints are WARPS, STAGES and OCCUPANCY"
                 )
-            number = self.at(setting.value, self.builder.integer, self.evaluate(setting.value), key)
+            number = self.evaluator.at(
+                setting.value, self.builder.integer, self.evaluator.evaluate(setting.value), key
+            )
             if number not in _HINTS[key]:
                 allowed = "a power of two" if key == "WARPS" else "an integer"
                 message = f"{key} must be {allowed} from 1 to {_HINTS[key][-1]}"
@@ -251,7 +252,7 @@ class KernelChecker(Loops):
         pieces: list[str | ops.Spacing | Value] = []
         for item in node.items:
             if not isinstance(item, str):
-                pieces += self.at(item, self._pieces, self.evaluate(item))
+                pieces += self.evaluator.at(item, self._pieces, self.evaluator.evaluate(item))
             elif item == ",":
                 pieces.append(ops.Spacing.ZONE)
         if not node.items or not isinstance(node.items[-1], str):

@@ -6,18 +6,24 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilebasic.check import joins, names
-from tilebasic.check.branches import AGAIN, FLAG, Variables
+from tilebasic.check.branches import Branches
 from tilebasic.check.builder import KernelBuilder
-from tilebasic.check.inlining import Inlining
+from tilebasic.check.flow import (
+    AGAIN,
+    FLAG,
+    Flow,
+    Variables,
+)
 from tilebasic.check.joins import Conflict, Maybe, Slot
 from tilebasic.errors import TileBasicError
+from tilebasic.evaluator.statements import Evaluator
 from tilebasic.ir import ops
 from tilebasic.ir.core import Block, Type, Value
 from tilebasic.operations import operators
 from tilebasic.operations.subscripts import broadcasts_to
 from tilebasic.semantics.dtypes import I64, U64
 from tilebasic.syntax import ast
-from tilebasic.values.core import Routine, dtype_of, is_known, shape_of
+from tilebasic.values.core import dtype_of, is_known, shape_of
 
 
 @dataclass
@@ -31,80 +37,90 @@ class Body:
     result: Any  # of the function that filled the block
 
 
-class Loops(Inlining):
-    def __init__(self, builder: KernelBuilder, routine: Routine) -> None:
-        super().__init__(builder, routine)
+class Loops:
+    def __init__(
+        self, evaluator: Evaluator, builder: KernelBuilder, flow: Flow, branches: Branches
+    ) -> None:
+        self.evaluator, self.builder, self.flow, self.branches = evaluator, builder, flow, branches
         # Nested loops would take exponential time if each pass started from nothing.
         self._settled: dict[Any, dict[str, Slot]] = {}
-        self.statements |= {ast.For: self._for, ast.While: self._while}
+        self.evaluator.statements |= {ast.For: self._for, ast.While: self._while}
 
     def _while(self, node: ast.While) -> None:
-        self._repeat(node, lambda: self.condition(node.condition), lambda: None)
+        self._repeat(node, lambda: self.evaluator.condition(node.condition), lambda: None)
 
     def _repeat(
         self, node: ast.For | ast.While, test: Callable[[], Any], advance: Callable[[], None]
     ) -> None:
-        b, key = self.builder, f"{AGAIN}{len(self.calls[-1].loops)}"
+        b, key = self.builder, f"{AGAIN}{len(self.flow.calls[-1].loops)}"
         first = test()
         if first is False:
             return
 
         def prepare_next() -> None:
             advance()
-            self.frame.variables[key] = test()
+            self.evaluator.frame.variables[key] = test()
 
         def iterate() -> Any:
-            self.run(node.body)
-            self.frame.variables[key] = False
-            self.unless_stopped(prepare_next, ())
-            return self.frame.variables.pop(key)
+            self.branches.run(node.body)
+            self.evaluator.frame.variables[key] = False
+            self.branches.unless_stopped(prepare_next, ())
+            return self.evaluator.frame.variables.pop(key)
 
         body = self._body(node, iterate, runs=first is True)
         with b.ir.inside(body.block):
             body.block.yields = (b.value(body.result), *body.block.yields)
-        self.receive(body.slots, b.ir.emit(ops.While(b.value(first), body.inits, body.block)))
+        self.branches.receive(
+            body.slots, b.ir.emit(ops.While(b.value(first), body.inits, body.block))
+        )
 
     def _for(self, node: ast.For) -> None:
         b = self.builder
-        self.check_assignable(node.counter)
-        start, stop = self.scalar(node.start, "FOR's start"), self.scalar(node.stop, "FOR's end")
-        step = self.scalar(node.step, "STEP") if node.step else 1
+        self.evaluator.check_assignable(node.counter)
+        start, stop = (
+            self.evaluator.scalar(node.start, "FOR's start"),
+            self.evaluator.scalar(node.stop, "FOR's end"),
+        )
+        step = self.evaluator.scalar(node.step, "STEP") if node.step else 1
         moves = operators.binary(b, "<>", step, 0)
-        self.at(node.step or node, b.check, moves, ("STEP 0 would never end",))
+        self.evaluator.at(node.step or node, b.check, moves, ("STEP 0 would never end",))
         b.span = node.span
         if moves is False:
             step = 1
-        is_whole = not (dtype_of(start).is_float or dtype_of(step).is_float)
-        if is_whole and node.counter.key not in names.assigned(*node.body):
+        is_integer = not (dtype_of(start).is_float or dtype_of(step).is_float)
+        if is_integer and node.counter.key not in names.assigned(*node.body):
             start, step = b.extent(start, "FOR's start"), b.extent(step, "STEP")
             self._counted(node, start, self._last(start, stop, step), step)
             return
 
         def test() -> Any:
-            counter = self.evaluate(node.counter)
+            counter = self.evaluator.evaluate(node.counter)
             up, down = (
-                self.at(node, operators.binary, b, op, counter, stop) for op in ("<=", ">=")
+                self.evaluator.at(node, operators.binary, b, op, counter, stop)
+                for op in ("<=", ">=")
             )
             return b.all(moves, b.index("select", operators.binary(b, ">", step, 0), up, down))
 
         def advance() -> None:
-            counter = self.evaluate(node.counter)
-            self.bind(node.counter, self.at(node, operators.binary, b, "+", counter, step))
-            if not is_whole and not names.has_another_end(node):
+            counter = self.evaluator.evaluate(node.counter)
+            self.evaluator.bind(
+                node.counter, self.evaluator.at(node, operators.binary, b, "+", counter, step)
+            )
+            if not is_integer and not names.has_another_end(node):
                 self._check_progress(node, counter)
 
-        self.bind(node.counter, b.convert(start, I64) if is_whole else start)
+        self.evaluator.bind(node.counter, b.convert(start, I64) if is_integer else start)
         self._repeat(node, test, advance)
 
     def _check_progress(self, node: ast.For, before: Any) -> None:
         b, name = self.builder, node.counter.text
-        has_moved = operators.binary(b, "<>", self.evaluate(node.counter), before)
+        has_moved = operators.binary(b, "<>", self.evaluator.evaluate(node.counter), before)
         message = (
             f"this FOR would never end: its step does not change {name} from ",
             b.value(before),
         )
         hint = f"count in integers, and work {name} out from those"
-        self.at(node.step or node.counter, b.check, has_moved, message, hint)
+        self.evaluator.at(node.step or node.counter, b.check, has_moved, message, hint)
 
     def _last(self, start: Any, stop: Any, step: Any) -> Any:
         """FOR's end as an I64. One that stands for "no end" must not make the count wrap."""
@@ -140,16 +156,18 @@ class Loops(Inlining):
             low, high, base = 0, b.index("add", b.index("floordiv", distance, step), 1), start
 
         def set_counter(at: Any) -> None:
-            self.bind(node.counter, b.size(b.index("add", base, b.index("mul", at, step))))
+            self.evaluator.bind(
+                node.counter, b.size(b.index("add", base, b.index("mul", at, step)))
+            )
 
         def iterate() -> None:
             set_counter(count)
-            self.run(node.body)
+            self.branches.run(node.body)
 
         runs = b.index("lt", low, high)
         last = b.index("max", low, high)
         if runs is not False:
-            self.frame.variables.pop(node.counter.key, None)
+            self.evaluator.frame.variables.pop(node.counter.key, None)
             body = self._body(node, iterate, runs is True)
             block = body.block
             block.args = (count, *block.args)
@@ -165,22 +183,22 @@ class Loops(Inlining):
                     ops.While(b.value(runs), (b.value(low), *body.inits), block)
                 )
                 results = tuple(rest)
-            self.receive(body.slots, results)
+            self.branches.receive(body.slots, results)
         set_counter(last)
 
     # ------------------------------------------------------------ the body
 
     def _body(self, node: ast.For | ast.While, iterate: Callable[[], Any], runs: bool) -> Body:
         """`runs` promises at least one iteration."""
-        b, before = self.builder, self.frame.variables
+        b, before = self.builder, self.evaluator.frame.variables
         changing = (key for key in names.assigned(node) if key in before)
         entry: dict[str, Any] = {key: self._first_guess(before[key]) for key in changing}
-        site = (node, *(call.site for call in self.calls))
+        site = (node, *(call.site for call in self.flow.calls))
         for key, slot in self._settled.get(site, {}).items():
             if key not in before:
                 entry[key] = slot
             elif isinstance(entry.get(key), Slot):
-                widened = joins.slot_for([before[key], _sample(slot)], self.places)
+                widened = joins.slot_for([before[key], _sample(slot)], self.flow.places)
                 entry[key] = widened if isinstance(widened, Slot) else entry[key]
         while True:
             errors: list[TileBasicError] = []
@@ -207,24 +225,24 @@ class Loops(Inlining):
         return body
 
     def _first_guess(self, value: Any) -> Any:
-        return joins.slot_for([value], self.places) if joins.is_numeric(value) else value
+        return joins.slot_for([value], self.flow.places) if joins.is_numeric(value) else value
 
     def _left_for_later(
         self, node: ast.For | ast.While, start: Variables, end: Variables
     ) -> dict[str, Slot]:
         """A slot for each variable that the loop makes, and that a later iteration may read."""
         found = {}
-        for key, (forks, held) in self.calls[-1].doubts.items():
+        for key, (forks, held) in self.flow.calls[-1].doubts.items():
             if key in start or key not in names.started(node):
                 continue
             last = end.get(key) if joins.is_numeric(end.get(key)) else None
-            slot = joins.slot_for([held or (0 if last is None else last), None], self.places)
+            slot = joins.slot_for([held or (0 if last is None else last), None], self.flow.places)
             if held:  # if the variable goes on to hold something else, it is not what was read
                 is_read = (
-                    joins.slot_for([held if last is None else last, None], self.places) == slot
+                    joins.slot_for([held if last is None else last, None], self.flow.places) == slot
                 )
             else:  # with no IF in the way, the first iteration would fail
-                is_read = forks > self.forks
+                is_read = forks > self.flow.forks
             if is_read and isinstance(slot, Slot):
                 found[key] = slot
         return found
@@ -237,18 +255,18 @@ class Loops(Inlining):
         errors: list[TileBasicError],
     ) -> tuple[Body, Variables, Variables]:
         """Lower the body once. Also gives the variables at its start and at its end."""
-        loops = self.calls[-1].loops
+        loops = self.flow.calls[-1].loops
         slots = [(key, slot) for key, slot in entry.items() if isinstance(slot, Slot)]
         block = Block(tuple(Value(kind) for _, slot in slots for kind in slot.types))
         flag = f"{FLAG}{len(loops)}"
-        variables = {**self.frame.variables, **entry, flag: False}
+        variables = {**self.evaluator.frame.variables, **entry, flag: False}
         loops.append((type(node).__name__.upper(), flag))
         try:
-            with self.apart(block, variables), self.collecting(errors):
-                self.receive(slots, block.args)
+            with self.branches.apart(block, variables), self.flow.collecting(errors):
+                self.branches.receive(slots, block.args)
                 start = dict(variables)
                 result = iterate()
-                stopped = self.either(self.flags())
+                stopped = self.branches.either(self.branches.flags())
         finally:
             loops.pop()
         del variables[flag]
@@ -260,23 +278,23 @@ class Loops(Inlining):
             return entry
         if not (isinstance(entry, Slot) and joins.is_numeric(end)):
             return entry if joins.same(start, end) else joins.join_static(start, end)
-        if joins.held(before) in self.places:
-            self.places.setdefault(joins.held(start), self.places[joins.held(before)])
+        if joins.held(before) in self.flow.places:
+            self.flow.places.setdefault(joins.held(start), self.flow.places[joins.held(before)])
         if broadcasts_to(entry.shape, shape_of(joins.held(end))):
             start = _sample(entry._replace(shape=()))  # its shape was only an earlier pass's guess
-        slot = joins.slot_for([before, start, end], self.places)
+        slot = joins.slot_for([before, start, end], self.flow.places)
         return entry if slot == entry else slot
 
     def _export(self, node: ast.For | ast.While, body: Body, end: Variables, runs: bool) -> None:
         """Carry out what the body set but did not start with: flags, results and new variables."""
-        b, before, block = self.builder, self.frame.variables, body.block
+        b, before, block = self.builder, self.evaluator.frame.variables, body.block
         counter = node.counter.key if isinstance(node, ast.For) else None
         kept = dict(body.slots)
         for key, value in end.items():
             is_news = (
                 value is not False if key[0] == FLAG else key not in before and key not in kept
             )
-            if not is_news or key == counter or not self.is_wanted(key, (node,)):
+            if not is_news or key == counter or not self.branches.is_wanted(key, (node,)):
                 continue
             is_certain = runs or not key[0].isalpha()
             if is_certain and key[0] != FLAG and joins.is_static(value):
@@ -285,7 +303,7 @@ class Loops(Inlining):
             if not joins.is_numeric(value):
                 before[key] = joins.join_static(value, None)
                 continue
-            slot = joins.slot_for([value] if is_certain else [value, None], self.places)
+            slot = joins.slot_for([value] if is_certain else [value, None], self.flow.places)
             assert isinstance(slot, Slot)
             args = [Value(kind) for kind in slot.types]
             with b.ir.inside(block):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilebasic.check.builder import KernelBuilder
-from tilebasic.check.loops import Loops
+from tilebasic.check.evaluator import KernelEvaluator
 from tilebasic.errors import TileBasicError
 from tilebasic.evaluator.calls import match_arguments, missing_argument
 from tilebasic.ir.core import Shape
@@ -99,7 +99,7 @@ class _Binder:
     def __init__(self, signature: Signature, given: Mapping[str, Any]) -> None:
         self.signature, self.given, self.name = signature, given, signature.routine.name
         # With every value known, a kernel's checker is a calculator that can call FUNCTIONs.
-        self.evaluator = Loops(KernelBuilder(), signature.routine)
+        self.evaluator = KernelEvaluator(KernelBuilder(), signature.routine)
         self.variables = self.evaluator.frame.variables
         self.sources: dict[str, Array] = {}  # the array that gave each size
 

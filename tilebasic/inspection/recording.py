@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 from tilebasic.check.arguments import Lowered
 from tilebasic.check.builder import KernelBuilder
+from tilebasic.check.evaluator import KernelEvaluator
 from tilebasic.check.kernel import KernelChecker, within_limits
 from tilebasic.check.threads import ThreadBuilder
 from tilebasic.ir.core import Shape, Value
@@ -72,12 +73,12 @@ class Outcome(NamedTuple):
     stores: Sequence[Stored]
 
 
-class _RecordingChecker(KernelChecker):
+class _RecordingEvaluator(KernelEvaluator):
     builder: RecordingBuilder
     outcomes: dict[ast.Statement, Outcome]
 
     def execute(self, node: ast.Statement) -> Any:
-        if len(self.calls) > 1:
+        if len(self.flow.calls) > 1:
             return super().execute(node)
         before, count = dict(self.frame.variables), len(self.builder.stores)
         result = super().execute(node)
@@ -108,10 +109,11 @@ def record(bound: Call, variant: Variant, poison: bool = False) -> Recording:
     if poison not in known:
         kind = _RecordingThreadBuilder if variant.lowered.kernel.threads else RecordingBuilder
         builder, signature = kind(poison), bound.variants.signature
-        checker = _RecordingChecker(signature, variant.lowered.fixed, variant.choice, builder)
-        checker.outcomes = {}
+        evaluator = _RecordingEvaluator(builder, signature.routine)
+        evaluator.outcomes = {}
+        checker = KernelChecker(signature, variant.lowered.fixed, variant.choice, evaluator)
         with deep_stack(), within_limits(signature.routine):
             lowered = checker.lower(bound.arguments, len(bound.over))
         extents = builder.thread_extents if isinstance(builder, _RecordingThreadBuilder) else ()
-        known[poison] = Recording(lowered, checker.outcomes, builder.sorts, extents)
+        known[poison] = Recording(lowered, evaluator.outcomes, builder.sorts, extents)
     return known[poison]

@@ -18,7 +18,8 @@ import numpy as np
 from tilebasic.check import joins
 from tilebasic.check.arguments import Origin
 from tilebasic.check.arrays import Strided
-from tilebasic.check.branches import RETURNED
+from tilebasic.check.evaluator import KernelEvaluator
+from tilebasic.check.flow import RETURNED
 from tilebasic.check.kernel import KernelChecker, within_limits
 from tilebasic.devices.reference.execution import BlockRun, Execution
 from tilebasic.devices.reference.memory import Window
@@ -75,7 +76,9 @@ class PausedBlock:
         extents = self.thread_extents
         self.builder = b = PausedThreadBuilder(extents) if extents else RecordingBuilder()
         fixed = {**sizes, **variant.lowered.fixed}
-        self.checker = checker = KernelChecker(bound.variants.signature, fixed, variant.choice, b)
+        self.evaluator = KernelEvaluator(b, self.routine)
+        checker = KernelChecker(bound.variants.signature, fixed, variant.choice, self.evaluator)
+        self._parameters = checker.parameters
         checker.start(bound.arguments)
         # With one value for each BID, `BID * 8 TO BID * 8 + 7` is seen to have a constant length.
         b.grid, b.guessed_types = cache(self._grid_value), set()
@@ -97,7 +100,7 @@ class PausedBlock:
 
     @property
     def variables(self) -> dict[str, Any]:
-        return self.checker.frame.variables
+        return self.evaluator.frame.variables
 
     # ------------------------------------------------------------ running
 
@@ -113,7 +116,7 @@ class PausedBlock:
                     result = build()
                 self._execute(block)
         except BaseException:
-            self.checker.frame.variables = before
+            self.evaluator.frame.variables = before
             raise
         return result
 
@@ -122,7 +125,7 @@ class PausedBlock:
         if isinstance(self.builder, PausedThreadBuilder):
             self.builder.start_line(node)
         before = dict(self.variables)
-        self.lower(lambda: self.checker.step(node))
+        self.lower(lambda: self.evaluator.branches.step(node))
         self.variables[RETURNED] = False
         changed = (value for key, value in self.variables.items() if value is not before.get(key))
         if any(isinstance(part, Array) for value in changed for part in _parts(value)):
@@ -191,7 +194,7 @@ class PausedBlock:
         if paths:
             self.active = reduce(np.logical_or, (path.threads for path in paths))
             keys = {key: None for path in paths for key in path.variables}
-            self.checker.frame.variables = {key: self._merged(key, paths) for key in keys}
+            self.evaluator.frame.variables = {key: self._merged(key, paths) for key in keys}
 
     def _merged(self, key: str, paths: Sequence[Path]) -> Any:
         values = [path.variables.get(key) for path in paths]
@@ -210,7 +213,7 @@ class PausedBlock:
                 np.copyto(data, self._run.values[part], where=mask)
             merged.append(self._given(kind, data))
         self._tiles.update(merged)
-        return slot.unpack(merged, self.checker.spellings.get(key, ""))
+        return slot.unpack(merged, self.evaluator.flow.spellings.get(key, ""))
 
     def widen(self, key: str, goal: Any) -> None:
         """Gives a variable the type and shape that the whole kernel has for it here."""
@@ -219,7 +222,9 @@ class PausedBlock:
             slot = joins.slot_for([now, goal], {})
             if isinstance(slot, joins.Slot):  # unless a typed line gave it another shape
                 packed = self.lower(lambda: slot.pack(self.builder, now))
-                self.variables[key] = slot.unpack(packed, self.checker.spellings.get(key, ""))
+                self.variables[key] = slot.unpack(
+                    packed, self.evaluator.flow.spellings.get(key, "")
+                )
 
     # ------------------------------------------------------------ looking
 
@@ -248,7 +253,7 @@ class PausedBlock:
         """Which may be more than a tile can hold. A thread's own array has a row for each."""
         if not isinstance(array, Strided) or self._differs_by_thread(array):
             return self.plain(self.lower(lambda: self.builder.data(array)))
-        for key, given in self.checker.parameters.arrays.items():
+        for key, given in self._parameters.arrays.items():
             if (
                 isinstance(given, Strided)
                 and array.axes is given.axes

@@ -94,7 +94,7 @@ class Stepper:
             elif isinstance(node, ast.Show):
                 path = node.path and self.value_of(node.path)
                 show(self._drawable(node.value), node, path)
-            elif type(node) in self._block.checker.statements:
+            elif type(node) in self._block.evaluator.statements:
                 with uninterrupted():
                     self._block.perform(node)
                 self._narrator.performed(node)
@@ -105,7 +105,7 @@ class Stepper:
 
     def value_of(self, expression: ast.Expr) -> Any:
         """As `PausedBlock.plain` gives it, or None for the call of a SUB."""
-        block, checker = self._block, self._block.checker
+        block, evaluator = self._block, self._block.evaluator
         if isinstance(expression, ast.Name) and block.thread_extents:
             held = block.variables.get(expression.key)
             if isinstance(held, Maybe):  # which only some of the threads may read
@@ -113,10 +113,10 @@ class Stepper:
 
         def evaluate() -> Any:
             if isinstance(expression, ast.Call):
-                return checker.call_or_tile(expression)
-            return checker.argument(expression)
+                return evaluator.call_or_tile(expression)
+            return evaluator.argument(expression)
 
-        return checker.at(expression, lambda: block.plain(block.lower(evaluate)))
+        return evaluator.at(expression, lambda: block.plain(block.lower(evaluate)))
 
     def _drawable(self, expression: ast.Expr) -> Any:
         """Threads are laid out as THREADS says, with its first axis across."""

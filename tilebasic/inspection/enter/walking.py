@@ -125,7 +125,7 @@ class Walk:
 
     def _holds(self, condition: ast.Expr) -> Mask:
         block = self._block
-        answer = block.data(block.lower(lambda: block.checker.condition(condition)))
+        answer = block.data(block.lower(lambda: block.evaluator.condition(condition)))
         holds: Mask = block.active & answer
         self._listener.tested(holds)
         return holds
@@ -133,21 +133,21 @@ class Walk:
     def _counting(self, node: ast.For) -> Callable[[], Mask]:
         """Each call moves the counter to its next value, and says where that is in range."""
         block, bounds = self._block, list[Any]()
-        b, checker = block.builder, block.checker
+        b, evaluator = block.builder, block.evaluator
 
         def move() -> Any:
             if bounds:
-                counter = operators.binary(b, "+", checker.evaluate(node.counter), bounds[1])
+                counter = operators.binary(b, "+", evaluator.evaluate(node.counter), bounds[1])
                 stop, step = bounds
             else:
-                counter = checker.scalar(node.start, "FOR's start")
-                stop = checker.scalar(node.stop, "FOR's end")
-                step = checker.scalar(node.step, "STEP") if node.step else 1
+                counter = evaluator.scalar(node.start, "FOR's start")
+                stop = evaluator.scalar(node.stop, "FOR's end")
+                step = evaluator.scalar(node.step, "STEP") if node.step else 1
                 b.check(operators.binary(b, "<>", step, 0), ("STEP 0 would never end",))
                 if not (dtype_of(counter).is_float or dtype_of(step).is_float):
                     counter = b.convert(counter, I64)
-            checker.bind(node.counter, counter)
-            counter = checker.evaluate(node.counter)
+            evaluator.bind(node.counter, counter)
+            counter = evaluator.evaluate(node.counter)
             up, down = (operators.binary(b, op, counter, stop) for op in ("<=", ">="))
             return b.index("select", operators.binary(b, ">", step, 0), up, down), stop, step
 

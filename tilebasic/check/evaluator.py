@@ -1,0 +1,87 @@
+"""The evaluator inside a kernel. Its parts lower branches, loops and calls."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tilebasic.builtins.catalog import BUILTINS
+from tilebasic.check.branches import Branches
+from tilebasic.check.builder import KernelBuilder
+from tilebasic.check.flow import RETURNED, Flow
+from tilebasic.check.inlining import Inliner
+from tilebasic.check.joins import Conflict, Maybe
+from tilebasic.check.loops import Loops
+from tilebasic.errors import Span, TileBasicError
+from tilebasic.evaluator.builtin import Builtin
+from tilebasic.evaluator.frame import Frame
+from tilebasic.evaluator.statements import Evaluator
+from tilebasic.ir.core import Value
+from tilebasic.syntax import ast
+from tilebasic.values.core import Array, Resolver, Routine, Weak, is_known
+
+
+class KernelEvaluator(Evaluator):
+    builder: KernelBuilder
+
+    def __init__(self, builder: KernelBuilder, routine: Routine) -> None:
+        self.resolved: dict[tuple[Resolver, str], Any] = {}  # the top-level names that it has read
+        frame = Frame(self._resolver(routine), routine.name, {RETURNED: False})
+        super().__init__(builder, frame, BUILTINS)
+        self.flow = Flow(routine)
+        self.branches = Branches(self, builder, self.flow)
+        self._loops = Loops(self, builder, self.flow, self.branches)
+        self._inliner = Inliner(self, builder, self.flow, self.branches)
+
+    def _resolver(self, routine: Routine) -> Resolver:
+        def resolve(key: str) -> Any:
+            found = self.resolved[routine.resolve, key] = routine.resolve(key)
+            return found
+
+        return resolve
+
+    def call_routine(
+        self, routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any], span: Span | None
+    ) -> Any:
+        return self._inliner.call(routine, self._resolver(routine), args, keywords, span)
+
+    def short_circuit(self, left: Any, link: ast.Link) -> Any:
+        if is_known(left):
+            return super().short_circuit(left, link)
+        return self.branches.short_circuit(left, link)
+
+    def bind(self, name: ast.Name, value: Any) -> None:
+        super().bind(name, value)
+        value = self.frame.variables[name.key]
+        value = value.value if isinstance(value, Weak) else value
+        self.flow.spellings[name.key] = name.text
+        if isinstance(value, Value):
+            value.name = value.name or name.text
+            self.flow.places[value] = name.span
+
+    def declare(self, name: ast.Name, value: Any, borrowed: bool = False) -> None:
+        super().declare(name, value, borrowed)
+        if isinstance(value, Value):
+            self.bind(name, value)
+
+    def variable(self, name: ast.Name) -> Any:
+        if isinstance(held := self.frame.variables.get(name.key), Maybe):
+            self.flow.doubt(name.key, held)
+        return super().variable(name)
+
+    def _name(self, name: ast.Name) -> Any:
+        try:
+            return super()._name(name)
+        except TileBasicError:
+            self.flow.doubt(name.key, None)
+            raise
+
+    def argument(self, node: ast.Expr) -> Any:
+        value = super().argument(node)
+        if isinstance(node, ast.Name) and isinstance(value, Builtin):
+            self.flow.doubt(node.key, None)  # a variable that is called max, say
+        return value
+
+    def _array(self, name: ast.Name, statement: str) -> Array:
+        held = self.frame.variables.get(name.key)
+        if isinstance(held, Conflict) and held.array:
+            return held.array
+        return super()._array(name, statement)
