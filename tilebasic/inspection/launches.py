@@ -1,16 +1,16 @@
 """Finds the launches that a statement is to look at: its kernel's, or each of its FUNCTION's."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from tilebasic.errors import TileBasicError
 from tilebasic.host.interpreter import Interpreter
 from tilebasic.inspection.calls import KernelCall, format_constant
-from tilebasic.inspection.output import tell
 from tilebasic.ir.core import Shape
 from tilebasic.operations.subscripts import plural
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.runtime.stack import deep_stack
+from tilebasic.runtime.storage import Place
 from tilebasic.runtime.variants import Choice, variants_of
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Routine, describe
@@ -25,41 +25,63 @@ class Launch(NamedTuple):
 
 
 class Launches:
-    def __init__(self, interpreter: Interpreter, node: ast.Inspect) -> None:
-        self._interpreter, self._node, self._launcher = interpreter, node, interpreter.launcher
+    """`call` is of a KERNEL, a FUNCTION or a SUB. `node` is None if Python asks for the tool."""
+
+    def __init__(
+        self, interpreter: Interpreter, word: str, call: KernelCall, node: ast.Inspect | None = None
+    ) -> None:
+        self._interpreter, self._word, self._call, self._node = interpreter, word, call, node
+        self._launcher = interpreter.launcher
         self.count = 0
         self._kinds: set[Hashable] = set()
         self._has_failed = False
 
-    def each(self, look: Callable[[Launch], Made], on_copies: bool = False) -> None:
-        """`look` stands in for each launch. `on_copies` guards the arguments from a FUNCTION."""
-        interpreter, node = self._interpreter, self._node
+    @classmethod
+    def of_statement(cls, interpreter: Interpreter, node: ast.Inspect) -> Self:
         callee = interpreter.callee(node.call.callee)
         if not isinstance(callee, Routine):
             message = f"{node.word} needs a KERNEL, and this is {describe(callee)}"
             raise TileBasicError(message, node.call.callee.span)
         if isinstance(callee.node, ast.Kernel):
-            with deep_stack():
-                look(self._next(KernelCall.of(*interpreter.kernel_call(node)), None))
-            return
+            return cls(interpreter, node.word, KernelCall.of(*interpreter.kernel_call(node)), node)
         if node.over:
             raise TileBasicError(f"OVER needs a KERNEL, and {callee.name} is not one")
         call = KernelCall.of(callee, *interpreter.arguments(node.call))
-        call = call.detached() if on_copies else call
+        return cls(interpreter, node.word, call, node)
+
+    @property
+    def place(self) -> Place:
+        return self._launcher.place
+
+    def each(self, look: Callable[[Launch], Made], on_copies: bool = False) -> Any:
+        """Gives the call's value, with `look` standing in for each launch.
+
+        `on_copies` guards the arguments from a FUNCTION.
+        """
+        interpreter, node, callee = self._interpreter, self._node, self._call.routine
+        if isinstance(callee.node, ast.Kernel):
+            with deep_stack():
+                made = look(self._next(self._call, None))
+            return made[0] if len(made) == 1 else made or None
+        _, args, keywords, _ = self._call.detached() if on_copies else self._call
         interpreter.launcher = _Diverted(self._launcher, lambda c: look(self._next(c, callee)))
         try:
-            interpreter.call_routine(callee, call.args, call.keywords, node.span)
+            if node:
+                value = interpreter.call_routine(callee, args, keywords, node.span)
+            else:
+                value = interpreter.call_from_python(callee, args, keywords)
         finally:
             interpreter.launcher = self._launcher
         if not self.count:
-            message = f"{node.word} needs a KERNEL, and {callee.name} launches none"
-            raise TileBasicError(message, node.call.callee.span)
+            message = f"{self._word} needs a KERNEL, and {callee.name} launches none"
+            raise TileBasicError(message, node.call.callee.span if node else None)
+        return value
 
     def pass_on(self, launch: Launch) -> Made:
         """Runs it as usual, if the rest of a FUNCTION may need its results."""
         return self._launcher.call(*launch.call) if launch.caller else ()
 
-    def attempt(self, launch: Launch) -> Made:
+    def attempt(self, launch: Launch, tell: Callable[[str], None]) -> Made:
         """As `pass_on`, for a statement that must work on a faulty kernel too."""
         self._launcher.synchronize()  # an error from before the statement is the program's
         if not self._has_failed:
@@ -69,7 +91,7 @@ class Launches:
                 return made
             except TileBasicError as error:
                 self._has_failed = True
-                tell("", f"This launch fails, so the rest are skipped: {error.message}")
+                tell(f"\nThis launch fails, so the rest are skipped: {error.message}")
         return skip(launch)
 
     @property

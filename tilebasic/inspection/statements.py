@@ -39,7 +39,7 @@ def _debug(interpreter: Interpreter, node: ast.Inspect) -> None:
     from tilebasic.inspection.debug.report import debug
     from tilebasic.inspection.forecast import Forecast
 
-    launches, seen = Launches(interpreter, node), set[Hashable]()
+    launches, seen = Launches.of_statement(interpreter, node), set[Hashable]()
 
     def look(launch: Launch) -> Made:
         report = debug(launch.call, extra=[Forecast()])
@@ -77,14 +77,15 @@ def _enter(
         raise _Entered
 
     with contextlib.suppress(_Entered):
-        Launches(interpreter, node).each(look, on_copies=True)
+        Launches.of_statement(interpreter, node).each(look, on_copies=True)
 
 
 def _trace(interpreter: Interpreter, node: ast.Inspect) -> None:
     from tilebasic.inspection.pictures import Picture
     from tilebasic.inspection.trace.report import picture_of_traffic, trace
 
-    launches, path, pictures = Launches(interpreter, node), _path(interpreter, node), []
+    path, pictures = _path(interpreter, node), []
+    launches = Launches.of_statement(interpreter, node)
 
     def look(launch: Launch) -> Made:
         if launch.is_repeat:
@@ -108,7 +109,8 @@ def _explain(interpreter: Interpreter, node: ast.Inspect) -> None:
     from tilebasic.inspection.explain.report import explain
     from tilebasic.inspection.pictures import Picture
 
-    launches, path, pictures = Launches(interpreter, node), _path(interpreter, node), []
+    path, pictures = _path(interpreter, node), []
+    launches = Launches.of_statement(interpreter, node)
     must_run = cache(needs_results)
 
     def look(launch: Launch) -> Made:
@@ -124,7 +126,7 @@ def _explain(interpreter: Interpreter, node: ast.Inspect) -> None:
                 draw(explanation)
         if not launch.caller:
             return ()
-        return launches.attempt(launch) if must_run(launch.caller) else skip(launch)
+        return launches.attempt(launch, tell) if must_run(launch.caller) else skip(launch)
 
     launches.each(look, on_copies=True)
     if launches.repeats:
@@ -136,7 +138,11 @@ def _explain(interpreter: Interpreter, node: ast.Inspect) -> None:
 def _time(interpreter: Interpreter, node: ast.Inspect) -> None:
     from tilebasic.inspection.timing.measuring import describe_measurement, measure, time_once
 
-    launches, place, total = Launches(interpreter, node), interpreter.launcher.place, 0.0
+    launches, place, total = (
+        Launches.of_statement(interpreter, node),
+        interpreter.launcher.place,
+        0.0,
+    )
 
     def look(launch: Launch) -> Made:
         nonlocal total
@@ -158,7 +164,7 @@ def _time(interpreter: Interpreter, node: ast.Inspect) -> None:
 def _tune(interpreter: Interpreter, node: ast.Inspect) -> None:
     from tilebasic.inspection.timing.tuning import describe_tuning, tune
 
-    launches, place = Launches(interpreter, node), interpreter.launcher.place
+    launches, place = Launches.of_statement(interpreter, node), interpreter.launcher.place
 
     def look(launch: Launch) -> Made:
         if not launch.is_repeat:
