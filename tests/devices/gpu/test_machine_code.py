@@ -16,18 +16,19 @@ from tilebasic.devices.gpu.target import TARGETS
 SIZES = dict.fromkeys("mnkrws", 4096) | {"v": 1 << 20, "b": 2, "h": 2, "d": 128}
 WIDE_LOAD, WIDE_STORE = r"LDG\..*128", r"STG\..*128"
 
-# The most instructions that a warp may spend on one trip of the loop that multiplies.
+# The most instructions that a warp may spend on one trip of the loop that multiplies. About 130 of
+# attention's are for huge scores alone.
 HOPPER_LOOPS = {
     **dict.fromkeys(("matmul", "bf16", "transposed", "tiles", "function", "relu", "batched"), 64),
     "gated": 112,
-    "attention": 700,
-    "causal": 850,
-    "window": 880,
-    "distance": 880,
+    "attention": 830,
+    "causal": 980,
+    "window": 1010,
+    "distance": 1010,
     "std_matmul": 64,
-    "std_attention": 950,
+    "std_attention": 1080,
 }
-PORTABLE_LOOPS = {"matmul": 420, "causal": 1400}
+PORTABLE_LOOPS = {"matmul": 420, "causal": 1500}
 
 
 class Compiling(Device, Executable):

@@ -12,6 +12,7 @@ from tilebasic.devices.cpu.functions import cost_of
 from tilebasic.ir import ops
 from tilebasic.ir.core import Block, Kernel, Op, Value
 from tilebasic.ir.facts import Facts
+from tilebasic.ir.fusion import fusable_products
 from tilebasic.ir.rewrite import users_of, written_groups
 from tilebasic.semantics.dtypes import I64
 
@@ -24,6 +25,7 @@ class Plan:
     def __init__(self, kernel: Kernel, facts: Facts) -> None:
         self.written = written_groups(kernel)
         self.users = users_of(kernel)
+        self.fusable_products = fusable_products(kernel)
         self.fused: set[Value] = set()
         # Tiles that read memory across their lane axis, each with the axis that runs along it.
         self.crossed: dict[Value, int] = {}

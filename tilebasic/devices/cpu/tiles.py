@@ -110,10 +110,10 @@ class Tiles:
                 return indexed.take(read, source.shape, operands(indices), is_safe)
             case ops.Map("add" | "sub" as function, (left, right)) if left.dtype.is_float:
                 sign = function == "sub"
-                if factors := self._lone_product(left):
+                if factors := self._factors(left):
                     a, b, c = operands([*factors, right])
                     return a.times_plus(b, -c if sign else c)
-                if factors := self._lone_product(right):
+                if factors := self._factors(right):
                     a, b, c = operands([*factors, left])
                     return (-a if sign else a).times_plus(b, c)
         if (axes := source_axes(op)) is not None:
@@ -121,12 +121,10 @@ class Tiles:
             return self.at(op.operands[0], moved, known)
         return elementwise(self.code, op, operands(op.operands), bool(index))
 
-    def _lone_product(self, value: Value) -> tuple[Value, ...]:
-        """The factors of a product that nothing else sees rounded."""
-        match value.op:
-            case ops.Map("mul", args) if value in self.plan.fused:
-                return args if len(self.plan.users[value]) == 1 else ()
-        return ()
+    def _factors(self, value: Value) -> list[Value]:
+        """The factors of a product that may become part of an FMA."""
+        is_fusable = value in self.plan.fusable_products and value in self.plan.fused
+        return value.op.operands if value.op and is_fusable else []
 
     # ------------------------------------------------------------ loops
 

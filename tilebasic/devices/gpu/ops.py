@@ -37,6 +37,21 @@ class QuickDivide(Op):
 
 
 @dataclass(eq=False)
+class ShiftedExp(Op):
+    """`function(x * scale - shift)` in F32, for "exp" or "exp2". Many lanes share each shift."""
+
+    args: tuple[Value, Value]  # x and shift
+    scale: float
+    function: str
+
+    def result_types(self) -> tuple[Type, ...]:
+        return (self.args[0].type,)
+
+
+ARITHMETIC = (QuickDivide, ShiftedExp)  # elementwise, as `ops.Map` is
+
+
+@dataclass(eq=False)
 class Convert(Op):
     """The same tile in another layout."""
 

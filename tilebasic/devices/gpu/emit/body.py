@@ -59,6 +59,7 @@ _EMITTERS: dict[type[Op], Callable[[State, Any], None]] = {
     ops.Iota: values.emit_iota,
     ops.Map: values.emit_map,
     gpu.QuickDivide: values.emit_quick_divide,
+    gpu.ShiftedExp: values.emit_shifted_exp,
     ops.Cast: values.emit_cast,
     ops.Bitcast: values.emit_bitcast,
     ops.Broadcast: values.emit_renaming,

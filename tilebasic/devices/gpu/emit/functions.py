@@ -1,36 +1,76 @@
 """The elementwise functions, on one register at a time."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 
 from tilebasic.devices.gpu.emit import ptx
 from tilebasic.devices.gpu.emit.code import FLOAT, Code, Register
 from tilebasic.semantics.dtypes import F32, DType
 
 _RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<="}
-_WHOLE = {"add": "add", "sub": "sub", "mul": "mul", "neg": "neg", "xor": "xor"}
-_WHOLE |= {"and": "and_", "or": "or_", "not": "not_"}
-_REAL = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "neg": "fneg"}
+_INTEGER = {"add": "add", "sub": "sub", "mul": "mul", "neg": "neg", "xor": "xor"}
+_INTEGER |= {"and": "and_", "or": "or_", "not": "not_"}
+_FLOAT = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "neg": "fneg"}
 _INTRINSICS = {"abs": "fabs", "min": "minimum", "max": "maximum", "round": "rint"}
 _INTRINSICS |= {"floor": "floor", "ceil": "ceil", "sqrt": "sqrt"}
+FUSABLE = ("contract",)  # LLVM makes an FMA of a product and a sum that both have this flag
+
+# Rounding a shift of this size moves its EXP by at most 6E-6.
+_LARGEST_FOLDED_SHIFT = 32.0
+_GUARD_COST = 8  # instructions
 
 
 def apply(code: Code, function: str, dtype: DType, *args: Register) -> Register:
     if function == "select":
         return code.select(*args)
     if dtype.is_float:
-        return _real(code, function, dtype, *args)
-    return _whole(code, function, dtype.is_signed, *args)
+        return _float(code, function, dtype, *args)
+    return _integer(code, function, dtype.is_signed, *args)
 
 
 def quick_divide(code: Code, a: Register, b: Register) -> Register:
     return ptx.compute(code, "div.full.f32", FLOAT, a, b)
 
 
-def _whole(code: Code, function: str, signed: bool, *args: Register) -> Register:
+def shifted_exp(
+    code: Code, function: str, xs: Sequence[Register], scale: float, shifts: Sequence[Register]
+) -> list[Register]:
+    """`function(x * scale - shift)` as EXP2 of one FMA, with log2(e) folded into both terms.
+
+    The two terms then round differently, so the greatest score cancels its row's maximum only to
+    within 2E-7 of their size. A thread that holds a large shift therefore subtracts first.
+    """
+    unit = 1 / math.log(2) if function == "exp" else 1.0
+    distinct = {id(shift): shift for shift in shifts}
+
+    def differences() -> list[Register]:
+        scaled = (code.fmul(x, FLOAT(scale)) for x in xs)
+        return [code.fsub(x, shift) for x, shift in zip(scaled, shifts, strict=True)]
+
+    saved = len(xs) * ((scale != 1) + (unit != 1)) - 2 * len(distinct)
+    if saved < _GUARD_COST:
+        return [_QUICK[function](code, difference) for difference in differences()]
+    sizes = (code.intrinsic("fabs", shift) for shift in distinct.values())
+    largest = reduce(partial(code.intrinsic, "maxnum"), sizes)
+    factor, *rest = code.branches(
+        code.fcmp_ordered(">", largest, FLOAT(_LARGEST_FOLDED_SHIFT)),
+        lambda: [FLOAT(unit), *differences(), *[FLOAT(0)] * len(distinct)],
+        lambda: [
+            FLOAT(scale * unit),
+            *xs,
+            *(code.fmul(m, FLOAT(-unit)) for m in distinct.values()),
+        ],
+    )
+    addends = dict(zip(distinct, rest[len(xs) :], strict=True))
+    pairs = zip(rest[: len(xs)], shifts, strict=True)
+    return [_exp2(code, code.intrinsic("fma", x, factor, addends[id(m)])) for x, m in pairs]
+
+
+def _integer(code: Code, function: str, signed: bool, *args: Register) -> Register:
     a, b = args[0], args[-1]
-    if function in _WHOLE:
-        return getattr(code, _WHOLE[function])(*args)
+    if function in _INTEGER:
+        return getattr(code, _INTEGER[function])(*args)
     if function in _RELATIONS:
         return (code.icmp_signed if signed else code.icmp_unsigned)(_RELATIONS[function], a, b)
     if function in ("min", "max"):
@@ -63,16 +103,16 @@ def _divide(code: Code, a: Register, b: Register, signed: bool) -> tuple[Registe
     return code.select(is_trivial, code.mul(a, b), floored), rest
 
 
-def _real(code: Code, function: str, dtype: DType, *args: Register) -> Register:
-    if function in _REAL:
-        return getattr(code, _REAL[function])(*args, flags=("contract",))
+def _float(code: Code, function: str, dtype: DType, *args: Register) -> Register:
+    if function in _FLOAT:
+        return getattr(code, _FLOAT[function])(*args, flags=() if function == "mul" else FUSABLE)
     if function in _RELATIONS:
         compare = code.fcmp_unordered if function == "ne" else code.fcmp_ordered
         return compare(_RELATIONS[function], *args)
     if function in _INTRINSICS:
         return code.intrinsic(_INTRINSICS[function], *args)
     if function == "mod":
-        return _real_remainder(code, dtype, *args)
+        return _float_remainder(code, dtype, *args)
     if dtype is F32 and function in _QUICK:
         return _QUICK[function](code, *args)
     return _libdevice(code, function, dtype, *args)
@@ -82,7 +122,7 @@ def _libdevice(code: Code, function: str, dtype: DType, *args: Register) -> Regi
     return code.call_named(f"__nv_{function}{'f' * (dtype is F32)}", args[0].type, *args)
 
 
-def _real_remainder(code: Code, dtype: DType, a: Register, b: Register) -> Register:
+def _float_remainder(code: Code, dtype: DType, a: Register, b: Register) -> Register:
     rest, zero = _libdevice(code, "fmod", dtype, a, b), a.type(0)
     differ = code.xor(code.fcmp_ordered("<", rest, zero), code.fcmp_ordered("<", b, zero))
     moved = code.select(differ, code.fadd(rest, b), rest)

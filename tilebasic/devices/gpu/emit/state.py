@@ -12,6 +12,7 @@ from tilebasic.devices.gpu.ops import Multiply
 from tilebasic.devices.gpu.plan import Plan
 from tilebasic.ir.core import Array, Kernel, Shape, Value
 from tilebasic.ir.facts import Facts
+from tilebasic.ir.fusion import fusable_products
 from tilebasic.ir.rewrite import written_groups
 from tilebasic.semantics.dtypes import DType
 
@@ -46,6 +47,7 @@ class State:
     ) -> None:
         self.code, self.kernel, self.plan, self.parameters = code, kernel, plan, parameters
         self.facts, self.written = Facts.of(kernel), written_groups(kernel)
+        self.fusable = fusable_products(kernel)
         self.units = {op.unit for op in kernel.walk() if isinstance(op, Multiply)}
         self.shared, self.allocator = shared, Allocator()
         self.allocations: dict[Value, int] = {}

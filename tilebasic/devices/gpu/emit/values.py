@@ -7,7 +7,7 @@ from tilebasic.devices.gpu import layouts
 from tilebasic.devices.gpu.emit import casts, elements, functions, ptx
 from tilebasic.devices.gpu.emit.code import B32, B64, Register
 from tilebasic.devices.gpu.emit.state import State
-from tilebasic.devices.gpu.ops import QuickDivide
+from tilebasic.devices.gpu.ops import QuickDivide, ShiftedExp
 from tilebasic.ir import ops
 from tilebasic.ir.core import Op
 from tilebasic.semantics.dtypes import I32, I64, U32, U64
@@ -49,6 +49,9 @@ def _each(s: State, op: Op, function: Callable[..., Register]) -> None:
 
 def emit_map(s: State, op: ops.Map) -> None:
     code, dtype = s.code, op.args[-1].dtype
+    if op.result in s.fusable:
+        _each(s, op, partial(code.fmul, flags=functions.FUSABLE))
+        return
     indices = [value for value in (*op.args, op.result) if value.dtype is I64]
     is_narrow = dtype is I64 and s.facts.fits_32_bits(*indices)
     if dtype is I64:
@@ -78,6 +81,11 @@ def _lengthen_chain(s: State, op: ops.Map | ops.Cast) -> None:
 
 def emit_quick_divide(s: State, op: QuickDivide) -> None:
     _each(s, op, partial(functions.quick_divide, s.code))
+
+
+def emit_shifted_exp(s: State, op: ShiftedExp) -> None:
+    xs, shifts = (s.tiles[value].in_order() for value in op.args)
+    s.define(op.result, functions.shifted_exp(s.code, op.function, xs, op.scale, shifts))
 
 
 def emit_cast(s: State, op: ops.Cast) -> None:

@@ -1,20 +1,30 @@
-"""Makes F32 tile arithmetic cheaper, within the accuracy that the language promises."""
+"""Makes F32 tile arithmetic cheaper, within the accuracy that the language promises.
+
+A positive constant scale moves past MAX, MIN and a WHERE that masks with infinity. That changes no
+bit, since rounding keeps order. Beside tensor cores, where every instruction counts, it then folds
+into an EXP from which a row's value is subtracted, so that no lane is scaled on its own:
+
+    s = WHERE(mask, x * c, -INF)          t = WHERE(mask, x, -INF)
+    m = MAX(s ALONG 1)              ->    m = MAX(t ALONG 1) * c
+    EXP(s - m)                            ShiftedExp(t, m, c)
+
+A division of tiles takes the quick instruction, or by a constant becomes a product, unless its
+result is about to be floored or compared.
+"""
 
 import math
 from collections.abc import Sequence
 
-from tilebasic.devices.gpu.ops import QuickDivide
+from tilebasic.devices.gpu.ops import QuickDivide, ShiftedExp
 from tilebasic.ir import ops
 from tilebasic.ir.core import Kernel, Op, Value
 from tilebasic.ir.rewrite import Rewriter, users_of
-from tilebasic.semantics.dtypes import F32, I64
+from tilebasic.semantics.dtypes import F32
 
-LOG2_E = math.log2(math.e)
 _STEPS = ("floor", "ceil", "round", "mod", "eq", "ne", "lt", "le")
 
 
 def cheapen_arithmetic(kernel: Kernel) -> Kernel:
-    """Moves positive scales past WHERE and MAX and into EXP, and picks the quick division."""
     return _Arithmetic(kernel).run()
 
 
@@ -22,6 +32,7 @@ class _Arithmetic(Rewriter):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
         self.users = users_of(kernel)
+        self.multiplies = any(isinstance(op, ops.Mma) for op in kernel.walk())
 
     def rewrite(self, op: Op) -> Sequence[Value]:
         on_tiles = isinstance(op, ops.Map | ops.Reduce) and op.args[-1].shape
@@ -38,64 +49,30 @@ class _Arithmetic(Rewriter):
                     return b.map("mul", b.map("select", condition, scaled[0], no), scaled[1])
                 if (scaled := _scaled(no)) and _is_infinite(yes):
                     return b.map("mul", b.map("select", condition, yes, scaled[0]), scaled[1])
-            case ops.Map("add" | "sub" as function, (left, right)) if scaled := _scaled(left):
-                if (bias := _bias_by_position(right)) and self._only_weighs(old):
-                    slope = b.map("mul", bias[0], 1 / scaled[1])
-                    shifted = b.map(function, scaled[0], b.map("mul", slope, bias[1]))
-                    return b.map("mul", shifted, scaled[1])
             case ops.Reduce((source,), axes, "max" | "min" as combine) if scaled := _scaled(source):
                 return b.map("mul", b.value(ops.Reduce((scaled[0],), axes, combine)), scaled[1])
-            case ops.Map("exp", (Value(op=ops.Map("sub", (left, right))),)):
-                if (scaled := _scaled(left)) and isinstance(right.op, ops.Broadcast):
-                    left = b.map("mul", scaled[0], scaled[1] * LOG2_E)
-                    return b.map("exp2", b.map("sub", left, b.map("mul", right, LOG2_E)))
+            case ops.Map("exp" | "exp2" as function, (Value(op=ops.Map("sub", (left, shift))),)):
+                if self.multiplies and isinstance(shift.op, ops.Broadcast):
+                    tile, scale = _scaled(left) or (left, 1.0)
+                    return b.value(ShiftedExp((tile, shift), scale, function))
             case ops.Map("div", (left, right)) if not any(map(_is_step, self.users[old])):
+                if divisor := _moderate(right):
+                    return b.map("mul", left, 1 / divisor)
                 return b.value(QuickDivide((left, right)))
         return None
 
-    def _only_weighs(self, score: Value) -> bool:
-        """Whether a value goes nowhere but into `EXP(score - ...)` and the `MAX` for that."""
-        for user in self.users[score]:
-            match user:
-                case ops.Map("select") if self._only_weighs(user.result):
-                    pass
-                case ops.Map("sub") if all(map(_is_exp, self.users[user.result])):
-                    pass
-                case ops.Reduce(combine="max"):
-                    pass
-                case _:
-                    return False
-        return True
 
-
-def _is_exp(op: Op) -> bool:
-    return isinstance(op, ops.Map) and op.function == "exp"
-
-
-def _bias_by_position(value: Value) -> tuple[Value, Value] | None:
-    """The slope and the indices whose product a value is.
-
-    Any other term might be a mask of -1E30, at which a folded scale's rounding overflows EXP.
-    """
-    if isinstance(value.op, ops.Map) and value.op.function == "mul":
-        for slope, place in (value.op.args, value.op.args[::-1]):
-            is_index = isinstance(place.op, ops.Cast) and place.op.source.dtype is I64
-            if isinstance(slope.op, ops.Broadcast) and is_index and not _is_steep(slope):
-                return slope, place
-    return None
-
-
-def _is_steep(value: Value) -> bool:
-    return abs(ops.constant_of(value) or 0) > 1
+def _moderate(value: Value) -> float | None:
+    """A positive constant that is far from overflow."""
+    number = ops.constant_of(value)
+    return number if number is not None and 1e-10 < number < 1e10 else None
 
 
 def _scaled(value: Value) -> tuple[Value, float] | None:
-    """The tile and the moderate positive constant whose product a value is."""
+    """The tile and the constant whose product a value is."""
     match value.op:
-        case ops.Map("mul", (tile, factor)) | QuickDivide((tile, factor)):
-            number = ops.constant_of(factor)
-            if number is not None and 1e-10 < number < 1e10:
-                return tile, 1 / number if isinstance(value.op, QuickDivide) else number
+        case ops.Map("mul", (tile, factor)) if scale := _moderate(factor):
+            return tile, scale
     return None
 
 

@@ -13,14 +13,14 @@ from typing import NamedTuple, TypeVar
 from tilebasic.devices.gpu import layouts
 from tilebasic.devices.gpu.addressing import contiguity, shape_of
 from tilebasic.devices.gpu.layouts import VECTOR_BYTES, Layout
-from tilebasic.devices.gpu.ops import Convert, Fetch, Multiply, QuickDivide, Spill
+from tilebasic.devices.gpu.ops import ARITHMETIC, Convert, Fetch, Multiply, Spill
 from tilebasic.devices.gpu.plan import Plan
 from tilebasic.ir import ops
 from tilebasic.ir.builder import Builder
 from tilebasic.ir.core import Block, Kernel, Op, Value
 from tilebasic.ir.facts import Facts
 
-_ELEMENTWISE = (ops.Map, ops.Cast, ops.Bitcast, QuickDivide)
+_ELEMENTWISE = (ops.Map, ops.Cast, ops.Bitcast, *ARITHMETIC)
 _RENAMING = (ops.Broadcast, ops.Reshape, ops.Permute)
 _SECTOR_BYTES = 32
 

@@ -2,7 +2,9 @@
 
 In a loop that multiplies, every instruction beside the tensor cores' counts. A mask made from
 indices (a ragged edge, a diagonal, a window) is all true in most iterations, and a few scalars show
-when.
+when. With `cols = j * 128 + ARANGE(128)`:
+
+    WHERE(cols < T, s, -INF)   ->   IF j * 128 + 127 < T THEN s ELSE WHERE(cols < T, s, -INF)
 """
 
 from collections.abc import Sequence

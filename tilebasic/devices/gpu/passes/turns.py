@@ -8,12 +8,12 @@ sooner, it would let the other's multiplies in among them, and so hold up this o
 
 from tilebasic.devices.gpu import layouts
 from tilebasic.devices.gpu.ops import (
+    ARITHMETIC,
     Await,
     Multiply,
     NextSlot,
     OverlappedFor,
     PassTurn,
-    QuickDivide,
     Release,
     TakeTurn,
 )
@@ -24,7 +24,7 @@ from tilebasic.ir import ops
 from tilebasic.ir.core import Kernel, Op
 from tilebasic.ir.evaluate import SCALAR_OPS
 
-_OWN_WORK = (*SCALAR_OPS, ops.Iota, ops.Broadcast, ops.Reshape, ops.Permute, QuickDivide)
+_OWN_WORK = (*SCALAR_OPS, ops.Iota, ops.Broadcast, ops.Reshape, ops.Permute, *ARITHMETIC)
 _SCHEDULING = (ops.If, ops.Check, Multiply, Await, NextSlot, Release)
 
 
