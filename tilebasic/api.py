@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from typing import Any, Self
 
 from tilebasic.devices.base import Device
-from tilebasic.errors import Source, TileBasicError
+from tilebasic.errors import TileBasicError
 from tilebasic.evaluator.calls import blame_caller, is_in_library
 from tilebasic.host import loading
 from tilebasic.host.dialect import OneKernel, as_one_kernel
@@ -17,6 +17,7 @@ from tilebasic.host.module import Module
 from tilebasic.host.ports import Ports
 from tilebasic.host.program import call_one_kernel, run_program
 from tilebasic.inspection.statements import handlers
+from tilebasic.pickles import recipes
 from tilebasic.runtime.devices import check_device_name, find_device, synchronize_all
 from tilebasic.runtime.direct import DirectCaller
 from tilebasic.runtime.loans import Loan
@@ -65,7 +66,7 @@ def sync() -> None:
     synchronize_all()
 
 
-class Function:
+class JitFunction:
     """A KERNEL, FUNCTION or SUB. Its results are arrays of the same library as its first array."""
 
     def __init__(
@@ -81,15 +82,11 @@ class Function:
         """It never changes, so copies of a model that holds it may share it."""
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """What it has compiled is of no use to another process."""
-        if self._owner is None:
-            return Function, (self.routine, self._device)
-        return getattr, (self._owner, self.routine.name)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Release 0.1.0 pickled the attributes."""
-        Function.__init__(self, state["routine"], state["_call"].__self__._wanted)
+    def __reduce__(self) -> tuple[object, ...]:
+        """One with no owner is from a notebook's cells."""
+        owner = self._owner
+        recipe = owner._recipe if owner else recipes.of_cells(self.routine)
+        return unpickle, (recipes.FORMAT, recipe, self._device, self.routine.name)
 
     def __repr__(self) -> str:
         heading = self.routine.node.span
@@ -156,11 +153,11 @@ class Definitions:
         find: Callable[[str], Routine | None],
         keys: Callable[[], Iterable[str]],
         device: DeviceName,
-        source: Source | None = None,
+        recipe: recipes.Recipe = None,
     ) -> None:
-        """Only the standard library has no `source`."""
+        """Only the standard library has no `recipe`."""
         self._name, self._find, self._keys, self._device = name, find, keys, device
-        self._source = source
+        self._recipe = recipe
 
     def __repr__(self) -> str:
         return f"<{self._name}: {', '.join(dir(self))}>"
@@ -172,18 +169,13 @@ class Definitions:
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        if "_source" not in vars(self):  # it has come from a pickle of release 0.1.0
-            state = {key: value for key, value in vars(self).items() if key.startswith("_")}
-            return object.__new__, (type(self),), state
-        if self._source is None:
-            return standard_library, (self._device,)
-        return _from_text, (self._source.text, self._source.name, self._device)
+    def __reduce__(self) -> tuple[object, ...]:
+        return unpickle, (recipes.FORMAT, self._recipe, self._device, None)
 
     def __dir__(self) -> list[str]:
         return [routine.name for key in self._keys() if (routine := self._find(key))]
 
-    def __getattr__(self, name: str) -> Function:
+    def __getattr__(self, name: str) -> JitFunction:
         if name.startswith("_"):
             raise AttributeError(name)
         routine = self._find(name.upper())
@@ -191,7 +183,7 @@ class Definitions:
             close = map(self._find, get_close_matches(name.upper(), list(self._keys()), 1))
             hint = "".join(f"did you mean {routine.name}?" for routine in close if routine)
             raise NoSuchDefinition(f"{self._name} does not define {name}", hint=hint)
-        function = vars(self)[name] = Function(routine, self._device, self)
+        function = vars(self)[name] = JitFunction(routine, self._device, self)
         return function
 
     def __call__(self, /, *args: Any, **inputs: Any) -> Any:
@@ -239,27 +231,42 @@ def _definitions_of(program: ast.Program, device: DeviceName) -> Definitions:
     for routine in (*module.routines.values(), *([Routine(one.kernel, module)] if one else [])):
         if isinstance(routine.node, ast.Kernel):
             loading.check_routine(routine, allow_effects=True)
+    return _wrapped(recipes.Loaded(program, module, recipes.of_file(program, module)), device)
+
+
+def _wrapped(loaded: recipes.Loaded, device: DeviceName) -> Definitions:
+    module, name, recipe = loaded.module, loaded.program.source.name, loaded.recipe
     routines = {
         k: r for each in (*reversed(module.imports), module) for k, r in each.routines.items()
     }
-    name, text = program.source.name, program.source.text
-    source = Source(os.path.abspath(name) if module.imports else name, text)
-    if one is None:
-        return Definitions(name, routines.get, routines.keys, device, source)
-    callable_program = _OneKernelProgram(name, routines.get, routines.keys, device, source)
+    if (one := as_one_kernel(loaded.program)) is None:
+        return Definitions(name, routines.get, routines.keys, device, recipe)
+    callable_program = _OneKernelProgram(name, routines.get, routines.keys, device, recipe)
     callable_program._one, callable_program._module = one, module
     return callable_program
 
 
-# Pickles name these two functions, so a change to their parameters needs a new name.
-@lru_cache(maxsize=32)  # a pool's worker unpickles the same kernel for every task
-def _from_text(text: str, name: str, device: DeviceName) -> Definitions:
-    return _definitions_of(parse(text, name), device)
+_wrapped_once = lru_cache(maxsize=32)(_wrapped)  # a pool's worker unpickles for every task
 
 
-def standard_library(device: DeviceName) -> Definitions:
-    """`std` itself, for the default device."""
-    return std if device is None else _library_on(device)
+def unpickle(
+    version: int, recipe: recipes.Recipe, device: DeviceName, name: str | None
+) -> Definitions | JitFunction:
+    """The one function that our pickles name, so it keeps its path and its parameters."""
+    if loaded := recipes.load(version, recipe):
+        definitions = _wrapped_once(loaded, device)
+    else:
+        definitions = std if device is None else _library_on(device)
+    return definitions if name is None else getattr(definitions, name)
+
+
+def __getattr__(name: str) -> object:
+    """What the pickles of release 0.2.0 name in this module."""
+    if name not in ("Function", "_from_text", "standard_library"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from tilebasic.pickles.migration import reader
+
+    return reader(name, unpickle)
 
 
 def _checked(device: DeviceName) -> DeviceName:

@@ -1,7 +1,7 @@
 """Places in source text, and the one kind of error that users see."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 
 _WIDEST = 200  # of a line in a message
 _CONTROLS = dict.fromkeys([*range(32), *range(127, 160)], "?")  # a terminal would obey them
@@ -29,7 +29,7 @@ class Span:
     end_line: int
     end_column: int
 
-    # Pickles have had this form since release 0.1.0.
+    # Release 0.2.0 pickled an error's span in this form.
     def __getstate__(self) -> list[object]:
         return [getattr(self, name) for name in self.__match_args__]
 
@@ -89,6 +89,11 @@ class TileBasicError(Exception):
         self.span = self.span or span
         return self
 
+    def __reduce__(self) -> tuple[object, ...]:
+        notes = [(text, astuple(span)) for text, span in self.notes]
+        parts = self.message, self.span and astuple(self.span), self.hint, notes
+        return unpickle_error, (1, type(self).__name__, *parts)
+
     def __str__(self) -> str:
         return self.text("error")
 
@@ -101,6 +106,31 @@ class TileBasicError(Exception):
         if self.hint:
             lines.append(f"hint: {self.hint}")
         return "\n".join(lines)
+
+
+_Place = tuple[tuple[str, str], int, int, int, int]
+
+
+def unpickle_error(
+    version: int,
+    kind: str,
+    message: str,
+    place: _Place | None,
+    hint: str,
+    notes: list[tuple[str, _Place]],
+) -> TileBasicError:
+    """The one function that an error's pickle names. A kind that is unknown here is the base."""
+
+    def span(place: _Place) -> Span:
+        return Span(Source(*place[0]), *place[1:])
+
+    kinds = [TileBasicError]
+    for each in kinds:
+        kinds += each.__subclasses__()
+    found = next((each for each in kinds if each.__name__ == kind), TileBasicError)
+    error, spans = found.__new__(found), tuple((text, span(at)) for text, at in notes)
+    TileBasicError.__init__(error, message, span(place) if place else None, hint, spans)
+    return error
 
 
 # What a program can bring about by itself. `TileBasicError.of` words each.

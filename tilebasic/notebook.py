@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilebasic.api import Function
+from tilebasic.api import JitFunction
 from tilebasic.errors import TileBasicError
 from tilebasic.host.interpreter import Interpreter
 from tilebasic.host.loading import check_routine, extend, new_module
@@ -50,7 +50,7 @@ class _Shared(NamedTuple):
     value: Any
 
 
-class _Redefinable(Function):
+class _Redefinable(JitFunction):
     def redefine(self, routine: Routine) -> None:
         """Forget the launches that it repeats, since a definition that it uses may have changed."""
         super().__init__(routine, self._device)

@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import tilebasic as tb
+from tests.stored.make_pickles import Shell
 from tests.test_api import ONE_KERNEL, SOURCE
 
 
@@ -62,15 +63,35 @@ def test_imports_are_found_from_another_folder(monkeypatch, tmp_path_factory):
     assert pickle.loads(pickle.dumps(function))() == 42
 
 
-def test_what_release_0_1_0_pickled_still_runs_and_can_be_saved_again():
-    """It holds a KERNEL that doubles, its file, the library, a one-kernel program and an error."""
-    held, x = pickle.loads(Path(__file__).with_name("0.1.0.pickle").read_bytes()), np.ones(2)
-    for _ in range(2):
-        double, file, std, add_one, error = held
-        results = double(x), file.Double(x), std.SumAll(x) * x, add_one(A=x)
-        assert [result.tolist() for result in results] == [[2, 2]] * 4
-        assert error.span.excerpt() == "  x = )\n      ^"
-        held = pickle.loads(pickle.dumps(held))
+@pytest.mark.parametrize("is_from_a_cell", [False, True])
+def test_each_unpickling_reads_the_imports_as_they_now_are(is_from_a_cell):
+    text = 'IMPORT "middle.tbas"\nFUNCTION F()\nRETURN Answer\nEND FUNCTION'
+    Path("middle.tbas").write_text('IMPORT "answer.tbas"')
+    Path("answer.tbas").write_text("CONST Answer = 1")
+    shell = Shell()
+    shell.run("", text)
+    saved = pickle.dumps(shell.user_ns["F"] if is_from_a_cell else tb.compile(text).F)
+    assert pickle.loads(saved)() == 1
+    assert pickle.loads(saved) is pickle.loads(saved)
+    Path("answer.tbas").write_text("CONST Answer = 2")
+    assert pickle.loads(saved)() == 2
+    Path("answer.tbas").unlink()
+    with pytest.raises(tb.TileBasicError, match="cannot read"):
+        pickle.loads(saved)
+
+
+def test_a_constant_from_a_file_is_read_again_too():
+    text = 'CONST W = LOADARRAY("w.npy")\nFUNCTION F()\nRETURN W[0]\nEND FUNCTION'
+    np.save("w.npy", [1])
+    saved = pickle.dumps(tb.compile(text).F)
+    assert pickle.loads(saved)() == 1
+    np.save("w.npy", [2])
+    assert pickle.loads(saved)() == 2
+
+
+def test_a_later_format_is_refused():
+    with pytest.raises(tb.TileBasicError, match="later release"):
+        tb.std.__reduce__()[0](99, None, None, None)
 
 
 def test_a_copy_needs_no_file_again(tmp_path):

@@ -69,7 +69,7 @@ class _Rewriter:
         self.inputs = {name_of(target).key: _input(target) for target in targets}
         self.outputs = {n.key: n for o in nodes if isinstance(o, ast.Output) for n in o.names}
         self.dims = {node.name.key: node for node in nodes if isinstance(node, ast.Dim)}
-        self.data = [value for node in nodes if isinstance(node, ast.Data) for value in node.values]
+        self.data = [x for node in nodes if isinstance(node, ast.Data) for x, _ in node.items]
         self.arrays = {**self.outputs} | {
             key: name_of(target) for key, target in self.inputs.items() if self._is_array(key)
         }

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
 
-from tilebasic.errors import ConstantHasEffects, TileBasicError
+from tilebasic.errors import ConstantHasEffects, Source, TileBasicError
 from tilebasic.evaluator.builtin import Builtin
 from tilebasic.evaluator.frame import Frame
 from tilebasic.folders import data_folder
@@ -49,12 +49,18 @@ def extend(module: Module, program: ast.Program) -> None:
             if isinstance(node, ast.Import):
                 path = _imported_path(node)
                 if (real := os.path.realpath(path)) not in files:
-                    files[real] = new_module()
-                    pending.append((files[real], _parse_import(path, node)))
+                    files[real], imported = new_module(), _parse_import(path, node)
+                    files[real].file = Source(absolute(path), imported.source.text)
+                    pending.append((files[real], imported))
                 direct[importer].insert(0, files[real])
     for importer, text in pending:
         importer.add(text)
         importer.imports[:0] = _reachable(importer, direct)
+
+
+def absolute(path: str) -> str:
+    """Unlike `os.path.abspath`, it keeps `..`, which after a link is not the folder before it."""
+    return str(Path(path).absolute())
 
 
 def _imported_path(node: ast.Import) -> str:

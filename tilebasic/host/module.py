@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tilebasic.errors import ConstantHasEffects, TileBasicError
+from tilebasic.errors import ConstantHasEffects, Source, TileBasicError
 from tilebasic.evaluator.frame import Frame
 from tilebasic.host.data import DataList
 from tilebasic.runtime.locks import compiling
@@ -27,6 +27,7 @@ class Module:
         self.routines: dict[str, Routine] = {}
         self.is_final = False  # nothing in it, or in what it imports, can be redefined
         self.imports: list[Module] = []  # direct or not; the earlier hide the later
+        self.file: Source | None = None  # of an import, by its absolute path
         self._library = library
         self._evaluate = evaluate
         self._constants: dict[str, ast.Const] = {}
@@ -49,6 +50,9 @@ class Module:
             table.pop(key, None)
         self.frame.constants.discard(key)
         self.frame.declared.discard(key)
+
+    def declarations(self) -> list[ast.Definition | ast.Const]:
+        return [*self._constants.values(), *(routine.node for routine in self.routines.values())]
 
     def declaration_of(self, key: str) -> ast.Definition | ast.Const | None:
         return self.routines[key].node if key in self.routines else self._constants.get(key)

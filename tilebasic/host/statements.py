@@ -189,17 +189,20 @@ class HostStatements:
                 raise error.at(target.span) from None
 
     def _read_value(self, target: ast.Expr) -> None:
-        [value] = self._data().read(1)
-        if name_of(target).key.endswith("$") and not isinstance(value, str):
-            value = format_value(value)
+        [(value, text)], name = self._data().read(1), name_of(target)
+        if name.key.endswith("$"):
+            value = text
+        elif isinstance(value, str):
+            hint = f"a name for text ends in $, as in {name.text.rstrip('%')}$"
+            raise TileBasicError(f'{name.text} needs a number, not "{value}"', hint=hint)
         self.evaluator.assign(target, value)
 
     def _read_array(self, name: ast.Name) -> None:
         array = self.evaluator.evaluate(name)
         if not isinstance(array, HostArray):
             raise TileBasicError(f"{name.text} is {describe(array)}, not an array to fill")
-        values = self._data().read(math.prod(array.shape))
-        for index, value in zip(np.ndindex(array.shape), values, strict=True):
+        items = self._data().read(math.prod(array.shape))
+        for index, (value, _) in zip(np.ndindex(array.shape), items, strict=True):
             element = ast.Index(name.span, name, tuple(ast.Number(name.span, i) for i in index))
             self.evaluator.assign(element, value)
 

@@ -8,9 +8,10 @@ import numpy as np
 from tilebasic.host.interpreter import Interpreter
 from tilebasic.host.module import Module
 from tilebasic.repl.console import Console
-from tilebasic.repl.workspace import comments_above, text_of
+from tilebasic.repl.workspace import comments_above
 from tilebasic.semantics.formatting import format_grid, format_shape
 from tilebasic.syntax import ast
+from tilebasic.syntax.source import text_of
 from tilebasic.values.core import NUMERIC, HostArray, Routine, dtype_of, is_weak, shape_of
 from tilebasic.values.nested_arrays import element_text
 

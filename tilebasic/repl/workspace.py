@@ -14,6 +14,7 @@ from tilebasic.repl.listing import Listing
 from tilebasic.repl.scanning import Line
 from tilebasic.syntax import ast
 from tilebasic.syntax.parser import parse
+from tilebasic.syntax.source import quoted, rows_of, text_of
 
 _Declaration = ast.Definition | ast.Const | ast.Import
 
@@ -162,12 +163,8 @@ def _declarations(program: ast.Program) -> Iterator[tuple[str, _Declaration]]:
         if isinstance(node, ast.Const):
             yield node.name.key, node
         elif isinstance(node, ast.Import):
-            yield _quoted(node.path), node
+            yield quoted(node.path), node
     yield from program.definitions.items()
-
-
-def _quoted(text: str) -> str:
-    return '"' + text.replace('"', '""') + '"'
 
 
 def _is_import(key: str) -> bool:
@@ -181,7 +178,7 @@ def _rebased(key: str, old_file: str, new_file: str) -> str:
     if os.path.exists(new) or not os.path.exists(old):
         return key
     start = os.path.realpath(os.path.dirname(new_file))
-    return _quoted(os.path.relpath(os.path.realpath(old), start))
+    return quoted(os.path.relpath(os.path.realpath(old), start))
 
 
 def _keys_read(block: ast.Block) -> set[str]:
@@ -192,18 +189,12 @@ def _keys_read(block: ast.Block) -> set[str]:
 
 def _source(node: _Declaration) -> str:
     if isinstance(node, ast.Import):
-        return f"IMPORT {_quoted(node.path)}"
+        return f"IMPORT {quoted(node.path)}"
     return f"CONST {text_of(node.span)}" if isinstance(node, ast.Const) else text_of(node.span)
 
 
-def text_of(span: Span) -> str:
-    rows = span.source.text.split("\n")[span.line - 1 : span.end_line]
-    rows[-1] = rows[-1][: span.end_column - 1]
-    return "\n".join(rows)[span.column - 1 :]
-
-
 def comments_above(span: Span) -> str:
-    rows = span.source.text.split("\n")[: span.line - 1]
+    rows = rows_of(span.source)[: span.line - 1]
     start = len(rows)
     while start and Line(rows[start - 1]).is_comment:
         start -= 1

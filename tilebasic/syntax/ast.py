@@ -12,6 +12,8 @@ from tilebasic.errors import Source, Span
 
 _T = TypeVar("_T")
 
+Datum = tuple[int | float | str, str]  # of DATA: its value, and the text that READ gives a string
+
 
 @dataclass_transform(frozen_default=True, eq_default=False)
 def _node(cls: type[_T]) -> type[_T]:
@@ -339,7 +341,7 @@ class Output(Statement):
 
 @_node
 class Data(Statement):
-    values: tuple[int | float | str, ...]
+    items: tuple[Datum, ...]
 
 
 @_node

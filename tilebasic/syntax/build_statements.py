@@ -7,7 +7,7 @@ from typing import Any
 from tilebasic.errors import Span, TileBasicError
 from tilebasic.syntax import ast
 from tilebasic.syntax.build_expressions import ExpressionRules, joined
-from tilebasic.syntax.source import Token, token_span
+from tilebasic.syntax.source import Token, text_of, token_span
 
 Exprs = tuple[ast.Expr, ...]
 _STAGES = ("IR", "LLVM", "PTX", "SASS")
@@ -125,18 +125,18 @@ class StatementRules(ExpressionRules):
     def on_output_item(self, span: Span, name: ast.Name) -> ast.Name:
         return name
 
-    def on_data(self, span: Span, *values: int | float | str) -> ast.Data:
-        return ast.Data(span, values)
+    def on_data(self, span: Span, *items: ast.Datum) -> ast.Data:
+        return ast.Data(span, items)
 
     def on_datum(
         self, span: Span, sign: Token | None, item: ast.Number | ast.String | ast.Name
-    ) -> int | float | str:
+    ) -> ast.Datum:
         value = _NAMED_DATA.get(item.key, item.text) if isinstance(item, ast.Name) else item.value
         if not isinstance(value, str):
-            return -value if sign == "-" else value
+            return -value if sign == "-" else value, text_of(span)
         if sign:
             raise TileBasicError("DATA holds numbers and strings, not expressions", span)
-        return value
+        return value, value
 
     def on_read(self, span: Span, *targets: ast.Expr) -> ast.Read:
         return ast.Read(span, targets)

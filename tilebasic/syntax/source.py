@@ -1,6 +1,7 @@
 """Source text as the parser takes it, and the limits on it."""
 
 import os
+from functools import lru_cache
 
 from tilebasic.errors import Source, Span, TileBasicError
 
@@ -62,3 +63,19 @@ def _too_large(name: str) -> TileBasicError:
 def token_span(source: Source, token: Token) -> Span:
     line, column = token.line, token.column
     return Span(source, line, column, line, column + len(token.rstrip("\n")))
+
+
+@lru_cache(maxsize=1)
+def rows_of(source: Source) -> list[str]:
+    return source.text.split("\n")
+
+
+def text_of(span: Span) -> str:
+    rows = rows_of(span.source)[span.line - 1 : span.end_line]
+    rows[-1] = rows[-1][: span.end_column - 1]
+    return "\n".join(rows)[span.column - 1 :]
+
+
+def quoted(text: str) -> str:
+    """As a string literal."""
+    return '"' + text.replace('"', '""') + '"'

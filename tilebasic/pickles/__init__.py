@@ -1,0 +1,1 @@
+"""What a pickled kernel holds."""
