@@ -51,7 +51,7 @@ def _count_in_shared_memory(
     s: State, op: ops.Atomic, lanes: IndexedLanes, counters: Register
 ) -> None:
     """Many lanes add to few cells, so the block sums them first and adds each total once."""
-    code, tile, threads = s.code, s.tiles[op.value], 32 * s.plan.warps
+    code, tile, threads = s.code, s.tiles[op.value], 32 * s.warps
     extent = code.trunc(code.intrinsic("smax", s.index(op.view.extents[0]), B64(0)), B32)
 
     def counter(cell: Register) -> Register:
@@ -104,7 +104,7 @@ def _in_global_memory(s: State, op: ops.Atomic, lanes: IndexedLanes) -> None:
 
 
 def _updated(s: State, op: ops.Atomic, old: Register, given: list[Register]) -> Register:
-    code, dtype, target = s.code, op.value.dtype, s.plan.target
+    code, dtype, target = s.code, op.value.dtype, s.target
     if op.kind == "cas":
         return code.select(code.compare(old, "==", given[0]), given[1], old)
     if op.kind == "swap":

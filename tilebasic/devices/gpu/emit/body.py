@@ -27,7 +27,7 @@ from tilebasic.ir.core import Block, Op
 
 
 def _emit_convert(s: State, op: gpu.Convert) -> None:
-    s.tiles[op.result] = exchange.convert(s, s.tiles[op.source], s.plan.layout(op.result))
+    s.tiles[op.result] = exchange.convert(s, s.tiles[op.source], s.layout(op.result))
 
 
 def _emit_allocate(s: State, op: gpu.Allocate | gpu.Spill) -> None:

@@ -90,7 +90,7 @@ def _split_roles(s: State, body: BodyEmitter, pipeline: Pipeline, trades_registe
     def produce(coordinates: list[Register]) -> None:
         body.emit(producer, coordinates)
 
-    with code.if_else(code.compare(s.warp, "<", s.plan.warps)) as (as_consumer, as_producer):
+    with code.if_else(code.compare(s.warp, "<", s.warps)) as (as_consumer, as_producer):
         with as_consumer:
             if trades_registers:
                 ptx.set_register_limit(code, "inc", _CONSUMER_REGISTERS)
@@ -100,7 +100,7 @@ def _split_roles(s: State, body: BodyEmitter, pipeline: Pipeline, trades_registe
                 ptx.set_register_limit(code, "dec", _PRODUCER_REGISTERS)
             s.thread, s.facts = thread, Facts.of(replace(s.kernel, body=producer))
             pipeline.is_producer = True
-            with code.if_then(code.compare(thread, "==", 32 * s.plan.warps)):
+            with code.if_then(code.compare(thread, "==", 32 * s.warps)):
                 for_each_block(s, pipeline.cluster_size, produce)
                 pipeline.finish_loads()
 

@@ -158,7 +158,7 @@ def _read(s: State, lanes: Lanes, pad: Value, when: Register = TRUE) -> Tile:
 
 
 def emit_read(s: State, op: ops.Load | ops.Gather) -> None:
-    layout = s.plan.layout(op.result)
+    layout = s.layout(op.result)
     lanes = _lanes(s, op, layout)
     if layout.copies and op.view.array.group in s.written:
         # Another block may be writing it, and threads that disagreed could miss a barrier.
@@ -185,9 +185,7 @@ def emit_write(s: State, op: ops.Store | ops.Scatter) -> None:
 
 def emit_copy(s: State, op: Copy) -> None:
     run, base = contiguity(op, s.facts), s.scalar(op.address)
-    layout = layouts.coalesced(
-        op.shape, run.axis if run else -1, run.vector if run else 1, s.plan.warps
-    )
+    layout = layouts.coalesced(op.shape, run.axis if run else -1, run.vector if run else 1, s.warps)
     lanes = BoxLanes(s, op, layout)
     is_first, is_wanted = s.is_first_copy(layout), s.scalar(op.when)
     neighbours = shared.vector_bits(layout, op.layout)

@@ -89,9 +89,7 @@ def emit_await(s: State, op: Await) -> None:
 
 def _turn(s: State, action: str, of_other: bool) -> None:
     warpgroup = s.code.xor(s.code.lshr(s.warp, B32(2)), B32(int(of_other)))
-    ptx.named_barrier(
-        s.code, action, s.code.plus(warpgroup, _FIRST_TURN_BARRIER), 32 * s.plan.warps
-    )
+    ptx.named_barrier(s.code, action, s.code.plus(warpgroup, _FIRST_TURN_BARRIER), 32 * s.warps)
 
 
 def take_turn(s: State) -> None:
@@ -120,7 +118,7 @@ def _by_threads(s: State, op: Multiply, product: _Product, acc: dict[int, Regist
 
     def operand(is_a: bool, counter: Register) -> dict[int, Register]:
         tile = product.reader(is_a, step, counter).read()
-        wide = casts.cast(code, s.plan.target, tile.in_order(), op.dtype, dtype)
+        wide = casts.cast(code, s.target, tile.in_order(), op.dtype, dtype)
         return Tile.of(tile.layout, dtype, wide).registers
 
     def add_terms(counter: Register, sums: list[Register]) -> list[Register]:
@@ -200,7 +198,7 @@ class _Descriptors:
 def _by_warpgroups(s: State, op: Multiply, product: _Product, acc: dict[int, Register]) -> None:
     code, (operand, accumulator, _, depth) = s.code, INSTRUCTIONS[op.dtype]
     in_warp = Layout(op.layout.registers | union(op.layout.lanes), ())
-    width = min(in_warp.run_in_registers(op.acc.shape, -1), 256 if s.plan.warps <= 8 else 128)
+    width = min(in_warp.run_in_registers(op.acc.shape, -1), 256 if s.warps <= 8 else 128)
     firsts = subsets(op.layout.registers & ~union(product.fragment(0, width)))
     steps = [(first, k) for k in range(0, op.depth, depth) for first in firsts]
     b, words = _Descriptors(product, False), {}

@@ -32,7 +32,7 @@ class Pipeline:
         self.is_producer = False
         self.slots = {ring: s.allocate(ring.stages * ring.slot_bytes) for ring in rings}
         self.has_stores = any(isinstance(op, BulkStore) for op in s.kernel.walk())
-        self.staging = s.allocate(s.plan.warps * 2 * STORE_BOX_BYTES) if self.has_stores else 0
+        self.staging = s.allocate(s.warps * 2 * STORE_BOX_BYTES) if self.has_stores else 0
         per_stage = len(_Signal) * _MBARRIER_BYTES
         self.mbarriers = {ring: s.allocate(ring.stages * per_stage) for ring in rings}
         # Each role's next slot in each ring, and the parity of its lap.
@@ -53,7 +53,7 @@ class Pipeline:
                 ptx.prefetch_tensor_map(code, tensor_map)
             for ring in s.plan.rings:
                 for slot, signal in product(map(B32, range(ring.stages)), _Signal):
-                    arrivals = s.plan.warps if signal is _Signal.EMPTY else 1
+                    arrivals = s.warps if signal is _Signal.EMPTY else 1
                     ptx.init_mbarrier(code, self._mbarrier(ring, slot, signal), B32(arrivals))
             ptx.publish_mbarriers(code)
         ptx.barrier(code, 0, threads)

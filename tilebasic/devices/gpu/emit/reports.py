@@ -113,7 +113,7 @@ def _record_failure(s: State, site: Register, words: list[Register], when: Regis
 
 
 def emit_print(s: State, op: NumberedPrint) -> None:
-    code, uniform = s.code, Layout.uniform(s.plan.warps)
+    code, uniform = s.code, Layout.uniform(s.warps)
     values = list(zip(op.operands, op.shapes, strict=True))
     sizes = [-(-math.prod(shape) * value.dtype.size // 8) * 8 for value, shape in values]
     total, is_first = 16 + sum(sizes), s.is_first_copy(uniform)

@@ -111,7 +111,7 @@ def write(
     s: State, tile: Tile, shared: SharedLayout, base: Register, when: Register = TRUE
 ) -> None:
     """`when` must leave out the threads that hold copies."""
-    moves = _plan(tile.layout, shared, s.plan.target.has_warpgroups and when is TRUE)
+    moves = _plan(tile.layout, shared, s.target.has_warpgroups and when is TRUE)
     place = Place(s, base, shared, moves.threads)
     for first in subsets(moves.others):
         values = [tile.registers[first | index] for index in moves.group]

@@ -51,6 +51,7 @@ class State:
         self.units = {op.unit for op in kernel.walk() if isinstance(op, Multiply)}
         self.shared, self.allocator = shared, Allocator()
         self.allocations: dict[Value, int] = {}
+        self.target, self.warps, self.layout = plan.target, plan.warps, plan.layout
         self.deferred: list[Callable[[], None]] = []  # copies, for the next multiply to emit
         self.tiles: dict[Value, Tile] = {}
         self.chains: dict[Value, int] = {}  # how many integer ops in a row lead to each

@@ -20,7 +20,7 @@ def emit_constant(s: State, op: ops.Constant) -> None:
 
 
 def emit_iota(s: State, op: ops.Iota) -> None:
-    layout = s.plan.layout(op.result)
+    layout = s.layout(op.result)
     own = s.coordinate(layout, (op.length,), 0)
     indices = layouts.subsets(layout.registers)
     s.define(op.result, [s.code.zext(s.code.plus(own, index), B64) for index in indices])
@@ -28,7 +28,7 @@ def emit_iota(s: State, op: ops.Iota) -> None:
 
 def emit_renaming(s: State, op: ops.Broadcast | ops.Reshape | ops.Permute) -> None:
     """The layouts were chosen so that each thread already has what it needs."""
-    indices = layouts.subsets(s.plan.layout(op.result).registers)
+    indices = layouts.subsets(s.layout(op.result).registers)
     if not isinstance(op, ops.Reshape):
         moves = (
             layouts.unpermuting(op.source.shape, op.order)
@@ -90,7 +90,7 @@ def emit_shifted_exp(s: State, op: ShiftedExp) -> None:
 
 def emit_cast(s: State, op: ops.Cast) -> None:
     values = s.tiles[op.source].in_order()
-    s.define(op.result, casts.cast(s.code, s.plan.target, values, op.source.dtype, op.dtype))
+    s.define(op.result, casts.cast(s.code, s.target, values, op.source.dtype, op.dtype))
     if op.dtype.is_integer:
         _lengthen_chain(s, op)
 
