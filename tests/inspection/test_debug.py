@@ -4,6 +4,7 @@ import pytest
 import tilebasic as tb
 from tests.inspection.helpers import MULTIPLY, call_of, error, kernel, output, run
 from tilebasic.inspection.debug.report import debug
+from tilebasic.inspection.trace.report import trace
 
 COPY = "KERNEL Copy(X(N), OUT Y(N))\nTILE X(4), Y(4)\nGRID {}\nY(BID) = X(BID)\nEND KERNEL\n"
 SHORT, WHOLE = COPY.format("N \\ 4"), COPY.format("TILES(Y)")
@@ -53,12 +54,12 @@ def test_shuffled_blocks_each_run_once(capsys):
 
 
 def test_traffic():
-    report = debug(
+    traffic, made = trace(
         call_of(MULTIPLY, np.ones((130, 70), np.float16), np.ones((70, 300), np.float16))
     )
-    assert report.traffic.bytes_read == 2 * (3 * 130 * 70 + 2 * 70 * 300)
-    assert report.traffic.bytes_written == 2 * 130 * 300
-    assert (report.made[0].numpy() == 70).all()
+    assert traffic.bytes_read == 2 * (3 * 130 * 70 + 2 * 70 * 300)
+    assert traffic.bytes_written == 2 * 130 * 300
+    assert (made[0].numpy() == 70).all()
 
 
 def test_the_statement_runs_the_kernel_and_reports_on_stdout(tmp_path):

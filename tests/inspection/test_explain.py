@@ -49,7 +49,7 @@ def test_a_matmul(device):
 @pytest.mark.devices("sm_80")
 def test_the_gpu_in_use_is_the_one_explained(device, no_assembler):
     explanation = explain(for_gpu(call_of(MULTIPLY, *HALVES), device))
-    assert "sm_80" in explanation.title and "mma.sync" in explanation.resources["tensor cores"]
+    assert "sm_80" in explanation.arch and "mma.sync" in explanation.resources["tensor cores"]
 
 
 @hopper
@@ -86,7 +86,7 @@ def test_the_picture_and_the_formulas_agree_with_the_layout(device, tmp_path):
     [("IR", "= mma"), ("LLVM", "wgmma.mma_async"), ("PTX", "wgmma.mma_async"), ("SASS", "HGMMA")],
 )
 def test_each_stage_stands_beside_its_lines(device, stage, multiplies):
-    lines, beside = listing(for_gpu(call_of(MULTIPLY, *HALVES), device), stage), Counter()
+    lines, beside = listing(for_gpu(call_of(MULTIPLY, *HALVES), device), stage).lines, Counter()
     for text, is_source in lines:
         assert "!dbg" not in text and ".loc" not in text.split()
         if is_source:
@@ -105,7 +105,8 @@ def test_the_listing_has_the_instructions_that_run(device):
     gpu_call = for_gpu(call_of(DOUBLE, np.zeros(4000, np.float32)), device)
     ptx = compile_kernel(gpu_call.variant.lowered.kernel, device.target).program.ptx
     assert ".loc" not in ptx.split()
-    assert opcodes(text for text, _ in listing(gpu_call, "PTX")) == opcodes(ptx.splitlines())
+    lines = listing(gpu_call, "PTX").lines
+    assert opcodes(text for text, _ in lines) == opcodes(ptx.splitlines())
 
 
 def test_sass_says_what_to_install(tmp_path, no_assembler):

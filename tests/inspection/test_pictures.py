@@ -1,4 +1,3 @@
-import io
 import tracemalloc
 
 import ml_dtypes
@@ -9,9 +8,10 @@ from rich.console import Console
 from rich.text import Text
 
 from tests.inspection.helpers import MULTIPLY, call_of, error, kernel, output
-from tilebasic.inspection.pictures import colours
 from tilebasic.inspection.show.values import picture_of
-from tilebasic.inspection.trace.report import picture_of_traffic, trace
+from tilebasic.inspection.trace.report import trace
+from tilebasic.render import colours
+from tilebasic.render.terminal import rendered
 
 RANDOM = np.random.default_rng(0)
 ARRAYS = {
@@ -28,10 +28,12 @@ ARRAYS = {
 
 
 def drawn(picture, width=80, colour=False, **options):
-    stream = io.StringIO()
     system = "truecolor" if colour else None
-    Console(file=stream, width=width, color_system=system, **options).print(picture)
-    return stream.getvalue()
+    return rendered(picture, Console(width=width, color_system=system, **options))
+
+
+def traced(call):
+    return trace(call)[0].document()
 
 
 @pytest.mark.parametrize("array", ARRAYS.values(), ids=ARRAYS)
@@ -115,7 +117,7 @@ def test_mistakes(tmp_path, line, words):
 
 def test_trace_names_each_blocks_tiles_and_the_totals():
     call = call_of(MULTIPLY, np.ones((130, 70), np.float16), np.ones((70, 300), np.float16))
-    text = drawn(picture_of_traffic(trace(call)))
+    text = drawn(traced(call))
     assert (
         "block (1, 2)\n"
         "reads A(1, 0 TO 1)   reads B(0 TO 1, 2)   writes C(1, 2)\n"
@@ -140,7 +142,7 @@ def test_trace_names_each_blocks_tiles_and_the_totals():
     ],
 )
 def test_trace_stays_small(parameters, body, words):
-    picture = picture_of_traffic(trace(call_of(kernel(parameters, body), np.ones((30, 40)).T)))
+    picture = traced(call_of(kernel(parameters, body), np.ones((30, 40)).T))
     assert words in drawn(picture) and len(drawn(picture).splitlines()) < 100
     assert max(map(len, drawn(picture, 24).splitlines())) <= 24
 
@@ -159,13 +161,13 @@ STORAGE = np.arange(120, dtype=np.float32)
 )
 def test_trace_names_the_first_element_at_a_place_whatever_the_strides(array, element):
     call = call_of(kernel("X(M, N)", "GRID 1\nPRINT X[2, 1]"), array)
-    assert f"reads {element}\n" in drawn(picture_of_traffic(trace(call)))
+    assert f"reads {element}\n" in drawn(traced(call))
 
 
 def test_trace_of_a_corner_of_a_vast_array():
     vast = np.broadcast_to(np.ones(10**6, np.float32), (10**6, 10**6))
     call = call_of(kernel("X(M, N)", "GRID 1\nPRINT SUM(X[0, 0 TO 3])"), vast)
-    assert "X: 4 elements read" in drawn(picture_of_traffic(trace(call)))
+    assert "X: 4 elements read" in drawn(traced(call))
 
 
 def test_trace_of_a_function_to_a_file(tmp_path):

@@ -15,7 +15,7 @@ from tilebasic.devices.gpu.driver import Clocks
 from tilebasic.devices.gpu.target import TARGETS
 from tilebasic.inspection.timing import rehearsal
 from tilebasic.inspection.timing.limits import arithmetic_limit
-from tilebasic.inspection.timing.measuring import describe_measurement, measure
+from tilebasic.inspection.timing.measuring import measure
 from tilebasic.inspection.timing.tuning import tune
 from tilebasic.inspection.timing.work import count_work
 from tilebasic.runtime import tuning
@@ -72,7 +72,7 @@ def test_arrays_that_are_on_the_device_stay_as_they_were(device):
     launcher = Launcher(device)
     call = call_of(kernel("OUT Y(N)", "TILE Y(8)\nY(BID) += 1"), np.zeros(20, np.float32))
     launcher.call(*call)
-    assert measure(call, launcher.place).timing.seconds > 0
+    assert measure(call, launcher.place).seconds > 0
     launcher.call(*call)
     assert (call.args[0].numpy() == 2).all()
 
@@ -87,7 +87,7 @@ def test_a_gpus_figures_are_within_its_limits(device):
             "memory",
         ),
     ):
-        text = "\n".join(describe_measurement(measure(call, Place(device)), device))
+        text = str(measure(call, Place(device)))
         print(text)
         assert 20 < int(re.search(rf"{row}.* (\d+)%", text)[1]) <= 100
 

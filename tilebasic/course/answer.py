@@ -20,7 +20,7 @@ from tilebasic.syntax import ast
 from tilebasic.values.core import Routine
 
 
-class TooLong(TileBasicError):
+class TimeLimitExceeded(TileBasicError):
     pass
 
 
@@ -45,7 +45,7 @@ class Deadline(Observer):
 
     def check(self, who: str, span: Span | None) -> None:
         if time.process_time() > self._end:
-            raise TooLong(
+            raise TimeLimitExceeded(
                 f"this takes too long: {who} was still running after {self._seconds:g} s",
                 span,
                 "see that every loop ends, and that it takes a tile at a time if it can",

@@ -10,11 +10,11 @@ from tilebasic.course.lesson import Lesson
 from tilebasic.course.scripts import ScriptInterpreter
 from tilebasic.errors import TileBasicError
 from tilebasic.host.loading import load
-from tilebasic.inspection.output import console, draw
-from tilebasic.inspection.pictures import Cards, Labels, Panel, Picture
-from tilebasic.inspection.pictures.panels import Grid, Room, spell_number
 from tilebasic.inspection.show.values import picture_of
 from tilebasic.inspection.statements import handlers
+from tilebasic.render.document import Document
+from tilebasic.render.panels import CellGrid, Labels, Panel, Space, spell_number
+from tilebasic.render.terminal import console, draw, has_colour
 from tilebasic.runtime.launcher import Launcher
 
 
@@ -24,9 +24,9 @@ class _Figure(Panel):
 
     panel: Panel
 
-    def fit(self, room: Room) -> Grid:
-        grid = self.panel.fit(room)
-        return replace(grid, row_heads=(), column_heads=()) if grid.is_whole else grid
+    def fit(self, space: Space) -> CellGrid:
+        grid = self.panel.fit(space)
+        return replace(grid, row_heads=(), column_heads=()) if grid.is_complete else grid
 
 
 class Artist(ScriptInterpreter):
@@ -45,7 +45,7 @@ class Artist(ScriptInterpreter):
         if groups is not None:
             self._panels.append(_Figure(title, self._grouped(value, groups)))
             return
-        rows = [row for row in picture_of(value).rows if not isinstance(row, str | Cards)]
+        rows = [row for row in picture_of(value).blocks if isinstance(row, list)]
         self._panels += (_Figure(title, panel) for row in rows[:1] for panel in row)
 
     def _grouped(self, value: Any, groups: Any) -> Panel:
@@ -55,18 +55,16 @@ class Artist(ScriptInterpreter):
         if not cells.size or not np.isfinite(colours).all():
             raise TileBasicError("Draw needs some elements, and an integer for each group")
         texts = np.reshape(list(map(spell_number, cells.flat)), cells.shape).astype(object)
-        terminal = console()
-        has_colour = terminal.color_system in ("256", "truecolor") and not terminal.no_color
-        if (colours < 0).any() and not has_colour:
+        if (colours < 0).any() and not has_colour(console()):
             texts = np.where(colours < 0, texts + " ", "[" + texts + "]")
         return Labels("", texts, colours.astype(np.int64), tile=getattr(value, "tile", None) or ())
 
     def _caption(self, text: str = "") -> None:
         panels, self._panels = self._panels, []
         if len(panels) == 1:  # its title may then have the whole line
-            draw(Picture("", [panels[0].title, [replace(panels[0], title="")]]))
+            draw(Document("", [panels[0].title, [replace(panels[0], title="")]]))
         else:
-            draw(Picture("", [panels]))
+            draw(Document("", [panels]))
         if text:
             self._say(text)
         print()

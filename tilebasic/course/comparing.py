@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from tilebasic.devices.reports import format_block
 from tilebasic.errors import Span
-from tilebasic.inspection.debug.report import Report
-from tilebasic.inspection.pictures import Either, Labels, Picture, Sketch
+from tilebasic.inspection.debug.report import CheckedRun
 from tilebasic.inspection.watching import WatchedArray
 from tilebasic.ir.core import Shape
 from tilebasic.layout.core import Layout
+from tilebasic.render.document import Document
+from tilebasic.render.panels import Either, Labels, Sketch
 from tilebasic.semantics.formatting import format_shape, format_value
 from tilebasic.values.core import HostArray, describe
 
@@ -25,11 +26,11 @@ _MAP_LINES = 12
 class Difference(NamedTuple):
     message: str
     span: Span | None = None
-    picture: Picture | None = None
+    picture: Document | None = None
 
 
 def difference(
-    got: Any, want: Any, tolerance: float, reports: Sequence[Report]
+    got: Any, want: Any, tolerance: float, reports: Sequence[CheckedRun]
 ) -> Difference | None:
     """`reports` are of the launches that may have written `got`."""
     if isinstance(got, str) and isinstance(want, str):
@@ -74,7 +75,7 @@ def wrong_cells(got: NDArray[Any], want: NDArray[Any], tolerance: float) -> NDAr
 
 
 def _in_numbers(
-    result: Any, wanted: Any, tolerance: float, reports: Sequence[Report]
+    result: Any, wanted: Any, tolerance: float, reports: Sequence[CheckedRun]
 ) -> Difference | None:
     got, want = _elements(result), _elements(wanted)
     report, array = _source_of(result, reports)
@@ -102,7 +103,9 @@ def _in_numbers(
     )
 
 
-def _source_of(result: Any, reports: Sequence[Report]) -> tuple[Report | None, WatchedArray | None]:
+def _source_of(
+    result: Any, reports: Sequence[CheckedRun]
+) -> tuple[CheckedRun | None, WatchedArray | None]:
     for report in reversed(reports) if isinstance(result, HostArray) else ():
         for array in report.launch.arrays.values():
             if array.parameter.is_out and _place(array.array) == _place(result):
@@ -116,17 +119,17 @@ def _place(array: HostArray) -> tuple[Any, ...]:
 
 def _map_of(
     wrong: NDArray[np.bool_], first: Shape, name: str, tile: Shape | None
-) -> Picture | None:
+) -> Document | None:
     if wrong.size == 1:
         return None
     count = np.count_nonzero(wrong)
     title = f"{count:,} of {wrong.size:,} cells {'is' if count == 1 else 'are'} wrong"
     if wrong.all():
-        return Picture("", [f"All {wrong.size:,} cells of {name} are wrong."])
+        return Document("", [f"All {wrong.size:,} cells of {name} are wrong."])
     plane = wrong[first[:-2]]
     if wrong.ndim > 2:
         title += f"; this is {name}[{', '.join(map(str, first[:-2]))}, _, _]"
     cuts = (tile or ())[-plane.ndim :]
     cells = Labels("", np.where(plane, "X", "."), np.where(plane, 1, -1), tile=cuts)
     sketch = Sketch("", np.atleast_2d(plane).astype(np.uint8), ".X", (-1, 1))
-    return Picture("", [f"{title} (X):", [Either("", cells, sketch)]], lines=_MAP_LINES)
+    return Document("", [f"{title} (X):", [Either("", cells, sketch)]], lines=_MAP_LINES)

@@ -20,11 +20,11 @@ from tilebasic.course.scripts import ScriptInterpreter
 from tilebasic.errors import Span, TileBasicError
 from tilebasic.host.loading import load
 from tilebasic.inspection.calls import KernelCall, format_constant, format_grid
-from tilebasic.inspection.debug.report import Report, debug
+from tilebasic.inspection.debug.report import CheckedRun, debug
 from tilebasic.inspection.findings import Finding
-from tilebasic.inspection.pictures import Picture
 from tilebasic.inspection.watching import WatchedLaunch
 from tilebasic.ir.core import Shape
+from tilebasic.render.document import Document
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.runtime.variants import Choice
 from tilebasic.semantics.formatting import format_shape
@@ -52,7 +52,7 @@ class Case:
     call: str = ""  # the last call of the answer
     printed: io.StringIO = field(default_factory=io.StringIO)
     launches: list[KernelCall] = field(default_factory=list)  # each as it was before it ran
-    reports: list[Report] = field(default_factory=list)
+    reports: list[CheckedRun] = field(default_factory=list)
 
     @property
     def findings(self) -> list[Finding]:
@@ -65,7 +65,7 @@ class Verdict:
 
     cases: list[Case]
     errors: list[TileBasicError] = field(default_factory=list)
-    picture: Picture | None = None
+    picture: Document | None = None
     costs: dict[str, tuple[int, int]] = field(default_factory=dict)
 
     @property
@@ -74,7 +74,7 @@ class Verdict:
 
 
 class _Failed(Exception):
-    def __init__(self, *errors: TileBasicError, picture: Picture | None = None) -> None:
+    def __init__(self, *errors: TileBasicError, picture: Document | None = None) -> None:
         self.errors, self.picture = list(errors), picture
 
 
@@ -88,7 +88,7 @@ def grade(
     seed = random.getrandbits(64) if seed is None else seed
     grader = _Grader(lesson, program, seed, poison=True)
     verdict = grader.verdict()
-    is_slow = any(isinstance(error, answer.TooLong) for error in verdict.errors)
+    is_slow = any(isinstance(error, answer.TimeLimitExceeded) for error in verdict.errors)
     if retries and verdict.errors and grader.may_be_poisoned and not is_slow:
         count = len(verdict.cases)
         lenient = _Grader(lesson, program, seed, poison=False, most_cases=count).verdict()

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from tilebasic.devices.reference.execution import BlockRun, Observer
 from tilebasic.devices.reference.memory import Buffer, Lanes
 from tilebasic.inspection.calls import KernelCall
-from tilebasic.inspection.trace.traffic import Traffic
 from tilebasic.inspection.trace.warps import WarpCosts
 from tilebasic.inspection.units import format_bytes
 from tilebasic.inspection.watching import WatchedLaunch
@@ -50,8 +49,9 @@ class _Blocks(Observer):
         self.bytes, self.steps, self.atomics = Counter[Shape](), Counter[Shape](), 0
 
     def accessing(self, run: BlockRun, op: ops.Access, buffer: Buffer, lanes: Lanes) -> None:
-        self.bytes[run.coordinates] += lanes.places.size * buffer.elements.itemsize
-        self.atomics += lanes.places.size * isinstance(op, ops.Atomic)
+        count, is_atomic = lanes.places.size, isinstance(op, ops.Atomic)
+        self.bytes[run.coordinates] += count * buffer.elements.itemsize * (2 if is_atomic else 1)
+        self.atomics += count * is_atomic
 
     def ran(self, run: BlockRun, op: Op) -> None:
         self.steps[run.coordinates] += 1
@@ -62,15 +62,14 @@ def measure(calls: Iterable[KernelCall], deadline: Observer, poison: bool) -> Co
     totals = Counter[str]()
     for call in calls:
         launch = WatchedLaunch(call.detached(), poison)
-        traffic, blocks = Traffic(launch, by_tile=False), _Blocks()
-        warps = WarpCosts(launch)
-        launch.run([traffic, blocks, deadline, *([warps] if launch.kernel.threads else [])])
+        blocks, warps = _Blocks(), WarpCosts(launch)
+        launch.run([blocks, deadline, *([warps] if launch.kernel.threads else [])])
         totals.update(
-            bytes=traffic.bytes_read + traffic.bytes_written,
+            bytes=blocks.bytes.total(),
             share=max(blocks.bytes.values(), default=0),
             steps=max(blocks.steps.values(), default=0),
             atomics=blocks.atomics,
-            sectors=warps.sectors,
-            conflicts=warps.conflicts,
+            sectors=sum(cost.units for cost in warps.costs if not cost.is_shared),
+            conflicts=sum(cost.excess for cost in warps.costs if cost.is_shared),
         )
     return totals

@@ -15,7 +15,7 @@ FORMAT = 1
 
 
 @dataclass
-class Record:
+class CourseRecord:
     """Of one course. Lessons go by name, so that they may be renumbered."""
 
     current: str = ""
@@ -33,19 +33,19 @@ class Progress:
 
     def __init__(self, course: str) -> None:
         self._course, self._path = course, state_folder() / "progress.json"
-        self._records: dict[str, Record] = {}
+        self._records: dict[str, CourseRecord] = {}
         self._is_kept = True
 
     @property
-    def record(self) -> Record:
+    def record(self) -> CourseRecord:
         """As it is now: another terminal may have changed it."""
         with self._or_warn():
             if self._is_kept and self._path.exists():
                 self._records = self._read()
-        return self._records.setdefault(self._course, Record())
+        return self._records.setdefault(self._course, CourseRecord())
 
     @contextmanager
-    def changing(self) -> Iterator[Record]:
+    def changing(self) -> Iterator[CourseRecord]:
         yield self.record
         if not self._is_kept:
             return
@@ -55,12 +55,12 @@ class Progress:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             write_file(self._path, text + "\n")
 
-    def _read(self) -> dict[str, Record]:
+    def _read(self) -> dict[str, CourseRecord]:
         try:
             stored = json.loads(read_text(self._path).removeprefix("\ufeff"))
             if stored["format"] != FORMAT:
                 raise TileBasicError(f"{self._path} is from another version of TileBASIC")
-            return {title: Record(**fields) for title, fields in stored["courses"].items()}
+            return {title: CourseRecord(**fields) for title, fields in stored["courses"].items()}
         except (ValueError, TypeError, KeyError, AttributeError):
             raise TileBasicError(f"{self._path} is damaged; delete it to start afresh") from None
 

@@ -5,8 +5,8 @@ import sys
 import time
 
 from tilebasic.devices.reference.execution import BlockRun, Observer
-from tilebasic.inspection.output import fitted
 from tilebasic.inspection.units import format_wait
+from tilebasic.render.streams import fitted
 
 SAMPLE = 2.0  # seconds of blocks to judge by
 WORTH_SAYING = 10.0  # seconds still to go

@@ -11,7 +11,7 @@ from prompt_toolkit.formatted_text import FormattedText, StyleAndTextTuples
 from prompt_toolkit.utils import is_dumb_terminal
 
 from tilebasic.errors import TileBasicError
-from tilebasic.inspection.output import fitted
+from tilebasic.render.streams import fitted
 from tilebasic.repl.commands import UNSAVED
 from tilebasic.repl.console import Console
 from tilebasic.repl.editor import Editor, PlainEditor

@@ -9,17 +9,18 @@ from typing import Any
 from tilebasic.devices.base import Device
 from tilebasic.devices.reference.execution import Observer
 from tilebasic.errors import TileBasicError
-from tilebasic.inspection.calls import KernelCall
+from tilebasic.inspection.calls import KernelCall, format_grid
 from tilebasic.inspection.debug.authors import Authors
 from tilebasic.inspection.debug.ordering import acquiring_atomics
 from tilebasic.inspection.debug.padding import Padding
 from tilebasic.inspection.debug.races import Races
 from tilebasic.inspection.debug.thread_races import ThreadRaces
 from tilebasic.inspection.findings import Finding
-from tilebasic.inspection.trace.traffic import Traffic
 from tilebasic.inspection.waiting import Stuck, Waiting
 from tilebasic.inspection.watching import WatchedLaunch
 from tilebasic.ir.core import Shape
+from tilebasic.operations.subscripts import plural
+from tilebasic.render.document import Document, Drawable, message
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.runtime.storage import Place
 from tilebasic.runtime.variants import Choice
@@ -27,11 +28,26 @@ from tilebasic.values.core import HostArray, Routine
 
 
 @dataclass(frozen=True)
-class Report:
+class Diagnosis(Drawable):
+    """What DEBUG found in one launch."""
+
+    kernel: str
+    grid: Shape
+    findings: list[Finding]
+
+    def document(self) -> Document:
+        verdict = plural(len(self.findings), "finding") if self.findings else "no findings"
+        summary = f"{self.kernel}, {format_grid(self.grid)}: {verdict}."
+        return message(*map(str, self.findings), summary)
+
+
+@dataclass(frozen=True)
+class CheckedRun:
+    """A launch that has run, with all that the checks learnt. The grader needs more than DEBUG."""
+
     launch: WatchedLaunch
     findings: list[Finding]
     authors: Authors
-    traffic: Traffic
     has_finished: bool  # if not, the last finding is the loop that it was stuck in
 
     @property
@@ -53,30 +69,28 @@ def debug(
     call: KernelCall,
     shuffle: int | None = None,
     poison: bool = False,
-    by_tile: bool = False,
     extra: Sequence[Observer] = (),
-) -> Report:
+) -> CheckedRun:
     """Runs the call, which writes its arrays. A run-time error is raised, as by any launch.
 
     `shuffle` seeds a random order of blocks. With `poison`, overhang that has no PAD reads as NaN.
-    `by_tile` has the traffic kept in the detail that a picture needs. `extra` watch every run.
+    `extra` watch every run.
     """
     launch = WatchedLaunch(call, poison)
     order = launch.block_numbers(shuffle)
     spare = call.detached() if len(order) > 1 and _heeds_other_blocks(launch) else None
     races, authors = Races(launch), Authors(launch)
     within = ThreadRaces(launch) if launch.kernel.threads else Padding(launch)  # a block
-    traffic = Traffic(launch, by_tile)
     try:
-        launch.run([races, within, authors, traffic, Waiting(launch.kernel), *extra], order)
+        launch.run([races, within, authors, Waiting(launch.kernel), *extra], order)
     except Stuck as stuck:
         findings = [*races.findings, *within.findings, stuck.finding]
-        return Report(launch, findings, authors, traffic, has_finished=False)
+        return CheckedRun(launch, findings, authors, has_finished=False)
     clashes = races.findings
     if spare and not clashes:
         clashes = _in_order(WatchedLaunch(spare), order[::-1], extra)
     findings = [*clashes, *within.findings, *authors.findings]
-    return Report(launch, findings, authors, traffic, has_finished=True)
+    return CheckedRun(launch, findings, authors, has_finished=True)
 
 
 def _heeds_other_blocks(launch: WatchedLaunch) -> bool:
@@ -94,9 +108,9 @@ def _in_order(
     except Stuck as stuck:
         return [*races.findings, stuck.finding]
     except TileBasicError as error:
-        message = f"with the blocks in the opposite order: {error.message}"
+        text = f"with the blocks in the opposite order: {error.message}"
         hint = "blocks run in any order, so an atomic's old value may be any block's"
-        return [*races.findings, Finding("race", message, error.span, None, hint)]
+        return [*races.findings, Finding("race", text, error.span, None, hint)]
     return races.findings
 
 
@@ -113,7 +127,7 @@ class DebugLauncher(Launcher):
         super().__init__(device)
         self._report, self._shuffle, self._poison = report, shuffle, poison
         self._seen: dict[Hashable, Finding] = {}
-        self.last: Report | None = None
+        self.last: CheckedRun | None = None
 
     @property
     def findings(self) -> list[Finding]:

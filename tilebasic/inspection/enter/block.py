@@ -48,7 +48,7 @@ _MOST_SPENT_TILES = 64  # beyond these, those that no variable holds are freed
 
 
 @dataclass(frozen=True, eq=False)
-class Path:
+class ThreadPath:
     """Threads that have come the same way, and their variables."""
 
     threads: Mask
@@ -93,7 +93,7 @@ class PausedBlock:
         self._run = (PausedThreads if extents else BlockRun)(execution, self.coordinates)
         self.active: Mask = np.ones(math.prod(extents), bool)
         self.ops_built = 0
-        self._waiting: WeakSet[Path] = WeakSet()
+        self._waiting: WeakSet[ThreadPath] = WeakSet()
         self._tiles: set[Value] = set()  # and threads' numbers: all that is worth freeing
         self._most_tiles = _MOST_SPENT_TILES
         self._execute(b.ir.block)
@@ -179,16 +179,16 @@ class PausedBlock:
 
     # ------------------------------------------------------------ where paths part and meet
 
-    def set_aside(self, threads: Mask) -> list[Path]:
+    def set_aside(self, threads: Mask) -> list[ThreadPath]:
         """Takes these of the running threads off, to go on later. The list is of one, or empty."""
         threads = self.active & threads
         if not threads.any():
             return []
-        path, self.active = Path(threads, dict(self.variables)), self.active & ~threads
+        path, self.active = ThreadPath(threads, dict(self.variables)), self.active & ~threads
         self._waiting.add(path)
         return [path]
 
-    def resume(self, paths: Sequence[Path]) -> None:
+    def resume(self, paths: Sequence[ThreadPath]) -> None:
         """Goes on with the threads of all these, and with any that are running."""
         paths = [*paths, *self.set_aside(self.active)]
         if paths:
@@ -196,7 +196,7 @@ class PausedBlock:
             keys = {key: None for path in paths for key in path.variables}
             self.evaluator.frame.variables = {key: self._merged(key, paths) for key in keys}
 
-    def _merged(self, key: str, paths: Sequence[Path]) -> Any:
+    def _merged(self, key: str, paths: Sequence[ThreadPath]) -> Any:
         values = [path.variables.get(key) for path in paths]
         if all(joins.same(values[0], value) for value in values):
             return values[0]

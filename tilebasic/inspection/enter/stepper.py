@@ -1,7 +1,8 @@
-"""What the prompt does in a paused block, and what it prints."""
+"""What the prompt does in a paused block. All that it has to say goes out as `StepEvent`s."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from textwrap import indent
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,14 +13,15 @@ from tilebasic.devices.reports import format_block
 from tilebasic.errors import Span, TileBasicError
 from tilebasic.inspection.calls import KernelCall, format_grid, format_tiling
 from tilebasic.inspection.enter.block import PausedBlock
+from tilebasic.inspection.enter.events import MARGIN, StepEvent, format_plain, format_threads
 from tilebasic.inspection.enter.threads import ByThread, Mask
 from tilebasic.inspection.enter.walking import Stop, Walk
-from tilebasic.inspection.enter.wording import format_plain, format_threads
-from tilebasic.inspection.output import tell, terminal_width
 from tilebasic.inspection.show.values import Tiled, show
 from tilebasic.interrupts import uninterrupted
 from tilebasic.ir.core import Shape
 from tilebasic.operations.subscripts import plural
+from tilebasic.render.document import Drawable
+from tilebasic.render.streams import terminal_width
 from tilebasic.runtime.stack import deep_stack
 from tilebasic.semantics.formatting import format_shape, format_value
 from tilebasic.syntax import ast
@@ -27,15 +29,19 @@ from tilebasic.values.core import Array
 
 # Ops and statements, for one command. No other block runs, so a wait for one would never end.
 MOST_WORK = 300_000
-_MARGIN = " " * 9
 
 
 class Stepper:
-    """Works on copies, and prints as PRINT does. After an error it stays before the faulty line."""
+    """Works on copies. After an error it stays before the faulty line.
 
-    def __init__(self, call: KernelCall, at: Shape = ()) -> None:
-        self._block = PausedBlock(call, at)
-        self._narrator = _Narrator(self._block)
+    `emit` gets each event, and SHOW's pictures. The kernel's own PRINTs go to stdout.
+    """
+
+    def __init__(
+        self, call: KernelCall, at: Shape = (), emit: Callable[[Drawable], None] = Drawable.show
+    ) -> None:
+        self._block, self._emit = PausedBlock(call, at), emit
+        self._narrator = _Narrator(self._block, emit)
         self._stops = Walk(self._block, self._narrator).stops()
         self._next = next(self._stops, None)
         self._allowance = 0
@@ -57,12 +63,13 @@ class Stepper:
     def greet(self) -> None:
         block = self._block
         threads = f" of {plural(block.active.size, 'thread')}" * bool(block.thread_extents)
-        tell(
+        for text in (
             f"Paused in {self._which}, which has {format_grid(block.grid)}{threads}. "
             "The arrays are copies.",
             "STEP [n] runs lines, CONT finishes the block and LEAVE abandons it.",
             "Any kernel line or expression can be typed here.",
-        )
+        ):
+            self._emit(StepEvent("remark", text))
         self._show_position()
 
     def step(self, count: int = 1) -> None:
@@ -70,7 +77,7 @@ class Stepper:
         self._allowance = MOST_WORK
         while self._next and count > 0:
             line, count = self._next.span.line, count - 1
-            print(_listed("", self._next.span))
+            self._emit(_listed(self._next.span, is_next=False))
             while (stop := self._advance()) and stop.span.line == line and not stop.is_repeat:
                 pass
         self._show_position()
@@ -90,10 +97,11 @@ class Stepper:
         for node in statements:
             if isinstance(node, ast.Echo):
                 if (value := self.value_of(node.value)) is not None:
-                    print(format_plain(value, terminal_width()))
+                    text = format_plain(value, terminal_width())
+                    self._emit(StepEvent("answer", text, value=value))
             elif isinstance(node, ast.Show):
                 path = node.path and self.value_of(node.path)
-                show(self._drawable(node.value), node, path)
+                show(self._drawable(node.value), node, path, self._emit)
             elif type(node) in self._block.evaluator.statements:
                 with uninterrupted():
                     self._block.perform(node)
@@ -149,9 +157,9 @@ class Stepper:
 
     def _show_position(self) -> None:
         if not self._next:
-            tell(f"The end: {self._which} has finished.")
+            self._emit(StepEvent("remark", f"The end: {self._which} has finished."))
             return
-        print(_listed("next", self._next.span))
+        self._emit(_listed(self._next.span, is_next=True))
         if not self._block.active.all():
             self._narrator.say(f"only for {format_threads(self._block.active)}")
 
@@ -159,29 +167,25 @@ class Stepper:
 class _Narrator:
     """Says what each line has done."""
 
-    def __init__(self, block: PausedBlock) -> None:
-        self._block, self.is_quiet = block, False
+    def __init__(self, block: PausedBlock, emit: Callable[[Drawable], None]) -> None:
+        self._block, self._emit, self.is_quiet = block, emit, False
 
     def say(self, text: str) -> None:
-        """A sentence is fitted to the terminal. A grid has been made to fit."""
-        lines = [f"{_MARGIN}{line}" for line in text.split("\n")]
-        tell(lines[0])
-        for line in lines[1:]:
-            print(line)
+        self._emit(StepEvent("remark", MARGIN + text))
 
     def performed(self, node: ast.Statement) -> None:
         if self.is_quiet or isinstance(node, ast.If | ast.For | ast.While):
             return
         stores = self._block.builder.stores
         for place, value in stores:
-            self._say_value(f"{place.array.name} gets", value)
+            self._say_value("stored", place.array.name, value)
         for target in names.targets(node):
             name = target.base if isinstance(target, ast.Index) else target
             value = self._block.variables.get(name.key) if isinstance(name, ast.Name) else None
             if isinstance(value, Array) and name is target and not stores:
                 self.say(self._describe_array(value))
             elif isinstance(name, ast.Name) and value is not None and not isinstance(value, Array):
-                self._say_value(f"{name.text} =", value)
+                self._say_value("assigned", name.text, value)
 
     def tested(self, holds: Mask) -> None:
         if self.is_quiet:
@@ -193,28 +197,34 @@ class _Narrator:
     def counted(self, counter: ast.Name, goes_on: Mask) -> None:
         if self.is_quiet:
             return
-        text, ended = self._text(self._block.variables[counter.key]), self._block.active & ~goes_on
+        ending, ended = "", self._block.active & ~goes_on
         if ended.any():
-            text += "\n" if "\n" in text else ", "
-            text += "so the loop has ended" + f" for {format_threads(ended)}" * bool(goes_on.any())
-        self.say(f"{counter.text} = {text}")
+            ending = "so the loop has ended" + f" for {format_threads(ended)}" * bool(goes_on.any())
+        self._say_value("assigned", counter.text, self._block.variables[counter.key], ending)
 
-    def _text(self, value: Any) -> str:
+    def _text(self, plain: object) -> str:
         width = terminal_width()
-        return format_plain(self._block.plain(value), width and width - len(_MARGIN))
+        return format_plain(plain, width and width - len(MARGIN))
 
-    def _say_value(self, label: str, value: Any) -> None:
-        self.say(f"{label} {self._text(value)}")
+    def _say_value(
+        self, kind: Literal["assigned", "stored"], name: str, value: object, ending: str = ""
+    ) -> None:
+        plain = self._block.plain(value)
+        text = f"{name} {'gets' if kind == 'stored' else '='} {self._text(plain)}"
+        if ending:
+            text += ("\n" if "\n" in text else ", ") + ending
+        self._emit(StepEvent(kind, indent(text, MARGIN), name=name, value=plain))
 
     def _describe_array(self, array: Array) -> str:
-        shape = self._block.plain(array.shape)
+        shape, pad = self._block.plain((array.shape, array.pad))
         if any(isinstance(extent, ByThread) for extent in shape):
             return f"{array.name} is {array.dtype}, and each thread's has its own shape"
         text = f"{array.name} is {format_shape(shape)} {array.dtype}"
         if array.tile:
             text += f", in {format_tiling(shape, array.tile)}"
-        return text if array.pad is None else f"{text}, padded with {self._text(array.pad)}"
+        return text if pad is None else f"{text}, padded with {self._text(pad)}"
 
 
-def _listed(mark: str, span: Span) -> str:
-    return f"{mark:<4}{span.line:>3}  {span.source.line(span.line).strip()}"
+def _listed(span: Span, is_next: bool) -> StepEvent:
+    text = f"{'next' * is_next:<4}{span.line:>3}  {span.source.line(span.line).strip()}"
+    return StepEvent("next" if is_next else "line", text, span.line)

@@ -11,7 +11,7 @@ import numpy as np
 
 from tilebasic.check import names
 from tilebasic.errors import Span, TileBasicError
-from tilebasic.inspection.enter.block import Path, PausedBlock
+from tilebasic.inspection.enter.block import PausedBlock, ThreadPath
 from tilebasic.inspection.enter.threads import Mask
 from tilebasic.operations import operators
 from tilebasic.semantics.dtypes import I64
@@ -43,7 +43,7 @@ class Walk:
     def __init__(self, block: PausedBlock, listener: Listener) -> None:
         self._block, self._listener = block, listener
         # For the kernel and each open loop, the threads that have left it.
-        self._left: list[tuple[str, list[Path]]] = [("KERNEL", [])]
+        self._left: list[tuple[str, list[ThreadPath]]] = [("KERNEL", [])]
 
     def stops(self) -> Iterator[Stop]:
         yield from self._statements(self._block.routine.node.body)
@@ -100,7 +100,7 @@ class Walk:
         self._widen(node)
 
     def _loop(self, node: ast.For | ast.While) -> Iterator[Stop]:
-        block, left, is_repeat = self._block, list[Path](), False
+        block, left, is_repeat = self._block, list[ThreadPath](), False
         self._left.append((type(node).__name__.upper(), left))
         if isinstance(node, ast.For):
             test = self._counting(node)

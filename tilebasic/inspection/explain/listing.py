@@ -2,18 +2,17 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
-
-from rich.text import Text
+from dataclasses import dataclass, replace
+from itertools import groupby
 
 from tilebasic.devices.gpu import sass
 from tilebasic.devices.gpu.compiler import compile_kernel, lower_kernel
-from tilebasic.errors import Span
+from tilebasic.errors import Span, TileBasicError
 from tilebasic.inspection.explain.compiling import GpuCall
-from tilebasic.inspection.output import console, draw
 from tilebasic.ir.core import Kernel, Op
 from tilebasic.ir.printer import format_kernel
 from tilebasic.ir.simplify import simplify
+from tilebasic.render.document import Document, Drawable, Verbatim
 
 # A line of code, and the number of the place that it came from, if that is known.
 _Code = Iterator[tuple[str, int | None]]
@@ -29,17 +28,27 @@ _SASS_PLACE = re.compile(r'\s*//## File "[^"]*", line (\d+)')
 _SASS_CODE = re.compile(r"\s+/\*[0-9a-f]+\*/|\.L_x_\d+:")
 
 
-def print_listing(gpu_call: GpuCall, stage: str) -> None:
-    is_styled = console().is_terminal
-    for text, is_source in listing(gpu_call, stage):
-        if is_source and is_styled:
-            draw(Text(text, "bold cyan"))
-        else:
-            print(text)
+@dataclass(frozen=True)
+class StageCode(Drawable):
+    """One stage's code. Each line comes with whether it is a comment that quotes the source."""
+
+    lines: list[tuple[str, bool]]
+
+    def document(self) -> Document:
+        blocks = [
+            Verbatim("\n".join(text for text, _ in run), "comment" if quotes else "plain", False)
+            for quotes, run in groupby(self.lines, lambda line: line[1])
+        ]
+        return Document("", blocks)
 
 
-def listing(gpu_call: GpuCall, stage: str) -> Iterator[tuple[str, bool]]:
-    """Each line, and whether it is one of the source's."""
+def listing(gpu_call: GpuCall, stage: str) -> StageCode:
+    if stage not in ("IR", "LLVM", "PTX", "SASS"):
+        raise TileBasicError(f"there is no stage {stage}", hint="give IR, LLVM, PTX or SASS")
+    return StageCode(list(_lines(gpu_call, stage)))
+
+
+def _lines(gpu_call: GpuCall, stage: str) -> Iterator[tuple[str, bool]]:
     kernel, target = gpu_call.variant.lowered.kernel, replace(gpu_call.target, marks_lines=True)
     if stage == "IR":
         places: list[Span] = []

@@ -8,10 +8,10 @@ import numpy as np
 
 from tilebasic.devices.gpu.compiler import Compiled
 from tilebasic.devices.gpu.layouts import Layout, axis_bits, bits_of
-from tilebasic.inspection.pictures import Labels, Panel
 from tilebasic.ir import ops
 from tilebasic.ir.core import Shape, Value
 from tilebasic.operations.subscripts import plural
+from tilebasic.render.panels import Labels, Panel
 from tilebasic.semantics.formatting import format_shape
 
 _MOST_LAYOUTS = 6
@@ -28,7 +28,7 @@ def holders(layout: Layout, size: int) -> tuple[np.ndarray, np.ndarray]:
     return gathered(layout.threads), gathered(bits_of(layout.registers))
 
 
-def placements(compiled: Compiled) -> Iterator[Sequence[Panel] | str]:
+def placements(compiled: Compiled) -> Iterator[list[Panel] | str]:
     """Rows of a picture: one for each layout of the tiles that are named, read or written."""
     groups: dict[tuple[Shape, Layout], dict[str, None]] = {}
     for name, value in _tiles(compiled):

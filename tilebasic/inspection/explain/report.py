@@ -3,11 +3,8 @@
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
-
-from rich.console import Console, ConsoleOptions, RenderResult
-from rich.text import Text
 
 from tilebasic.check import joins, names
 from tilebasic.check.emitter import next_power_of_two
@@ -19,14 +16,16 @@ from tilebasic.errors import Source, Span, TileBasicError
 from tilebasic.inspection.calls import format_chosen, format_constant, format_grid, format_tiling
 from tilebasic.inspection.explain.compiling import GpuCall
 from tilebasic.inspection.explain.decisions import decisions
+from tilebasic.inspection.explain.listing import StageCode, listing
 from tilebasic.inspection.explain.placement import placements
-from tilebasic.inspection.pictures import Picture
 from tilebasic.inspection.recording import Outcome, record
 from tilebasic.ir.threads import OwnArray
 from tilebasic.layout.core import Layout
 from tilebasic.layout.nested import nest_like
 from tilebasic.operations.subscripts import plural
+from tilebasic.render.document import Document, DocumentBlock, Drawable, Hanging
 from tilebasic.runtime.binding import Call, by_mode
+from tilebasic.runtime.stack import deep_stack
 from tilebasic.syntax import ast
 from tilebasic.values.core import NUMERIC, Array, dtype_of, format_shape, is_known, is_weak
 
@@ -38,7 +37,7 @@ _UNITS = {
 
 
 @dataclass(frozen=True)
-class Line:
+class ExplainedLine:
     number: int
     text: str
     values: list[str]  # what it assigns and stores
@@ -46,50 +45,46 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Explanation:
-    title: str
-    lines: list[Line]  # the kernel's, and then those of its FUNCTIONs that have something to say
+class Explanation(Drawable):
+    """What EXPLAIN found for one launch."""
+
+    kernel: str
+    arch: str
+    device: str
+    lines: list[ExplainedLine]  # the kernel's, and then any of its FUNCTIONs' that have a decision
     resources: dict[str, str]
-    picture: Picture
+    layouts: Document = field(repr=False)
+    _call: GpuCall = field(repr=False)
 
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        yield Text(self.title, "bold")
-        yield Text()
+    def code(self, stage: str) -> StageCode:
+        """Of "IR", "LLVM", "PTX" or "SASS"."""
+        with deep_stack():
+            return listing(self._call, str(stage).upper())
+
+    def document(self) -> Document:
+        blocks: list[DocumentBlock] = [""]
         for line in self.lines:
-            yield from _hanging(console, f"{line.number:>3}  ", Text(line.text, "bold"))
-            indent = " " * min(7 + len(line.text) - len(line.text.lstrip()), options.max_width // 4)
-            for value in line.values:
-                yield from _hanging(console, f"{indent}| ", Text(value, "cyan"))
-            for decision in line.decisions:
-                yield from _hanging(console, f"{indent}> ", Text(decision, "yellow"))
-        yield Text()
+            indent = " " * (7 + len(line.text) - len(line.text.lstrip()))
+            blocks.append(Hanging(f"{line.number:>3}  ", line.text, "strong"))
+            blocks += (Hanging(f"{indent}| ", text, "value") for text in line.values)
+            blocks += (Hanging(f"{indent}> ", text, "remark") for text in line.decisions)
         width = max(map(len, self.resources)) + 2
-        for name, words in self.resources.items():
-            yield from _hanging(console, f"{name:<{width}}", Text(words))
-        if self.picture.rows:
-            yield Text()
-            yield self.picture
-
-
-def _hanging(console: Console, lead: str, text: Text) -> Iterator[Text]:
-    for at, line in enumerate(text.wrap(console, max(console.width - len(lead), 8))):
-        line.rstrip()
-        yield Text(" " * len(lead) if at else lead) + line
+        blocks += ["", *(Hanging(name.ljust(width), x) for name, x in self.resources.items())]
+        blocks += ["", self.layouts] if self.layouts.blocks else []
+        return Document(f"{self.kernel}, compiled for {self.arch} ({self.device})", blocks)
 
 
 def explain(gpu_call: GpuCall) -> Explanation:
-    variant, target = gpu_call.variant, gpu_call.target
-    kernel = variant.lowered.kernel
+    kernel, target = gpu_call.variant.lowered.kernel, gpu_call.target
     compiled = compile_kernel(kernel, target)
-    title = f"{kernel.name}, compiled for {target.arch} ({gpu_call.description})"
-    heading = f"Where {kernel.name}'s tiles are"
-    picture = Picture(heading, list(placements(compiled)), lines=11)
+    layouts = Document(f"Where {kernel.name}'s tiles are", list(placements(compiled)), lines=11)
+    lines, resources = _lines(gpu_call, compiled), dict(_resources(gpu_call, compiled))
     return Explanation(
-        title, _lines(gpu_call, compiled), dict(_resources(gpu_call, compiled)), picture
+        kernel.name, target.arch, gpu_call.description, lines, resources, layouts, gpu_call
     )
 
 
-def _lines(gpu_call: GpuCall, compiled: Compiled) -> list[Line]:
+def _lines(gpu_call: GpuCall, compiled: Compiled) -> list[ExplainedLine]:
     bound, node = gpu_call.bound, gpu_call.bound.variants.routine.node
     values: dict[tuple[Source, int], list[str]] = defaultdict(list)
     decided: dict[tuple[Source, int], dict[str, None]] = defaultdict(dict)
@@ -108,8 +103,8 @@ def _lines(gpu_call: GpuCall, compiled: Compiled) -> list[Line]:
         decided[line_of(span)][text] = None
     own = [(node.span.source, n) for n in range(node.span.line, node.span.end_line + 1)]
     return [
-        Line(n, source.line(n).expandtabs(4).rstrip(), values[source, n], [*decided[source, n]])
-        for source, n in dict.fromkeys([*own, *decided])
+        ExplainedLine(n, file.line(n).expandtabs(4).rstrip(), values[file, n], [*decided[file, n]])
+        for file, n in dict.fromkeys([*own, *decided])
     ]
 
 
@@ -170,7 +165,7 @@ def _kind(value: Any) -> str:
     if is_known(value):
         return f"the constant {format_constant(value)}"
     return (
-        f"a weak {'real' if dtype.is_float else 'whole'} scalar"
+        f"a weak {'float' if dtype.is_float else 'integer'} scalar"
         if is_weak(value)
         else f"one {dtype}"
     )

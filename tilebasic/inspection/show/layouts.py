@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from tilebasic.errors import TileBasicError
-from tilebasic.inspection.pictures import Labels, Panel, Picture
 from tilebasic.layout import nested
 from tilebasic.layout.core import Layout
+from tilebasic.render.document import Document
+from tilebasic.render.panels import Labels, Panel
 from tilebasic.semantics.formatting import format_shape
 
 _MOST_OFFSETS = 1 << 22
@@ -22,7 +23,7 @@ def _require_drawable(layout: Layout, count: int) -> None:
         raise TileBasicError(message, hint="SHOW one of its modes, L[0], or PRINT it")
 
 
-def offsets(layout: Layout, name: str) -> Picture:
+def offsets(layout: Layout, name: str) -> Document:
     """Mode 0 runs down the page, and the others across."""
     _require_drawable(layout, layout.size)
     table, inner = layout.table(), [nested.leaves(mode.shape)[0] for mode in layout.modes[:2]]
@@ -38,10 +39,10 @@ def offsets(layout: Layout, name: str) -> Picture:
         )
         caption += " SHOW (L, (rows, columns)) draws the threads over a tile."
     title = f"{name}: " * bool(name) + f"{layout}, of size {layout.size} and cosize {layout.cosize}"
-    return Picture(title, rows, caption)
+    return Document(title, [*rows, caption])
 
 
-def holders(layout: Layout, shape: Any) -> Picture:
+def holders(layout: Layout, shape: Any) -> Document:
     """`layout` takes (thread, value) to an index into the shape, whose first mode is fastest."""
     shape = shape if isinstance(shape, tuple) else (shape,)
     is_shape = all(isinstance(n, int | np.integer) and n > 0 for n in shape)
@@ -57,7 +58,7 @@ def holders(layout: Layout, shape: Any) -> Picture:
         )
     threads, values = layout.sizes
     title = f"{layout} over {format_shape(shape)}: {threads} threads, with {values} values each"
-    return Picture(title, [[_holders("", layout, shape)]])
+    return Document(title, [[_holders("", layout, shape)]])
 
 
 def _holders(title: str, layout: Layout, shape: tuple[int, ...]) -> Panel:

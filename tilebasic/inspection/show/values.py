@@ -1,6 +1,7 @@
 """SHOW: the picture of a value."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import singledispatch
 from typing import Any
@@ -10,12 +11,11 @@ from numpy.typing import NDArray
 
 from tilebasic.errors import TileBasicError
 from tilebasic.inspection.calls import format_tiling, tile_counts
-from tilebasic.inspection.output import draw, picture_file
-from tilebasic.inspection.pictures import Either, Heat, Labels, Panel, Photo, Picture
-from tilebasic.inspection.pictures.panels import spell_number
 from tilebasic.inspection.show import layouts
 from tilebasic.ir.core import Shape
 from tilebasic.layout.core import Layout
+from tilebasic.render.document import Document, format_of
+from tilebasic.render.panels import Either, Heat, Labels, Panel, Photo, spell_number
 from tilebasic.semantics.formatting import format_shape, format_value
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, describe, dtype_of
@@ -34,7 +34,22 @@ class Tiled:
     pad: Any
 
 
-def show(value: Any, node: ast.Show, path: Any) -> None:
+def picture_file(expression: ast.Expr | None, value: object) -> str | None:
+    """The value of what follows a statement's TO, if it has one. Checked before anything runs."""
+    if expression is None:
+        return None
+    if not isinstance(value, str):
+        raise TileBasicError(f"TO needs a file's name, not {describe(value)}", expression.span)
+    try:
+        format_of(value)
+    except TileBasicError as error:
+        raise error.at(expression.span) from None
+    return value
+
+
+def show(
+    value: object, node: ast.Show, path: object, draw: Callable[[Document], None] = Document.show
+) -> None:
     """`value` and `path` are those of the statement's two expressions."""
     file = picture_file(node.path, path)
     picture = picture_of(value, node.value.text if isinstance(node.value, ast.Name) else "")
@@ -45,50 +60,50 @@ def show(value: Any, node: ast.Show, path: Any) -> None:
 
 
 @singledispatch
-def picture_of(value: Any, name: str = "") -> Picture:
+def picture_of(value: Any, name: str = "") -> Document:
     hint = "SHOW draws an array, its tiles after TILE, or a layout; PRINT shows anything"
     raise TileBasicError(f"SHOW cannot draw {describe(value)}", hint=hint)
 
 
 @picture_of.register
-def _(value: HostArray, name: str = "") -> Picture:
+def _(value: HostArray, name: str = "") -> Document:
     if value.coordinates is not None and 0 not in value.shape:
         texts = coordinate_texts(value)
         texts = texts.reshape(len(texts), -1, order="F") if texts.ndim > 2 else texts
         title = f"{name}: " * bool(name) + f"{format_shape(value.shape)} coordinates"
-        return Picture(title, [[Labels("", texts, np.full(texts.shape, -1))]])
+        return Document(title, [[Labels("", texts, np.full(texts.shape, -1))]])
     return picture_of(Tiled(value.numpy(), value.tile, value.pad), name)
 
 
 @picture_of.register
-def _(value: Tiled, name: str = "") -> Picture:
+def _(value: Tiled, name: str = "") -> Document:
     if value.tile and value.elements.size:
         return _tiling(value.elements, value.tile, 0 if value.pad is None else value.pad, name)
     return picture_of(value.elements, name)
 
 
 @picture_of.register
-def _(value: Layout, name: str = "") -> Picture:
+def _(value: Layout, name: str = "") -> Document:
     return layouts.offsets(value, name)
 
 
 @picture_of.register(tuple)
-def _(value: tuple[Any, ...], name: str = "") -> Picture:
+def _(value: tuple[Any, ...], name: str = "") -> Document:
     if len(value) == 2 and isinstance(value[0], Layout):
         return layouts.holders(*value)
     return picture_of.dispatch(object)(value)
 
 
 @picture_of.register(np.ndarray)
-def _(value: NDArray[Any], name: str = "") -> Picture:
+def _(value: NDArray[Any], name: str = "") -> Document:
     title = _title(value, name)
     if not value.size:
-        return Picture(title, ["(empty)"])
+        return Document(title, ["(empty)"])
     if value.dtype == np.uint8 and value.ndim == 3 and value.shape[2] in (3, 4):
-        return Picture(title, [[Photo("", value[..., :3])]])
+        return Document(title, [[Photo("", value[..., :3])]])
     value = np.atleast_1d(value)
     planes, caption = _planes(value.shape[:-2])
-    return Picture(title, [[Heat(_subscript(name, at), value[at]) for at in planes]], caption)
+    return Document(title, [[Heat(_subscript(name, at), value[at]) for at in planes], *caption])
 
 
 def _title(value: NDArray[Any], name: str) -> str:
@@ -99,14 +114,14 @@ def _subscript(name: str, plane: Shape) -> str:
     return f"{name}[{', '.join(map(str, plane))}, _, _]" if plane else ""
 
 
-def _planes(leading: Shape) -> tuple[list[Shape], str]:
+def _planes(leading: Shape) -> tuple[list[Shape], list[str]]:
     count = math.prod(leading)
     shown = [tuple(map(int, np.unravel_index(n, leading))) for n in range(min(count, _MOST_PLANES))]
     rest = f"The first {len(shown)} of {count:,} planes. SHOW a slice for another."
-    return shown, rest if count > len(shown) else ""
+    return shown, [rest] * (count > len(shown))
 
 
-def _tiling(elements: NDArray[Any], tile: Shape, pad: Any, name: str) -> Picture:
+def _tiling(elements: NDArray[Any], tile: Shape, pad: Any, name: str) -> Document:
     shape = elements.shape
     lengths = (1,) * (len(shape) - len(tile)) + tile
     counts = tile_counts(shape, tile)
@@ -121,12 +136,12 @@ def _tiling(elements: NDArray[Any], tile: Shape, pad: Any, name: str) -> Picture
     if len(shape) > 2:
         lines.append(f"This is {_subscript(name, (0,) * (len(shape) - 2))}; the others are alike.")
     plane = elements[(0,) * len(shape[:-2])]
-    return Picture(title, [[_tiles(plane, lengths[-2:], counts[-2:])]], "\n".join(lines))
+    return Document(title, [[_tiles(plane, lengths[-2:], counts[-2:])], *lines])
 
 
 def _tiles(plane: NDArray[Any], tile: Shape, counts: Shape) -> Panel:
     def spell_tile(number: int) -> str:
-        """How much of the tile is real."""
+        """How much of the tile is inside the array."""
         index = np.unravel_index(number, counts)
         parts = zip(plane.shape, tile, index, strict=True)
         return "x".join(str(min(length, n - at * length)) for n, length, at in parts)

@@ -1,15 +1,16 @@
 """TIME: how long a launch takes, and what share of the device that uses."""
 
 import time
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
-from tilebasic.devices.base import Device
 from tilebasic.inspection.calls import KernelCall, format_chosen, format_grid
 from tilebasic.inspection.timing.limits import Limit, arithmetic_limit, memory_limit
-from tilebasic.inspection.timing.rehearsal import Rehearsal, Timing, format_device
-from tilebasic.inspection.timing.work import Work, count_work
+from tilebasic.inspection.timing.rehearsal import Rehearsal, format_device
+from tilebasic.inspection.timing.work import count_work
 from tilebasic.inspection.units import format_bytes, format_figure, format_seconds
+from tilebasic.ir.core import Shape
+from tilebasic.render.document import Document, Drawable, message
 from tilebasic.runtime import tuning
 from tilebasic.runtime.stack import deep_stack
 from tilebasic.runtime.storage import Place
@@ -17,11 +18,49 @@ from tilebasic.runtime.storage import Place
 _NOTICEABLE = 0.003  # seconds; less is only the look-up of a kernel that is compiled already
 
 
-class Measurement(NamedTuple):
-    timing: Timing
-    work: Work
+@dataclass(frozen=True)
+class Measurement(Drawable):
+    """What TIME found for one launch."""
+
+    kernel: str
+    device: str
+    grid: Shape
+    chosen: Mapping[str, object]  # the values of its CHOOSE constants
+    is_tuned: bool
+    is_interpreted: bool  # a thread kernel on the cpu device
+    seconds: float  # the median
+    runs: int
     compile_seconds: float
-    heading: str
+    bytes: int
+    operations: int | None  # None if the data decides
+    memory_limit: Limit | None
+    compute_limit: Limit | None
+
+    def document(self) -> Document:
+        heading = f"{self.kernel} on {self.device}: {format_grid(self.grid)}"
+        if self.chosen:
+            state = "tuned" if self.is_tuned else "untuned"
+            heading += f", with {format_chosen(self.chosen)} ({state})"
+        if self.is_interpreted:
+            heading += ", interpreted by the reference device, as every THREAD KERNEL is here"
+        return message(heading, *(f"  {name:<10}{text}" for name, text in self._rows()))
+
+    def _rows(self) -> Iterator[tuple[str, str]]:
+        runs = f"the median of {self.runs} runs" if self.runs > 1 else "in one run"
+        yield "time", f"{format_seconds(self.seconds)}, {runs}"
+        if self.bytes:
+            rate, limit = self.bytes / self.seconds, self.memory_limit
+            text = f"{format_figure(rate / 1e9)} GB/s for {format_bytes(self.bytes)}"
+            cache = " (the cache helps)" * bool(limit and rate > limit.rate)
+            yield "memory", text + _share(rate, limit, 1e9) + cache
+        if self.operations:
+            rate = self.operations / self.seconds
+            share = _share(rate, self.compute_limit, 1e12)
+            yield "compute", f"{format_figure(rate / 1e12)} TFLOP/s{share}"
+        elif self.operations is None:
+            yield "compute", "not counted: the data decides how often a loop runs"
+        if self.compile_seconds > _NOTICEABLE:
+            yield "compile", f"{format_seconds(self.compile_seconds)}, once"
 
 
 def measure(call: KernelCall, place: Place) -> Measurement:
@@ -33,14 +72,22 @@ def measure(call: KernelCall, place: Place) -> Measurement:
         compile_seconds, lowered = time.perf_counter() - start, variant.lowered
         shapes = [bound.arrays[key].shape for key in lowered.arrays]
         work = count_work(lowered.kernel, bound.scalars(lowered), shapes)
-        timing = rehearsal.measure(variant)
-    heading = f"{call.routine.name} on {format_device(device)}: {format_grid(bound.grid(lowered))}"
-    if lowered.chosen:
-        is_tuned = tuning.recall(bound, device) is variant
-        heading += f", with {format_chosen(lowered.chosen)} ({'tuned' if is_tuned else 'untuned'})"
-    if lowered.kernel.threads and device.name == "cpu":
-        heading += ", interpreted by the reference device, as every THREAD KERNEL is here"
-    return Measurement(timing, work, compile_seconds, heading)
+        seconds, runs = rehearsal.measure(variant)
+    return Measurement(
+        call.routine.name,
+        format_device(device),
+        bound.grid(lowered),
+        dict(lowered.chosen),
+        is_tuned=tuning.recall(bound, device) is variant,
+        is_interpreted=bool(lowered.kernel.threads) and device.name == "cpu",
+        seconds=seconds,
+        runs=runs,
+        compile_seconds=compile_seconds,
+        bytes=work.bytes,
+        operations=work.operations,
+        memory_limit=memory_limit(device) if work.bytes else None,
+        compute_limit=arithmetic_limit(device, work.product) if work.operations else None,
+    )
 
 
 def time_once(call: KernelCall, place: Place) -> float:
@@ -48,27 +95,6 @@ def time_once(call: KernelCall, place: Place) -> float:
     with deep_stack():
         variant = tuning.choose(rehearsal.bound, place.device)
         return rehearsal.measure(variant, only_once=True).seconds
-
-
-def describe_measurement(measurement: Measurement, device: Device) -> Iterator[str]:
-    (seconds, runs), work, compile_seconds, heading = measurement
-    yield heading
-    yield f"  time      {format_seconds(seconds)}, " + (
-        f"the median of {runs} runs" if runs > 1 else "in one run"
-    )
-    if work.bytes:
-        rate = work.bytes / seconds
-        limit = memory_limit(device)
-        share = _share(rate, limit, 1e9) + " (the cache helps)" * bool(limit and rate > limit.rate)
-        yield f"  memory    {format_figure(rate / 1e9)} GB/s for {format_bytes(work.bytes)}{share}"
-    if work.operations:
-        rate = work.operations / seconds
-        share = _share(rate, arithmetic_limit(device, work.product), 1e12)
-        yield f"  compute   {format_figure(rate / 1e12)} TFLOP/s{share}"
-    elif work.operations is None:
-        yield "  compute   not counted: the data decides how often a loop runs"
-    if compile_seconds > _NOTICEABLE:
-        yield f"  compile   {format_seconds(compile_seconds)}, once"
 
 
 def _share(rate: float, limit: Limit | None, unit: float) -> str:

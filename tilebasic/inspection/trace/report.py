@@ -1,7 +1,8 @@
 """TRACE: a picture of which tiles each block read and wrote."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,14 +10,17 @@ from numpy.typing import NDArray
 from tilebasic.devices.reports import block_coordinates, format_block
 from tilebasic.inspection.calls import KernelCall, format_chosen, format_grid
 from tilebasic.inspection.forecast import Forecast
-from tilebasic.inspection.pictures import Card, Cards, Labels, Panel, Picture, Row, Sketch
-from tilebasic.inspection.pictures.panels import SKETCH_COLUMNS
 from tilebasic.inspection.trace.traffic import ArrayTraffic, Touched, Traffic
+from tilebasic.inspection.trace.warps import SECTOR_BYTES, WarpCost, WarpCosts
 from tilebasic.inspection.units import format_bytes, format_figure
 from tilebasic.inspection.waiting import Stuck, Waiting
 from tilebasic.inspection.watching import WatchedLaunch
 from tilebasic.ir.core import Shape
+from tilebasic.ir.threads import WARP
+from tilebasic.render.document import Card, Cards, Document, DocumentBlock, Drawable
+from tilebasic.render.panels import SKETCH_COLUMNS, Labels, Panel, Sketch
 from tilebasic.semantics.formatting import format_shape
+from tilebasic.values.core import HostArray
 
 _NOBODY, _SEVERAL = -1, -2
 _SKETCH_LINES = 8
@@ -24,27 +28,47 @@ _BLOCK_LINES = 36  # for all the blocks that are drawn
 _MOST_LISTED = 3  # tiles that are named one by one
 
 
-def trace(call: KernelCall) -> Traffic:
-    """Runs the call, which writes its arrays."""
+@dataclass(frozen=True)
+class Trace(Drawable):
+    """What TRACE found for one launch."""
+
+    kernel: str
+    grid: Shape
+    chosen: Mapping[str, object]  # the values of its CHOOSE constants
+    arrays: dict[str, ArrayTraffic]
+    operations: int  # by MMA
+    warps: list[WarpCost]  # only a thread kernel has any
+
+    @property
+    def bytes_read(self) -> int:
+        return sum(part.read * part.dtype.size for part in self.arrays.values())
+
+    @property
+    def bytes_written(self) -> int:
+        return sum(part.written * part.dtype.size for part in self.arrays.values())
+
+    def document(self) -> Document:
+        grid, chosen = self.grid, format_chosen(self.chosen)
+        title = f"{self.kernel}: {format_grid(grid)}" + f", with {chosen}" * bool(chosen)
+        blocks: list[DocumentBlock] = []
+        if parts := [part for part in self.arrays.values() if part.read or part.written]:
+            overview = [panel for part in parts for panel in _overview(part, grid)]
+            blocks = [*_blocks(parts, grid), "", "All blocks together", overview, ""]
+        return Document(title, [*blocks, *_totals(self)], lines=12)
+
+
+def trace(call: KernelCall) -> tuple[Trace, tuple[HostArray, ...]]:
+    """Runs the call, which writes its arrays. Also gives the OUT arrays that it left out."""
     launch = WatchedLaunch(call)
-    traffic = Traffic(launch)
+    kernel, traffic, warps = launch.kernel, Traffic(launch), WarpCosts(launch)
     try:
-        launch.run([traffic, Waiting(launch.kernel), Forecast(), *filter(None, [traffic.warps])])
+        launch.run([traffic, Waiting(kernel), Forecast(), *([warps] if kernel.threads else [])])
     except Stuck as stuck:
         raise stuck.finding.as_error() from None
-    return traffic
-
-
-def picture_of_traffic(traffic: Traffic) -> Picture:
-    launch = traffic.launch
-    chosen = format_chosen(launch.recording.lowered.chosen)
-    title = f"{launch.kernel.name}: {format_grid(launch.grid)}" + f", with {chosen}" * bool(chosen)
-    parts = [part for part in traffic.arrays.values() if part.read or part.written]
-    rows: list[Row] = []
-    if parts:
-        overview = [panel for part in parts for panel in _overview(part, launch.grid)]
-        rows = [*_blocks(parts, launch.grid), "", "All blocks together", overview, ""]
-    return Picture(title, rows, "\n".join(_totals(traffic)), lines=12)
+    arrays = {part.name: part for part in traffic.arrays.values()}
+    chosen = dict(launch.recording.lowered.chosen)
+    result = Trace(kernel.name, launch.grid, chosen, arrays, traffic.operations, warps.costs)
+    return result, launch.made
 
 
 def _flat(part: ArrayTraffic, tiles: NDArray[np.generic]) -> NDArray[np.generic]:
@@ -52,7 +76,7 @@ def _flat(part: ArrayTraffic, tiles: NDArray[np.generic]) -> NDArray[np.generic]
     return tiles.reshape(-1, part.counts[-1]) if math.prod(part.counts[:-1]) > 1 else tiles
 
 
-def _blocks(parts: list[ArrayTraffic], grid: Shape) -> Iterator[Row]:
+def _blocks(parts: list[ArrayTraffic], grid: Shape) -> Iterator[DocumentBlock]:
     count = math.prod(grid)
     height = 2 + min(max(math.prod(part.counts[:-1]) for part in parts), _SKETCH_LINES)
     most = max(_BLOCK_LINES // height, 4)
@@ -81,13 +105,13 @@ def _sketch(part: ArrayTraffic, block: Shape) -> Panel:
     ]
     if read and read == written:
         words = [f"updates {_name_tiles(part, read)}"]
-    title = ", ".join(words) or f"none of {part.array.name}"
+    title = ", ".join(words) or f"none of {part.name}"
     return Sketch(title, codes.reshape(-1, part.counts[-1]), ".rWB", (-1, 0, 1, 4), _SKETCH_LINES)
 
 
 def _name_tiles(part: ArrayTraffic, tiles: list[int]) -> str:
-    name, index = part.array.name, np.unravel_index(tiles, part.counts)
-    is_tiled = part.array.tile is not None
+    name, index = part.name, np.unravel_index(tiles, part.counts)
+    is_tiled = part.declared_tile is not None
     if not is_tiled and max(part.tile) > 1:
         return f"in {name}"
     opening, closing = "()" if is_tiled else "[]"
@@ -102,9 +126,9 @@ def _name_tiles(part: ArrayTraffic, tiles: list[int]) -> str:
 
 
 def _overview(part: ArrayTraffic, grid: Shape) -> Iterator[Panel]:
-    name, size = part.array.name, math.prod(part.counts)
-    each = f"tile of {format_shape(part.array.tile or part.tile)}"
-    each = "element" if max(part.tile) == 1 else each if part.array.tile else f"part{each[4:]}"
+    name, size = part.name, math.prod(part.counts)
+    each = f"tile of {format_shape(part.declared_tile or part.tile)}"
+    each = "element" if max(part.tile) == 1 else each if part.declared_tile else f"part{each[4:]}"
     if part.read:
         readers = _flat(part, _count(part.readers, size))
         groups = np.where(readers, 0, -1)
@@ -134,19 +158,20 @@ def _spell_count(count: int) -> str:
     return str(count) if count else "."
 
 
-def _totals(traffic: Traffic) -> Iterator[str]:
-    for memory, part in traffic.arrays.items():
+def _totals(traffic: Trace) -> Iterator[str]:
+    for part in traffic.arrays.values():
         moves = [
             f"{count:,} {'element' if count == 1 else 'elements'} {verb} "
-            f"({format_figure(count / part.array.size)} x its size)"
+            f"({format_figure(count / math.prod(part.shape))} x its size)"
             for verb, count in (("read", part.read), ("written", part.written))
             if count
         ]
-        yield f"{memory.name}: {' and '.join(moves) or 'not touched'}"
+        yield f"{part.name}: {' and '.join(moves) or 'not touched'}"
     read, written = traffic.bytes_read, traffic.bytes_written
     yield f"Total: {format_bytes(read)} read, {format_bytes(written)} written"
     if traffic.operations and read + written:
         intensity = format_figure(traffic.operations / (read + written))
         yield f"MMA: {traffic.operations:,} operations, padding included; {intensity} for each byte"
     if traffic.warps:
-        yield from traffic.warps.describe()
+        yield f"By warps of {WARP} threads; a sector is {SECTOR_BYTES} bytes of global memory:"
+        yield from map(str, traffic.warps)

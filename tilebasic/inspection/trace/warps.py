@@ -1,8 +1,11 @@
-"""What each line's accesses cost a warp: sectors of global memory, and passes of shared memory."""
+"""What each line's accesses cost a warp: sectors of global memory, and passes of shared memory.
 
-from collections.abc import Iterator
+A warp that reads 32 neighbouring F32s touches 4 sectors of 32 bytes, and at a stride of 8 it
+touches 32. In shared memory, a stride of 1 takes one pass, and a stride of 32 takes 32, since every
+word is then in one bank.
+"""
+
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,36 +22,41 @@ BANKS, BANK_BYTES = 32, 4
 _WARPS = MAX_THREADS // WARP
 
 
-class Site(NamedTuple):
-    line: int
-    what: str  # such as "reads A"
-    is_shared: bool
-
-
 @dataclass
-class Cost:
+class WarpCost:
+    """Of one line's accesses to one array."""
+
+    line: int
+    access: str  # such as "reads A"
+    is_shared: bool
     accesses: int = 0  # one for each warp that has a thread in the op
     units: int = 0  # sectors, or passes
     wasteful: int = 0  # accesses that are uncoalesced, or have a bank conflict
     excess: int = 0  # units beyond those that such accesses need
 
+    def __str__(self) -> str:
+        each = self.units / self.accesses
+        if self.is_shared:
+            unit = "pass" if each == 1 else "passes"
+            verdict = f"{self.wasteful:,} with bank conflicts", "no bank conflicts"
+        else:
+            unit = "sector" if each == 1 else "sectors"
+            verdict = f"{self.wasteful:,} uncoalesced", "coalesced"
+        count = f"{self.accesses:,} access{'es' * (self.accesses > 1)}"
+        return (
+            f"line {self.line} {self.access}: {count} of {format_figure(each)} {unit}, "
+            f"{verdict[not self.wasteful]}"
+        )
+
 
 class WarpCosts(Observer):
     def __init__(self, launch: WatchedLaunch) -> None:
         self._launch = launch
-        self.lines: dict[Site, Cost] = {}
-
-    def _costs(self, is_shared: bool) -> list[Cost]:
-        return [cost for site, cost in self.lines.items() if site.is_shared == is_shared]
+        self._costs: dict[tuple[int, str, bool], WarpCost] = {}
 
     @property
-    def sectors(self) -> int:
-        return sum(cost.units for cost in self._costs(False))
-
-    @property
-    def conflicts(self) -> int:
-        """The passes that bank conflicts add."""
-        return sum(cost.excess for cost in self._costs(True))
+    def costs(self) -> list[WarpCost]:
+        return sorted(self._costs.values(), key=lambda cost: cost.line)
 
     def accessing(self, run: BlockRun, op: ops.Access, buffer: Buffer, lanes: Lanes) -> None:
         """Coalesced is no more sectors than neighbours would need, aligned or not."""
@@ -74,30 +82,12 @@ class WarpCosts(Observer):
         """Both have a number for each warp."""
         line, is_shared = op.span.line if op.span else 0, isinstance(op.view.array, OwnArray)
         if units.any():
-            cost = self.lines.setdefault(
-                Site(line, f"{VERBS[op.effect]} {name}", is_shared), Cost()
-            )
+            key = line, f"{VERBS[op.effect]} {name}", is_shared
+            cost = self._costs.setdefault(key, WarpCost(*key))
             cost.accesses += int(np.count_nonzero(units))
             cost.units += int(units.sum())
             cost.wasteful += int(np.count_nonzero(units > needed))
             cost.excess += int(np.maximum(units - needed, 0).sum())
-
-    def describe(self) -> Iterator[str]:
-        if self.lines:
-            yield f"By warps of {WARP} threads; a sector is {SECTOR_BYTES} bytes of global memory:"
-        for site, cost in sorted(self.lines.items(), key=lambda entry: entry[0].line):
-            each = cost.units / cost.accesses
-            if site.is_shared:
-                unit = "pass" if each == 1 else "passes"
-                verdict = f"{cost.wasteful:,} with bank conflicts", "no bank conflicts"
-            else:
-                unit = "sector" if each == 1 else "sectors"
-                verdict = f"{cost.wasteful:,} uncoalesced", "coalesced"
-            count = f"{cost.accesses:,} access{'es' * (cost.accesses > 1)}"
-            yield (
-                f"line {site.line} {site.what}: {count} of {format_figure(each)} {unit}, "
-                f"{verdict[not cost.wasteful]}"
-            )
 
 
 def _distinct(warps: Indices, units: Indices) -> tuple[Indices, Indices]:

@@ -1,4 +1,4 @@
-"""Draws a picture as a PNG file."""
+"""Draws a document as a PNG file."""
 
 import io
 import textwrap
@@ -7,11 +7,13 @@ from itertools import accumulate, groupby
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from tilebasic.inspection.pictures.colours import ink_on
-from tilebasic.inspection.pictures.panels import GAP, Cards, Grid, Panel, Room, Row, Scale
+from tilebasic.render.colours import ink_on
+from tilebasic.render.document import Cards, Document, DocumentBlock, Hanging, Verbatim
+from tilebasic.render.panels import GAP, CellGrid, Panel, Scale, Space
 
-_ROOM = Room(columns=180, lines=48, across=1024, down=1024)
+_SPACE = Space(columns=180, lines=48, across=1024, down=1024)
 _MARGIN, _CUT, _CELL_HEIGHT, _LEAST_DOTS_SIDE = 16, 6, 24, 512
+_PITCH, _LINE_HEIGHT = 9, 18  # of text whose columns line up
 _WRAP = 110  # characters in a line of text
 _CARDS_WIDTH = 1000
 _PAPER, _INK, _FAINT, _FRAME = "white", (20, 20, 20), (120, 120, 120), (208, 208, 208)
@@ -20,28 +22,42 @@ _FINER = 4  # Words are drawn this much larger and shrunk, since a small font sp
 _WORDS_FONT, _TITLE_FONT = (ImageFont.load_default(size * _FINER) for size in (14, 20))
 
 
-def draw_png(title: str, rows: Sequence[Row]) -> bytes:
-    parts = [_text(title, font=_TITLE_FONT)] if title else []
-    for is_text, run in groupby(rows, lambda row: isinstance(row, str) and row != ""):
-        parts.append(_joined(list(map(_row, run)), axis=1, gap=0 if is_text else _MARGIN // 2))
-    content = _joined(parts, axis=1, gap=_MARGIN // 2)
-    page = Image.new("RGB", (content.width + 2 * _MARGIN, content.height + 2 * _MARGIN), _PAPER)
-    page.paste(content, (_MARGIN, _MARGIN))
+def draw_png(document: Document) -> bytes:
     file = io.BytesIO()
-    page.save(file, "PNG")
+    ImageOps.expand(_block(document), _MARGIN, _PAPER).save(file, "PNG")
     return file.getvalue()
 
 
-def _row(row: Row) -> Image.Image:
-    if isinstance(row, str):
-        return _text(row)
-    if isinstance(row, Cards):
-        return _cards(row)
-    return _joined(list(map(_panel, row)), axis=0, gap=2 * _MARGIN)
+def _block(block: DocumentBlock) -> Image.Image:
+    match block:
+        case Document(title, blocks):
+            parts = [_text(title, font=_TITLE_FONT)]
+            for is_text, run in groupby(blocks, lambda x: x and isinstance(x, str | Hanging)):
+                parts.append(_joined(list(map(_block, run)), 1, 0 if is_text else _MARGIN // 2))
+            return _joined(parts, axis=1, gap=_MARGIN // 2)
+        case str():
+            return _text(block)
+        case Verbatim(text, _, _, figure):
+            return _block(figure) if figure else _joined([*map(_fixed, text.split("\n"))], 1, 0)
+        case Hanging(lead, text):
+            return _joined([_fixed(lead), _text(text)], axis=0, gap=0)
+        case Cards():
+            return _cards(block)
+    return _joined(list(map(_panel, block)), axis=0, gap=2 * _MARGIN)
+
+
+def _fixed(line: str) -> Image.Image:
+    """Pillow's one font is proportional, so each character is centred in a column."""
+    image = Image.new("RGB", (len(line) * _PITCH, _LINE_HEIGHT), _PAPER)
+    for at, character in enumerate(line):
+        ImageDraw.Draw(image).text(((at + 0.5) * _PITCH, 0), character, _INK, _FONT, "ma")
+    return image
 
 
 def _cards(row: Cards) -> Image.Image:
-    faces = [_joined([_text(title), _row(panels)], axis=1, gap=2) for title, panels in row.cards]
+    faces = [
+        _joined([_text(title), _block(list(panels))], axis=1, gap=2) for title, panels in row.cards
+    ]
     size = (max(face.width for face in faces), max(face.height for face in faces))
     framed = []
     for face in faces:
@@ -57,10 +73,10 @@ def _joined(parts: Sequence[Image.Image], axis: int, gap: int) -> Image.Image:
     """Side by side for axis 0, and one under another for axis 1."""
     starts = [0, *accumulate(part.size[axis] + gap for part in parts)]
     along, other = starts[-1] - gap, max(part.size[1 - axis] for part in parts)
-    whole = Image.new("RGB", (other, along) if axis else (along, other), _PAPER)
+    joined = Image.new("RGB", (other, along) if axis else (along, other), _PAPER)
     for start, part in zip(starts, parts, strict=False):
-        whole.paste(part, (0, start) if axis else (start, 0))
-    return whole
+        joined.paste(part, (0, start) if axis else (start, 0))
+    return joined
 
 
 def _text(
@@ -79,14 +95,14 @@ def _text(
 
 
 def _panel(panel: Panel) -> Image.Image:
-    grid = panel.fit(_ROOM)
+    grid = panel.fit(_SPACE)
     body = _dots(grid) if grid.is_dots else _cells(grid)
     wrap = max(body.width // 7, 32)
     parts = [_text(panel.title, wrap=wrap), body, *([_scale(grid.scale)] if grid.scale else [])]
     return _joined([*parts, _text(grid.remark, _FAINT, wrap=wrap)], axis=1, gap=4)
 
 
-def _dots(grid: Grid) -> Image.Image:
+def _dots(grid: CellGrid) -> Image.Image:
     image = Image.fromarray(grid.colours)
     zoom = max(_LEAST_DOTS_SIDE // max(image.size), 1)
     size = (max(image.width * zoom, _CELL_HEIGHT), max(image.height * zoom, _CELL_HEIGHT))
@@ -98,7 +114,7 @@ def _scale(scale: Scale) -> Image.Image:
     return _joined([_text(scale.low), ramp, _text(scale.high)], axis=0, gap=6)
 
 
-def _cells(grid: Grid) -> Image.Image:
+def _cells(grid: CellGrid) -> Image.Image:
     def widest(texts: Sequence[str]) -> int:
         return max((int(_FONT.getlength(text)) + 10 for text in texts), default=0)
 

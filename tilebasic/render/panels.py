@@ -1,4 +1,8 @@
-"""The kinds of panel. Each fits itself to the room that it is given, as a `Grid` to be drawn."""
+"""The kinds of panel. Each fits itself to the space that a renderer has, as a `CellGrid`.
+
+With 80 columns, a 3 x 4 `Heat` becomes 12 labelled cells. A 1000 x 1000 one becomes 24 x 24 dots,
+each the mean of 42 x 42 elements. Renderers draw only grids, so a new panel needs no change there.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -9,17 +13,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilebasic.inspection.pictures import colours
-from tilebasic.inspection.pictures.colours import Colours
+from tilebasic.render import colours
+from tilebasic.render.colours import Colours
 
 SHADES = ".:-=+*#%@"
 GAP = "..."
 SKETCH_COLUMNS = 16  # and twice as many for a single row
-_MOST_LABELS = 64  # along an axis, in any room
+_MOST_LABELS = 64  # along an axis, in any space
 _LEAST_DOTS = 8  # along an axis, however thin the array
 
 
-class Room(NamedTuple):
+class Space(NamedTuple):
     columns: int  # of text
     lines: int
     across: int  # square dots
@@ -33,7 +37,7 @@ class Scale(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Grid:
+class CellGrid:
     """Cells with a label each, or else dots, whose text is one character for want of colour."""
 
     colours: Colours
@@ -45,7 +49,7 @@ class Grid:
     column_cuts: frozenset[int] = frozenset()
     scale: Scale | None = None
     remark: str = ""
-    is_whole: bool = True  # every element has its cell
+    is_complete: bool = True  # every element has its cell
 
     @property
     def cell_width(self) -> int:
@@ -65,7 +69,7 @@ class Panel(ABC):
     title: str
 
     @abstractmethod
-    def fit(self, room: Room) -> Grid: ...
+    def fit(self, space: Space) -> CellGrid: ...
 
 
 @dataclass(frozen=True)
@@ -82,13 +86,13 @@ class Labels(Panel):
     remark: str = ""
     paint: Callable[[NDArray[Any]], Colours] = field(default=colours.distinct, kw_only=True)
 
-    def fit(self, room: Room) -> Grid:
-        count = min(self.values.shape[-1], _MOST_LABELS, max(room.columns // 2, 1))
-        while (grid := self._grid(count, room.lines)).width > room.columns and count > 1:
-            count = min(count - 1, max(count * room.columns // grid.width + 1, 1))
+    def fit(self, space: Space) -> CellGrid:
+        count = min(self.values.shape[-1], _MOST_LABELS, max(space.columns // 2, 1))
+        while (grid := self._grid(count, space.lines)).width > space.columns and count > 1:
+            count = min(count - 1, max(count * space.columns // grid.width + 1, 1))
         return grid
 
-    def _grid(self, count: int, lines: int) -> Grid:
+    def _grid(self, count: int, lines: int) -> CellGrid:
         """With room for `count` columns."""
         shape = self.values.shape
         down, across = (0, 0, *self.tile)[-2:]
@@ -102,14 +106,14 @@ class Labels(Panel):
         rows, columns = _kept(height, min(lines, _MOST_LABELS)), _kept(width, count)
         numbers = rows[:, None] * width + columns
         is_shown = (rows[:, None] >= 0) & (columns >= 0)
-        is_real = is_shown & (numbers < self.values.size)
-        index = np.unravel_index(numbers[is_real], shape)
+        is_element = is_shown & (numbers < self.values.size)
+        index = np.unravel_index(numbers[is_element], shape)
         texts = np.where(is_shown, "", GAP).astype(object)
-        texts[is_real] = list(map(self.spell, self.values[index]))
+        texts[is_element] = list(map(self.spell, self.values[index]))
         painted = np.full((*numbers.shape, 3), colours.BLANK, np.uint8)
-        painted[is_real] = self.paint(self.groups[index])
+        painted[is_element] = self.paint(self.groups[index])
         starts = rows * width if len(shape) == 1 else rows
-        return Grid(
+        return CellGrid(
             painted,
             texts.astype(str),
             row_heads=_heads(starts) if len(shape) == 2 or height > 1 else (),
@@ -117,7 +121,7 @@ class Labels(Panel):
             row_cuts=_cuts(rows, down),
             column_cuts=_cuts(columns, across),
             remark=self.remark,
-            is_whole=bool(is_shown.all()),
+            is_complete=bool(is_shown.all()),
         )
 
 
@@ -144,14 +148,14 @@ class Heat(Panel):
 
     values: NDArray[Any]
 
-    def fit(self, room: Room) -> Grid:
+    def fit(self, space: Space) -> CellGrid:
         values = self.values
         if values.size <= _MOST_LABELS**2:
             shares, stops, _ = _shares(values.astype(np.float64))
             panel = Labels("", values, shares, spell_number, paint=lambda x: _painted(stops, x))
-            if (grid := panel.fit(room)).is_whole:
+            if (grid := panel.fit(space)).is_complete:
                 return grid
-        pooled, remark = _pooled(np.atleast_2d(values), room, _means, "the mean of")
+        pooled, remark = _pooled(np.atleast_2d(values), space, _means, "the mean of")
         shares, stops, scale = _shares(pooled)
         texts = _shaded(shares)
         for mark, name, flags in (
@@ -162,7 +166,7 @@ class Heat(Panel):
             texts[flags] = mark
             remark += f"; pink or {mark} holds {name}" * bool(flags.any())
         remark = remark.removeprefix("; ")
-        return Grid(_painted(stops, shares), texts, True, scale=scale, remark=remark)
+        return CellGrid(_painted(stops, shares), texts, True, scale=scale, remark=remark)
 
 
 def spell_number(number: Any) -> str:
@@ -209,10 +213,10 @@ def _means(values: NDArray[Any], starts: NDArray[np.int64], axis: int) -> NDArra
 
 
 def _pooled(
-    values: NDArray[Any], room: Room, pool: Callable[..., NDArray[Any]], words: str
+    values: NDArray[Any], space: Space, pool: Callable[..., NDArray[Any]], words: str
 ) -> tuple[NDArray[Any], str]:
     """Shrinks the first two axes alike, unless that would leave one too thin to see."""
-    shape, limits = values.shape[:2], (max(room.down, 1), max(room.across, 1))
+    shape, limits = values.shape[:2], (max(space.down, 1), max(space.across, 1))
     needs = [math.ceil(n / most) for n, most in zip(shape, limits, strict=True)]
     steps = [
         max(need, min(max(needs), n // _LEAST_DOTS)) for n, need in zip(shape, needs, strict=True)
@@ -229,10 +233,10 @@ class Photo(Panel):
 
     pixels: Colours
 
-    def fit(self, room: Room) -> Grid:
-        pooled, remark = _pooled(self.pixels, room, _means, "the mean of")
+    def fit(self, space: Space) -> CellGrid:
+        pooled, remark = _pooled(self.pixels, space, _means, "the mean of")
         painted = pooled.round().astype(np.uint8)
-        return Grid(painted, _shaded(colours.brightness(painted)), True, remark=remark)
+        return CellGrid(painted, _shaded(colours.brightness(painted)), True, remark=remark)
 
 
 @dataclass(frozen=True)
@@ -244,11 +248,11 @@ class Sketch(Panel):
     groups: tuple[int, ...]  # the colour of each code
     most_lines: int = 8
 
-    def fit(self, room: Room) -> Grid:
-        across = min(room.columns // 2, SKETCH_COLUMNS * (2 if len(self.codes) == 1 else 1))
-        small = room._replace(across=across, down=self.most_lines)
+    def fit(self, space: Space) -> CellGrid:
+        across = min(space.columns // 2, SKETCH_COLUMNS * (2 if len(self.codes) == 1 else 1))
+        small = space._replace(across=across, down=self.most_lines)
         codes, _ = _pooled(self.codes, small, np.bitwise_or.reduceat, "")
-        return Grid(colours.distinct(self.groups)[codes], np.array(list(self.marks))[codes])
+        return CellGrid(colours.distinct(self.groups)[codes], np.array(list(self.marks))[codes])
 
 
 @dataclass(frozen=True)
@@ -258,21 +262,6 @@ class Either(Panel):
     detailed: Panel
     coarse: Panel
 
-    def fit(self, room: Room) -> Grid:
-        grid = self.detailed.fit(room)
-        return grid if grid.is_whole else replace(self.coarse.fit(room), is_whole=False)
-
-
-class Card(NamedTuple):
-    title: str
-    panels: Sequence[Panel]
-
-
-@dataclass(frozen=True)
-class Cards:
-    """Like things to compare: framed and in columns on a page, one under another in a terminal."""
-
-    cards: Sequence[Card]
-
-
-Row = Sequence[Panel] | Cards | str
+    def fit(self, space: Space) -> CellGrid:
+        grid = self.detailed.fit(space)
+        return grid if grid.is_complete else replace(self.coarse.fit(space), is_complete=False)

@@ -1,72 +1,112 @@
-"""A picture, and how a terminal shows it."""
+"""Draws a document in a terminal of any width, with or without colour."""
 
-import os
+import io
+import sys
 import textwrap
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import zip_longest
 
 import numpy as np
 from rich.color import Color
-from rich.console import Console, ConsoleOptions
+from rich.console import Console, RenderableType
 from rich.style import Style
 from rich.text import Text
 
-from tilebasic.atomic import write_file
-from tilebasic.inspection.pictures.colours import Colours, ink_on
-from tilebasic.inspection.pictures.panels import GAP, SHADES, Cards, Grid, Panel, Room, Row
+from tilebasic.render.colours import Colours, ink_on
+from tilebasic.render.document import Cards, Document, Hanging, Verbatim
+from tilebasic.render.panels import GAP, SHADES, CellGrid, Panel, Space
+from tilebasic.render.streams import fitted
 
-_LINES = 24  # the most that one panel takes
 _BETWEEN = 3  # columns between panels
 _LEAST_CAPTION = 24  # columns for a narrow panel's words
+_STYLES = {"strong": "bold", "value": "cyan", "remark": "yellow", "comment": "bold cyan"}
 
 
-@dataclass(frozen=True)
-class Picture:
-    """Each row is a line of text, or panels that stand side by side as far as they fit."""
+def console(stderr: bool = False) -> Console:
+    """For the streams and the terminal as they are now."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
-    title: str
-    rows: Sequence[Row]
-    caption: str = ""
-    lines: int = _LINES
 
-    @staticmethod
-    def joined(pictures: Sequence["Picture"]) -> "Picture":
-        """One under another."""
-        first, *others = pictures
-        rows = [*first.rows, *first.caption.splitlines()]
-        for other in others:
-            rows += ["", other.title, *other.rows, *other.caption.splitlines()]
-        return Picture(first.title, rows, lines=first.lines)
+def has_colour(terminal: Console) -> bool:
+    """Sixteen colours are too few for a scale."""
+    return terminal.color_system in ("256", "truecolor") and not terminal.no_color
 
-    def png(self) -> bytes:
-        from tilebasic.inspection.pictures.png import draw_png
 
-        return draw_png(self.title, [*self.rows, *self.caption.splitlines()])
+def draw(content: Document | RenderableType) -> None:
+    """Through `print`, so that a closed pipe ends the program as it does for PRINT."""
+    print(rendered(content, console()), end="")
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        write_file(path, self.png())
 
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
-        painter = _Painter(console, options, self.lines)
-        if self.title:
-            yield from painter.words(self.title, "bold")
-        for row in (*self.rows, *self.caption.splitlines()):
-            if isinstance(row, Cards):
-                for card in row.cards:
-                    yield from (*painter.words(card.title), *painter.row(card.panels))
-            else:
-                yield from painter.words(row) if isinstance(row, str) else painter.row(row)
+def plain_text(document: Document) -> str:
+    plain = Console(file=io.StringIO(), color_system=None, force_jupyter=False)
+    return rendered(document, plain).removesuffix("\n")
+
+
+def rendered(content: Document | RenderableType, terminal: Console) -> str:
+    if isinstance(content, Document):
+        parts = _Painter(terminal, content.lines).document(content)
+        return "".join(f"{x}\n" if isinstance(x, str) else rendered(x, terminal) for x in parts)
+    with terminal.capture() as captured:
+        terminal.print(content)
+    return captured.get()
+
+
+@contextmanager
+def progress_bar(title: str, total: int) -> Iterator[Callable[[], None]]:
+    """Gives a function that moves a bar, if stderr is a terminal.
+
+    The bar has no thread to redraw it, which would disturb a timing.
+    """
+    from rich.progress import Progress
+
+    with Progress(
+        console=console(stderr=True),
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+        disable=not sys.stderr.isatty(),
+    ) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda: bar.update(task, advance=1, refresh=True)
 
 
 class _Painter:
-    def __init__(self, console: Console, options: ConsoleOptions, lines: int) -> None:
-        self._console, self._width = console, options.max_width
-        # Sixteen colours are too few for a scale.
-        self._has_colour = console.color_system in ("256", "truecolor") and not console.no_color
-        self._has_halves = self._has_colour and not options.ascii_only
+    def __init__(self, console: Console, lines: int) -> None:
+        self._console, self._width, self._has_colour = console, console.width, has_colour(console)
+        self._has_halves = self._has_colour and not console.options.ascii_only
         dots = (self._width, 2 * lines) if self._has_halves else (self._width // 2, lines)
-        self._room = Room(self._width, lines, *dots)
+        self._space = Space(self._width, lines, *dots)
+
+    def document(self, document: Document) -> Iterator[str | Text | Document]:
+        """A `str` is ready to print."""
+        if document.title:
+            yield from self.words(document.title, "bold")
+        for block in document.blocks:
+            match block:
+                case Document():
+                    yield block
+                case str():
+                    yield from self.words(block)
+                case Verbatim(text, style, wraps):
+                    text = fitted(text, sys.stdout) if wraps else text
+                    is_styled = style in _STYLES and self._console.color_system
+                    yield Text(text, _STYLES[style]) if is_styled else text
+                case Hanging():
+                    yield from self._hanging(block)
+                case Cards(cards):
+                    for card in cards:
+                        yield from (*self.words(card.title), *self.row(card.panels))
+                case _:
+                    yield from self.row(block)
+
+    def _hanging(self, block: Hanging) -> Iterator[Text]:
+        excess = len(block.lead) - len(block.lead.lstrip()) - self._width // 4  # of indentation
+        lead, text = block.lead[max(excess, 0) :], Text(block.text, _STYLES.get(block.style, ""))
+        for at, line in enumerate(text.wrap(self._console, max(self._width - len(lead), 8))):
+            line.rstrip()
+            yield Text(" " * len(lead) if at else lead) + line
 
     def words(self, text: str, style: str = "", width: int = 0) -> list[Text]:
         lines = textwrap.wrap(text, width or self._width) or [""]
@@ -82,7 +122,7 @@ class _Painter:
         yield from _side_by_side(shelf)
 
     def _panel(self, panel: Panel) -> list[Text]:
-        grid = panel.fit(self._room)
+        grid = panel.fit(self._space)
         lines = self._dots(grid) if grid.is_dots else self._cells(grid)
         width = min(max(_width(lines), _LEAST_CAPTION), self._width)
         title = self.words(panel.title, width=width) if panel.title else []
@@ -96,7 +136,7 @@ class _Painter:
     def _swatch(self, colour: Colours, shade: str) -> Text:
         return Text(" " * len(shade), _style(colour)) if self._has_colour else Text(shade)
 
-    def _cells(self, grid: Grid) -> list[Text]:
+    def _cells(self, grid: CellGrid) -> list[Text]:
         width, heads = grid.cell_width, grid.row_heads or [""] * len(grid.texts)
         gaps = ["  " if self._has_colour else "| "] if grid.column_cuts else []
 
@@ -125,13 +165,13 @@ class _Painter:
     def _paints(self, text: str) -> bool:
         return self._has_colour and text not in ("", GAP)
 
-    def _dots(self, grid: Grid) -> list[Text]:
+    def _dots(self, grid: CellGrid) -> list[Text]:
         colours = grid.colours
         if not self._has_halves:
             rows = zip(colours, np.char.multiply(grid.texts, 2), strict=True)
             return [Text.assemble(*map(self._swatch, *row)) for row in rows]
         height, width, _ = colours.shape
-        if 2 * height <= self._room.down and 2 * width <= self._room.across:
+        if 2 * height <= self._space.down and 2 * width <= self._space.across:
             colours = colours.repeat(2, 0).repeat(2, 1)
         elif height == 1:
             colours = colours.repeat(2, 0)

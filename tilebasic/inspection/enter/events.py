@@ -1,18 +1,43 @@
-"""How a paused block's values and threads are written."""
+"""What a paused block reports as it runs, and how its values and threads are written."""
 
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 
 from tilebasic.inspection.calls import format_constant
 from tilebasic.inspection.enter.threads import ByThread, Mask
+from tilebasic.inspection.show.values import picture_of
 from tilebasic.ir.threads import WARP
+from tilebasic.render.document import Document, Drawable, Verbatim
 from tilebasic.semantics.formatting import ELLIPSIS, format_grid, format_shape, format_value
 from tilebasic.values.core import dtype_of
 
 _MOST_ROWS = 8
 _MOST_RUNS = 4
 _PIPED_WIDTH = 90
+MARGIN = " " * 9  # of what a line did, under the line
+
+
+@dataclass(frozen=True)
+class StepEvent(Drawable):
+    """A line that runs or is next, a value that it assigned or stored, an answer, or a remark."""
+
+    kind: Literal["line", "next", "assigned", "stored", "answer", "remark"]
+    text: str
+    line: int | None = None
+    name: str = ""
+    value: object = None  # as `PausedBlock.plain` gives it
+
+    def document(self) -> Document:
+        """A sentence wraps. The rows of numbers under it have been made to fit."""
+        first, _, rest = self.text.partition("\n")
+        blocks = [Verbatim(first, wraps=self.kind not in ("line", "next", "answer"))]
+        if rest:
+            is_tile = isinstance(self.value, np.ndarray)
+            figure = replace(picture_of(self.value), title="") if is_tile else None
+            blocks.append(Verbatim(rest, wraps=False, figure=figure))
+        return Document("", blocks)
 
 
 def format_plain(value: Any, width: int | None) -> str:

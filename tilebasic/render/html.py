@@ -1,0 +1,144 @@
+"""Draws a document as HTML that needs no script, font or other file.
+
+Text takes the page's own colour, and accents are mixed with it, so the same fragment is readable
+in a light notebook and in a dark one. All text is escaped.
+"""
+
+import base64
+import struct
+import zlib
+from collections.abc import Iterator
+from html import escape
+
+import numpy as np
+
+from tilebasic.render.colours import Colours, ink_on
+from tilebasic.render.document import Cards, Document, DocumentBlock, Hanging, Verbatim
+from tilebasic.render.panels import GAP, CellGrid, Panel, Scale, Space
+
+_SPACE = Space(columns=140, lines=32, across=512, down=512)
+_DOTS_SIDE, _LEAST_SIDE = 384, 24  # in pixels
+# Doubled, the class outweighs the rules that notebooks have for their own tables.
+_STYLE = """
+& { font: 14px/1.45 system-ui, sans-serif; }
+& section > * { margin: 0; }
+& h4 { font-size: 1.1em; margin-bottom: .3em; }
+& pre, & .hanging, & table { font: 13px/1.45 ui-monospace, Menlo, Consolas, monospace; }
+& pre { color: inherit; background: none; padding: 0; overflow-x: auto; white-space: pre; }
+& .gap { height: .8em; }
+& .hanging { display: flex; white-space: pre; }
+& .hanging > :last-child { white-space: pre-wrap; min-width: 0; overflow-wrap: anywhere; }
+& .strong, & .comment { font-weight: bold; }
+& .value, & .comment { color: color-mix(in srgb, #00a5c4 65%, currentColor); }
+& .remark { color: color-mix(in srgb, #d98a00 65%, currentColor); }
+& .row { display: flex; flex-wrap: wrap; gap: .6em 1.6em; margin: .4em 0; }
+& .card { border: 1px solid #8886; border-radius: 6px; padding: .4em .8em; min-width: 0; }
+& figure { margin: 0; max-width: 100%; overflow-x: auto; }
+& figcaption, & small { display: block; width: 0; min-width: max(100%, 11em); }
+& small, & th { opacity: .75; }
+& table { border-collapse: separate; border-spacing: 1px; table-layout: auto; margin: 0; }
+& tr { background: none !important; }
+& td, & th { padding: 1px 5px; text-align: right; font-weight: normal; white-space: pre; }
+& .cut { padding: 2px; }
+& img { display: block; max-width: none; margin: 2px 0; image-rendering: pixelated; }
+& .ramp { display: inline-block; width: 8em; height: .9em; margin: 0 .4em; }
+""".replace("&", ".tilebasic.tilebasic")
+
+
+def fragment(document: Document) -> str:
+    return f'<div class="tilebasic"><style>{_STYLE}</style>{_block(document)}</div>'
+
+
+def page(document: Document) -> str:
+    return (
+        '<!doctype html>\n<html lang="en"><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width">'
+        '<meta name="color-scheme" content="light dark">'
+        f"<title>{escape(document.title or 'TileBASIC')}</title>"
+        f"<body>{fragment(document)}</body></html>\n"
+    )
+
+
+def _text(tag: str, text: str, kind: str = "") -> str:
+    """Nothing, for no text."""
+    return text and _element(tag, escape(text), kind)
+
+
+def _element(tag: str, content: str, kind: str = "") -> str:
+    return f'<{tag} class="{kind}">{content}</{tag}>' if kind else f"<{tag}>{content}</{tag}>"
+
+
+def _block(block: DocumentBlock) -> str:
+    match block:
+        case Document(title, blocks):
+            return _element("section", _text("h4", title) + "\n".join(map(_block, blocks)))
+        case str():
+            return _text("p", block) or _element("div", "", "gap")
+        case Verbatim(text, style, _, figure):
+            # HTML drops a line feed that opens a <pre>, and gives no height to an empty last line.
+            return _block(figure) if figure else _text("pre", f"\n{text}\n", style)
+        case Hanging(lead, text, style):
+            return _element("div", _text("span", lead) + _text("span", text, style), "hanging")
+        case Cards(cards):
+            faces = (_text("div", title) + _block(list(panels)) for title, panels in cards)
+            return _element("div", "".join(_element("div", x, "card") for x in faces), "row")
+    return _element("div", "".join(map(_panel, block)), "row")
+
+
+def _panel(panel: Panel) -> str:
+    grid = panel.fit(_SPACE)
+    body = _dots(grid) if grid.is_dots else _element("table", "".join(_rows(grid)))
+    notes = (_scale(grid.scale) if grid.scale else "") + _text("small", grid.remark)
+    return _element("figure", _text("figcaption", panel.title) + body + notes)
+
+
+def _rows(grid: CellGrid) -> Iterator[str]:
+    cut = '<td class="cut"></td>'
+
+    def row(head: str, cells: list[str]) -> str:
+        first = _element("th", escape(head)) if grid.row_heads else ""
+        parts = (cut * (at in grid.column_cuts) + cell for at, cell in enumerate(cells))
+        return _element("tr", first + "".join(parts))
+
+    if grid.column_heads:
+        yield row("", [_element("th", escape(head)) for head in grid.column_heads])
+    for at, (texts, colours) in enumerate(zip(grid.texts, grid.colours, strict=True)):
+        if at in grid.row_cuts:
+            yield _element("tr", cut)
+        yield row(grid.row_heads[at] if grid.row_heads else "", list(map(_cell, texts, colours)))
+
+
+def _cell(text: str, colour: Colours) -> str:
+    if text in ("", GAP):
+        return _element("td", text)
+    paint = f"background:{_hex(colour)};color:#{bytes(ink_on(colour)).hex()}"
+    return f'<td style="{paint}">{escape(text)}</td>'
+
+
+def _hex(colour: Colours) -> str:
+    return f"#{colour.tobytes().hex()}"
+
+
+def _scale(scale: Scale) -> str:
+    gradient = f"linear-gradient(90deg,{','.join(map(_hex, scale.colours))})"
+    ramp = f'<span class="ramp" style="background:{gradient}"></span>'
+    return _element("div", escape(scale.low) + ramp + escape(scale.high))
+
+
+def _dots(grid: CellGrid) -> str:
+    shape = grid.colours.shape[:2]
+    height, width = (max(n * max(_DOTS_SIDE // max(shape), 1), _LEAST_SIDE) for n in shape)
+    source = f"data:image/png;base64,{base64.b64encode(_png(grid.colours)).decode()}"
+    return f'<img alt="{shape[0]} x {shape[1]} dots" src="{source}" {width=} {height=}>'
+
+
+def _png(pixels: Colours) -> bytes:
+    """Written here because Python in a browser has no Pillow."""
+    height, width, _ = pixels.shape
+    rows = np.pad(pixels.reshape(height, -1), ((0, 0), (1, 0)))  # each starts with filter 0
+    header = struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)  # 8 bits each of R, G and B
+    chunks = (b"IHDR" + header, b"IDAT" + zlib.compress(rows.tobytes()), b"IEND")
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        for chunk in chunks
+    )
