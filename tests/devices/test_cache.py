@@ -33,7 +33,7 @@ def test_the_key_covers_kernel_target_and_device(change):
     assert fetch(b"second", **change) == b"second"
 
 
-@pytest.mark.parametrize("module", ["cpu/emit.py", "reports.py", "llvm_passes.py"])
+@pytest.mark.parametrize("module", ["cpu/emit.py", "reports.py", "llvm/casts.py"])
 def test_the_key_covers_the_compilers_source(tmp_path, monkeypatch, module):
     monkeypatch.setattr(cache, "_PACKAGE", tmp_path)
     monkeypatch.setattr(cache, "_compiler_digest", cache._compiler_digest.__wrapped__)

@@ -9,7 +9,7 @@ import numpy as np
 
 import tilebasic as tb
 from tilebasic.devices.cpu.device import CpuDevice
-from tilebasic.devices.cpu.target import X86_LEVELS, Target, host_target
+from tilebasic.devices.cpu.target import X86_LEVELS, CpuTarget, host_target
 from tilebasic.errors import DoesNotFit
 
 EMULATED = ("sm_80", "sm_90a", "sm_120")
@@ -30,7 +30,7 @@ def open_device(name):
     if name in IMITATED:
         device = CpuDevice()
         # The class's name is part of the cache's key.
-        device.target = type(name, (Target,), IMITATED[name])(*astuple(host_target()))
+        device.target = type(name, (CpuTarget,), IMITATED[name])(*astuple(host_target()))
         return device
     return name if name == "gpu" else CpuDevice(target="host" if name == "cpu" else name)
 

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilebasic.semantics.dtypes import BOOL, BY_NUMPY_NAME, F8_LARGEST, F16, DType
+from tilebasic.semantics.dtypes import BOOL, BY_NUMPY_NAME, F8_LARGEST, F8E5M2, F16, DType
 
 
 def cast(x: NDArray[Any], to: DType) -> NDArray[Any]:
-    """Floats round to nearest even, F8 saturates, and integers wrap.
+    """Floats round to nearest even, and integers wrap. F8 saturates, but F8E5M2 keeps an infinity.
 
-    Real to whole truncates and saturates, with NaN giving 0. Anything but 0 is TRUE.
+    Float to integer truncates and saturates, with NaN giving 0. Anything but 0 is TRUE.
     """
     source = BY_NUMPY_NAME[x.dtype.name]
     if source is to:
@@ -24,9 +24,10 @@ def cast(x: NDArray[Any], to: DType) -> NDArray[Any]:
         if source.is_float and to.is_integer:
             return _saturate(x.astype(np.float64), to)
         if to.is_float and to.is_narrow and to is not F16:
-            x = x if x.dtype == np.float32 else _round_to_odd(x.astype(np.float64))
+            x = x if x.dtype == np.float32 else _round_to_odd(x)
             if to in F8_LARGEST:
-                x = np.clip(x, -F8_LARGEST[to], F8_LARGEST[to])
+                clipped = np.clip(x, -F8_LARGEST[to], F8_LARGEST[to])
+                x = np.where(np.isinf(x), x, clipped) if to is F8E5M2 else clipped
         return np.asarray(x.astype(to.numpy))
 
 
@@ -38,7 +39,10 @@ def _saturate(x: NDArray[Any], to: DType) -> NDArray[Any]:
 
 
 def _round_to_odd(x: NDArray[Any]) -> NDArray[Any]:
-    """F64 to F32, such that a second rounding gives what one direct rounding would."""
+    """To F32, such that a second rounding gives what one direct rounding would."""
+    if x.dtype.kind in "iu" and x.itemsize == 8:  # F64 would round these to nearest
+        x = np.where(np.abs(x.astype(np.float64)) < 2**53, x, (x | (x & 2047) + 2047) >> 11 << 11)
+    x = x.astype(np.float64)
     near = x.astype(np.float32)
     inexact = (near != x) & ~np.isnan(x)
     toward_zero = near.view(np.uint32) - (np.abs(near) > np.abs(x))

@@ -1,11 +1,14 @@
-"""Atomics, a lane at a time. Many that aim at a small array are first totalled in scratch."""
+"""Atomics, a lane at a time. Many that aim at a small array are first totalled in scratch.
 
-from tilebasic.devices.cpu.casts import cast
+So a tile of 4,096 additions to 256 bins takes 4,096 plain additions and at most 256 locked ones.
+"""
+
 from tilebasic.devices.cpu.functions import apply
-from tilebasic.devices.cpu.indexed import Window, inside
-from tilebasic.devices.cpu.lanes import UNSIGNED, Lanes
+from tilebasic.devices.cpu.indexed import EmittedView, inside
 from tilebasic.devices.cpu.memory import Index, Pointer
 from tilebasic.devices.cpu.tiles import Tiles
+from tilebasic.devices.llvm.casts import cast
+from tilebasic.devices.llvm.vectors import UNSIGNED, Variable, Vector
 from tilebasic.ir import ops
 from tilebasic.ir.core import Type
 from tilebasic.semantics.functions import COMBINERS, identity
@@ -33,13 +36,13 @@ def update(tiles: Tiles, op: ops.Atomic) -> None:
                 olds.write(index, _update_at(tiles, op, window, index))
 
 
-def _update_at(tiles: Tiles, op: ops.Atomic, window: Window, index: Index) -> Lanes:
+def _update_at(tiles: Tiles, op: ops.Atomic, window: EmittedView, index: Index) -> Vector:
     *place, value = tiles.all_at([*op.indices, op.value], index)
     expected = tiles.at(op.expected, index) if op.expected else None
     return _update_one(window, op.kind, tuple(place), value, expected)
 
 
-def _total_then_update(tiles: Tiles, op: ops.Atomic, window: Window) -> None:
+def _total_then_update(tiles: Tiles, op: ops.Atomic, window: EmittedView) -> None:
     code, dtype, (extent,) = tiles.code, op.value.dtype, window.extents
     neutral = code.constant(identity(op.kind, dtype), dtype)
     with tiles.temporary(Type(dtype, (op.value.size // _LANES_FOR_EACH_PLACE,))) as totals:
@@ -57,11 +60,11 @@ def _total_then_update(tiles: Tiles, op: ops.Atomic, window: Window) -> None:
 
 
 def _update_one(
-    window: Window, kind: str, index: Index, value: Lanes, expected: Lanes | None
-) -> Lanes:
+    window: EmittedView, kind: str, index: Index, value: Vector, expected: Vector | None
+) -> Vector:
     memory, extents = window
     code = value.code
-    old = code.variable(value.like(0))
+    old = Variable(value.like(0))
     with code.when(inside(index, extents)):
         place = (memory.start + memory.offset(index)).to(UNSIGNED[value.dtype.bits])
         if expected is not None:
@@ -72,14 +75,14 @@ def _update_one(
             is_unsigned_order = kind in ("min", "max") and not value.dtype.is_signed
             bits = place.update("u" * is_unsigned_order + kind, value.bits)
         else:
-            bits = _update_real(place, kind, value)
+            bits = _update_float(place, kind, value)
         old.value = bits.view(value.dtype)
     return old.value
 
 
-def _update_real(place: Pointer, kind: str, value: Lanes) -> Lanes:
+def _update_float(place: Pointer, kind: str, value: Vector) -> Vector:
     code, wide = value.code, value.dtype.widened
-    seen = code.variable(place.observe())
+    seen = Variable(place.observe())
     with code.repeat() as done:
         before = seen.value
         new = apply(kind, [cast(before.view(value.dtype), wide), cast(value, wide)])

@@ -2,6 +2,8 @@
 
 A box that is inside its view, with contiguous rows, is used where it lies. Any other goes through
 scratch, by a copy of its inside part. So the loops that compute need no masks, and exist once.
+With 10 elements in tiles of 4, tiles 0 and 1 are read in place. For tile 2, scratch is filled with
+the PAD value and elements 8 and 9 are copied over it.
 """
 
 import operator
@@ -10,10 +12,10 @@ from dataclasses import dataclass
 from functools import reduce
 
 from tilebasic.devices.cpu.axes import lane_axis, replaced
-from tilebasic.devices.cpu.lanes import Lanes
-from tilebasic.devices.cpu.memory import LINE, Index, Pointer, Strided
+from tilebasic.devices.cpu.memory import LINE, Index, MemRef, Pointer
 from tilebasic.devices.cpu.prefetch import Stream
 from tilebasic.devices.cpu.tiles import Extents, Tiles
+from tilebasic.devices.llvm.vectors import Vector
 from tilebasic.ir import ops
 from tilebasic.ir.core import Shape, Value, View
 
@@ -26,20 +28,20 @@ class Box:
         self.code = tiles.code
         self.shape = shape
         self.lane = lane_axis(shape)
-        whole, extents = tiles.window(view)
+        array, extents = tiles.window(view)
         self.extents = extents
         self._origin = tuple(tiles.scalars[position] for position in origin)
         self._room = [
             n.intrinsic("ssub.sat", o) for n, o in zip(extents, self._origin, strict=True)
         ]
-        self.memory = Strided(whole.start + whole.offset(self._origin), whole.strides)
-        self.has_contiguous_rows = shape[self.lane] == 1 or whole.strides[self.lane].number == 1
+        self.memory = MemRef(array.start + array.offset(self._origin), array.strides)
+        self.has_contiguous_rows = shape[self.lane] == 1 or array.strides[self.lane].number == 1
 
-    def is_inside(self) -> Lanes:
+    def is_inside(self) -> Vector:
         axes = zip(self._origin, self._room, self.shape, strict=True)
         return reduce(operator.and_, ((origin >= 0) & (room >= n) for origin, room, n in axes))
 
-    def copy_inside(self, target: Strided, source: Strided, wanted: Extents) -> None:
+    def copy_inside(self, target: MemRef, source: MemRef, wanted: Extents) -> None:
         code, lane = self.code, self.lane
         lows = [code.zero.intrinsic("ssub.sat", origin).at_least(0) for origin in self._origin]
         highs = [room.at_most(n).at_least(0) for room, n in zip(self._room, wanted, strict=True)]
@@ -54,7 +56,7 @@ class Box:
                 else:
                     to.store(start.load())
 
-    def or_else(self, is_direct: Lanes, spare: Strided) -> Strided:
+    def or_else(self, is_direct: Vector, spare: MemRef) -> MemRef:
         """The box's own memory if `is_direct`, and otherwise the spare."""
         address = is_direct.choose(self.memory.start.address, spare.start.address)
         strides = (
@@ -63,19 +65,19 @@ class Box:
                 zip(self.shape, self.memory.strides, spare.strides, strict=True)
             )
         )
-        return Strided(Pointer.at(address, spare.start.dtype), tuple(strides))
+        return MemRef(Pointer.at(address, spare.start.dtype), tuple(strides))
 
 
-def _foresee(tiles: Tiles, op: ops.Load, strides: tuple[Lanes, ...]) -> None:
+def _foresee(tiles: Tiles, op: ops.Load, strides: tuple[Vector, ...]) -> None:
     place = (op.view.offset, *op.origin)
     offset, *origin = later = list(map(tiles.next_time, place))
     if later != [tiles.scalars[value] for value in place]:
-        whole = Strided(tiles.arrays[op.view.array] + offset, strides)
-        box = Strided(whole.start + whole.offset(tuple(origin)), strides)
+        array = MemRef(tiles.arrays[op.view.array] + offset, strides)
+        box = MemRef(array.start + array.offset(tuple(origin)), strides)
         tiles.successors[op.result] = Stream.of(box, op.shape)
 
 
-def load(tiles: Tiles, op: ops.Load) -> Strided:
+def load(tiles: Tiles, op: ops.Load) -> MemRef:
     code, result = tiles.code, op.result
     box = Box(tiles, op.view, op.origin, op.shape)
     spare, is_inside = tiles.allocate(result, result.type), box.is_inside()
@@ -106,10 +108,10 @@ class _Streamed:
     Such writes are ordered by the locked instruction of any atomic, the pool's own included.
     """
 
-    memory: Strided
-    is_streamed: Lanes
+    memory: MemRef
+    is_streamed: Vector
 
-    def write(self, index: Index, value: Lanes) -> None:
+    def write(self, index: Index, value: Vector) -> None:
         offsets, start = self.memory.offset(index), self.memory.start
         if offsets.width * start.dtype.size % 16:
             start.write(offsets, value)
@@ -118,7 +120,7 @@ class _Streamed:
             (start + offsets.first).store(value, offsets.width, around_cache=is_streamed)
 
 
-def _destination(box: Box, is_inside: Lanes, spare: Strided) -> Strided | _Streamed:
+def _destination(box: Box, is_inside: Vector, spare: MemRef) -> MemRef | _Streamed:
     memory, size = box.or_else(is_inside, spare), spare.start.dtype.size
     if not box.code.target.is_x86 or box.shape[box.lane] * size < _STREAMED_ROW:
         return memory

@@ -1,6 +1,8 @@
-"""Finds the rows of each tile that only ever reach the overhang of a store.
+"""Finds the rows and columns of each tile that reach only the overhang of a store.
 
-They need not be computed. So one row of a matrix costs one row, whatever the tile's height.
+They need not be computed. Each store demands the part of its tile that is inside the array, and
+demands flow back through the ops until nothing changes. If `C(i, j) = MMA(a, b, acc)` stores 1 row
+of a 64-row tile, only row 0 of `a` and of `acc` is demanded, and all of `b`.
 """
 
 from collections import OrderedDict
@@ -76,7 +78,7 @@ def _edges_of_store(op: ops.Store, early: set[Value], facts: Facts) -> Edges:
     )
 
 
-def _whole(values: Sequence[Value]) -> Iterator[tuple[Value, Edges]]:
+def _entirely(values: Sequence[Value]) -> Iterator[tuple[Value, Edges]]:
     return ((value, (None,) * len(value.shape)) for value in values if value.shape)
 
 
@@ -86,10 +88,10 @@ def _demands(op: Op, edges: dict[Value, Edges]) -> Iterator[tuple[Value, Edges]]
         yield from _demands_across_blocks(op, edges)
         return
     if len(op.results) > 1:  # one loop computes them all, so none may cut it short
-        yield from _whole(op.results)
+        yield from _entirely(op.results)
     result = op.results[0] if op.results else None
     if not (result and result.shape) or op.blocks or isinstance(op, ops.Atomic):
-        yield from _whole(op.operands)
+        yield from _entirely(op.operands)
         return
     if (own := edges.get(result)) is None:
         return
@@ -98,7 +100,7 @@ def _demands(op: Op, edges: dict[Value, Edges]) -> Iterator[tuple[Value, Edges]]
             yield from ((value, own) for value in op.operands if value.shape)
         case ops.Take(source, indices):
             yield from ((index, own) for index in indices)
-            yield from _whole([source])
+            yield from _entirely([source])
         case ops.Reduce((source,), axes):
             yield source, tuple(None if axis in axes else edge for axis, edge in enumerate(own))
         case ops.Scan((source,)):
@@ -108,7 +110,7 @@ def _demands(op: Op, edges: dict[Value, Edges]) -> Iterator[tuple[Value, Edges]]
         case _ if sources := source_axes(op):
             yield op.operands[0], tuple(None if axis is None else own[axis] for axis in sources)
         case _:
-            yield from _whole(op.operands)
+            yield from _entirely(op.operands)
 
 
 def _demands_across_blocks(

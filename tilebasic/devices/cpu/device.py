@@ -12,7 +12,7 @@ from tilebasic.errors import TileBasicError
 from tilebasic.ir.core import Kernel
 
 if TYPE_CHECKING:
-    from tilebasic.devices.cpu.target import Target
+    from tilebasic.devices.cpu.target import CpuTarget
 
 MAX_THREADS = 1024
 
@@ -27,7 +27,7 @@ class CpuDevice(Device):
         self._target_name = target
 
     @cached_property
-    def target(self) -> "Target":
+    def target(self) -> "CpuTarget":
         from tilebasic.devices.cpu.target import named_target
 
         return named_target(self._target_name)

@@ -1,4 +1,9 @@
-"""A kernel as LLVM text: its entry points, its control flow, and the order of its ops."""
+"""A kernel as LLVM text: its entry points, its control flow, and the order of its ops.
+
+Ops are emitted in order, and fused ones are skipped, since their users compute them. A kept tile
+holds scratch from its op to its last reader. A tile that a loop carries has one slot, and its next
+value is computed straight into it where that is safe, so `acc = acc + x` copies nothing.
+"""
 
 import math
 from collections import defaultdict
@@ -7,44 +12,44 @@ from typing import NamedTuple
 
 from tilebasic.devices.cpu import atomics, boxes, folds, indexed, product
 from tilebasic.devices.cpu.axes import source_axes
-from tilebasic.devices.cpu.casts import cast
-from tilebasic.devices.cpu.code import Code, Variable
+from tilebasic.devices.cpu.code import CpuCode
 from tilebasic.devices.cpu.demand import edge_ops, find_edges
 from tilebasic.devices.cpu.functions import cost_of, elementwise
-from tilebasic.devices.cpu.lanes import Lanes
-from tilebasic.devices.cpu.memory import Pointer, Record, Scratch, Strided
+from tilebasic.devices.cpu.fusion import FusionPlan
+from tilebasic.devices.cpu.memory import MemRef, Pointer, Scratch, Struct
 from tilebasic.devices.cpu.orient import orient
-from tilebasic.devices.cpu.plan import Plan
 from tilebasic.devices.cpu.prefetch import Stream
 from tilebasic.devices.cpu.protocol import MAX_BLOCKS, Member, Team
+from tilebasic.devices.cpu.reorient import reorient
 from tilebasic.devices.cpu.reporting import Reporter
-from tilebasic.devices.cpu.target import Target
+from tilebasic.devices.cpu.target import CpuTarget
 from tilebasic.devices.cpu.tiles import Tiles
-from tilebasic.devices.cpu.turn import turn
+from tilebasic.devices.llvm.casts import cast
+from tilebasic.devices.llvm.vectors import Variable, Vector
 from tilebasic.ir import ops
 from tilebasic.ir.core import Block, Kernel, Op, Value
 from tilebasic.ir.facts import Facts
 from tilebasic.semantics.dtypes import F64, I64
 
 # The slots that a block's yielded tiles go to, each with the block's argument that is there before.
-Homes = dict[Value, list[tuple[Strided, Value | None]]]
+Homes = dict[Value, list[tuple[MemRef, Value | None]]]
 
 
-class Module(NamedTuple):
+class KernelModule(NamedTuple):
     text: str
     scratch_bytes: int
 
 
-def emit_kernel(simplified: Kernel, target: Target) -> Module:
-    code, kernel = Code(target), turn(orient(simplified))
+def emit_kernel(simplified: Kernel, target: CpuTarget) -> KernelModule:
+    code, kernel = CpuCode(target), reorient(orient(simplified))
     _emit_count(code, kernel)
     with code.function("run", 4) as (member, arguments, first, stop):
-        emitter = _Emitter(code, kernel, Record(Member, member))
+        emitter = _Emitter(code, kernel, Struct(Member, member))
         emitter.run(arguments, first, stop)
-    return Module(str(code), emitter.tiles.scratch.size)
+    return KernelModule(str(code), emitter.tiles.scratch.size)
 
 
-def _launch_scalars(code: Code, kernel: Kernel, arguments: Lanes) -> dict[Value, Lanes]:
+def _launch_scalars(code: CpuCode, kernel: Kernel, arguments: Vector) -> dict[Value, Vector]:
     known = {}
     for place, scalar in enumerate(kernel.scalars, len(kernel.arrays)):
         dtype = scalar.value.dtype
@@ -56,7 +61,7 @@ def _launch_scalars(code: Code, kernel: Kernel, arguments: Lanes) -> dict[Value,
     return known
 
 
-def _emit_count(code: Code, kernel: Kernel) -> None:
+def _emit_count(code: CpuCode, kernel: Kernel) -> None:
     with code.function("count", 1) as (arguments,):
         known = _launch_scalars(code, kernel, arguments)
         blocks, roughly = code.constant(1), code.constant(1, F64)
@@ -85,22 +90,22 @@ def _work(block: Block) -> int:
 
 
 class _Emitter:
-    def __init__(self, code: Code, kernel: Kernel, member: Record) -> None:
+    def __init__(self, code: CpuCode, kernel: Kernel, member: Struct) -> None:
         self.code, self.kernel, self.member = code, kernel, member
         facts = Facts.of(kernel)
-        self.plan = Plan(kernel, facts)
+        self.plan = FusionPlan(kernel, facts)
         scratch = Scratch(Pointer.at(member.scratch.load()))
         edges = find_edges(kernel, facts)
         self.tiles = Tiles(code, self.plan, edges, scratch)
-        self.fuel = code.variable(member.fuel.load())
+        self.fuel = Variable(member.fuel.load())
         self.early = edge_ops(kernel, edges)
 
-    def run(self, arguments: Lanes, first: Lanes, stop: Lanes) -> None:
+    def run(self, arguments: Vector, first: Vector, stop: Vector) -> None:
         code, kernel, tiles = self.code, self.kernel, self.tiles
         for place, array in enumerate(kernel.arrays):
             tiles.arrays[array] = Pointer.at((Pointer.at(arguments) + place).load(), array.dtype)
         tiles.scalars.update(_launch_scalars(code, kernel, arguments))
-        limit = Record(Team, self.member.team.load()).limit
+        limit = Struct(Team, self.member.team.load()).limit
         for block in code.count(first, stop):
             with code.when(block >= limit.observe(), rarely=True):
                 code.give(0)
@@ -113,7 +118,7 @@ class _Emitter:
             self._block(kernel.body, skipped=self.early)
         self.member.fuel.store(self.fuel.value)
 
-    def _coordinates(self, block: Lanes) -> list[Lanes]:
+    def _coordinates(self, block: Vector) -> list[Vector]:
         rest, coordinates = block.bits, []
         for extent in self.kernel.grid[:0:-1]:
             size = self.tiles.scalars[extent].bits
@@ -134,7 +139,7 @@ class _Emitter:
     # ------------------------------------------------------------ blocks
 
     def _block(
-        self, block: Block, slots: Sequence[Variable | Strided] = (), skipped: Iterable[Op] = ()
+        self, block: Block, slots: Sequence[Variable | MemRef] = (), skipped: Iterable[Op] = ()
     ) -> None:
         """Emit a block's ops, and leave what it yields in the slots."""
         tiles, last_reads, skipped = self.tiles, self.plan.last_reads(block), set(skipped)
@@ -161,7 +166,7 @@ class _Emitter:
             tiles.release(value)
 
     def _streams_for(self, block: Block, place: int) -> list[Stream]:
-        """Products fetch their own factors, and the processor follows one row as it is read."""
+        """Products fetch their own factors, and the hardware prefetches a single row."""
         done = (op for op in block.ops[:place] if self.plan.fused.isdisjoint(op.results))
         read = self.plan.sources(operand for op in done for operand in op.operands)
         return [
@@ -171,11 +176,11 @@ class _Emitter:
             if load in read or stream.rows > 1
         ]
 
-    def _homes(self, block: Block, slots: Sequence[Variable | Strided]) -> Homes:
+    def _homes(self, block: Block, slots: Sequence[Variable | MemRef]) -> Homes:
         args = {id(self.tiles.kept[arg]): arg for arg in block.args if arg.shape}
         homes: Homes = defaultdict(list)
         for slot, value in zip(slots, block.yields, strict=True):
-            if isinstance(slot, Strided):
+            if isinstance(slot, MemRef):
                 homes[value].append((slot, args.get(id(slot))))
         return homes
 
@@ -187,7 +192,7 @@ class _Emitter:
                 if last < place or (old and last == place and self.plan.may_overwrite(op, old)):
                     self.tiles.homes.setdefault(value, slot)
 
-    def _assign(self, slots: Sequence[Variable | Strided], values: Sequence[Value]) -> None:
+    def _assign(self, slots: Sequence[Variable | MemRef], values: Sequence[Value]) -> None:
         """All at once: a value may be in one of the other slots."""
         tiles = self.tiles
         moves = [
@@ -202,7 +207,7 @@ class _Emitter:
             tiles.fill(copy, value)
             tiles.kept[value] = copy
         for slot, value in moves:
-            if isinstance(slot, Strided):
+            if isinstance(slot, MemRef):
                 tiles.fill(slot, value)
             else:
                 slot.value = tiles.scalars[value]
@@ -210,18 +215,16 @@ class _Emitter:
             tiles.scratch.free((value, "copy"))
             tiles.kept[value] = original
 
-    def _slots_for(self, values: Sequence[Value]) -> list[Variable | Strided]:
+    def _slots_for(self, values: Sequence[Value]) -> list[Variable | MemRef]:
         code = self.code
         return [
-            self.tiles.room_for(value)
-            if value.shape
-            else code.variable(code.constant(0, value.dtype))
+            self.tiles.room_for(value) if value.shape else Variable(code.constant(0, value.dtype))
             for value in values
         ]
 
-    def _bind(self, values: Sequence[Value], slots: Sequence[Variable | Strided]) -> None:
+    def _bind(self, values: Sequence[Value], slots: Sequence[Variable | MemRef]) -> None:
         for value, slot in zip(values, slots, strict=True):
-            if isinstance(slot, Strided):
+            if isinstance(slot, MemRef):
                 self.tiles.kept[value] = slot
             else:
                 self.tiles.scalars[value] = slot.value
@@ -240,12 +243,12 @@ class _Emitter:
                     self._spend(body)
                     self._bind(body.args[1:], slots)
                     outer = self.tiles.next
-                    self.tiles.next = self._one_turn_on(op)
+                    self.tiles.next = self._next_iteration(op)
                     self._block(body, slots)
                     self.tiles.next = outer
             case ops.While(condition, inits, body):
                 self._assign(slots, inits)
-                goes_on = code.variable(scalars[condition])
+                goes_on = Variable(scalars[condition])
                 with code.repeat() as done:
                     code.jump_if(~goes_on.value, done)
                     self._spend(body, in_while=True)
@@ -253,17 +256,17 @@ class _Emitter:
                     self._block(body, [goes_on, *slots])
         self._bind(op.results, slots)
 
-    def _one_turn_on(self, loop: ops.For) -> dict[Value, Lanes]:
-        """After a loop's last turn comes its first, in the next turn of what encloses it."""
+    def _next_iteration(self, loop: ops.For) -> dict[Value, Vector]:
+        """After a loop's last iteration comes its first, in the enclosing loop's next."""
         tiles, counter = self.tiles, loop.body.args[0]
         following = tiles.scalars[counter] + 1
         is_last = following >= tiles.scalars[loop.stop]
         outer = {v: is_last.choose(later, tiles.scalars[v]) for v, later in tiles.next.items()}
         return outer | {counter: is_last.choose(tiles.scalars[loop.start], following)}
 
-    def _run_on_scalars(self, block: Block, arguments: Sequence[Lanes]) -> list[Lanes]:
+    def _run_on_scalars(self, block: Block, arguments: Sequence[Vector]) -> list[Vector]:
         self.tiles.scalars.update(zip(block.args, arguments, strict=True))
-        slots = [self.code.variable(self.code.constant(0, value.dtype)) for value in block.yields]
+        slots = [Variable(self.code.constant(0, value.dtype)) for value in block.yields]
         self._block(block, slots)
         return [slot.value for slot in slots]
 
@@ -303,7 +306,7 @@ class _Emitter:
         tiles = self.tiles
         room = tiles.room_for(op.result)
         if isinstance(op, ops.Reshape) and source_axes(op) is None:
-            tiles.fill(Strided.packed(room.start, op.source.shape), op.source)
+            tiles.fill(MemRef.packed(room.start, op.source.shape), op.source)
         else:
             tiles.fill(room, op.result)
         tiles.kept[op.result] = room

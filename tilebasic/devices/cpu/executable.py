@@ -11,7 +11,7 @@ from tilebasic.devices.base import ArrayRef, Executable, Prepared
 from tilebasic.devices.cache import cached
 from tilebasic.devices.cpu import jit
 from tilebasic.devices.cpu.pool import Pool, idle_pool, library
-from tilebasic.devices.cpu.target import Target, host_target
+from tilebasic.devices.cpu.target import CpuTarget, host_target
 from tilebasic.errors import TileBasicError
 from tilebasic.ir.core import Kernel, Number
 from tilebasic.ir.evaluate import evaluate_grid
@@ -20,7 +20,7 @@ from tilebasic.semantics.dtypes import U64
 _HEADER = struct.Struct("<Q")  # of a cache entry: the bytes of scratch. Object code follows.
 
 
-def _build(kernel: Kernel, target: Target) -> bytes:
+def _build(kernel: Kernel, target: CpuTarget) -> bytes:
     from tilebasic.devices.cpu.emit import emit_kernel
 
     text, scratch_bytes = emit_kernel(kernel, target)
@@ -28,7 +28,7 @@ def _build(kernel: Kernel, target: Target) -> bytes:
 
 
 class CpuExecutable(Executable):
-    def __init__(self, kernel: Kernel, target: Target, threads: int) -> None:
+    def __init__(self, kernel: Kernel, target: CpuTarget, threads: int) -> None:
         if not host_target().runs(target):
             raise TileBasicError(f"this processor cannot run code for {target.vectors}")
         entry = cached("cpu", kernel, repr(target), lambda: _build(kernel, target))

@@ -1,4 +1,9 @@
-"""Reductions and scans. Their order is fixed by the code, so every run gives the same bits."""
+"""Reductions and scans. Their order is fixed by the code, so every run gives the same bits.
+
+A reduction folds whole vectors in a loop, and only then across one vector's lanes: SUM of 1,000
+elements with 8 lanes is 124 vector additions and 3 rounds of shuffles. A scan does each vector by
+shuffles, and combines it with the running total of those before.
+"""
 
 import functools
 from collections import ChainMap
@@ -6,19 +11,18 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tilebasic.devices.cpu.axes import lane_axis, replaced
-from tilebasic.devices.cpu.code import Code, Variable
 from tilebasic.devices.cpu.functions import apply, elementwise
-from tilebasic.devices.cpu.lanes import Lanes, ramp
-from tilebasic.devices.cpu.memory import Index, Strided
+from tilebasic.devices.cpu.memory import Index, MemRef
 from tilebasic.devices.cpu.tiles import ABREAST, Tiles
+from tilebasic.devices.llvm.vectors import Variable, Vector, ramp
 from tilebasic.ir import ops
 from tilebasic.ir.core import Block
 from tilebasic.ir.evaluate import SCALAR_OPS
 from tilebasic.semantics.functions import identity
 
-_PAGE = 4096  # bytes. The processor's prefetcher follows one stream in each.
+_PAGE = 4096  # bytes. The hardware prefetcher follows one stream in each.
 
-Group = Sequence[Lanes]  # lanes of each of the tiles that are folded together
+Group = Sequence[Vector]  # lanes of each of the tiles that are folded together
 RunBlock = Callable[[Block, Group], Group]
 
 
@@ -47,8 +51,8 @@ def _combiner(tiles: Tiles, op: ops.Reduce | ops.Scan, run_block: RunBlock) -> _
 class _Running:
     """The fold so far."""
 
-    def __init__(self, code: Code, first: Group) -> None:
-        self._variables: list[Variable] = list(map(code.variable, first))
+    def __init__(self, first: Group) -> None:
+        self._variables = list(map(Variable, first))
 
     def get(self) -> Group:
         return [variable.value for variable in self._variables]
@@ -63,7 +67,7 @@ def _read(tiles: Tiles, op: ops.Reduce | ops.Scan, index: Index) -> Group:
     return [lanes.spread(width) for lanes in tiles.all_at(op.args, index)]
 
 
-def _write(targets: Sequence[Strided], index: Index, group: Group) -> None:
+def _write(targets: Sequence[MemRef], index: Index, group: Group) -> None:
     for target, lanes in zip(targets, group, strict=True):
         target.write(index, lanes)
 
@@ -87,7 +91,7 @@ def _across_lanes(group: Group, combiner: _Combiner, in_order: bool) -> Group:
     return combiner.combine(total, _picked(group, [even])) if width % 2 else total
 
 
-def reduce(tiles: Tiles, op: ops.Reduce, run_block: RunBlock) -> list[Strided]:
+def reduce(tiles: Tiles, op: ops.Reduce, run_block: RunBlock) -> list[MemRef]:
     targets = [tiles.room_for(result) for result in op.results]
     combiner, shape = _combiner(tiles, op, run_block), op.args[0].shape
     if isinstance(op.combine, str):
@@ -100,7 +104,7 @@ def reduce(tiles: Tiles, op: ops.Reduce, run_block: RunBlock) -> list[Strided]:
 
 
 def _reduce_in_any_order(
-    tiles: Tiles, op: ops.Reduce, combiner: _Combiner, targets: list[Strided]
+    tiles: Tiles, op: ops.Reduce, combiner: _Combiner, targets: list[MemRef]
 ) -> None:
     code, (source,) = tiles.code, op.args
     shape, lane = source.shape, lane_axis(source.shape)
@@ -108,21 +112,21 @@ def _reduce_in_any_order(
     folded = [n if axis in op.axes and axis != lane else 1 for axis, n in enumerate(shape)]
     assert isinstance(op.combine, str)
     length = shape[lane]
-    # Stretches of a long row are read side by side, to keep more of memory's answers on their way.
+    # Stretches of a long row are read side by side, to keep more cache misses in flight.
     is_long = lane in op.axes and length * source.dtype.size >= ABREAST * _PAGE
     stretches = ABREAST if is_long and tiles.is_light(source) else 1
     even = length - length % (width * stretches)
     pacer = tiles.pacer(source.size // length, even // stretches, width)
     neutral = code.constant(identity(op.combine, source.dtype), source.dtype)
 
-    def fold(row: Index, starts: Sequence[Lanes | int], span: int, size: int) -> Group:
+    def fold(row: Index, starts: Sequence[Vector | int], span: int, size: int) -> Group:
         """Lane by lane, the vectors of one size in stretches of the lane axis."""
-        running = _Running(code, [neutral.spread(size)])
+        running = _Running([neutral.spread(size)])
         for inner in code.nest(folded):
             pacer.start_lap()
             index = tuple(a + b for a, b in zip(row, inner, strict=True))
             for step in code.count(0, span, size):
-                pacer.turn(step)
+                pacer.advance(step)
                 places = (replaced(index, lane, ramp(step + start, size)) for start in starts)
                 later = functools.reduce(combiner.combine, (_read(tiles, op, at) for at in places))
                 running.set(combiner.combine(running.get(), later))
@@ -144,11 +148,11 @@ def _reduce_in_any_order(
 
 
 def _reduce_along_lanes(
-    tiles: Tiles, op: ops.Reduce, combiner: _Combiner, targets: list[Strided]
+    tiles: Tiles, op: ops.Reduce, combiner: _Combiner, targets: list[MemRef]
 ) -> None:
     code, shape, (lane,) = tiles.code, op.args[0].shape, op.axes
     for row in tiles.rows(shape, lane):
-        running = _Running(code, _read(tiles, op, row))
+        running = _Running(_read(tiles, op, row))
         for along in code.vectors(shape[lane], combiner.width, start=1):
             later = _across_lanes(_read(tiles, op, replaced(row, lane, along)), combiner, True)
             running.set(combiner.combine(running.get(), later))
@@ -156,7 +160,7 @@ def _reduce_along_lanes(
 
 
 def _fold_rows(
-    tiles: Tiles, op: ops.Reduce | ops.Scan, axis: int, combiner: _Combiner, targets: list[Strided]
+    tiles: Tiles, op: ops.Reduce | ops.Scan, axis: int, combiner: _Combiner, targets: list[MemRef]
 ) -> None:
     """Along an axis other than the lanes', so that each lane has a fold of its own."""
     code, shape = tiles.code, op.args[0].shape
@@ -164,7 +168,7 @@ def _fold_rows(
     for row in tiles.rows(shape, lane, axis):
         for along in code.vectors(shape[lane], combiner.width):
             first = replaced(row, lane, along)
-            running = _Running(code, _read(tiles, op, first))
+            running = _Running(_read(tiles, op, first))
             if isinstance(op, ops.Scan):
                 _write(targets, first, running.get())
             for position in code.count(1, shape[axis]):
@@ -176,7 +180,7 @@ def _fold_rows(
                 _write(targets, first, running.get())
 
 
-def scan(tiles: Tiles, op: ops.Scan, run_block: RunBlock) -> list[Strided]:
+def scan(tiles: Tiles, op: ops.Scan, run_block: RunBlock) -> list[MemRef]:
     code, shape, lane = tiles.code, op.args[0].shape, op.axis
     targets = [tiles.room_for(result) for result in op.results]
     combiner = _combiner(tiles, op, run_block)
@@ -193,7 +197,7 @@ def scan(tiles: Tiles, op: ops.Scan, run_block: RunBlock) -> list[Strided]:
         first = replaced(row, lane, ramp(code.zero, width))
         group, total = scan_vector(first)
         _write(targets, first, group)
-        running = _Running(code, total)  # in every lane, so that no shuffle waits for the last
+        running = _Running(total)  # in every lane, so that no shuffle waits for the last
         for along in code.vectors(shape[lane], width, start=width, needed=wanted[lane]):
             index, before = replaced(row, lane, along), running.get()
             group, total = scan_vector(index)

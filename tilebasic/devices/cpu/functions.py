@@ -4,19 +4,19 @@ import operator
 from collections.abc import Callable, Sequence
 
 from tilebasic.devices.cpu import maths
-from tilebasic.devices.cpu.casts import cast
-from tilebasic.devices.cpu.code import Code
-from tilebasic.devices.cpu.lanes import Lanes
+from tilebasic.devices.cpu.code import CpuCode
+from tilebasic.devices.llvm.casts import cast
+from tilebasic.devices.llvm.vectors import Vector, type_name
 from tilebasic.ir import ops
 from tilebasic.ir.core import Op
 from tilebasic.semantics.dtypes import F32, F64
 
 
-def _minimum(a: Lanes, b: Lanes) -> Lanes:
+def _minimum(a: Vector, b: Vector) -> Vector:
     return b.is_nan().choose(b, a.at_most(b)) if a.dtype.is_float else a.at_most(b)
 
 
-def _maximum(a: Lanes, b: Lanes) -> Lanes:
+def _maximum(a: Vector, b: Vector) -> Vector:
     return b.is_nan().choose(b, a.at_least(b)) if a.dtype.is_float else a.at_least(b)
 
 
@@ -24,12 +24,12 @@ def _is_power_of_two(number: object) -> bool:
     return isinstance(number, int) and number > 0 and number.bit_count() == 1
 
 
-def _safe_divisor(b: Lanes) -> Lanes:
-    """The processor traps on 0, and on the least number divided by -1."""
+def _safe_divisor(b: Vector) -> Vector:
+    """The CPU traps on 0, and on the least number divided by -1."""
     return (b.equals(0) | b.equals(-1) if b.dtype.is_signed else b.equals(0)).choose(1, b)
 
 
-def _floor_divide(a: Lanes, b: Lanes) -> Lanes:
+def _floor_divide(a: Vector, b: Vector) -> Vector:
     if b.number is not None and _is_power_of_two(b.number):
         return a >> int(b.number).bit_length() - 1
     safe = _safe_divisor(b)
@@ -41,7 +41,7 @@ def _floor_divide(a: Lanes, b: Lanes) -> Lanes:
     return b.equals(0).choose(0, quotient)
 
 
-def _modulo(a: Lanes, b: Lanes) -> Lanes:
+def _modulo(a: Vector, b: Vector) -> Vector:
     if a.dtype.is_float:
         rest = a % b
         floored = ((rest < 0) ^ (b < 0)).choose(rest + b, rest)
@@ -54,17 +54,17 @@ def _modulo(a: Lanes, b: Lanes) -> Lanes:
     return (rest.differs(0) & ((rest ^ b) < 0)).choose(rest + b, rest)
 
 
-def _shift_left(x: Lanes, count: Lanes) -> Lanes:
+def _shift_left(x: Vector, count: Vector) -> Vector:
     return (count.bits < x.dtype.bits).choose(x << count, 0)
 
 
-def _shift_right(x: Lanes, count: Lanes) -> Lanes:
+def _shift_right(x: Vector, count: Vector) -> Vector:
     if x.dtype.is_signed:
         return x >> count.bits.at_most(x.dtype.bits - 1).view(x.dtype)
     return (count < x.dtype.bits).choose(x >> count, 0)
 
 
-_EXACT: dict[str, Callable[..., Lanes]] = {
+_EXACT: dict[str, Callable[..., Vector]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -81,11 +81,11 @@ _EXACT: dict[str, Callable[..., Lanes]] = {
     "not": operator.invert,
     "shl": _shift_left,
     "shr": _shift_right,
-    "eq": Lanes.equals,
-    "ne": Lanes.differs,
+    "eq": Vector.equals,
+    "ne": Vector.differs,
     "lt": operator.lt,
     "le": operator.le,
-    "select": Lanes.choose,
+    "select": Vector.choose,
     "floor": lambda x: x.intrinsic("floor"),
     "ceil": lambda x: x.intrinsic("ceil"),
     "round": lambda x: x.intrinsic("rint"),
@@ -94,28 +94,29 @@ _EXACT: dict[str, Callable[..., Lanes]] = {
 }
 
 
-def _from_c_library(function: str, first: Lanes, *others: Lanes) -> Lanes:
+def _from_c_library(function: str, first: Vector, *others: Vector) -> Vector:
     if function != "erf":
         return first.intrinsic(function, *others)
     code, name = first.code, "erff" if first.dtype is F32 else "erf"  # LLVM has no intrinsic
     result = first
     for place in range(first.width):
-        result = result.with_lane(place, code.invoke(name, first.lane(place), gives=first.dtype))
+        called = code.call(type_name(first.dtype), name, first.lane(place))
+        result = result.with_lane(place, Vector(code, first.dtype, 1, called))
     return result
 
 
-def apply(function: str, operands: Sequence[Lanes], of_tiles: bool = True) -> Lanes:
+def apply(function: str, operands: Sequence[Vector], of_tiles: bool = True) -> Vector:
     """All lanes of a tile get one formula, however few at a time. Scalars get the C library's."""
     if function in _EXACT:
         return _EXACT[function](*operands)
-    if of_tiles and function in maths.ANY_REAL:
-        return maths.ANY_REAL[function](*operands)
+    if of_tiles and function in maths.ANY_FLOAT:
+        return maths.ANY_FLOAT[function](*operands)
     if of_tiles and operands[0].dtype is F32:
         return maths.F32_ONLY[function](*operands)
     return _from_c_library(function, *operands)
 
 
-def elementwise(code: Code, op: Op, operands: Sequence[Lanes], of_tiles: bool = True) -> Lanes:
+def elementwise(code: CpuCode, op: Op, operands: Sequence[Vector], of_tiles: bool = True) -> Vector:
     match op:
         case ops.Constant(number, dtype):
             return code.constant(number, dtype)

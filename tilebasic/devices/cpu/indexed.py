@@ -1,23 +1,27 @@
-"""Accesses at computed indices. A run of neighbours that is all inside is one plain access."""
+"""Accesses at computed indices. A run of neighbours that is all inside is one plain access.
+
+`X[i + ARANGE(8)]` is known to be a run. `X[ids]` is tested at run time, and is a masked gather
+unless `ids` steps by 1.
+"""
 
 import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from tilebasic.devices.cpu.lanes import Lanes, Ramp, Shuffled, ramp
-from tilebasic.devices.cpu.memory import Index, Strided
+from tilebasic.devices.cpu.memory import Index, MemRef
+from tilebasic.devices.llvm.vectors import Ramp, Shuffled, Variable, Vector, ramp
 from tilebasic.ir.core import Shape
 
 
-class Window(NamedTuple):
+class EmittedView(NamedTuple):
     """A view, in registers."""
 
-    memory: Strided
-    extents: tuple[Lanes, ...]
+    memory: MemRef
+    extents: tuple[Vector, ...]
 
 
-def inside(index: Sequence[Lanes], extents: Sequence[Lanes]) -> Lanes:
+def inside(index: Sequence[Vector], extents: Sequence[Vector]) -> Vector:
     pairs = zip(index, extents, strict=True)
     return reduce(operator.and_, (at.bits < extent.at_least(0).bits for at, extent in pairs))
 
@@ -26,7 +30,7 @@ def _is_run(index: Index) -> bool:
     return all(at.width == 1 or (isinstance(at, Ramp) and abs(at.step) < 1 << 32) for at in index)
 
 
-def _run_is_inside(index: Index, extents: Sequence[Lanes]) -> Lanes:
+def _run_is_inside(index: Index, extents: Sequence[Vector]) -> Vector:
     firsts = [at.first for at in index]
     lasts = [at.last if isinstance(at, Ramp) else at for at in index]
     return inside(firsts, extents) & inside(lasts, extents)
@@ -36,11 +40,11 @@ def _width(index: Index) -> int:
     return max(at.width for at in index)
 
 
-def gather(window: Window, index: Index, pad: Lanes) -> Lanes:
+def gather(window: EmittedView, index: Index, pad: Vector) -> Vector:
     memory, extents = window
     width = _width(index)
 
-    def by_lane() -> Lanes:
+    def by_lane() -> Vector:
         offsets = memory.offset(index).spread(width)
         return memory.start.gather(offsets, inside(index, extents), pad)
 
@@ -51,7 +55,7 @@ def gather(window: Window, index: Index, pad: Lanes) -> Lanes:
         is_plain = is_right & _run_is_inside(run, extents)
     else:
         return by_lane()
-    result = pad.code.variable(pad.spread(width))
+    result = Variable(pad.spread(width))
     for is_read_plainly in pad.code.branches(is_plain):
         if is_read_plainly:
             result.value = memory.start.read(memory.offset(run).spread(width))
@@ -60,7 +64,7 @@ def gather(window: Window, index: Index, pad: Lanes) -> Lanes:
     return result.value
 
 
-def _guess_run(memory: Strided, index: Index) -> tuple[Index, Lanes] | None:
+def _guess_run(memory: MemRef, index: Index) -> tuple[Index, Vector] | None:
     """The run along memory from the first lane, and whether the lanes turn out to be just that."""
     if memory.strides[-1].number != 1 or index[-1].width == 1:
         return None
@@ -69,7 +73,7 @@ def _guess_run(memory: Strided, index: Index) -> tuple[Index, Lanes] | None:
     return run, ~reduce(operator.or_, gaps).differs(0).any()
 
 
-def scatter(window: Window, index: Index, value: Lanes) -> None:
+def scatter(window: EmittedView, index: Index, value: Vector) -> None:
     memory, extents = window
     offsets = memory.offset(index).spread(_width(index))
     if not _is_run(index):
@@ -82,7 +86,7 @@ def scatter(window: Window, index: Index, value: Lanes) -> None:
             memory.start.scatter(offsets, inside(index, extents), value)
 
 
-def take(read: Callable[[Index], Lanes], shape: Shape, index: Index, is_safe: bool) -> Lanes:
+def take(read: Callable[[Index], Vector], shape: Shape, index: Index, is_safe: bool) -> Vector:
     """`read` gives the source's lanes at an index inside it, as a safe one is known to be."""
     code, width = index[0].code, _width(index)
     match [at for at in index if at.width > 1]:
@@ -92,15 +96,15 @@ def take(read: Callable[[Index], Lanes], shape: Shape, index: Index, is_safe: bo
     if is_safe:
         return read(index)
     clamped = tuple(
-        at.at_least(0).at_most(n - 1) if n > 1 else code.zero
+        at.at_least(0).at_most(n - 1) if n > 1 else at.like(0)
         for at, n in zip(index, shape, strict=True)
     )
     if width == 1 or not _is_run(index):
         return read(clamped)
     result = None
-    for is_inside in code.branches(_run_is_inside(index, list(map(code.constant, shape)))):
+    for is_inside in code.branches(_run_is_inside(index, list(map(index[0].like, shape)))):
         lanes = read(index if is_inside else clamped).spread(width)
-        result = result or code.variable(lanes)
+        result = result or Variable(lanes)
         result.value = lanes
     assert result
     return result.value

@@ -7,13 +7,13 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from tilebasic.devices.cpu.target import Target, host_target
-from tilebasic.devices.llvm_passes import run_once
+from tilebasic.devices.cpu.target import CpuTarget, host_target
+from tilebasic.devices.llvm.passes import run_once
 from tilebasic.interrupts import uninterrupted
 
 
 @cache
-def _machine(target: Target) -> Any:
+def _machine(target: CpuTarget) -> Any:
     if target.triple == host_target().triple:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
@@ -25,7 +25,7 @@ def _machine(target: Target) -> Any:
     )
 
 
-def _optimised(text: str, target: Target) -> Any:
+def _optimised(text: str, target: CpuTarget) -> Any:
     # A context of its own takes the module's constants with it when it goes.
     module = llvm.parse_assembly(text, llvm.create_context())
     module.data_layout = str(_machine(target).target_data)
@@ -41,12 +41,12 @@ def _optimised(text: str, target: Target) -> Any:
 
 
 @uninterrupted()  # llvmlite frees twice what LLVM has taken over, if stopped just then
-def object_code(text: str, target: Target) -> bytes:
+def object_code(text: str, target: CpuTarget) -> bytes:
     return bytes(_machine(target).emit_object(_optimised(text, target)))
 
 
 @uninterrupted()
-def assembly(text: str, target: Target) -> str:
+def assembly(text: str, target: CpuTarget) -> str:
     return str(_machine(target).emit_assembly(_optimised(text, target)))
 
 

@@ -1,6 +1,7 @@
 """Vector forms of the functions that LLVM would leave to the C library, one lane at a time.
 
 Each reduces its argument to a short interval, and there uses a polynomial fitted at compile time.
+EXP(5) is 2 ** 7 * EXP(0.148): the power of two is written into an exponent's bits.
 """
 
 import math
@@ -9,8 +10,8 @@ from functools import cache
 
 import numpy as np
 
-from tilebasic.devices.cpu.casts import cast
-from tilebasic.devices.cpu.lanes import Lanes
+from tilebasic.devices.llvm.casts import cast
+from tilebasic.devices.llvm.vectors import Variable, Vector
 from tilebasic.semantics.dtypes import F32, F64, I32, I64
 
 _FRACTION_BITS = {F32: 23, F64: 52}
@@ -43,7 +44,7 @@ def _coefficients(curve: str, is_double: bool) -> list[float]:
     return list(map(float, fit.convert(kind=np.polynomial.Polynomial).coef))
 
 
-def _fitted(curve: str, x: Lanes) -> Lanes:
+def _fitted(curve: str, x: Vector) -> Vector:
     *lower, top = _coefficients(curve, x.dtype is F64)
     total = x.like(top)
     for coefficient in reversed(lower):
@@ -51,16 +52,16 @@ def _fitted(curve: str, x: Lanes) -> Lanes:
     return total
 
 
-def _odd(curve: str, x: Lanes) -> Lanes:
+def _odd(curve: str, x: Vector) -> Vector:
     square = x * x
     return (x * square).times_plus(_fitted(curve, square), x)
 
 
-def _with_sign(size: Lanes, of: Lanes) -> Lanes:
+def _with_sign(size: Vector, of: Vector) -> Vector:
     return size.intrinsic("copysign", of)
 
 
-def _is_negative(x: Lanes) -> Lanes:
+def _is_negative(x: Vector) -> Vector:
     """-0 is."""
     return x.view(I32 if x.dtype is F32 else I64) < 0
 
@@ -68,7 +69,7 @@ def _is_negative(x: Lanes) -> Lanes:
 # ---------------------------------------------------------------- exponentials
 
 
-def _split(x: Lanes, natural: bool, lowered: int) -> tuple[Lanes, Lanes]:
+def _split(x: Vector, natural: bool, lowered: int) -> tuple[Vector, Vector]:
     """The power of e, or of 2, is 2 ** n * e ** rest. Gives 2 ** (n - lowered), and rest.
 
     Too small an n gives 0 rather than a subnormal, which would slow all that follows.
@@ -84,28 +85,28 @@ def _split(x: Lanes, natural: bool, lowered: int) -> tuple[Lanes, Lanes]:
     return (shifted.bits << fraction).view(x.dtype), rest
 
 
-def exp(x: Lanes, natural: bool = True, halved: bool = False) -> Lanes:
+def exp(x: Vector, natural: bool = True, halved: bool = False) -> Vector:
     scale, rest = _split(x, natural, int(halved))
     return rest.times_plus(_fitted("expm1/x", rest), 1) * scale
 
 
-def tanh(x: Lanes) -> Lanes:
+def tanh(x: Vector) -> Vector:
     scale, rest = _split(abs(x).at_most(20) * 2, True, 0)
     grown = (rest * _fitted("expm1/x", rest)).times_plus(scale, scale - 1)
     return _with_sign(grown / (grown + 2), x)
 
 
-def sinh(x: Lanes) -> Lanes:
+def sinh(x: Vector) -> Vector:
     half = exp(abs(x), halved=True)
     return _with_sign((abs(x) < 1).choose(_odd("sinh", x), half - 0.25 / half), x)
 
 
-def cosh(x: Lanes) -> Lanes:
+def cosh(x: Vector) -> Vector:
     half = exp(abs(x), halved=True)
     return half + 0.25 / half
 
 
-def erf(x: Lanes) -> Lanes:
+def erf(x: Vector) -> Vector:
     far = 1 - exp(_fitted("log erfc", abs(x).at_most(4) - 1))
     return (abs(x) < 1).choose(x * _fitted("erf", x * x), _with_sign(far, x))
 
@@ -113,7 +114,7 @@ def erf(x: Lanes) -> Lanes:
 # ---------------------------------------------------------------- logarithms
 
 
-def log(x: Lanes, natural: bool = True) -> Lanes:
+def log(x: Vector, natural: bool = True) -> Vector:
     bias, fraction = _BIAS[x.dtype], _FRACTION_BITS[x.dtype]
     is_tiny = x < 2.0 ** (1 - bias)
     bits = is_tiny.choose(x * 2.0**fraction, x).bits
@@ -129,26 +130,26 @@ def log(x: Lanes, natural: bool = True) -> Lanes:
     return ((x > 0) & (x < math.inf)).choose(result, special)
 
 
-def power(x: Lanes, y: Lanes) -> Lanes:
+def power(x: Vector, y: Vector) -> Vector:
     """Of F32, by way of F64: the logarithm's error is multiplied by the exponent."""
     size = cast(exp(log(cast(abs(x), F64), False) * cast(y, F64), False), F32)
     size = (abs(x).equals(1) & ~y.is_nan()).choose(1, size)
-    is_whole = y.intrinsic("floor").equals(y)
-    is_odd = is_whole & (y * 0.5).intrinsic("floor").differs(y * 0.5)
+    is_integer = y.intrinsic("floor").equals(y)
+    is_odd = is_integer & (y * 0.5).intrinsic("floor").differs(y * 0.5)
     signed = is_odd.choose(_with_sign(size, x), size)
-    real = ((x < 0) & (x > -math.inf) & ~is_whole).choose(math.nan, signed)
-    return (y.equals(0) | x.equals(1)).choose(1, real)
+    result = ((x < 0) & (x > -math.inf) & ~is_integer).choose(math.nan, signed)
+    return (y.equals(0) | x.equals(1)).choose(1, result)
 
 
 # ---------------------------------------------------------------- angles
 
 
-def circular(function: str, x: Lanes) -> Lanes:
+def circular(function: str, x: Vector) -> Vector:
     """SIN, COS or TAN of F32."""
     wide, rounder = cast(x, F64), 1.5 * 2.0**52
     shifted = wide.times_plus(2 / math.pi, rounder)
-    turns = shifted - rounder
-    rest = cast(turns.times_plus(-_HALF_PI_LOW, turns.times_plus(-_HALF_PI_HIGH, wide)), F32)
+    quarters = shifted - rounder
+    rest = cast(quarters.times_plus(-_HALF_PI_LOW, quarters.times_plus(-_HALF_PI_HIGH, wide)), F32)
     quarter = shifted.bits.resize(I32) + int(function == "cos")
     square = rest * rest
     sine = _with_sign(_odd("sin", rest), rest)
@@ -159,13 +160,13 @@ def circular(function: str, x: Lanes) -> Lanes:
     else:
         size = is_odd.choose(cosine, sine)
         near = (quarter & 2).differs(0).choose(-size, size)
-    result, is_far = x.code.variable(near), abs(x) > _LARGEST_REDUCED_ANGLE
+    result, is_far = Variable(near), abs(x) > _LARGEST_REDUCED_ANGLE
     with x.code.when(is_far.any(), rarely=True):
         result.value = is_far.choose(x.intrinsic(function), near)
     return result.value
 
 
-def atan2(y: Lanes, x: Lanes) -> Lanes:
+def atan2(y: Vector, x: Vector) -> Vector:
     is_steep = abs(y) > abs(x)
     ratio = is_steep.choose(abs(x), abs(y)) / is_steep.choose(abs(y), abs(x))
     ratio = abs(x).equals(abs(y)).choose(x.equals(0).choose(x.like(0), 1), ratio)
@@ -174,7 +175,7 @@ def atan2(y: Lanes, x: Lanes) -> Lanes:
     return _with_sign(_is_negative(x).choose(math.pi - angle, angle), y)
 
 
-ANY_REAL: dict[str, Callable[..., Lanes]] = {
+ANY_FLOAT: dict[str, Callable[..., Vector]] = {
     "exp": exp,
     "exp2": lambda x: exp(x, natural=False),
     "log": log,
@@ -183,7 +184,7 @@ ANY_REAL: dict[str, Callable[..., Lanes]] = {
     "cosh": cosh,
     "tanh": tanh,
 }
-F32_ONLY: dict[str, Callable[..., Lanes]] = {
+F32_ONLY: dict[str, Callable[..., Vector]] = {
     "pow": power,
     "sin": lambda x: circular("sin", x),
     "cos": lambda x: circular("cos", x),

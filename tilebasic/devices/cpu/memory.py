@@ -5,12 +5,12 @@ import math
 from dataclasses import dataclass
 from typing import Protocol
 
-from tilebasic.devices.cpu.code import Code
-from tilebasic.devices.cpu.lanes import Lanes, Operand, Ramp, mangled, type_name
+from tilebasic.devices.llvm.text import Writer
+from tilebasic.devices.llvm.vectors import Operand, Ramp, Vector, constant, mangled, type_name
 from tilebasic.ir.core import Shape
 from tilebasic.semantics.dtypes import BOOL, I64, U8, DType
 
-Index = tuple[Lanes, ...]
+Index = tuple[Vector, ...]
 LINE = 64  # bytes in a cache line
 
 
@@ -18,20 +18,20 @@ LINE = 64  # bytes in a cache line
 class Pointer:
     """The address of an element. Only atomics, and stores around the cache, need it aligned."""
 
-    code: Code
+    code: Writer
     name: str
     dtype: DType
 
     @staticmethod
-    def at(address: Lanes, dtype: DType = I64) -> "Pointer":
+    def at(address: Vector, dtype: DType = I64) -> "Pointer":
         return Pointer(address.code, address.code.assign(f"inttoptr {address} to ptr"), dtype)
 
     def __str__(self) -> str:
         return f"ptr {self.name}"
 
     @property
-    def address(self) -> Lanes:
-        return Lanes(self.code, I64, 1, self.code.assign(f"ptrtoint {self} to i64"))
+    def address(self) -> Vector:
+        return Vector(self.code, I64, 1, self.code.assign(f"ptrtoint {self} to i64"))
 
     @property
     def _stored(self) -> DType:
@@ -40,22 +40,22 @@ class Pointer:
     def to(self, dtype: DType) -> "Pointer":
         return Pointer(self.code, self.name, dtype)
 
-    def __add__(self, elements: Lanes | int) -> "Pointer":
-        offset = self.code.index(elements)
+    def __add__(self, elements: Vector | int) -> "Pointer":
+        offset = elements if isinstance(elements, Vector) else constant(self.code, elements)
         if offset.number == 0:
             return self
         name = self.code.assign(f"getelementptr {type_name(self._stored)}, {self}, {offset}")
         return Pointer(self.code, name, self.dtype)
 
-    def _loaded(self, name: str, width: int) -> Lanes:
-        value = Lanes(self.code, self._stored, width, name)
+    def _loaded(self, name: str, width: int) -> Vector:
+        value = Vector(self.code, self._stored, width, name)
         return value.differs(0) if self.dtype is BOOL else value
 
-    def _storable(self, value: Operand, width: int = 1) -> Lanes:
-        value = value if isinstance(value, Lanes) else self.code.constant(value, self.dtype)
+    def _storable(self, value: Operand, width: int = 1) -> Vector:
+        value = value if isinstance(value, Vector) else constant(self.code, value, self.dtype)
         return (value.bits if self.dtype is BOOL else value).spread(max(width, value.width))
 
-    def load(self, width: int = 1) -> Lanes:
+    def load(self, width: int = 1) -> Vector:
         kind = type_name(self._stored, width)
         return self._loaded(self.code.assign(f"load {kind}, {self}, align 1"), width)
 
@@ -63,7 +63,7 @@ class Pointer:
         how = "align 16, !nontemporal !0" if around_cache else "align 1"
         self.code.write(f"store {self._storable(value, width)}, {self}, {how}")
 
-    def read(self, offsets: Lanes) -> Lanes:
+    def read(self, offsets: Vector) -> Vector:
         width = offsets.width
         if width == 1:
             return (self + offsets).load()
@@ -71,19 +71,19 @@ class Pointer:
             return (self + offsets.first).load(width)
         if isinstance(offsets, Ramp) and offsets.step == -1:
             return (self + offsets.last).load(width).pick(range(width)[::-1])
-        every = self.code.constant(True, BOOL)
-        return self.gather(offsets, every, self.code.constant(0, self.dtype))
+        every = constant(self.code, True, BOOL)
+        return self.gather(offsets, every, constant(self.code, 0, self.dtype))
 
-    def write(self, offsets: Lanes, value: Lanes) -> None:
+    def write(self, offsets: Vector, value: Vector) -> None:
         """A scalar goes to every lane's place. At one place, the last lane wins."""
         if offsets.width == 1:
             (self + offsets).store(value.lane(value.width - 1))
         elif isinstance(offsets, Ramp) and offsets.step == 1:
             (self + offsets.first).store(value, offsets.width)
         else:
-            self.scatter(offsets, self.code.constant(True, BOOL), value)
+            self.scatter(offsets, constant(self.code, True, BOOL), value)
 
-    def gather(self, offsets: Lanes, mask: Lanes, pad: Lanes) -> Lanes:
+    def gather(self, offsets: Vector, mask: Vector, pad: Vector) -> Vector:
         width = offsets.width
         suffix, *places = self._masked(offsets, mask)
         kind, pad = type_name(self._stored, width), self._storable(pad, width)
@@ -91,19 +91,19 @@ class Pointer:
             self.code.call(kind, f"llvm.masked.gather.{suffix}", *places, pad), width
         )
 
-    def scatter(self, offsets: Lanes, mask: Lanes, value: Lanes) -> None:
+    def scatter(self, offsets: Vector, mask: Vector, value: Vector) -> None:
         suffix, *places = self._masked(offsets, mask)
         value = self._storable(value, offsets.width)
         self.code.call("void", f"llvm.masked.scatter.{suffix}", value, *places)
 
-    def _masked(self, offsets: Lanes, mask: Lanes) -> tuple[str, ...]:
+    def _masked(self, offsets: Vector, mask: Vector) -> tuple[str, ...]:
         """The end of a masked intrinsic's name, and its addresses, alignment and mask."""
         width, element = offsets.width, type_name(self._stored)
         places = self.code.assign(f"getelementptr {element}, {self}, {offsets}")
         suffix = f"{mangled(self._stored, width)}.v{width}p0"
         return suffix, f"<{width} x ptr> {places}", "i32 1", str(mask.spread(width))
 
-    def copy_from(self, source: "Pointer", elements: Lanes) -> None:
+    def copy_from(self, source: "Pointer", elements: Vector) -> None:
         size = elements * self.dtype.size
         self.code.call("void", "llvm.memcpy.p0.p0.i64", self, source, size, "i1 false")
 
@@ -113,27 +113,27 @@ class Pointer:
 
     # ------------------------------------------------------------ shared between threads
 
-    def observe(self) -> Lanes:
+    def observe(self) -> Vector:
         kind, size = type_name(self.dtype), self.dtype.size
         return self._loaded(
             self.code.assign(f"load atomic {kind}, {self} seq_cst, align {size}"), 1
         )
 
-    def update(self, operation: str, value: Operand) -> Lanes:
+    def update(self, operation: str, value: Operand) -> Vector:
         """An atomic read-modify-write, by LLVM's name for it. Gives the old value."""
         text = f"atomicrmw {operation} {self}, {self._storable(value)} seq_cst"
         return self._loaded(self.code.assign(text), 1)
 
-    def exchange_if(self, expected: Lanes, new: Lanes) -> Lanes:
+    def exchange_if(self, expected: Vector, new: Vector) -> Vector:
         """Compare-and-swap of integers. Gives the old value."""
         pair = self.code.assign(f"cmpxchg {self}, {expected}, {new} seq_cst seq_cst")
         return self._loaded(self.code.assign(f"extractvalue {{{new.type}, i1}} {pair}, 0"), 1)
 
 
-class Record:
+class Struct:
     """A ctypes structure of 64-bit fields, as compiled code sees it: `record.name` is a Pointer."""
 
-    def __init__(self, layout: type[ctypes.Structure], address: Lanes) -> None:
+    def __init__(self, layout: type[ctypes.Structure], address: Vector) -> None:
         self.address = address
         self._layout = layout
 
@@ -143,32 +143,32 @@ class Record:
 
 
 class Writable(Protocol):
-    def write(self, index: Index, value: Lanes) -> None: ...
+    def write(self, index: Index, value: Vector) -> None: ...
 
 
 @dataclass(frozen=True)
-class Strided:
+class MemRef:
     """A tile, or a whole view, in memory. Strides count elements."""
 
     start: Pointer
-    strides: tuple[Lanes, ...]
+    strides: tuple[Vector, ...]
 
     @staticmethod
-    def packed(start: Pointer, shape: Shape) -> "Strided":
+    def packed(start: Pointer, shape: Shape) -> "MemRef":
         steps = (math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        return Strided(start, tuple(map(start.code.constant, steps)))
+        return MemRef(start, tuple(constant(start.code, step) for step in steps))
 
-    def offset(self, index: Index) -> Lanes:
-        total = self.start.code.zero
+    def offset(self, index: Index) -> Vector:
+        total = constant(self.start.code, 0)
         for position, stride in zip(index, self.strides, strict=True):
             if position.number != 0:
                 total += position * stride
         return total
 
-    def read(self, index: Index) -> Lanes:
+    def read(self, index: Index) -> Vector:
         return self.start.read(self.offset(index))
 
-    def write(self, index: Index, value: Lanes) -> None:
+    def write(self, index: Index, value: Vector) -> None:
         self.start.write(self.offset(index), value)
 
 
@@ -183,7 +183,7 @@ class Scratch:
     def take(self, owner: object, dtype: DType, elements: int) -> Pointer:
         size = -(-elements * dtype.size // LINE) * LINE
         if size % 4096 == 0:
-            size += 3 * LINE  # tiles an integer of pages apart would collide in the cache
+            size += 3 * LINE  # tiles a multiple of the page size apart would collide in the cache
         start = 0
         for stretch in sorted(self._taken.values(), key=lambda stretch: stretch.start):
             if stretch.start >= start + size:

@@ -1,4 +1,7 @@
-"""Turns the boxes of loads and stores so that their vectors run along memory."""
+"""Permutes the axes of loads and stores, so that their vectors run along memory.
+
+A 64 x 32 load from a column-major array becomes a 32 x 64 load and a `Permute`.
+"""
 
 from collections.abc import Sequence
 
@@ -9,7 +12,6 @@ from tilebasic.ir.rewrite import Rewriter
 
 
 def orient(kernel: Kernel) -> Kernel:
-    """An access to a column-major array becomes a row-major one and a `Permute`."""
     return _Orienter(kernel).run()
 
 
@@ -17,22 +19,24 @@ class _Orienter(Rewriter):
     def rewrite(self, op: Op) -> Sequence[Value]:
         match op:
             case ops.Load(view, origin, shape, pad) if order := _better_order(view, shape):
-                turned = tuple(shape[axis] for axis in order)
-                load = ops.Load(*self._turn(view, origin, order), turned, self.new(pad))
+                permuted = tuple(shape[axis] for axis in order)
+                load = ops.Load(*self._permuted(view, origin, order), permuted, self.new(pad))
                 return (self.b.permute(self.b.value(load), order),)
             case ops.Store(view, origin, value) if order := _better_order(view, value.shape):
                 tile = self.b.permute(self.new(value), order)
-                return self.b.emit(ops.Store(*self._turn(view, origin, order), tile))
+                return self.b.emit(ops.Store(*self._permuted(view, origin, order), tile))
         return self.copy(op)
 
-    def _turn(
+    def _permuted(
         self, view: View, origin: Sequence[Value], order: Sequence[int]
     ) -> tuple[View, tuple[Value, ...]]:
-        def turn(values: Sequence[Value]) -> tuple[Value, ...]:
+        def permute(values: Sequence[Value]) -> tuple[Value, ...]:
             return tuple(self.new(values[axis]) for axis in order)
 
         offset = self.new(view.offset)
-        return View(view.array, offset, turn(view.extents), turn(view.strides)), turn(origin)
+        return View(view.array, offset, permute(view.extents), permute(view.strides)), permute(
+            origin
+        )
 
 
 def _better_order(view: View, shape: Shape) -> tuple[int, ...] | None:

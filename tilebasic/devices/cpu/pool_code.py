@@ -9,11 +9,11 @@ import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from tilebasic.devices.cpu.code import Code
-from tilebasic.devices.cpu.lanes import Lanes
-from tilebasic.devices.cpu.memory import Record
+from tilebasic.devices.cpu.code import CpuCode
+from tilebasic.devices.cpu.memory import Struct
 from tilebasic.devices.cpu.protocol import FUEL, Member, Team
-from tilebasic.devices.cpu.target import Target
+from tilebasic.devices.cpu.target import CpuTarget
+from tilebasic.devices.llvm.vectors import Variable, Vector
 from tilebasic.semantics.dtypes import I32
 
 EXPORTS = ("launch", "serve", "poll")
@@ -32,21 +32,21 @@ _CHUNKS_EACH = 4
 _OPEN = 1 << 31  # in the gate, between the launch's number and the count of workers inside
 
 
-def pool_module(target: Target) -> str:
-    code = Code(target)
+def pool_module(target: CpuTarget) -> str:
+    code = CpuCode(target)
     for function in (_work, _wake, _check_signals, _poll, _serve, _launch):
         function(code)
     return str(code)
 
 
-def _team_of(member: Record) -> Record:
-    return Record(Team, member.team.load())
+def _team_of(member: Struct) -> Struct:
+    return Struct(Team, member.team.load())
 
 
-def _work(code: Code) -> None:
+def _work(code: CpuCode) -> None:
     """Take chunks of blocks, smaller as fewer are left, so that all threads end together."""
     with code.function("work", 1) as (address,), code.repeat() as done:
-        team = _team_of(Record(Member, address))
+        team = _team_of(Struct(Member, address))
         blocks = team.blocks.load()
         share = ((blocks - team.next.observe()) / (team.size.load() * _CHUNKS_EACH)).at_least(1)
         first = team.next.update("add", share)
@@ -55,15 +55,17 @@ def _work(code: Code) -> None:
         code.invoke(team.run.load(), address, team.arguments.load(), first, stop)
 
 
-def _wake(code: Code) -> None:
+def _wake(code: CpuCode) -> None:
     with code.function("wake", 1) as (address,):
-        member = Record(Member, address)
+        member = Struct(Member, address)
         with code.when(member.asleep.update("xchg", 0).differs(0)):
             code.call("void", "PyThread_release_lock", member.lock.load())
 
 
-def _sleep(code: Code, member: Record, is_ready: Callable[[], Lanes], microseconds: int) -> None:
-    def acquire(limit: int) -> Lanes:
+def _sleep(
+    code: CpuCode, member: Struct, is_ready: Callable[[], Vector], microseconds: int
+) -> None:
+    def acquire(limit: int) -> Vector:
         lock, no = member.lock.load(), code.constant(0, I32)
         return code.invoke("PyThread_acquire_lock_timed", lock, limit, no, gives=I32).equals(1)
 
@@ -77,9 +79,9 @@ def _sleep(code: Code, member: Record, is_ready: Callable[[], Lanes], microsecon
 
 
 @contextmanager
-def _waiting(code: Code, team: Record, is_ready: Callable[[], Lanes]) -> Iterator[None]:
+def _waiting(code: CpuCode, team: Struct, is_ready: Callable[[], Vector]) -> Iterator[None]:
     """Spins for a while, and after that runs the body between looks."""
-    spins, most = code.variable(code.zero), team.spins.load()
+    spins, most = Variable(code.zero), team.spins.load()
     with code.repeat() as ready:
         code.jump_if(is_ready(), ready)
         spins.value += 1
@@ -93,10 +95,10 @@ def _waiting(code: Code, team: Record, is_ready: Callable[[], Lanes]) -> Iterato
                 code.call("void", "llvm.aarch64.isb", "i32 15")
 
 
-def _check_signals(code: Code) -> None:
+def _check_signals(code: CpuCode) -> None:
     """Runs Python's signal handlers. An exception from one stops the launch, which raises it."""
     with code.function("check_signals", 1) as (address,):
-        team = Record(Team, address)
+        team = Struct(Team, address)
         with code.when(team.interrupted.load().equals(0)):
             code.call("void", "PyEval_RestoreThread", team.python_state.load())
             with code.when(code.invoke("PyErr_CheckSignals", gives=I32).differs(0)):
@@ -105,7 +107,7 @@ def _check_signals(code: Code) -> None:
             team.python_state.store(code.invoke("PyEval_SaveThread"))
 
 
-def _invite(code: Code, team: Record) -> None:
+def _invite(code: CpuCode, team: Struct) -> None:
     team.invited.store(1)
     left = team.blocks.load() - team.next.observe()
     with code.when(left > 0):
@@ -114,9 +116,9 @@ def _invite(code: Code, team: Record) -> None:
             code.invoke("wake", team.members.load() + place * ctypes.sizeof(Member))
 
 
-def _poll(code: Code) -> None:
+def _poll(code: CpuCode) -> None:
     with code.function("poll", 3) as (address, block, in_while):
-        member = Record(Member, address)
+        member = Struct(Member, address)
         team = _team_of(member)
         with code.when(address.equals(team.members.load())):
             for is_alone in code.branches(team.invited.load().equals(0)):
@@ -131,13 +133,13 @@ def _poll(code: Code) -> None:
         code.give((block < team.limit.observe()).choose(code.constant(FUEL), -1))
 
 
-def _serve(code: Code) -> None:
+def _serve(code: CpuCode) -> None:
     """A worker's whole life."""
     with code.function("serve", 1) as (address,):
-        member = Record(Member, address)
-        team, served = _team_of(member), code.variable(code.zero)
+        member = Struct(Member, address)
+        team, served = _team_of(member), Variable(code.zero)
 
-        def may_join(gate: Lanes) -> Lanes:
+        def may_join(gate: Vector) -> Vector:
             return (gate & _OPEN).differs(0) & (gate >> 32).differs(served.value)
 
         with code.repeat():
@@ -154,11 +156,11 @@ def _serve(code: Code) -> None:
                         code.invoke("wake", team.members.load())  # the last out of a closed gate
 
 
-def _launch(code: Code) -> None:
+def _launch(code: CpuCode) -> None:
     """Called with the GIL. Gives whether any block was left unfinished."""
     with code.function("launch", 4) as (address, count, run, arguments):
-        team = Record(Team, address)
-        member = Record(Member, team.members.load())
+        team = Struct(Team, address)
+        member = Struct(Member, team.members.load())
         blocks = code.invoke(count, arguments)
         team.run.store(run)
         team.arguments.store(arguments)
@@ -167,12 +169,12 @@ def _launch(code: Code) -> None:
         for field in (team.next, team.invited, team.interrupted, member.patience):
             field.store(0)
         for place in code.count(0, team.size.load()):
-            Record(Member, member.address + place * ctypes.sizeof(Member)).failed.store(-1)
+            Struct(Member, member.address + place * ctypes.sizeof(Member)).failed.store(-1)
         member.fuel.store(_FUEL_ALONE)
         team.python_state.store(code.invoke("PyEval_SaveThread"))
         code.invoke("work", member.address)
 
-        def all_left() -> Lanes:
+        def all_left() -> Vector:
             return (team.gate.observe() & _OPEN - 1).equals(0)
 
         with code.when(team.invited.load().differs(0)):

@@ -1,18 +1,19 @@
-"""MMA.
+"""MMA, as a BLAS does it: packed panels and a register-blocked microkernel.
 
-B is packed into panels a few vectors wide, and a patch of the result stays in registers for the
-whole of K. With only a row or two, packing would cost more than it saves, so B is read just once.
+B is packed into panels a few vectors wide, and a patch of the result stays in registers for all of
+K. With AVX2 a patch is 6 rows of 2 vectors, so each step along K is 2 loads, 6 broadcasts and 12
+FMAs. With only a row or two, packing would cost more than it saves, so B is read just once.
 """
 
 import math
 from dataclasses import dataclass
 
 from tilebasic.devices.cpu.axes import lane_axis
-from tilebasic.devices.cpu.casts import cast
-from tilebasic.devices.cpu.lanes import Lanes, ramp
-from tilebasic.devices.cpu.memory import Index, Pointer, Strided
+from tilebasic.devices.cpu.memory import Index, MemRef, Pointer
 from tilebasic.devices.cpu.prefetch import Pacer
 from tilebasic.devices.cpu.tiles import Tiles
+from tilebasic.devices.llvm.casts import cast
+from tilebasic.devices.llvm.vectors import Variable, Vector, ramp
 from tilebasic.ir import ops
 from tilebasic.ir.core import Type, Value
 
@@ -29,16 +30,16 @@ class _Panels:
     depth: int  # one more than K, or the panels would all compete for a few sets of the cache
     width: int
 
-    def place(self, k: Lanes, column: Lanes) -> Pointer:
+    def place(self, k: Vector, column: Vector) -> Pointer:
         within = column & self.width - 1
         return self.start + ((column - within) * self.depth + k * self.width + within)
 
-    def write(self, index: Index, value: Lanes) -> None:
+    def write(self, index: Index, value: Vector) -> None:
         k, columns = index[-2:]
         self.place(k, columns.first).store(cast(value, self.start.dtype), columns.width)
 
 
-def multiply(tiles: Tiles, op: ops.Mma) -> Strided:
+def multiply(tiles: Tiles, op: ops.Mma) -> MemRef:
     target = tiles.room_for(op.result)
     *batches, rows, _ = tiles.wanted(op.result)
     for batch in tiles.code.nest(batches):
@@ -48,7 +49,7 @@ def multiply(tiles: Tiles, op: ops.Mma) -> Strided:
 
 class _Product:
     def __init__(
-        self, tiles: Tiles, op: ops.Mma, target: Strided, batch: Index, rows: Lanes | int
+        self, tiles: Tiles, op: ops.Mma, target: MemRef, batch: Index, rows: Vector | int
     ) -> None:
         self.tiles, self.code, self.op = tiles, tiles.code, op
         self.target, self.batch, self.rows = target, batch, rows
@@ -73,7 +74,7 @@ class _Product:
         streams = [stream for load, stream in successors.items() if load in loads]
         return Pacer(self.code, streams, laps, length, step)
 
-    def _read(self, value: Value, row: Lanes, column: Lanes) -> Lanes:
+    def _read(self, value: Value, row: Vector, column: Vector) -> Vector:
         lanes = cast(self.tiles.at(value, (*self.batch, row, column)), self.dtype)
         return lanes.spread(max(row.width, column.width))
 
@@ -86,7 +87,7 @@ class _Product:
             else:
                 self._scaled_rows(row)
 
-    def _scaled_rows(self, row: Lanes) -> None:
+    def _scaled_rows(self, row: Vector) -> None:
         code, op, width = self.code, self.op, 2 * self.vector
         needed = self.tiles.wanted(op.result)[-1]
         for columns in code.vectors(self.n, width):
@@ -100,12 +101,12 @@ class _Product:
                     total = scale.times_plus(self._read(op.b, k, columns), total)
                 self.target.write((*self.batch, row, columns), total)
 
-    def _dot_products(self, row: Lanes) -> None:
+    def _dot_products(self, row: Vector) -> None:
         code, op = self.code, self.op
         width = min(self.k, self.vector * (2 if self.n > 1 else 4))
         for first, count in code.chunks(self.n, _STREAMS):
             columns = [first + step for step in range(count)]
-            sums = [code.variable(code.constant(0, self.dtype).spread(width)) for _ in columns]
+            sums = [Variable(code.constant(0, self.dtype).spread(width)) for _ in columns]
             totals = [self._read(op.acc, row, column) for column in columns]
             for ks in code.vectors(self.k, width):
                 a = self._read(op.a, row, ks)
@@ -156,7 +157,7 @@ class _Product:
             for columns in code.vectors(self.n, panels.width):
                 panels.write((k, columns), self._read(b, k, columns))
 
-    def _left_side(self, top: Lanes, count: int, strip: Strided) -> Strided | None:
+    def _left_side(self, top: Vector, count: int, strip: MemRef) -> MemRef | None:
         """Rows of A that need converting are converted once, for all the panels."""
         if self.op.a.dtype is self.dtype:
             return None
@@ -167,19 +168,19 @@ class _Product:
 
     def _patch(
         self,
-        strip: Strided | None,
+        strip: MemRef | None,
         panels: _Panels,
-        top: Lanes,
+        top: Vector,
         count: int,
-        columns: Lanes,
+        columns: Vector,
         pacer: Pacer,
     ) -> None:
         code, op = self.code, self.op
         rows = [top + step for step in range(count)]
-        sums = [code.variable(self._read(op.acc, row, columns)) for row in rows]
+        sums = [Variable(self._read(op.acc, row, columns)) for row in rows]
         panel = panels.start + columns.first * panels.depth
         for first, steps in code.chunks(self.k, _UNROLLED):
-            pacer.turn(first)
+            pacer.advance(first)
             for k in (first + step for step in range(steps)):
                 b = (panel + k * panels.width).load(columns.width)
                 for place, (row, total) in enumerate(zip(rows, sums, strict=True)):
@@ -189,7 +190,7 @@ class _Product:
             self.target.write((*self.batch, row, columns), total.value)
 
 
-def _sum_of_lanes(lanes: Lanes) -> Lanes:
+def _sum_of_lanes(lanes: Vector) -> Vector:
     half = lanes.width // 2
     if not half:
         return lanes

@@ -1,17 +1,17 @@
 """Checks and PRINTs, which leave records for `executable` to read."""
 
 from tilebasic.devices import reports
-from tilebasic.devices.cpu.lanes import Lanes, Ramp, ramp
-from tilebasic.devices.cpu.memory import Pointer, Record, Strided
+from tilebasic.devices.cpu.memory import MemRef, Pointer, Struct
 from tilebasic.devices.cpu.protocol import PRINT_BYTES, Team
 from tilebasic.devices.cpu.tiles import Tiles
+from tilebasic.devices.llvm.vectors import Ramp, Vector, constant, ramp
 from tilebasic.ir import ops
 from tilebasic.ir.core import Kernel, Op
 from tilebasic.semantics.dtypes import I64, U8, U64
 
 
 class Reporter:
-    def __init__(self, tiles: Tiles, member: Record, block: Lanes, kernel: Kernel) -> None:
+    def __init__(self, tiles: Tiles, member: Struct, block: Vector, kernel: Kernel) -> None:
         self.tiles, self.code = tiles, tiles.code
         self.member, self.block = member, block
         self.sites: dict[Op, int] = {}
@@ -29,14 +29,14 @@ class Reporter:
                 place = tuple(at.first + lane if isinstance(at, Ramp) else at for at in index)
                 self._fail(op, tiles.all_at(values, place))
 
-    def _fail(self, op: ops.Check, values: list[Lanes]) -> None:
+    def _fail(self, op: ops.Check, values: list[Vector]) -> None:
         """The thread runs no more blocks, so its scratch is free to hold the values."""
         member = self.member
         for place, value in enumerate(values):
             (Pointer.at(member.scratch.load(), U64) + place).store(value.bits.resize(U64))
         member.failed.store(self.block)
         member.site.store(self.sites[op])
-        Record(Team, member.team.load()).limit.update("min", self.block)
+        Struct(Team, member.team.load()).limit.update("min", self.block)
         self.code.give(0)
 
     def print(self, op: ops.Print) -> None:
@@ -55,15 +55,15 @@ class Reporter:
         (place.to(I64) + 1).store(self.sites[op])
         place += 16
         for value in op.operands:
-            self.tiles.fill(Strided.packed(place.to(value.dtype), value.shape), value)
+            self.tiles.fill(MemRef.packed(place.to(value.dtype), value.shape), value)
             place += reports.padded_size(value)
 
 
-def _first_true(mask: Lanes) -> Lanes:
+def _first_true(mask: Vector) -> Vector:
     code = mask.code
     if mask.width == 1:
-        return code.zero
-    places = mask.choose(ramp(code.zero, mask.width), mask.width)
-    return Lanes(
+        return constant(code, 0)
+    places = mask.choose(ramp(constant(code, 0), mask.width), mask.width)
+    return Vector(
         code, I64, 1, code.call("i64", f"llvm.vector.reduce.umin.v{mask.width}i64", places)
     )

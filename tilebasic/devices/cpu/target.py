@@ -1,4 +1,4 @@
-"""The processors that code is made for."""
+"""The CPUs that code is made for."""
 
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -12,7 +12,7 @@ X86_LEVELS["avx512"] = X86_LEVELS["avx2"] + ",+avx512f,+avx512bw,+avx512dq,+avx5
 
 
 @dataclass(frozen=True)
-class Target:
+class CpuTarget:
     triple: str
     cpu: str
     features: str  # as LLVM writes them: "+avx2,-avx512f"
@@ -55,25 +55,25 @@ class Target:
     def lanes(self, element_bytes: int) -> int:
         return self.vector_bytes // element_bytes
 
-    def runs(self, other: "Target") -> bool:
+    def runs(self, other: "CpuTarget") -> bool:
         return self.triple == other.triple and other.enabled <= self.enabled
 
 
 @cache
-def host_target() -> Target:
+def host_target() -> CpuTarget:
     try:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot list them on every system
         features = ""
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    return CpuTarget(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
-def named_target(name: str) -> Target:
+def named_target(name: str) -> CpuTarget:
     """The name is "host", "neon", or one of `X86_LEVELS`."""
     host = host_target()
     if name == "neon":
-        return Target(host.triple if host.is_arm else "aarch64-unknown-linux-gnu", "generic", "")
+        return CpuTarget(host.triple if host.is_arm else "aarch64-unknown-linux-gnu", "generic", "")
     if name == "host":
         return host
     triple = host.triple if host.is_x86 else "x86_64-unknown-linux-gnu"
-    return Target(triple, "x86-64", X86_LEVELS[name])
+    return CpuTarget(triple, "x86-64", X86_LEVELS[name])

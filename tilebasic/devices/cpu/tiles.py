@@ -1,4 +1,9 @@
-"""The values of the block being compiled, and the loops that compute tiles."""
+"""The values of the block being compiled, and the loops that compute tiles.
+
+`at(value, index)` gives one vector of any tile. It loads that of a kept tile, and computes that of
+a fused one from its operands at the same index. So filling memory with `a * b + 1` is one loop nest
+whose body is two loads, an FMA and a store.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -6,14 +11,14 @@ from functools import partial
 
 from tilebasic.devices.cpu import indexed
 from tilebasic.devices.cpu.axes import lane_axis, replaced, row_axis, source_axes
-from tilebasic.devices.cpu.code import Code
+from tilebasic.devices.cpu.code import CpuCode
 from tilebasic.devices.cpu.demand import Edges
 from tilebasic.devices.cpu.functions import cost_of, elementwise
-from tilebasic.devices.cpu.lanes import Lanes, ramp
-from tilebasic.devices.cpu.memory import LINE, Index, Pointer, Scratch, Strided, Writable
-from tilebasic.devices.cpu.plan import Plan
+from tilebasic.devices.cpu.fusion import FusionPlan
+from tilebasic.devices.cpu.memory import LINE, Index, MemRef, Pointer, Scratch, Writable
 from tilebasic.devices.cpu.prefetch import Pacer, Stream
 from tilebasic.devices.cpu.transpose import transposed
+from tilebasic.devices.llvm.vectors import Vector, ramp
 from tilebasic.ir import ops
 from tilebasic.ir.core import Array, Op, Type, Value, View
 from tilebasic.semantics.dtypes import I64
@@ -21,30 +26,32 @@ from tilebasic.semantics.dtypes import I64
 _LIGHT = 4  # instructions for a vector
 ABREAST = 4  # streams of memory that a light loop reads at once
 
-Extents = tuple[Lanes | int, ...]
-Known = dict[tuple[Value, Index], Lanes]
+Extents = tuple[Vector | int, ...]
+Known = dict[tuple[Value, Index], Vector]
 
 
 class Tiles:
-    def __init__(self, code: Code, plan: Plan, edges: dict[Value, Edges], scratch: Scratch) -> None:
+    def __init__(
+        self, code: CpuCode, plan: FusionPlan, edges: dict[Value, Edges], scratch: Scratch
+    ) -> None:
         self.code = code
         self.plan = plan
         self.scratch = scratch
         self.arrays: dict[Array, Pointer] = {}
-        self.scalars: dict[Value, Lanes] = {}
-        self.kept: dict[Value, Strided] = {}
-        self.homes: dict[Value, Strided] = {}  # where a tile is to go, if not into new scratch
-        self.next: dict[Value, Lanes] = {}  # counters and coordinates, one step on
+        self.scalars: dict[Value, Vector] = {}
+        self.kept: dict[Value, MemRef] = {}
+        self.homes: dict[Value, MemRef] = {}  # where a tile is to go, if not into new scratch
+        self.next: dict[Value, Vector] = {}  # counters and coordinates, one step on
         self.successors: dict[Value, Stream] = {}  # of loads: the box to be loaded next
         self.streams: list[Stream] = []  # for the next loop nest to fetch
         self._edges = edges
 
     # ------------------------------------------------------------ memory
 
-    def allocate(self, owner: object, kind: Type) -> Strided:
-        return Strided.packed(self.scratch.take(owner, kind.dtype, kind.size), kind.shape)
+    def allocate(self, owner: object, kind: Type) -> MemRef:
+        return MemRef.packed(self.scratch.take(owner, kind.dtype, kind.size), kind.shape)
 
-    def room_for(self, value: Value) -> Strided:
+    def room_for(self, value: Value) -> MemRef:
         """Row-major scratch, held until the value is released."""
         return self.homes.get(value) or self.allocate(value, value.type)
 
@@ -54,13 +61,13 @@ class Tiles:
         self.homes.pop(value, None)
 
     @contextmanager
-    def temporary(self, kind: Type) -> Iterator[Strided]:
+    def temporary(self, kind: Type) -> Iterator[MemRef]:
         owner = object()
         yield self.allocate(owner, kind)
         self.scratch.free(owner)
 
-    def next_time(self, value: Value, depth: int = 0) -> Lanes:
-        """A guess at a scalar in the next turn of the innermost loop."""
+    def next_time(self, value: Value, depth: int = 0) -> Vector:
+        """A guess at a scalar in the next iteration of the innermost loop."""
         if value not in self.next:
             op = value.op
             if not (isinstance(op, ops.Map | ops.Cast) and value.dtype is I64) or depth > 8:
@@ -72,15 +79,15 @@ class Tiles:
                 return elementwise(self.code, op, operands, of_tiles=False)
         return self.next.get(value) or self.scalars[value]
 
-    def window(self, view: View) -> indexed.Window:
+    def window(self, view: View) -> indexed.EmittedView:
         start = self.arrays[view.array] + self.scalars[view.offset]
         strides = tuple(self.scalars[stride] for stride in view.strides)
         extents = tuple(self.scalars[extent] for extent in view.extents)
-        return indexed.Window(Strided(start, strides), extents)
+        return indexed.EmittedView(MemRef(start, strides), extents)
 
     # ------------------------------------------------------------ vectors
 
-    def at(self, value: Value, index: Index, known: Known | None = None) -> Lanes:
+    def at(self, value: Value, index: Index, known: Known | None = None) -> Vector:
         """A value's lanes at an index, or one scalar if they are all the same."""
         if value in self.scalars:
             return self.scalars[value]
@@ -92,11 +99,11 @@ class Tiles:
             known[value, index] = self.compute(value.op, index, known)
         return known[value, index]
 
-    def all_at(self, values: Sequence[Value], index: Index) -> list[Lanes]:
+    def all_at(self, values: Sequence[Value], index: Index) -> list[Vector]:
         known: Known = {}
         return [self.at(value, index, known) for value in values]
 
-    def compute(self, op: Op, index: Index, known: Known) -> Lanes:
+    def compute(self, op: Op, index: Index, known: Known) -> Vector:
         def operands(values: Sequence[Value]) -> Index:
             return tuple([self.at(value, index, known) for value in values])
 
@@ -130,7 +137,7 @@ class Tiles:
 
     def wanted(self, value: Value) -> Extents:
         """How much of each axis matters."""
-        extents: list[Lanes | int] = list(value.shape)
+        extents: list[Vector | int] = list(value.shape)
         for axis, edge in enumerate(self._edges.get(value, ())):
             if edge:
                 room = self.scalars[edge.extent].intrinsic("ssub.sat", self.scalars[edge.origin])
@@ -167,7 +174,7 @@ class Tiles:
         for row in self.rows(wanted, lane):
             pacer.start_lap()
             for positions in self.code.vectors(value.shape[lane], width, needed=wanted[lane]):
-                pacer.turn(positions.first)
+                pacer.advance(positions.first)
                 yield replaced(row, lane, positions)
 
     def fill(self, target: Writable, value: Value) -> None:
@@ -191,7 +198,7 @@ class Tiles:
         return is_streamed and is_long and self.is_light(value)
 
     def _sweep_abreast(self, value: Value, width: int) -> Iterator[Index]:
-        """Several rows side by side keep more of memory's answers on their way."""
+        """Reading several rows side by side keeps more cache misses in flight."""
         lane, down, wanted = lane_axis(value.shape), row_axis(value.shape), self.wanted(value)
         assert down is not None
         length = value.shape[lane]
@@ -200,7 +207,7 @@ class Tiles:
             for top in self.code.count(0, wanted[down], ABREAST):
                 pacer.start_lap()
                 for positions in self.code.vectors(length, width, needed=wanted[lane]):
-                    pacer.turn(positions.first)
+                    pacer.advance(positions.first)
                     for step in range(ABREAST):
                         yield replaced(replaced(outer, down, top + step), lane, positions)
 
@@ -211,11 +218,11 @@ class Tiles:
         return self.plan.crossed[value], lane_axis(value.shape)
 
     def fill_across(self, target: Writable, value: Value, row: Index) -> None:
-        """Reads squares along one axis, turns them in registers, and writes them along another."""
+        """Reads squares along one axis, and writes them transposed along another."""
         grain, lane = self._crossed_axes(value)
         side = min(8, self.code.target.lanes(max(value.dtype.size, 4)))
 
-        def index(along_grain: Lanes, along_lane: Lanes) -> Index:
+        def index(along_grain: Vector, along_lane: Vector) -> Index:
             return replaced(replaced(row, grain, along_grain), lane, along_lane)
 
         for left, width in self.code.chunks(value.shape[lane], side):

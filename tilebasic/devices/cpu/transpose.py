@@ -1,11 +1,14 @@
-"""Transposes a small matrix that is held in registers."""
+"""Transposes a small matrix that is held in registers.
+
+Each round of shuffles mixes pairs of rows, so 8 x 8 takes three rounds of eight.
+"""
 
 from collections.abc import Sequence
 
-from tilebasic.devices.cpu.lanes import Lanes
+from tilebasic.devices.llvm.vectors import Vector
 
 
-def transposed(rows: Sequence[Lanes], side: int) -> list[Lanes]:
+def transposed(rows: Sequence[Vector], side: int) -> list[Vector]:
     """There are at most `side` rows of at most `side` lanes, and `side` is a power of two."""
     height, width = len(rows), rows[0].width
     if width < side:
@@ -21,7 +24,7 @@ def transposed(rows: Sequence[Lanes], side: int) -> list[Lanes]:
     return [row if height == side else row.pick(range(height)) for row in square[:width]]
 
 
-def _interleave(square: list[Lanes], small: int) -> list[Lanes]:
+def _interleave(square: list[Vector], small: int) -> list[Vector]:
     side, half = len(square), small // 2
     result = []
     for row in range(side):
@@ -31,7 +34,7 @@ def _interleave(square: list[Lanes], small: int) -> list[Lanes]:
     return result
 
 
-def _swap_corners(square: list[Lanes], small: int) -> list[Lanes]:
+def _swap_corners(square: list[Vector], small: int) -> list[Vector]:
     """In each square of twice this side, the top right and the bottom left change places."""
     side = len(square)
     result = []

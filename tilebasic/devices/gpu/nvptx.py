@@ -8,7 +8,8 @@ import llvmlite.binding as llvm
 
 from tilebasic.devices.gpu.emit.entry import TRIPLE
 from tilebasic.devices.gpu.target import Target
-from tilebasic.devices.llvm_passes import run_once
+from tilebasic.devices.llvm import casts
+from tilebasic.devices.llvm.passes import run_once
 from tilebasic.errors import TileBasicError
 from tilebasic.interrupts import uninterrupted
 
@@ -36,19 +37,24 @@ def _undefined(module: Any) -> list[str]:
     return [name for name in declared if not name.startswith("llvm.")]
 
 
+def _link(module: llvm.ModuleRef, library: llvm.ModuleRef) -> None:
+    library.triple, library.data_layout = TRIPLE, module.data_layout
+    names = [function.name for function in library.functions if not function.is_declaration]
+    module.link_in(library)
+    for name in names:
+        module.get_function(name).linkage = "internal"
+
+
 @uninterrupted()  # llvmlite frees twice what LLVM has taken over, if stopped just then
 def to_ptx(text: str, target: Target, unroll: bool = False) -> str:
     machine, context = _machine(target.arch, target.ptx_version), llvm.create_context()
     module = llvm.parse_assembly(text, context)
     module.data_layout = str(machine.target_data)
     module.verify()
+    if wanted := [name for name in _undefined(module) if name.startswith("cast.")]:
+        _link(module, llvm.parse_assembly(casts.library(wanted), context))
     if _undefined(module):
-        library = llvm.parse_bitcode(_libdevice(), context)
-        library.triple, library.data_layout = TRIPLE, module.data_layout
-        names = [function.name for function in library.functions if not function.is_declaration]
-        module.link_in(library)
-        for name in names:
-            module.get_function(name).linkage = "internal"
+        _link(module, llvm.parse_bitcode(_libdevice(), context))
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     # Tiles are unrolled and vectorised already.
     options.loop_vectorization = options.slp_vectorization = False

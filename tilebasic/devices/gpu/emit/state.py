@@ -10,9 +10,9 @@ from tilebasic.devices.gpu.emit.code import B32, B64, TRUE, Code, Register
 from tilebasic.devices.gpu.layouts import Layout, coordinate, subsets
 from tilebasic.devices.gpu.ops import Multiply
 from tilebasic.devices.gpu.plan import Plan
+from tilebasic.ir.contraction import fusable_products
 from tilebasic.ir.core import Array, Kernel, Shape, Value
 from tilebasic.ir.facts import Facts
-from tilebasic.ir.fusion import fusable_products
 from tilebasic.ir.rewrite import written_groups
 from tilebasic.semantics.dtypes import DType
 

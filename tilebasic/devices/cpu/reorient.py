@@ -1,7 +1,9 @@
 """Computes on column-major tiles as they lie, instead of transposing each one as it is loaded.
 
-Tiles that are tied by elementwise ops, or carried by one loop, are turned or left alone together.
-Very short rows are a reason to turn too.
+Tiles that are tied by elementwise ops, or carried by one loop, form a family. The ops around it
+vote on the axis that its vectors should run along, and very short rows vote against their own. For
+`C = A + B` on column-major arrays, all three `Permute`s that `orient` left vote for the other axis.
+The sum is then done on the transposed tiles, and the `Permute`s cancel.
 """
 
 from collections import Counter, defaultdict
@@ -10,7 +12,7 @@ from dataclasses import replace
 
 from tilebasic.devices.cpu.axes import lane_axis, row_axis, source_axes, swap
 from tilebasic.devices.cpu.functions import cost_of
-from tilebasic.devices.cpu.plan import ELEMENTWISE
+from tilebasic.devices.cpu.fusion import ELEMENTWISE
 from tilebasic.ir import ops
 from tilebasic.ir.core import Kernel, Op, Type, Value
 from tilebasic.ir.rewrite import Rewriter, users_of
@@ -18,7 +20,7 @@ from tilebasic.ir.rewrite import Rewriter, users_of
 _SHORT_ROW = 8
 
 
-def turn(kernel: Kernel) -> Kernel:
+def reorient(kernel: Kernel) -> Kernel:
     users, orders = users_of(kernel), {}
     for family in _families(kernel):
         shape = family[0].shape
@@ -29,7 +31,7 @@ def turn(kernel: Kernel) -> Kernel:
         best = max(votes, key=votes.__getitem__, default=lane_axis(shape))
         if votes[best] > votes[lane_axis(shape)]:
             orders.update(dict.fromkeys(family, swap(len(shape), best, lane_axis(shape))))
-    return _Turner(kernel, orders).run() if orders else kernel
+    return _Reorienter(kernel, orders).run() if orders else kernel
 
 
 def _ties(op: Op) -> Iterator[Sequence[Value]]:
@@ -82,8 +84,8 @@ def _grain(tile: Value) -> int:
     return lane_axis(tile.shape)
 
 
-class _Turner(Rewriter):
-    """A turned tile stands for the old one. An op that cannot work turned gets it turned back."""
+class _Reorienter(Rewriter):
+    """A permuted tile stands for the old one. An op that cannot use it gets it permuted back."""
 
     def __init__(self, kernel: Kernel, orders: dict[Value, tuple[int, ...]]) -> None:
         super().__init__(kernel)
@@ -104,10 +106,10 @@ class _Turner(Rewriter):
                 folded = replace(op, args=(self.new(source),), axes=tuple(order[a] for a in axes))
                 results: Sequence[Value] = (self.b.permute(self.b.value(folded), order),)
             case _:
-                turned = {value: self.new(value) for value in op.operands}
-                self.replacements.update({value: self._upright(value) for value in turned})
+                permuted = {value: self.new(value) for value in op.operands}
+                self.replacements.update({value: self._upright(value) for value in permuted})
                 results = self.copy(op)
-                self.replacements.update(turned)
+                self.replacements.update(permuted)
         pairs = zip(op.results, results, strict=True)
         return [self.b.permute(new, self.orders.get(old, ())) for old, new in pairs]
 

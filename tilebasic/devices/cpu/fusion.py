@@ -1,7 +1,12 @@
 """Decides which tiles are kept in memory, and for how long.
 
 Every other tile is computed a vector at a time, inside the loops of whatever uses it. That is what
-fuses a chain of elementwise ops with its loads and its store.
+fuses a chain of elementwise ops with its loads and its store. In
+
+    e = EXP(x - m) : Y(BID) = e / SUM(e)
+
+`x - m` is fused into the loop of `e`, and the division into that of the store. `e` is kept, since
+two loops read it and it costs more to compute again than to load.
 """
 
 from collections import defaultdict
@@ -10,9 +15,9 @@ from collections.abc import Hashable, Iterable
 from tilebasic.devices.cpu.axes import lane_axis, source_axes
 from tilebasic.devices.cpu.functions import cost_of
 from tilebasic.ir import ops
+from tilebasic.ir.contraction import fusable_products
 from tilebasic.ir.core import Block, Kernel, Op, Value
 from tilebasic.ir.facts import Facts
-from tilebasic.ir.fusion import fusable_products
 from tilebasic.ir.rewrite import users_of, written_groups
 from tilebasic.semantics.dtypes import I64
 
@@ -21,7 +26,7 @@ _RECOMPUTED_COST = 2  # no more than it costs to store a vector and load it agai
 _MAX_DEPTH = 80  # of a fused expression, which is emitted by recursion
 
 
-class Plan:
+class FusionPlan:
     def __init__(self, kernel: Kernel, facts: Facts) -> None:
         self.written = written_groups(kernel)
         self.users = users_of(kernel)
