@@ -80,6 +80,9 @@ def test_arguments_that_overlap():
     source = kernel("X(N), OUT Y(N)", "TILE X(4), Y(4)\nY(BID) = 2 * X(BID)")
     x = np.zeros(17, np.float32)
     assert debug(call_of(source, x, x)).findings == []
+    assert debug(call_of(source, x[:-1], x[1:])).findings == []  # a launch copies X first
+    source = kernel("X(N), OUT Y(N)", "TILE X(4), Y(4)\nY(BID) = 0 : Y(BID) = 2 * X(BID)")
+    assert debug(call_of(source, x, x)).findings == []
     (race,) = debug(call_of(source, x[:-1], x[1:])).findings
     assert "overlap" in race.hint and "X[4]" in race.message
     (race,) = debug(call_of(source, x.view(np.uint8)[16:32], x[:16])).findings

@@ -102,13 +102,13 @@ def test_errors_name_their_line_and_block_and_leave_the_device_usable(device):
 
 def test_an_error_shows_the_index_and_ends_a_loop(device):
     source = """
-    KERNEL Seek(A(M, N), OUT Found(1) AS I64)
+    KERNEL Seek(A(M, N), OUT Found(M) AS I64)
       GRID 1, 2
       i = 0
       WHILE A[BID(1), i] <> 7
         i += 1
       WEND
-      Found[0] = i
+      Found[BID] = i
     END KERNEL
     """
     a = np.zeros((2, 13), np.int32)

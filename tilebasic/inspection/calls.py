@@ -1,6 +1,7 @@
 """A kernel and its arguments, as the statements that look inside take them."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -8,9 +9,12 @@ import numpy as np
 
 from tilebasic.devices.base import Device
 from tilebasic.ir.core import Shape
-from tilebasic.runtime.arrays import from_numpy, new_array, new_storage
+from tilebasic.runtime.arrays import address_on, from_numpy, new_array, new_storage
 from tilebasic.runtime.binding import Call
+from tilebasic.runtime.devices import find_device
+from tilebasic.runtime.guards import overlapping, placements, snapshot
 from tilebasic.runtime.launcher import Launcher
+from tilebasic.runtime.stack import deep_stack
 from tilebasic.runtime.variants import variants_of
 from tilebasic.semantics.formatting import format_shape, format_value
 from tilebasic.syntax import ast
@@ -49,6 +53,22 @@ class KernelCall(NamedTuple):
         for key, output in bound.outputs.items():
             given[key] = replace(new_array(output.dtype, output.shape), strides=output.strides)
         return {key: given[key] for key in bound.arrays}
+
+    def unspoilt(self) -> Self:
+        """On copies of the inputs that a launch would copy, since an OUT array overlaps them."""
+        from tilebasic.ir.hazards.races import Race
+
+        device, given = find_device("reference"), self.given()
+        bound = self.bind(device)
+        with deep_stack(), suppress(Race):  # which the tools are there to show
+            variant = bound.choose(device)
+            lowered = variant.lowered
+            addresses = {key: address_on(device, given[key]) for key in overlapping(lowered)}
+            placed = placements(bound, lowered, addresses)
+            for at in variant.hazards.inputs_to_copy(bound.scalars(lowered), placed):
+                given[lowered.arrays[at]] = snapshot(given[lowered.arrays[at]])
+            return self._replace(args=[], keywords=given)
+        return self
 
     def detached(self) -> Self:
         """The same call on copies of all that it may write. Arrays that overlap still do."""

@@ -114,6 +114,7 @@ class WatchedLaunch:
     """Runs once, and writes the call's own arrays."""
 
     def __init__(self, call: KernelCall, poison: bool = False) -> None:
+        call = call.unspoilt()
         device, bound = find_device("reference"), call.bind()
         with deep_stack():
             self.recording = record(bound, bound.choose(device), poison)

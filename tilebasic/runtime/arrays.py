@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tilebasic.devices.base import ArrayRef
+from tilebasic.devices.base import ArrayRef, Device
 from tilebasic.errors import TileBasicError
 from tilebasic.ir.core import Shape
 from tilebasic.runtime.storage import Place, Retyped, Storage, address_of, bytes_at, require_memory
@@ -83,6 +83,11 @@ def movable(array: HostArray) -> Storage:
         return storage
     assert isinstance(storage, Retyped)
     return storage.base
+
+
+def address_on(device: Device, array: HostArray) -> int:
+    """As `Storage.address`, of its first element."""
+    return movable(array).address(device) + array.offset * array.dtype.size
 
 
 def is_whole_storage(array: HostArray) -> bool:

@@ -12,7 +12,7 @@ from tilebasic.runtime.binding import Described
 from tilebasic.runtime.devices import default_setting, find_device
 from tilebasic.runtime.libraries import NumPy, Torch, library_of, unseen_by_jit
 from tilebasic.runtime.loans import constant_from_python, device_for
-from tilebasic.runtime.plans import Site, kind_of
+from tilebasic.runtime.plans import Plan, Site, kind_of
 from tilebasic.runtime.replay import FunctionSite, Recorder, only_launches
 from tilebasic.runtime.storage import address_of
 from tilebasic.runtime.strides import reach
@@ -89,6 +89,8 @@ class DirectCaller:
         if plan is None:
             assert isinstance(site, FunctionSite)
             return self._general(values, names, site.recorder(words))
+        if type(plan) is Plan and plan.guard and plan.inputs_to_copy(words):
+            return self._general(values, names, None)
         owners = [*values]
         for output, zeroed in plan.outputs:
             array, address = new_array(output, zeroed)

@@ -10,9 +10,10 @@ import numpy as np
 from tilebasic.devices.base import Device
 from tilebasic.errors import TileBasicError
 from tilebasic.ir.core import Kernel, Shape
-from tilebasic.runtime.arrays import from_numpy, is_whole_storage, movable, new_storage
+from tilebasic.runtime.arrays import address_on, from_numpy, is_whole_storage, movable, new_storage
 from tilebasic.runtime.binding import Call, Described
 from tilebasic.runtime.devices import find_device
+from tilebasic.runtime.guards import snapshot
 from tilebasic.runtime.plans import NUMBERS, Plan, Site, kind_of
 from tilebasic.runtime.replay import (
     FunctionSite,
@@ -89,6 +90,11 @@ class Launcher:
         else:
             call = site.call(words)
             plan = Plan(site, call, call.variant(choice), self.place.device)
+        if plan.guard and (spoilt := plan.inputs_to_copy(words)):
+            self.recorder = None  # a replay could not repeat the copies
+            values = [snapshot(x) if slot in spoilt else x for slot, x in enumerate(values)]
+            named = dict(zip(keywords, values[len(args) :], strict=True))
+            return Launcher.call(self, routine, values[: len(args)], named, over, choice)
         made = [_new_output(output, zeroed) for output, zeroed in plan.outputs]
         if self.recorder and not self.recorder.add(plan, [*values, *made]):
             self.recorder = None  # which lets what it calls be replayed instead
@@ -181,7 +187,7 @@ def _survey(values: Sequence[Any], device: Device) -> tuple[list[Hashable], list
     words = []
     for value in values:
         if isinstance(value, HostArray):
-            word = movable(value).address(device) + value.offset * value.dtype.size
+            word = address_on(device, value)
             strides = value.strides or (value.nesting, _fine(value).strides)
             kinds.append((value.dtype, value.shape, strides, value.readonly, word & 15))
             words.append(word)

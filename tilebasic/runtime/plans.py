@@ -15,6 +15,7 @@ from tilebasic.check.arguments import ConstantArgument
 from tilebasic.devices.base import ArrayRef, Device
 from tilebasic.ir.core import Number, Shape
 from tilebasic.runtime.binding import Call, Described, by_mode, plain_number
+from tilebasic.runtime.guards import Guard
 from tilebasic.runtime.locks import compiling
 from tilebasic.runtime.stack import deep_stack
 from tilebasic.runtime.strides import reach
@@ -190,9 +191,14 @@ class Plan:
             for at, origin in enumerate(lowered.scalars)
             if origin.kind == "scalar" and origin.key in site.converters
         ]
+        self.guard = Guard.if_needed(call, variant, slots, [at for at, _, _ in self._holes])
         self._prepared = (
             None if self._holes else self._executable.prepare(self._arrays, self._scalars)
         )
+
+    def inputs_to_copy(self, words: Sequence[Any]) -> list[int]:
+        """Those that an OUT array would spoil. Raises `Race` if the launch must not run."""
+        return self.guard.inputs_to_copy(words, self._scalars_from(words)) if self.guard else []
 
     def launch(self, words: Sequence[Any], stream: int) -> None:
         """The caller keeps the arrays alive."""

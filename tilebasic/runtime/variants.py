@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Any, TypeVar
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
 
 from tilebasic.check.arguments import Argument, ConstantArgument, Lowered, Origin
@@ -11,6 +11,9 @@ from tilebasic.devices.base import Device, Executable
 from tilebasic.errors import DoesNotFit
 from tilebasic.runtime.locks import compiling
 from tilebasic.values.core import Resolver, Routine
+
+if TYPE_CHECKING:
+    from tilebasic.ir.hazards import Hazards
 
 MOST_KERNELS = 128
 MOST_ENTRIES = 4096  # in each of one kernel's tables
@@ -53,6 +56,12 @@ class Variant:
     lowered: Lowered
     choice: Choice
     _compiled: dict[Device, Executable | DoesNotFit] = field(default_factory=dict)
+
+    @cached_property
+    def hazards(self) -> "Hazards":
+        from tilebasic.ir.hazards import Hazards
+
+        return Hazards(self.lowered.kernel)
 
     def executable(self, device: Device) -> Executable:
         with compiling:
