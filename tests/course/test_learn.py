@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -108,6 +110,26 @@ def test_progress_lasts_and_is_kept_for_each_course():
     assert passed(*teachers()) == []
     stored = json.loads(PROGRESS.read_text())
     assert stored["format"] == 1 and stored["courses"][COURSE.title]["passed"] == ["print", "tile"]
+
+
+def test_several_processes_at_once_lose_no_passes():
+    script = """
+import sys
+from tilebasic.course.progress import Progress
+print(flush=True), input()
+for number in range(20):
+    with Progress("Signals").changing() as record:
+        record.passed.append(f"{sys.argv[1]}{number}")
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    workers = [subprocess.Popen([sys.executable, "-c", script, name], **pipes) for name in "abc"]
+    for worker in workers:
+        worker.stdout.readline()
+    for worker in workers:
+        worker.stdin.write(b"\n"), worker.stdin.flush()
+    for worker in workers:
+        worker.communicate()
+    assert len(set(json.loads(PROGRESS.read_text())["courses"]["Signals"]["passed"])) == 60
 
 
 def test_progress_as_first_released_opens_whole():

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field
 
 from tilebasic.atomic import write_file, writing
@@ -12,6 +12,7 @@ from tilebasic.folders import state_folder
 from tilebasic.syntax.source import read_text
 
 FORMAT = 1
+_LOCK_SECONDS = 30  # the longest wait for another process
 
 
 @dataclass
@@ -46,14 +47,21 @@ class Progress:
 
     @contextmanager
     def changing(self) -> Iterator[CourseRecord]:
-        yield self.record
-        if not self._is_kept:
-            return
-        courses = {title: asdict(record) for title, record in self._records.items()}
-        text = json.dumps({"format": FORMAT, "courses": courses}, indent=2)
-        with self._or_warn(), writing(self._path):
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            write_file(self._path, text + "\n")
+        """Reads, changes and writes under a lock, so that processes lose none of each other's."""
+        from filelock import FileLock
+
+        _ = self.record  # now, in case the folder is read-only and the lock fails
+        with ExitStack() as locked:
+            if self._is_kept:
+                with self._or_warn(), writing(self._path):
+                    self._path.parent.mkdir(parents=True, exist_ok=True)
+                    locked.enter_context(FileLock(f"{self._path}.lock", timeout=_LOCK_SECONDS))
+            yield self.record
+            if self._is_kept:
+                courses = {title: asdict(record) for title, record in self._records.items()}
+                text = json.dumps({"format": FORMAT, "courses": courses}, indent=2)
+                with self._or_warn():
+                    write_file(self._path, text + "\n")
 
     def _read(self) -> dict[str, CourseRecord]:
         try:
