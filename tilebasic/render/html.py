@@ -22,9 +22,10 @@ _DOTS_SIDE, _LEAST_SIDE = 384, 24  # in pixels
 _STYLE = """
 & { font: 14px/1.45 system-ui, sans-serif; }
 & section > * { margin: 0; }
-& h4 { font-size: 1.1em; margin-bottom: .3em; }
+& h4 { font-size: 1.1em; margin: .4em 0 .3em; }
 & pre, & .hanging, & table { font: 13px/1.45 ui-monospace, Menlo, Consolas, monospace; }
 & pre { color: inherit; background: none; padding: 0; overflow-x: auto; white-space: pre; }
+& pre.wraps { white-space: pre-wrap; }
 & .gap { height: .8em; }
 & .hanging { display: flex; white-space: pre; }
 & .hanging > :last-child { white-space: pre-wrap; min-width: 0; overflow-wrap: anywhere; }
@@ -74,9 +75,10 @@ def _block(block: DocumentBlock) -> str:
             return _element("section", _text("h4", title) + "\n".join(map(_block, blocks)))
         case str():
             return _text("p", block) or _element("div", "", "gap")
-        case Verbatim(text, style, _, figure):
+        case Verbatim(text, style, wraps, figure):
             # HTML drops a line feed that opens a <pre>, and gives no height to an empty last line.
-            return _block(figure) if figure else _text("pre", f"\n{text}\n", style)
+            lines = _text("pre", f"\n{text}\n", style + " wraps" * wraps)
+            return _block(figure) if figure else lines
         case Hanging(lead, text, style):
             return _element("div", _text("span", lead) + _text("span", text, style), "hanging")
         case Cards(cards):

@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from tilebasic.render.colours import ink_on
 from tilebasic.render.document import Cards, Document, DocumentBlock, Hanging, Verbatim
 from tilebasic.render.panels import GAP, CellGrid, Panel, Scale, Space
+from tilebasic.render.streams import wrapped
 
 _SPACE = Space(columns=180, lines=48, across=1024, down=1024)
 _MARGIN, _CUT, _CELL_HEIGHT, _LEAST_DOTS_SIDE = 16, 6, 24, 512
@@ -37,7 +38,8 @@ def _block(block: DocumentBlock) -> Image.Image:
             return _joined(parts, axis=1, gap=_MARGIN // 2)
         case str():
             return _text(block)
-        case Verbatim(text, _, _, figure):
+        case Verbatim(text, _, wraps, figure):
+            text = wrapped(text, _WRAP) if wraps else text
             return _block(figure) if figure else _joined([*map(_fixed, text.split("\n"))], 1, 0)
         case Hanging(lead, text):
             return _joined([_fixed(lead), _text(text)], axis=0, gap=0)

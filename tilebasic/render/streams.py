@@ -31,10 +31,13 @@ def tell(*lines: str) -> None:
 
 
 def fitted(message: str, stream: TextIO) -> str:
-    """Wraps between words. Source lines over carets are left alone, and so is a pipe's text."""
-    if not stream.isatty():
-        return message
-    lines, width = message.split("\n"), shutil.get_terminal_size().columns
+    """What goes to a pipe is not wrapped."""
+    return wrapped(message, shutil.get_terminal_size().columns) if stream.isatty() else message
+
+
+def wrapped(message: str, width: int) -> str:
+    """Breaks lines between words, except for a line of source over its carets."""
+    lines = message.split("\n")
     return "\n".join(
         line if _CARETS.fullmatch(line) or _CARETS.fullmatch(following) else _filled(line, width)
         for line, following in zip(lines, [*lines[1:], ""], strict=True)
