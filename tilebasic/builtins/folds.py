@@ -11,7 +11,7 @@ from tilebasic.evaluator.builtin import Builtin
 from tilebasic.operations import operators
 from tilebasic.operations.builder import Builder, flatten
 from tilebasic.operations.subscripts import plural
-from tilebasic.semantics.dtypes import F32
+from tilebasic.operations.sums import integer_mean, summable
 from tilebasic.values.core import Routine, describe, dtype_of, shape_of
 
 _GRID = "x = RESHAPE(ARANGE(6), 2, 3)\n"
@@ -44,17 +44,18 @@ def _refuse_empty(name: str, x: Any, axes: Sequence[int]) -> None:
 @builtin(
     "Reduce",
     "SUM(x [ALONG axis])",
-    "The sum. Like every reduction it gives a scalar, or with ALONG keeps that axis at size 1.",
+    "The sum, in 64 bits for integers. Like every reduction it gives a scalar, or with ALONG keeps "
+    "that axis at size 1.",
     _GRID + "PRINT SUM(x)\nPRINT SUM(x ALONG 1)",
     "15\n 3\n12",
 )
 def total(b: Builder, x: Any, *, along: Any = None) -> Any:
-    return _reduce(b, "add", _widened(b, x), along)
+    return _reduce(b, "add", summable(b, x), along)
 
 
 @builtin("Reduce", "PROD(x [ALONG axis])", "The product.", "PRINT PROD(ARANGE(5) + 1)", "120")
 def product(b: Builder, x: Any, *, along: Any = None) -> Any:
-    return _reduce(b, "mul", _widened(b, x), along)
+    return _reduce(b, "mul", summable(b, x), along)
 
 
 def _extreme(combiner: str, word: str, output: str) -> None:
@@ -89,10 +90,11 @@ _extreme("max", "greatest", "3\n2  2  2  3")
     "1.5  2.5  3.5",
 )
 def mean(b: Builder, x: Any, *, along: Any = None) -> Any:
-    x = _widened(b, x)
-    x = x if dtype_of(x).is_float else b.cast(x, F32)
+    x = b.typed(x)
     count = math.prod(shape_of(x)[axis] for axis in _axes(b, x, along))
-    return b.map("div", _reduce(b, "add", x, along), count)
+    if not dtype_of(x).is_float:
+        return integer_mean(b, x, count, lambda part: _reduce(b, "add", part, along))
+    return b.map("div", _reduce(b, "add", _widened(b, x), along), count)
 
 
 @builtin(
@@ -193,14 +195,14 @@ def reduce_with(b: Builder, f: Any, x: Any, *others: Any, along: Any = None) -> 
     "0  1  3  6",
 )
 def cumsum(b: Builder, x: Any, *, along: Any = -1) -> Any:
-    return b.scan("add", _widened(b, x), b.axis(along, x))
+    return b.scan("add", summable(b, x), b.axis(along, x))
 
 
 @builtin(
     "Scan", "CUMPROD(x [ALONG axis])", "Running products.", "PRINT CUMPROD(FULL(2, 3))", "2  4  8"
 )
 def cumprod(b: Builder, x: Any, *, along: Any = -1) -> Any:
-    return b.scan("mul", _widened(b, x), b.axis(along, x))
+    return b.scan("mul", summable(b, x), b.axis(along, x))
 
 
 @builtin(

@@ -26,12 +26,12 @@ _constant("FALSE", False, "The BOOL that counts as 0.", "PRINT NOT FALSE", "TRUE
 @builtin("Make", "ZEROS(shape…)", "F32 zeros.", "PRINT ZEROS(2, 3)", "0  0  0\n0  0  0")
 def zeros(b: Builder, *shape: Any) -> Any:
     extents = b.extents(shape)
-    return b.zeros(extents, F32) if extents else b.typed(0, F32)
+    return b.zeros(extents, F32) if extents else b.convert(0, F32)
 
 
 @builtin("Make", "ONES(shape…)", "F32 ones.", "PRINT ONES(3)", "1  1  1")
 def ones(b: Builder, *shape: Any) -> Any:
-    return _filled(b, b.typed(1, F32), shape)
+    return _filled(b, b.convert(1, F32), shape)
 
 
 @builtin(

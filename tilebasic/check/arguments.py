@@ -94,6 +94,13 @@ def _key(value: Any) -> Any:
 Argument = ArrayArgument | ScalarArgument | ConstantArgument
 
 
+class NeedsWiderOutput(Exception):
+    """A new OUT array with no AS is given an integer sum, so the launch must make it wider."""
+
+    def __init__(self, key: str, dtype: DType) -> None:
+        self.key, self.dtype = key, dtype
+
+
 class Origin(NamedTuple):
     """Where a launch finds a number. `key` is a parameter's, and empty for an extent of OVER."""
 

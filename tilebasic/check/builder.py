@@ -7,18 +7,20 @@ from typing import Any
 import numpy as np
 
 from tilebasic.check import arrays, composites, forms
-from tilebasic.check.arguments import Origin
+from tilebasic.check.arguments import NeedsWiderOutput, Origin
 from tilebasic.check.arrays import KernelArray, Strided
 from tilebasic.check.emitter import Emitter, check_tile
+from tilebasic.check.precision import Precision
 from tilebasic.errors import Span, TileBasicError
 from tilebasic.evaluator.calls import ASSERTION_FAILED
 from tilebasic.ir import ops
 from tilebasic.ir.builder import block_of
 from tilebasic.ir.core import Block, Effect, Shape, Type, Value, View
+from tilebasic.ir.facts import Facts
 from tilebasic.layout.nested import Modes
 from tilebasic.operations import subscripts
 from tilebasic.operations.builder import Builder, Combine, flatten
-from tilebasic.semantics.dtypes import DType
+from tilebasic.semantics.dtypes import F32, F64, DType
 from tilebasic.semantics.functions import COMBINERS
 from tilebasic.semantics.promotion import Kind, WrongType, promote
 from tilebasic.values.core import (
@@ -46,10 +48,12 @@ class KernelBuilder(Builder):
 
     def __init__(self) -> None:
         self.ir = Emitter()
+        self.precision = Precision()
         self.grid: Callable[[str, int | None], Any] | None = None
         self.guessed_types: set[Any] = set()  # the memory of new OUT arrays that have no AS
         self.modest: set[Value] = set()  # counters, coordinates and small arguments
         self.failure: TileBasicError | None = None  # the first check that no block can pass
+        self.powers = {}
         self._labels: dict[Value, str] = {}
         self._tf32: set[Value] = set()
         self._is_combining = False
@@ -68,7 +72,10 @@ class KernelBuilder(Builder):
         if isinstance(x, Value):
             return x
         dtype = dtype_of(x)
-        return self.ir.constant(float(x) if dtype.is_float else int(x), dtype)
+        value = self.ir.constant(float(x) if dtype.is_float else int(x), dtype)
+        if self.is_unrounded(x):
+            self.precision.origins[value] = float(x)
+        return value
 
     def values(self, xs: Sequence[Any]) -> tuple[Value, ...]:
         return tuple(map(self.value, xs))
@@ -84,6 +91,31 @@ class KernelBuilder(Builder):
 
     def cast(self, x: Any, dtype: DType) -> Any:
         return super().cast(x, dtype) if is_known(x) else self.ir.cast(x, dtype)
+
+    def unrounded(self, x: Any) -> Any:
+        if is_known(x):
+            return super().unrounded(x)
+        value = self.ir.cast(x, F32)
+        self.precision.origins[value] = x
+        return value
+
+    def rounded(self, x: Any) -> Any:
+        if is_known(x):
+            return super().rounded(x)
+        return x if isinstance(x.op, ops.Access) else self.ir.value(ops.Cast(x, F32))
+
+    def is_unrounded(self, x: Any) -> bool:
+        return self.precision.is_unrounded(x) if isinstance(x, Value) else super().is_unrounded(x)
+
+    def bounds(self, x: Any) -> tuple[int, int]:
+        if is_known(x):
+            return super().bounds(x)
+        low, high, _ = Facts().range(x)
+        return low, high
+
+    def note_comparison(self, x: Any) -> None:
+        if isinstance(x, Value):
+            self.precision.note_comparison(x)
 
     def bitcast(self, x: Any, dtype: DType) -> Any:
         return super().bitcast(x, dtype) if is_known(x) else self.ir.bitcast(x, dtype)
@@ -144,7 +176,8 @@ class KernelBuilder(Builder):
         return composites.first_extreme(self.ir, combiner, self.value(x), axis)
 
     def sort(self, x: Any, axis: int, positions: bool) -> Any:
-        order = composites.argsort(self.ir, x, axis)
+        is_wide = self.precision.has_f64 and self.is_unrounded(x)
+        order = composites.argsort(self.ir, self.cast(x, F64) if is_wide else x, axis)
         return order if positions else composites.take_along(self.ir, x, axis, order)
 
     def mma(self, left: Any, right: Any, acc: Any) -> Any:
@@ -247,6 +280,8 @@ class KernelBuilder(Builder):
                 and not is_weak(x)
                 and (not held.is_integer or held.bits < given.bits)
             )
+            if loses_bits and self.has_integer_sum and given.bits == 64 and not held.is_float:
+                raise NeedsWiderOutput(name.upper(), given)
             if loses_bits or (given.is_float and not held.is_float):
                 wanted = dtype_of(self.typed(x))
                 raise WrongType(
@@ -309,7 +344,8 @@ class KernelBuilder(Builder):
             whole = self.broadcast(part, subscripts.shape_of_place(self, place))
             indices = self.values(subscripts.spread(self, sources, x.shape))
             part = self.ir.value(ops.Take(whole, indices))
-        return self.map("select", self.all(*chosen), part, x)
+        # Not folded even if all is replaced, or an unrounded part would keep its bits.
+        return self.ir.map("select", *self.values([self.all(*chosen), part, x]))
 
     # ------------------------------------------------------------ what only kernels know
 

@@ -11,7 +11,7 @@ from tilebasic.evaluator.frame import Unsettled
 from tilebasic.ir.core import Shape, Type, Value
 from tilebasic.operations.builder import Builder
 from tilebasic.semantics.dtypes import BOOL
-from tilebasic.semantics.promotion import Kind, WrongType, promote
+from tilebasic.semantics.promotion import Hexadecimal, Kind, WrongType, promote
 from tilebasic.syntax import ast
 from tilebasic.values.core import (
     NUMERIC,
@@ -115,6 +115,7 @@ def slot_for(values: Sequence[Any], places: dict[Value, Span]) -> Slot | Conflic
     except WrongType as error:
         return Conflict(WrongType(f"has two types here, and {error.message}", hint=error.hint))
     for x in present:
+        x = x.in_type(kind.dtype) if type(x) is Hexadecimal else x
         if type(x) is int and kind.dtype.is_integer and not _fits(x, kind):
             message = (
                 f"is {x} on one path to here and {kind.dtype} on another, which cannot hold it"

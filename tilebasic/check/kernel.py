@@ -126,6 +126,7 @@ class KernelChecker:
         )
         if isinstance(b, ThreadBuilder):
             kernel = b.finish(kernel)
+        b.precision.restore(kernel)
         verify(kernel)
         return Lowered(
             kernel,

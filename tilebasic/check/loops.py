@@ -126,9 +126,9 @@ class Loops:
         """FOR's end as an I64. One that stands for "no end" must not make the count wrap."""
         b, dtype, most = self.builder, dtype_of(stop), I64.limits[1] - 1
         if dtype.is_float:
-            stop, rises = b.convert(stop, dtype.widened), b.index("lt", 0, step)
+            stop, rises = b.typed(stop, dtype.widened), b.index("lt", 0, step)
             stop = b.map("select", rises, b.map("floor", stop), b.map("ceil", stop))
-            behind = b.convert(b.map("select", rises, -math.inf, math.inf), dtype.widened)
+            behind = b.typed(b.weakened(b.map("select", rises, -math.inf, math.inf)), dtype.widened)
             stop = b.map("select", b.map("eq", stop, stop), stop, behind)  # NaN is never reached
             stop = b.map("min", b.map("max", stop, -(2.0**62)), 2.0**62)
         elif dtype is U64:

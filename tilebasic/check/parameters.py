@@ -21,7 +21,7 @@ from tilebasic.evaluator.statements import Evaluator
 from tilebasic.ir import core
 from tilebasic.ir.core import Scalar, Type, Value
 from tilebasic.layout import nested
-from tilebasic.semantics.dtypes import F8E5M2, F16, I64, U8, U16, U32, DType
+from tilebasic.semantics.dtypes import F8E5M2, F16, F64, I64, U8, U16, U32, DType
 from tilebasic.syntax import ast
 from tilebasic.values.core import Weak, is_known
 
@@ -143,6 +143,7 @@ class Parameters:
         memory = core.Array(
             name.text, argument.dtype, argument.group, argument.alignment, argument.small
         )
+        self.b.precision.has_f64 |= argument.dtype is F64
         if argument.new and not parameter.dtype:
             self.b.guessed_types.add(memory)
         array = self.arrays[name.key] = Strided(

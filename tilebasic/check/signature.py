@@ -15,6 +15,7 @@ from tilebasic.layout.core import Layout
 from tilebasic.operations.builder import check_rank, element_type, flatten
 from tilebasic.operations.subscripts import plural
 from tilebasic.semantics.dtypes import BOOL, F32, F64, I64, DType
+from tilebasic.semantics.promotion import Hexadecimal, holds
 from tilebasic.syntax import ast
 from tilebasic.values.core import (
     NUMERIC,
@@ -176,9 +177,9 @@ class _Binder:
             if dtype_of(b.data(value)).is_float and not dtype.is_float:
                 message = f"{self.name} needs {dtype} for {name.text}, not a float"
                 raise self._refusal(parameter, message, "INT(x) rounds down")
-            value = b.typed(value, dtype)
+            value = b.convert(b.typed(value, dtype), dtype)
         elif isinstance(value, np.generic | int) and not (
-            parameter.is_const and type(value) is int
+            parameter.is_const and type(value) in (int, Hexadecimal)
         ):
             dtype = dtype_of(value)
             held = F64 if dtype.is_float else I64 if dtype.is_integer else BOOL
@@ -232,6 +233,8 @@ class _Binder:
         if dtype is not array.dtype:
             message = f"{self.name} needs {array.name} to hold {dtype}, not {array.dtype}"
             hint = f"make it with DIM … AS {dtype}" if parameter.is_out else f"cast it: {dtype}(…)"
+            if not (parameter.is_out or holds(dtype, array.dtype)):
+                hint = f"declare {array.name} AS {array.dtype}: {dtype} cannot hold all its values"
             raise self._refusal(parameter, message, hint)
 
 

@@ -16,6 +16,7 @@ from tilebasic.operations.builder import Builder, flatten
 from tilebasic.operations.coordinates import apply_layout
 from tilebasic.operations.products import multiply
 from tilebasic.semantics.dtypes import BOOL, DType
+from tilebasic.semantics.promotion import Hexadecimal
 from tilebasic.syntax import ast
 from tilebasic.syntax.words import FOREIGN
 from tilebasic.values.core import (
@@ -100,8 +101,8 @@ class Expressions(ABC):
     def scalar(self, node: ast.Expr, what: str = "this") -> Any:
         """One number. On the host it is a Python number."""
         value = self.evaluate(node)
-        if type(value) in (int, float):
-            return value
+        if type(value) in (int, float, Hexadecimal):
+            return +value
         value = self.at(node, self.builder.scalar, value, what)
         return value if self.builder.in_kernel or type(value) is bool else value.item()
 
@@ -339,9 +340,7 @@ class Expressions(ABC):
         if isinstance(function, DType):
             if len(args) != 1 or keywords:
                 raise TileBasicError(f"a cast takes one argument: {function}(x)")
-            cast = b.weakened(b.convert(b.data(args[0]), function), False)
-            is_alias = isinstance(args[0], HostArray) and args[0].dtype is function
-            return cast.copy(order="K") if is_alias and not args[0].temporary else cast
+            return operators.cast(b, args[0], function)
         if not isinstance(function, Builtin):
             raise TileBasicError(f"a function is needed here, not {describe(function)}")
         check_side(function, b.in_kernel)
@@ -386,6 +385,7 @@ def flat_position(node: ast.Expr, array: HostArray, given: Sequence[Any]) -> int
     if (
         len(given) != len(array.shape)
         or array.nesting
+        or array.storage.exact
         or (array.tile and isinstance(node, ast.Call))
     ):
         return None

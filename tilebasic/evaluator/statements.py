@@ -73,9 +73,18 @@ class Evaluator(Expressions):
     def assign(self, target: ast.Expr, value: Any) -> None:
         if isinstance(target, ast.Name):
             self.check_assignable(target)
+            if target.key in self.frame.declared:
+                value = self._in_declared_type(self.frame.variables.get(target.key), value)
             self.at(target, self.bind, target, value)
         else:
             self._change_part(target, value)
+
+    def _in_declared_type(self, old: Any, value: Any) -> Any:
+        """Floats that have met no type yet take that of the DIM which they replace."""
+        b = self.builder
+        if shape_of(old) and shape_of(value) and dtype_of(old).is_float and b.is_unrounded(value):
+            return b.convert(b.data(value), dtype_of(old))
+        return value
 
     def _update(self, node: ast.Update) -> None:
         b, target = self.builder, node.target
@@ -90,7 +99,7 @@ class Evaluator(Expressions):
         old = self.evaluate(target)
         new = updated(old)
         if isinstance(old, Array):
-            fits = shape_of(new) == old.shape and old.dtype.is_float >= dtype_of(new).is_float
+            fits = shape_of(new) == old.shape and old.dtype is dtype_of(new)
             if fits or old.readonly or target.key in self.frame.declared:
                 self._store(Place.whole(old), new)
                 return
@@ -355,7 +364,8 @@ class Evaluator(Expressions):
             self.declare(name, value, borrowed=True)
             return
         if parameter.dtype and not parameter.is_array:
-            value = b.typed(value, element_type(self.evaluate(parameter.dtype)))
+            dtype = element_type(self.evaluate(parameter.dtype))
+            value = b.convert(b.typed(value, dtype), dtype)
         if parameter.is_const:
             self.define(name, value)
         else:

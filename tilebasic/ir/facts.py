@@ -1,5 +1,6 @@
 """What is known of integer values: ranges, divisibility, and order among them."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -39,11 +40,11 @@ def _combine(left: Linear, right: Linear, scale: int = 1) -> Linear:
 class Facts:
     """Answers for values whose ops are built. A counter is known once `count` has been told."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel | None = None) -> None:
         self._ranges: dict[Value, Range] = {}
         self._counters: dict[Value, tuple[Value | None, Value]] = {}
         self._wrapping: set[Value] = set()
-        for scalar in kernel.scalars:
+        for scalar in kernel.scalars if kernel else ():
             if scalar.value.dtype.is_integer:
                 low, high = scalar.value.dtype.limits
                 low = low if scalar.low is None else scalar.low
@@ -87,6 +88,12 @@ class Facts:
             self._ranges[value] = found
         return self._ranges[value]
 
+    def range_of_sum(self, source: Value, op: ops.Reduce | ops.Scan) -> Range:
+        """Holds for the partial sums too."""
+        axes = op.axes if isinstance(op, ops.Reduce) else (op.axis,)
+        count, (low, high, divisor) = math.prod(source.shape[at] for at in axes), self.range(source)
+        return Range(min(low, low * count), max(high, high * count), divisor)
+
     def divides(self, divisor: int, value: Value) -> bool:
         return self.range(value).divisor % divisor == 0
 
@@ -115,6 +122,8 @@ class Facts:
                 return self.range(source) if value.dtype.is_integer else None
             case ops.Reduce((source,), _, "min" | "max"):
                 return self.range(source)
+            case ops.Reduce((source,), _, "add") | ops.Scan((source,), _, "add"):
+                return self.range_of_sum(source, value.op)
             case ops.Map(function, args) if value.dtype.is_integer:
                 return _range_of_map(function, *map(self.range, args))
         return None

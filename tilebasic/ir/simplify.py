@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from tilebasic.ir.deadcode import remove_dead_code
 from tilebasic.ir.evaluate import SCALAR_OPS, evaluate_op
 from tilebasic.ir.facts import Facts
 from tilebasic.ir.rewrite import Rewriter, users_of, written_groups
-from tilebasic.semantics.dtypes import BOOL, F32, F64, I64, DType
+from tilebasic.semantics.dtypes import BOOL, F32, F64, I32, I64, DType
 
 _COMMUTATIVE = ("add", "mul", "min", "max", "and", "or", "xor", "eq", "ne")
 
@@ -60,7 +61,17 @@ class _Simplifier(Rewriter):
                 for product, addend in ((right, left), (left, right)):
                     if fused := self._accumulate(product, self.new(addend)):
                         return (fused,)
+            case ops.Reduce(combine="add") | ops.Scan(combine="add"):
+                if narrower := self._in_32_bits(op):
+                    return (narrower,)
         return self.copy(op)
+
+    def _in_32_bits(self, op: ops.Reduce | ops.Scan) -> Value | None:
+        """A 64-bit sum, if its range shows that 32 bits give the same."""
+        (source,) = map(self.new, op.args)
+        if source.dtype is not I64 or not self.facts.range_of_sum(source, op).fits(I32):
+            return None
+        return self.b.cast(self.b.value(replace(op, args=(self.b.cast(source, I32),))), I64)
 
     def _accumulate(self, product: Value, addend: Value) -> Value | None:
         """`x + a @ b` is `MMA(a, b, x)`, if nothing else needs the product."""
@@ -133,6 +144,8 @@ class _FoldingBuilder(Builder):
         match op:
             case ops.Iota(1):
                 return self.constant(0, I64, (1,))
+            case ops.Cast(source, dtype) if source.dtype is dtype:
+                return source
             case ops.Map() | ops.Cast() | ops.Bitcast():
                 return self._fold_constants(op) or self._fold_algebra(op) or self._shrink(op)
             case ops.Broadcast(source, shape) | ops.Reshape(source, shape) if source.shape == shape:

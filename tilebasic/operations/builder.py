@@ -19,7 +19,7 @@ from tilebasic.layout.nested import Modes
 from tilebasic.semantics import casts
 from tilebasic.semantics.dtypes import BOOL, F8E5M2, F16, F32, F64, I32, I64, U8, U16, DType
 from tilebasic.semantics.functions import apply
-from tilebasic.semantics.promotion import WrongType, promote, promote_to_float
+from tilebasic.semantics.promotion import Hexadecimal, WrongType, promote, promote_to_float
 from tilebasic.values.core import (
     MAX_AXES,
     NUMERIC,
@@ -34,6 +34,7 @@ from tilebasic.values.core import (
     kind_of,
     shape_of,
 )
+from tilebasic.values.unrounded import is_unrounded, keeping_bits, rounded, unrounded, widest
 
 Combine = Callable[[Sequence[Any]], Sequence[Any]]
 
@@ -52,6 +53,8 @@ EXACT: dict[str, Callable[..., int]] = {
 class Builder(ABC):
     in_kernel: bool
     in_tile_kernel = False
+    powers: dict[Any, tuple[Any, Any]]  # in a kernel, the integers that some floats are powers of
+    has_integer_sum = False  # so far; a kernel's new OUT array then widens to hold one
     span: Span | None = None  # of the source being evaluated
     call: Callable[[Any, Sequence[Any]], Any]  # a FUNCTION or a built-in; the evaluator sets it
 
@@ -59,16 +62,39 @@ class Builder(ABC):
 
     def map(self, function: str, *operands: Any) -> Any:
         """Operands broadcast. A Python number takes the type of the last that is not one."""
-        typed = [x for x in operands[function == "select" :] if type(x) not in (int, float, bool)]
+        typed = [
+            x
+            for x in operands[function == "select" :]
+            if not isinstance(x, int) and type(x) is not float
+        ]
         dtype = dtype_of(typed[-1] if typed else operands[-1])
         data = [self.typed(x, dtype) if is_weak(x) else self.typed(x) for x in operands]
         return self._map(function, data)
 
+    @keeping_bits
     def _map(self, function: str, operands: Sequence[Any]) -> Any:
         return apply(function, *map(np.asarray, operands))[()]
 
     def cast(self, x: Any, dtype: DType) -> Any:
-        return x if dtype_of(x) is dtype else casts.cast(np.asarray(x), dtype)[()]
+        return x if dtype_of(x) is dtype else casts.cast(np.asarray(widest(x)), dtype)[()]
+
+    def unrounded(self, x: Any) -> Any:
+        """Integers, or a weak float, as an F32 that keeps their bits: see `values/unrounded.py`."""
+        return unrounded(x)
+
+    def rounded(self, x: Any) -> Any:
+        """An F32 that has no more bits than that."""
+        return rounded(x)
+
+    def is_unrounded(self, x: Any) -> bool:
+        return is_unrounded(x)
+
+    def bounds(self, x: Any) -> tuple[int, int]:
+        """Two numbers that every lane of integers lies between."""
+        return (int(np.min(x)), int(np.max(x))) if np.size(x) else (0, 0)
+
+    def note_comparison(self, x: Any) -> None:  # noqa: B027
+        """This float is about to be compared with integers."""
 
     def bitcast(self, x: Any, dtype: DType) -> Any:
         return np.asarray(x).view(dtype.numpy)[()]
@@ -295,15 +321,24 @@ class Builder(ABC):
         if dtype is None:
             dtype = dtype_of(x)
             dtype = F32 if self.in_kernel and is_weak(x) and dtype is F64 else dtype
+        if type(x) is Hexadecimal:
+            x = x.in_type(dtype)
         if is_weak(x) and dtype.is_integer and dtype_of(x) is I64:
             self._check_fits(x, dtype)
-        return self.convert(x, dtype)
+        if dtype is not F32:
+            return self.convert(x, dtype)
+        if is_weak(x) or not dtype_of(x).is_float:
+            return self.unrounded(x.value if isinstance(x, Weak) else x)
+        return self.cast(x, F32)
 
     def convert(self, x: Any, dtype: DType) -> Any:
-        """A cast: integers wrap."""
+        """A cast that the program asks for: integers wrap, and F32 is rounded."""
+        if dtype is F32 and dtype_of(x) is F32:
+            return self.rounded(x)
         if isinstance(x, Weak):
             x = x.value
-        elif type(x) in (int, float, bool):
+        elif type(x) in (int, float, bool, Hexadecimal):
+            x = int(x) if type(x) is Hexadecimal else x
             if type(x) is int and not -(2**63) <= x < 2**64:
                 raise TileBasicError(f"{x} is too large for an integer", hint="write a float")
             if not dtype.is_narrow and abs(x) < 2**31 and (dtype.is_float or dtype.is_signed):

@@ -14,7 +14,7 @@ from tilebasic.ir.core import Shape
 from tilebasic.layout.nested import Modes
 from tilebasic.operations import subscripts, tensors
 from tilebasic.operations.builder import Builder, Combine, check_size
-from tilebasic.semantics.dtypes import BOOL, F32, I64
+from tilebasic.semantics.dtypes import BOOL, F32, F64, I64
 from tilebasic.semantics.functions import FUNCTIONS
 from tilebasic.values.core import (
     Array,
@@ -28,6 +28,7 @@ from tilebasic.values.core import (
     shape_of,
 )
 from tilebasic.values.nested_arrays import NestedArray, cut, strided
+from tilebasic.values.unrounded import is_unrounded, keeping_bits, unrounded
 
 _PRODUCTS_AT_ONCE = 1 << 27
 
@@ -46,8 +47,11 @@ class EagerBuilder(Builder):
 
     def array(self, elements: NDArray[Any]) -> HostArray:
         """A new array, which takes over the elements if they are writable and in order."""
-        flat = np.require(elements, requirements=("C", "W")).reshape(-1)
-        return HostArray.over(self._storage_of(flat), dtype_of(flat), elements.shape)
+        flat = np.require(elements, requirements=("C", "W", "E")).reshape(-1)
+        storage = self._storage_of(flat)
+        if is_unrounded(elements):
+            storage.exact = self._storage_of(self.cast(elements, F64).flatten())
+        return HostArray.over(storage, dtype_of(flat), elements.shape)
 
     # ------------------------------------------------------------ data
 
@@ -57,34 +61,44 @@ class EagerBuilder(Builder):
             self.reserve(self.common_shape(operands), dtype)
         return super()._map(function, operands)
 
+    def is_unrounded(self, x: Any) -> bool:
+        return bool(_exact(x)) if isinstance(x, HostArray) else super().is_unrounded(x)
+
     def iota(self, length: int) -> Any:
         self.reserve((length,), I64)
         return np.arange(length, dtype=np.int64)
 
+    @keeping_bits
     def broadcast(self, x: Any, shape: Shape) -> Any:
         self.reserve(shape, dtype_of(x))
         return x if shape_of(x) == shape else np.broadcast_to(x, shape)
 
+    @keeping_bits
     def reshape(self, x: Any, shape: Shape) -> Any:
         return x if shape_of(x) == shape else np.reshape(x, shape)[()]
 
+    @keeping_bits
     def permute(self, x: Any, order: Sequence[int]) -> Any:
         return np.transpose(x, order)
 
+    @keeping_bits
     def concatenate(self, parts: Sequence[Any], axis: int) -> Any:
         self.reserve((sum(part.size for part in parts),), dtype_of(parts[0]))
         return np.concatenate(parts, axis)
 
+    @keeping_bits
     def reduce(self, combiner: str, x: Any, axes: tuple[int, ...]) -> Any:
         ufunc: Any = FUNCTIONS[combiner].meaning
         with np.errstate(all="ignore"):
             return ufunc.reduce(x, axes, _running_type(combiner, x), keepdims=True).astype(x.dtype)
 
+    @keeping_bits
     def scan(self, combiner: str, x: Any, axis: int) -> Any:
         ufunc: Any = FUNCTIONS[combiner].meaning
         with np.errstate(all="ignore"):
             return ufunc.accumulate(x, axis, _running_type(combiner, x)).astype(x.dtype)
 
+    @keeping_bits
     def fold(self, combine: Combine, xs: Sequence[Any], axis: int, running: bool) -> Sequence[Any]:
         parts = [np.moveaxis(x, axis, 0) for x in xs]
         try:
@@ -128,19 +142,22 @@ class EagerBuilder(Builder):
         typed = (self.unify((row.flat[0], *column), False)[0][1:] for column, row in columns)
         return [np.reshape(column, rows[0].shape) for column in typed]
 
+    @keeping_bits
     def first_extreme(self, combiner: str, x: Any, axis: int) -> Any:
         find = np.argmin if combiner == "min" else np.argmax
         return find(x, axis, keepdims=True).astype(np.int64)
 
+    @keeping_bits
     def sort(self, x: Any, axis: int, positions: bool) -> Any:
         order = np.argsort(self.cast(x, dtype_of(x).widened), axis, kind="stable")
         return order.astype(np.int64) if positions else np.take_along_axis(x, order, axis)
 
+    @keeping_bits
     def mma(self, left: Any, right: Any, acc: Any) -> Any:
         if not acc.size:  # NumPy would still go through the batches
             return acc
         dtype = dtype_of(acc)
-        multiply = _whole_product if dtype.is_integer else np.matmul
+        multiply = _integer_product if dtype.is_integer else np.matmul
         with np.errstate(all="ignore"):
             product = multiply(self.cast(left, dtype), self.cast(right, dtype))
             return np.add(product, acc, out=product)
@@ -159,6 +176,8 @@ class EagerBuilder(Builder):
             x = self.array(x if x.flags.owndata else x.copy())
         elif not isinstance(x, HostArray):
             return x
+        elif _exact(x) and (not x.temporary or x.readonly):
+            x = self.array(self.load_all(x))
         elif not x.temporary or x.readonly:
             source, x = x, self.zeros(x.shape, x.dtype)
             x = replace(x, coordinates=source.coordinates)
@@ -170,7 +189,8 @@ class EagerBuilder(Builder):
 
     def load_all(self, array: Array) -> Any:
         self.reserve(array.shape, array.dtype)
-        return _host(array).numpy()[()]
+        exact = _exact(array)
+        return unrounded(exact.numpy()[()]) if exact else _host(array).numpy()[()]
 
     def _unnested(self, place: Place) -> Place:
         """The same elements of an array that has strides."""
@@ -185,7 +205,11 @@ class EagerBuilder(Builder):
 
     def load(self, place: Place) -> Any:
         """Read-only, since what a kernel wrote to it might or might not reach the array."""
-        elements = self._elements(self._unnested(place))
+        place = self._unnested(place)
+        if exact := _exact(place.array):
+            elements = unrounded(self._elements(replace(place, array=exact)))
+        else:
+            elements = self._elements(place)
         if isinstance(elements, np.ndarray):
             elements.flags.writeable = False
         return elements
@@ -223,6 +247,13 @@ class EagerBuilder(Builder):
 
     def store(self, place: Place, x: Any) -> None:
         place = self._unnested(place)
+        exact = _exact(place.array)
+        self._store(place, x)
+        if exact and is_unrounded(x):  # any other float has a type, which the array then meets
+            self._store(replace(place, array=exact), self.cast(x, F64))
+            _host(place.array).storage.exact = exact.storage
+
+    def _store(self, place: Place, x: Any) -> None:
         if place.is_gather:
             indices, inside, shape = self._lanes_inside(place)
             _host(place.array).numpy(write=True)[indices] = np.broadcast_to(x, shape)[inside]
@@ -239,6 +270,8 @@ class EagerBuilder(Builder):
 
     def copy(self, place: Place, source: Array) -> bool:
         if place.is_gather or _clip(place)[0] is not place:
+            return False
+        if _exact(place.array) or (_exact(source) and place.array.dtype is not F32):
             return False
         self.check_storable(place.array, source)
         if place.array.nesting or source.nesting:
@@ -305,6 +338,7 @@ class EagerBuilder(Builder):
         assert isinstance(array, NestedArray)
         return array.fine
 
+    @keeping_bits
     def read_tile(self, x: Any, place: Place) -> Any:
         return x[tuple(map(_numpy_subscript, place.subscripts))]
 
@@ -312,6 +346,15 @@ class EagerBuilder(Builder):
 def _host(array: Array) -> HostArray:
     assert isinstance(array, HostArray)
     return array
+
+
+def _exact(array: Array) -> HostArray | None:
+    """The F64 elements behind an array of unrounded ones."""
+    storage = _host(array).storage.exact
+    if storage is None or array.nesting:
+        return None
+    pad = None if array.pad is None else np.float64(float(array.pad))
+    return replace(_host(array), dtype=F64, storage=storage, pad=pad)
 
 
 def _repeated(array: HostArray, shape: Shape) -> HostArray:
@@ -324,7 +367,7 @@ def _running_type(combiner: str, x: Any) -> Any:
     return np.float64 if combiner == "add" and dtype_of(x) is F32 else x.dtype
 
 
-def _whole_product(left: NDArray[Any], right: NDArray[Any]) -> Any:
+def _integer_product(left: NDArray[Any], right: NDArray[Any]) -> Any:
     """NumPy is quick only on floats. On integers it can take minutes, deaf to Ctrl-C."""
     largest = [max(int(x.max(initial=0)), -int(x.min(initial=0))) for x in (left, right)]
     length = left.shape[-1]

@@ -1,5 +1,6 @@
 """The operators."""
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -8,12 +9,15 @@ import numpy as np
 
 from tilebasic.errors import TileBasicError
 from tilebasic.operations.builder import EXACT, Builder
-from tilebasic.semantics.dtypes import BOOL, I64, U8, DType
+from tilebasic.operations.comparisons import compare
+from tilebasic.operations.powers import as_integer, integer_powers
+from tilebasic.semantics.dtypes import BOOL, I32, I64, U8, U16, U32, DType
 from tilebasic.semantics.functions import apply
-from tilebasic.semantics.promotion import WrongType
+from tilebasic.semantics.promotion import Hexadecimal, WrongType
 from tilebasic.values.core import (
     NUMERIC,
     Array,
+    HostArray,
     describe,
     dtype_of,
     is_known,
@@ -52,8 +56,8 @@ _JOINABLE: dict[type, tuple[str, str, int]] = {
     str: ("String", "characters", 2),
     tuple: ("Tuple", "items", 32),
 }
+_PLAIN = (int, float, Hexadecimal)
 _ARITHMETIC = {"+": "add", "-": "sub", "*": "mul"}
-_RELATIONS = {"=": "eq", "<>": "ne", "<": "lt", "<=": "le", ">": "lt", ">=": "le"}
 _DIVISIONS = ("/", "\\", "MOD")
 _WIDE_SCALARS: dict[type, DType] = {t.numpy.type: t for t in DType if not t.is_narrow}
 _EXACT_IN_F64 = 2**53
@@ -63,7 +67,7 @@ _MOST_MULTIPLIES = 8  # the highest power of a float that is worked out by multi
 
 class Overflow(TileBasicError):
     def __init__(self, dtype: DType) -> None:
-        wider = "a float, such as 1.0 * x" if dtype.bits == 64 else "a wider type, such as I64(x)"
+        wider = "a float, such as F64(x)" if dtype.bits == 64 else "a wider type, such as I64(x)"
         super().__init__(f"Overflow: the result does not fit in {dtype}", hint=f"use {wider}")
 
 
@@ -82,13 +86,14 @@ def binary(b: Builder, op: str, x: Any, y: Any) -> Any:
         return _joined(b, x, y)
     elif (result := _on_elements(op, x, y)) is not None:
         return result
+    elif Hexadecimal in (type(x), type(y)) and type(x) in _PLAIN and type(y) in _PLAIN:
+        return binary(b, op, +x, +y)
     if not (isinstance(x, (*NUMERIC, Array)) and isinstance(y, (*NUMERIC, Array))):
         return _on_other_values(b, op, x, y)
     if op in _ARITHMETIC:
         return arithmetic(b, _ARITHMETIC[op], x, y)
-    if op in _RELATIONS:
-        operands, _ = b.unify((x, y))
-        return b.weakened(b.map(_RELATIONS[op], *operands[:: -1 if op[0] == ">" else 1]), False)
+    if op in _COMPARISONS:
+        return b.weakened(compare(b, op, x, y), False)
     if op in _LOGIC:
         return _logic(b, op, x, y)
     if op in ("SHL", "SHR"):
@@ -117,6 +122,8 @@ def _on_elements(op: str, x: Any, y: Any) -> Any:
     if dtype.is_float:
         if op not in _ON_FLOATS or not abs(other) < _EXACT_IN_F64:
             return None
+        if op in _COMPARISONS and type(other) is int:  # which NumPy would round
+            return _COMPARISONS[op](float(x), float(y))
         with np.errstate(all="ignore"):
             result = _ON_FLOATS[op](x, y)
         return bool(result) if op in _COMPARISONS else result
@@ -132,6 +139,7 @@ def unary(b: Builder, op: str, x: Any) -> Any:
         return not x if type(x) is bool else _logic(b, op, x)
     if op == "+":
         return b.data(x)
+    x = int(x) if type(x) is Hexadecimal else x
     if type(x) is float:
         return -x
     return binary(b, "-", 0, x) if type(x) is int else keeping_type(b, "neg", x)
@@ -139,6 +147,8 @@ def unary(b: Builder, op: str, x: Any) -> Any:
 
 def arithmetic(b: Builder, function: str, *values: Any) -> Any:
     operands, weak = b.unify(values)
+    if function == "mul" and all(dtype_of(x) is U16 for x in values):  # too much for I32
+        operands = [b.cast(x, I64) for x in operands]
     return b.weakened(_checked(b, function, operands, weak), weak)
 
 
@@ -149,8 +159,16 @@ def maths(b: Builder, function: str, *values: Any) -> Any:
     return b.weakened(b.map(function, *operands), weak)
 
 
+def cast(b: Builder, x: Any, dtype: DType) -> Any:
+    """`F16(x)` and the like."""
+    data = as_integer(b, b.data(x), "cast") if dtype.is_integer else b.data(x)
+    result = b.weakened(b.convert(data, dtype), False)
+    is_alias = isinstance(x, HostArray) and x.dtype is dtype and not x.temporary
+    return result.copy(order="K") if is_alias else result
+
+
 def floor_to_integer(b: Builder, x: Any) -> Any:
-    x = b.data(x)
+    x = as_integer(b, b.data(x), "floor")
     floored = maths(b, "floor", x) if dtype_of(x).is_float else x
     return b.weakened(b.convert(floored, I64), is_weak(x))
 
@@ -160,8 +178,8 @@ def keeping_type(b: Builder, function: str, *values: Any) -> Any:
         return apply(function, *map(np.asarray, values)).item()
     operands, weak = b.unify(values, widen=False)
     dtype = dtype_of(operands[0])
-    if dtype is BOOL and function == "neg":
-        dtype = dtype.widened
+    if function == "neg" and not dtype.is_float and not dtype.is_signed:
+        dtype = I64 if dtype is U32 else dtype.widened
     result = _checked(b, function, [b.cast(x, dtype.widened) for x in operands], weak, dtype)
     return b.weakened(b.narrowed(result, dtype), weak)
 
@@ -182,8 +200,7 @@ def _checked(
 def _divide_down(b: Builder, op: str, x: Any, y: Any) -> Any:
     (x, y), weak = b.unify((x, y))
     if dtype_of(x).is_float:
-        result = b.map("mod", x, y) if op == "MOD" else b.map("floor", b.map("div", x, y))
-        return b.weakened(result, weak)
+        return b.weakened(b.map("mod", x, y) if op == "MOD" else _float_quotient(b, x, y), weak)
     if not shape_of(x) and not shape_of(y):
         b.check(b.map("ne", y, 0), ("Division by zero",))
     if op == "MOD" or (is_known(y) and not shape_of(y) and y == 0):
@@ -191,17 +208,33 @@ def _divide_down(b: Builder, op: str, x: Any, y: Any) -> Any:
     return b.weakened(_checked(b, "floordiv", [x, y], weak), weak)
 
 
+def _float_quotient(b: Builder, x: Any, y: Any) -> Any:
+    """What goes with MOD. `1 / 0.1` rounds up to 10, though 0.1 goes into 1 only 9 times."""
+    times = b.map("round", b.map("div", b.map("sub", x, b.map("mod", x, y)), y))
+    is_finite = b.map("lt", b.map("abs", times), math.inf)
+    return b.map("select", is_finite, times, b.map("floor", b.map("div", x, y)))
+
+
 def power(b: Builder, x: Any, y: Any) -> Any:
     x, y = b.data(x), b.data(y)
     if is_known(y) and not shape_of(y):
         if not dtype_of(x).is_float and not dtype_of(y).is_float and y >= 0:
-            return _multiplied(b, x if type(x) is int else arithmetic(b, "mul", x, 1), int(y))
+            return _multiplied(b, x if is_weak(x) else _as_base(b, x, int(y)), int(y))
         if dtype_of(x).is_float and 1 <= y <= _MOST_MULTIPLIES and float(y).is_integer():
             if type(x) is not float or not is_weak(y):
                 (x, _), weak = b.unify((x, y))
                 x = b.weakened(x, weak)
             return _multiplied(b, x, int(y))
+    elif not (dtype_of(x).is_float or dtype_of(y).is_float) and b.common_shape((x, y)):
+        return integer_powers(b, x, y)
     return maths(b, "pow", x, y)
+
+
+def _as_base(b: Builder, x: Any, exponent: int) -> Any:
+    """A narrow integer widens to I32 or, if some of its powers would not fit that, to I64."""
+    dtype = dtype_of(x)
+    fits = max(map(abs, dtype.limits)) ** min(exponent, 64) <= I32.limits[1]
+    return b.typed(x, dtype.widened if fits or not dtype.is_narrow else I64)
 
 
 def _multiplied(b: Builder, x: Any, exponent: int) -> Any:
@@ -236,7 +269,7 @@ def _shift(b: Builder, op: str, x: Any, count: Any) -> Any:
 
 def _refuse_floats(op: str, dtypes: list[DType]) -> None:
     if any(dtype.is_float for dtype in dtypes):
-        hint = "compare it (x <> 0), or make it whole with INT(x)"
+        hint = "compare it (x <> 0), or make it an integer with INT(x)"
         raise WrongType(f"{op} does not work on a float", hint=hint)
 
 

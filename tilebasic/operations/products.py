@@ -9,7 +9,8 @@ from tilebasic.ir.core import Shape
 from tilebasic.operations import operators
 from tilebasic.operations.builder import Builder
 from tilebasic.operations.subscripts import broadcasts_to
-from tilebasic.semantics.promotion import Kind, WrongType, promote
+from tilebasic.semantics.dtypes import F16, F32, F64, I16, I32, I64, U32, DType
+from tilebasic.semantics.promotion import Kind, WrongType, holds, promote
 from tilebasic.values.core import describe, dtype_of, format_shape, kind_of, shape_of
 
 
@@ -26,7 +27,7 @@ def multiply(b: Builder, x: Any, y: Any, acc: Any, name: str) -> Any:
     shape, full = (*batch, *rows, *columns), (*batch, *(rows or (1,)), *(columns or (1,)))
     left = left if rows else b.reshape(left, (1, *left.shape))
     right = right if columns else b.reshape(right, (*right.shape, 1))
-    dtype = dtype_of(left).widened
+    dtype = _accumulator(dtype_of(left), left.shape[-1])
     if not broadcasts_to(shape_of(acc), shape):
         raise TileBasicError(
             f"{b.label(acc) or 'the accumulator'} is {format_shape(acc.shape)} "
@@ -39,6 +40,14 @@ def multiply(b: Builder, x: Any, y: Any, acc: Any, name: str) -> Any:
     )
     result = b.reshape(b.mma(left, right, start), shape)
     return result if fused or acc is None else operators.binary(b, "+", acc, result)
+
+
+def _accumulator(factors: DType, length: int) -> DType:
+    """Narrow integers are summed in I32 only if no sum of `length` products can overflow it."""
+    if factors.is_float or not factors.is_narrow:
+        return factors.widened
+    largest = max(map(abs, factors.limits)) ** 2 * length
+    return I32 if factors.bits == 8 and largest <= I32.limits[1] else I64
 
 
 def _batch(b: Builder, x: Any, left: Shape, y: Any, right: Shape, name: str) -> Shape:
@@ -58,9 +67,17 @@ def _batch(b: Builder, x: Any, left: Shape, y: Any, right: Shape, name: str) -> 
 def _check_types(b: Builder, x: Any, y: Any, name: str) -> None:
     first, second = dtype_of(x), dtype_of(y)
     if first is not second:
-        target = min(first, second, key=lambda dtype: (not dtype.is_float, dtype.bits))
+        # Never a 32-bit integer, in which the products would wrap.
+        types = (first, second, I16, I64, F16, F32)
+        fitting = (t for t in types if t not in (I32, U32) and holds(t, first) and holds(t, second))
+        target = next(fitting, F64)
+        which = "the second" if target is first else "the first" if target is second else "both"
+        hint = f"cast {which} with {target}(…)"
+        if first.is_float and second.is_float and first.is_narrow != second.is_narrow:
+            narrow = first if first.is_narrow else second
+            hint += f"; a product in {narrow} is faster, but only for values that {narrow} holds"
         raise WrongType(
             f"{b.label(x) or 'the first'} is {first} but {b.label(y) or 'the second'} is {second}: "
             f"{name} needs one type",
-            hint=f"cast the {'second' if target is first else 'first'} with {target}(…)",
+            hint=hint,
         )

@@ -8,6 +8,7 @@ from tilebasic.errors import TileBasicError
 from tilebasic.ir.core import Shape
 from tilebasic.operations import tensors
 from tilebasic.operations.builder import Builder, check_rank
+from tilebasic.operations.powers import as_integer
 from tilebasic.semantics.dtypes import BOOL, F64, I64
 from tilebasic.semantics.promotion import WrongType
 from tilebasic.values.core import (
@@ -100,7 +101,7 @@ def as_index(b: Builder, x: Any) -> Any:
     x = b.data(x)
     dtype = dtype_of(x)
     if shape_of(x) and not dtype.is_integer:
-        hint = "WHERE(c, a, b) selects by a BOOL" if dtype is BOOL else "INT(x) makes it whole"
+        hint = "WHERE(c, a, b) selects by a BOOL" if dtype is BOOL else "INT(x) makes integers"
         raise WrongType(f"an index must hold integers, not {dtype}", hint=hint)
     if dtype.is_float:
         x = b.map("floor", b.typed(x, F64 if dtype is F64 else dtype.widened))
@@ -176,6 +177,7 @@ def storable(b: Builder, array: Array, x: Any, rank: int) -> Any:
     x = b.data(x)
     if array.name.endswith("%") and dtype_of(x).is_float:
         x = b.convert(b.map("floor", b.typed(x, F64)), array.dtype)
+    x = as_integer(b, x, "exact") if array.dtype.is_integer else x
     b.check_storable(array, x)
     shape = list(shape_of(x))
     while len(shape) > rank and 1 in shape:

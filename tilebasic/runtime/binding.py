@@ -13,6 +13,7 @@ from tilebasic.check.arguments import (
     ArrayArgument,
     ConstantArgument,
     Lowered,
+    NeedsWiderOutput,
     Origin,
     ScalarArgument,
     collapse,
@@ -95,7 +96,15 @@ class Call:
         return list(itertools.product(*map(range, self.variants.signature.choices)))
 
     def variant(self, choice: Choice) -> Variant:
-        return self.variants.find(self.arguments, self._number, choice, len(self.over))
+        try:
+            return self.variants.find(self.arguments, self._number, choice, len(self.over))
+        except NeedsWiderOutput as wider:
+            key, argument = wider.key, self.arguments[wider.key]
+            assert isinstance(argument, ArrayArgument)
+            self.arguments[key] = argument._replace(dtype=wider.dtype)
+            for arrays in (self.outputs, self.arrays):
+                arrays[key] = replace(arrays[key], dtype=wider.dtype)
+            return self.variant(choice)
 
     def scalars(self, lowered: Lowered) -> list[Number]:
         return [self._number(origin) for origin in lowered.scalars]

@@ -32,7 +32,7 @@ from tilebasic.values.core import HostArray, Routine
 
 def constant_from_python(value: Any) -> Any:
     """Any argument but an array, as the language's own value."""
-    if type(value) in (bool, int, float, str) or isinstance(value, DType | Routine):
+    if type(value) in (float, str) or isinstance(value, int | DType | Routine):
         return value
     if isinstance(value, np.generic) and value.dtype.name in BY_NUMPY_NAME:
         return value

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from tilebasic.devices.base import Allocation, Device
 from tilebasic.errors import TileBasicError
 from tilebasic.semantics.dtypes import DType
+from tilebasic.values import core as values
 
 HOST_ALIGNMENT = 64
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -90,6 +92,7 @@ class Storage:
         self._host: NDArray[Any] | None = None
         self.starts_as_zeros = zeroed
         self.kernels_only = True  # only launches have read or written it since this was set
+        self.exact: values.Storage | None = None
 
     def adopt_host(self, elements: NDArray[Any]) -> Self:
         self._host, self.on_host, self.kernels_only = elements, True, False
@@ -124,7 +127,7 @@ class Storage:
     def write(self) -> NDArray[Any]:
         """The same, for a caller that is about to change them."""
         elements = self.read()
-        self.on_device = False
+        self.on_device, self.exact = False, None
         return elements
 
     @cached_property
@@ -134,6 +137,8 @@ class Storage:
 
     def pointer(self, place: Place, writes: bool) -> tuple[int, object]:
         """The first element's address for a kernel at `place`, and what keeps it alive."""
+        if writes:
+            self.exact = None
         if place.device.memory is None:
             owner = self._bring_to_host()
             self.on_device &= not writes
@@ -179,12 +184,14 @@ class Storage:
         self.on_device = True
 
 
-class Retyped(NamedTuple):
+@dataclass
+class Retyped:
     """A storage of bytes, seen as elements of some type."""
 
     base: Storage
     dtype: DType
     reach: range  # the rest belongs to other arrays, or to none
+    exact: values.Storage | None = None
 
     def read(self) -> NDArray[Any]:
         whole_elements = self.base.size - self.base.size % self.dtype.size

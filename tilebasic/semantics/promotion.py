@@ -4,7 +4,9 @@ from functools import cache, reduce
 from typing import NamedTuple
 
 from tilebasic.errors import TileBasicError
-from tilebasic.semantics.dtypes import BOOL, F32, F64, I32, I64, U64, DType
+from tilebasic.semantics.dtypes import BF16, BOOL, F16, F32, F64, I32, I64, U64, DType
+
+_SIGNIFICANT_BITS = {BF16: 8, F16: 11, F32: 24, F64: 53}
 
 
 class WrongType(TileBasicError):
@@ -16,6 +18,29 @@ class Kind(NamedTuple):
 
     dtype: DType
     weak: bool = False
+
+
+class Hexadecimal(int):
+    """A literal such as &HFFFF0000, which is also the negative I32 that has those bits."""
+
+    @classmethod
+    def of(cls, number: int) -> int:
+        """Any other width is the same number in every type that holds it."""
+        return cls(number) if number.bit_length() in (8, 16, 32, 64) else number
+
+    def in_type(self, dtype: DType) -> int:
+        is_negative = dtype.is_signed and self.bit_length() == dtype.bits
+        return self - (1 << dtype.bits) if is_negative else int(self)
+
+
+def holds(wide: DType, narrow: DType) -> bool:
+    """Whether a cast from `narrow` to `wide` changes no value."""
+    if narrow.is_float:
+        return wide is narrow or (wide.is_float and wide.bits > narrow.bits)
+    low, high = narrow.limits
+    if wide.is_float:
+        return max(-low, high) <= 1 << _SIGNIFICANT_BITS.get(wide, 0)
+    return wide.limits[0] <= low and high <= wide.limits[1]
 
 
 @cache
@@ -53,6 +78,7 @@ def _meet(a: DType, b: DType) -> DType:
     if U64 in (a, b):
         raise WrongType(
             f"U64 and {b if a is U64 else a} cannot be mixed: no type holds both",
-            hint="cast one of them, with U64(x) or I64(x); BOOL and 8 or 16 bits count as I32",
+            hint="cast the signed one with U64(x) if it is never negative, or the other with "
+            "I64(x) if it is below 2 ^ 63; BOOL and 8 or 16 bits count as I32",
         )
     return I64

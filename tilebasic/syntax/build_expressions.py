@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilebasic.errors import Source, Span, TileBasicError
+from tilebasic.semantics.promotion import Hexadecimal
 from tilebasic.syntax import ast
 from tilebasic.syntax.source import MAX_DEPTH, Token, token_span
 
@@ -48,7 +49,7 @@ class ExpressionRules:
     def on_number(self, span: Span, token: Token) -> ast.Number:
         value: int | float
         if token[0] == "&":
-            value = int(token[2:], 16)
+            value = Hexadecimal.of(int(token[2:], 16))
         elif math.isinf(value := float(token)):
             raise TileBasicError("this number is too large even for F64", span)
         elif token.isdigit():

@@ -20,7 +20,7 @@ from tilebasic.ir.core import Shape, Value
 from tilebasic.layout.core import Layout
 from tilebasic.layout.nested import Modes, Nested
 from tilebasic.semantics.dtypes import BOOL, F64, I64, DType
-from tilebasic.semantics.promotion import Kind
+from tilebasic.semantics.promotion import Hexadecimal, Kind
 from tilebasic.syntax import ast
 
 MAX_AXES = 8
@@ -70,6 +70,8 @@ class Array:
 
 class Storage(Protocol):
     """The memory behind host arrays. It may be on a device until one of these is called."""
+
+    exact: "Storage | None"  # unrounded F32 elements in F64; a write leaves None here
 
     def read(self) -> NDArray[Any]:
         """All its elements, flat."""
@@ -160,7 +162,7 @@ def collapse(shape: Shape, strides: Sequence[int]) -> tuple[Shape, tuple[int, ..
     return extents, steps
 
 
-_PYTHON_TYPES = {bool: BOOL, int: I64, float: F64}
+_PYTHON_TYPES = {bool: BOOL, int: I64, Hexadecimal: I64, float: F64}
 _NUMPY_TYPES: dict[np.dtype[Any], DType] = {}
 NUMERIC = (int, float, np.generic, np.ndarray, Value, Weak)
 
@@ -183,7 +185,7 @@ def shape_of(x: Any) -> Shape:
 
 
 def is_weak(x: Any) -> bool:
-    return type(x) in (int, float, Weak)
+    return type(x) in (int, float, Weak, Hexadecimal)
 
 
 def kind_of(x: Any) -> Kind:

@@ -1,0 +1,51 @@
+"""Comparisons. One of an integer with a float rounds neither.
+
+`1700000001 < 1700000001.5` is true, though F32 holds one number for both. So the float is
+truncated, and the integers are compared. Only where they are equal does the fraction decide.
+"""
+
+from typing import Any
+
+from tilebasic.operations.builder import Builder
+from tilebasic.semantics.dtypes import F32, F64, I64, U64
+from tilebasic.values.core import dtype_of, is_known, is_weak
+
+_RELATIONS = {"=": "eq", "<>": "ne", "<": "lt", "<=": "le", ">": "lt", ">=": "le"}
+_EXACT_INTEGERS = {F32: 2**24, F64: 2**53}
+
+
+def compare(b: Builder, op: str, x: Any, y: Any) -> Any:
+    order = -1 if op[0] == ">" else 1
+    sides = [b.data(x), b.data(y)]
+    b.common_shape(sides, (x, y))
+    if dtype_of(x).is_float != dtype_of(y).is_float:
+        swap = -1 if dtype_of(x).is_float else 1
+        integer, real = sides[::swap]
+        if not _converts_exactly(integer, real):
+            return _mixed(b, _RELATIONS[op], integer, real, order * swap)
+    return b.map(_RELATIONS[op], *b.unify(sides)[0][::order])
+
+
+def _converts_exactly(integer: Any, real: Any) -> bool:
+    """Whether both would come through promotion unchanged."""
+    if is_weak(real) and not is_weak(integer):
+        return False
+    limits = (integer,) if is_weak(integer) and is_known(integer) else dtype_of(integer).limits
+    return bool(max(map(abs, limits)) <= _EXACT_INTEGERS[dtype_of(real).widened])
+
+
+def _mixed(b: Builder, relation: str, integer: Any, real: Any, order: int) -> Any:
+    """`order` is 1 if the integer is the relation's first operand, and -1 if it is the second."""
+    dtype, held = dtype_of(integer).widened, dtype_of(real).widened
+    if is_weak(integer) and is_known(integer) and integer > I64.limits[1]:
+        dtype = U64
+    integer, real = b.typed(integer, dtype), b.typed(real, held)
+    b.note_comparison(real)
+    truncated = b.cast(real, dtype)
+    # Past the greatest integer, the cast has saturated, and any smaller float stands for it.
+    is_past = b.map("le", float(dtype.limits[1] + 1), real)
+    back = b.map("select", is_past, 0.0, b.typed(truncated, held))
+    is_tie = b.map("or", b.map("eq", integer, truncated), b.map("ne", real, real))
+    fine = b.map(relation, *(back, real)[::order])
+    coarse = b.map(relation, *(integer, truncated)[::order])
+    return b.map("or", b.map("and", is_tie, fine), b.map("and", b.map("not", is_tie), coarse))

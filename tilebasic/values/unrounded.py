@@ -1,0 +1,94 @@
+"""F32 values that are computed from integers and plain numbers, and still have all their bits.
+
+`ARANGE(1001) / 1000` is F32 by its type, but element 100 must be 0.1 when it is stored in F64. So
+it is an ordinary F32 array that also holds `exact`, the values before they were rounded. Work on
+such values alone is done on `exact`. Any other work, like any code that knows nothing of this
+module, sees the F32. A kernel's run-time values get the same meaning from `check/precision.py`.
+"""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from tilebasic.values.core import dtype_of
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+_SAFELY_FINITE = 1e38
+
+
+class _Scalar(np.float32):
+    exact: np.float64
+
+    def __float__(self) -> float:
+        return float(self.exact)
+
+    def item(self, *index: Any) -> float:
+        return float(self.exact)
+
+    def copy(self, order: Any = "C") -> "_Scalar":
+        return self
+
+
+class _Tile(np.ndarray[Any, Any]):
+    exact: Any = None  # of any type. What NumPy derives from a tile has none.
+
+    def copy(self, order: Any = "C") -> Any:
+        return np.array(self, order=order) if self.exact is None else unrounded(self.exact.copy())
+
+
+def unrounded(exact: Any) -> Any:
+    """A number, or an array of integers or F64, as F32."""
+    result: _Scalar | _Tile
+    if isinstance(exact, np.ndarray):
+        result = _Tile(exact.shape, np.float32)
+        with np.errstate(all="ignore"):
+            result[...], result.exact = exact, exact
+        return result
+    if abs(float(exact)) < _SAFELY_FINITE:
+        result = _Scalar(exact)
+    else:
+        with np.errstate(all="ignore"):
+            result = _Scalar(exact)
+    result.exact = np.float64(exact)
+    return result
+
+
+def is_unrounded(x: Any) -> bool:
+    return type(x) is _Scalar or (type(x) is _Tile and x.exact is not None)
+
+
+def widest(x: Any) -> Any:
+    """The F64 behind an unrounded value. Any other comes back as it is."""
+    return x.exact.astype(np.float64, copy=False) if is_unrounded(x) else x
+
+
+def rounded(x: Any) -> Any:
+    """The plain F32."""
+    return np.asarray(x)[()] if type(x) in (_Scalar, _Tile) else x
+
+
+def keeping_bits(method: _Method) -> _Method:
+    """If all of a method's floats are unrounded, it is run in F64, and so are its results."""
+
+    @wraps(method)
+    def run(*args: Any, **options: Any) -> Any:
+        data = [x for arg in args for x in (arg if isinstance(arg, list | tuple) else (arg,))]
+        if not any(map(is_unrounded, data)) or any(map(_is_typed_float, data)):
+            return method(*args, **options)
+        return _each(_narrowed, method(*(_each(widest, arg) for arg in args), **options))
+
+    return cast(_Method, run)
+
+
+def _is_typed_float(x: Any) -> bool:
+    return isinstance(x, np.ndarray | np.generic) and dtype_of(x).is_float and not is_unrounded(x)
+
+
+def _narrowed(x: Any) -> Any:
+    return unrounded(x) if x.dtype == np.float64 else x
+
+
+def _each(change: Callable[[Any], Any], x: Any) -> Any:
+    return type(x)(map(change, x)) if type(x) in (list, tuple) else change(x)
