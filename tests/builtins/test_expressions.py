@@ -73,7 +73,7 @@ VALUES = {
     "TYPEOF(ARANGE(2) / {2})": "F32",
     "TYPEOF(F64(1) * SQR(I32({2})))": "F64",
     "TYPEOF(U32({1}) + I32(1))": "I64",
-    "TYPEOF(SUM(ARANGE(2) > {0}))": "I32",
+    "TYPEOF(SUM(ARANGE(2) > {0}))": "I64",
     "TYPEOF(MEAN(ARANGE(2)))": "F32",
     "F64(1) * {0.1} * 3 = F64(0.30000000000000004)": "TRUE",
     "BITCAST(TF32({1.0} + 3 * 2 ^ -11), U32) = BITCAST(F32(1 + 2 ^ -9), U32)": "TRUE",

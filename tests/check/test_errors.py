@@ -93,7 +93,7 @@ AT_DEFINITION = [
 ]
 
 AT_LAUNCH = [
-    (TILED + "x = A(0, 0) @ B(0, 0)", "cast the first with F16(…)", "@"),
+    (TILED + "x = A(0, 0) @ B(0, 0)", "cast the second with F32(…)", "@"),
     (TILED + "C(0, 0) = ARANGE(4)", "say what it holds: OUT C(…) AS I64", "C(0, 0)"),
     ("TILE C(N)\nC(0, 0) = ONES(5)", "C's tile is 8 but the value is 5", "C(0, 0)"),
     ("x = 1", "K needs a GRID line: its first OUT array, C, has no TILE", "K"),

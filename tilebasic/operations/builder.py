@@ -321,7 +321,7 @@ class Builder(ABC):
         if dtype is None:
             dtype = dtype_of(x)
             dtype = F32 if self.in_kernel and is_weak(x) and dtype is F64 else dtype
-        if type(x) is Hexadecimal:
+        elif type(x) is Hexadecimal:
             x = x.in_type(dtype)
         if is_weak(x) and dtype.is_integer and dtype_of(x) is I64:
             self._check_fits(x, dtype)
