@@ -199,6 +199,21 @@ def test_jax(kernels):
         kernels.Copy(x)
 
 
+@either_memory
+@pytest.mark.parametrize(
+    ("dtype", "fits", "does_not"), [("I64", -7, 5 * 10**9), ("U64", 7, 2**32), ("F64", 0.5, 0.1)]
+)
+def test_jax_is_never_given_a_result_that_it_would_cut(where, dtype, fits, does_not):
+    jax = pytest.importorskip("jax")
+    source = f"KERNEL Fill(X(N), OUT Y(N) AS {dtype}, v)\nGRID N\nY[BID] = v\nEND KERNEL"
+    fill, x = tb.compile(source, where).Fill, jax.numpy.ones(2)
+    assert fill(x, fits).tolist() == [fits] * 2
+    with pytest.raises(tb.TileBasicError, match=r"Fill.*jax_enable_x64"):
+        fill(x, does_not)
+    with jax.enable_x64():
+        assert fill(x, does_not).tolist() == [does_not] * 2
+
+
 def test_a_result_is_on_the_same_one_of_jaxs_cpus():
     pytest.importorskip("jax")
     script = """
@@ -255,6 +270,10 @@ def test_a_call_keeps_no_hold_on_its_arguments(kernels, wrap):
         (lambda k: k.Copy(None), "Python NoneType"),
         (lambda k: k.Copy(np.ones(2, complex)), "complex128"),
         (lambda k: k.Copy(np.ma.array([1, 2], mask=[0, 1])), "mask"),
+        (
+            lambda k: k.Copy(np.ma.array([1, 2]).view(type("Mine", (np.ma.MaskedArray,), {}))),
+            "mask",
+        ),
         (lambda k: k.Copy(torch.ones(2, dtype=torch.complex64)), "complex64"),
         (lambda k: k.Copy(torch.ones(2, device="meta")), "meta"),
         (lambda k: k.Copy(torch.eye(2).to_sparse()), "dense"),

@@ -51,14 +51,18 @@ def run(
     program, inputs = parse_file(_path_text(path)), inputs or {}
     if not hasattr(inputs, "values") or not all(isinstance(name, str) for name in inputs):
         raise TileBasicError('inputs are given by name, as in inputs={"N": 3}')
-    loan = Loan(list(inputs.values()), _checked(device))
+    loan = Loan(list(inputs.values()), _checked(device), program.source.name)
     advice = 'give it with inputs={{"{name}": ...}}'
     ports = Ports(list(zip(inputs, loan.values, strict=True)), advice=advice)
-    variables = run_program(program, Interpreter(loan.launcher, ports, handlers()))
     names = [node for node in ast.walk(*program.body) if isinstance(node, ast.Name)]
     spellings = {name.key: name.text for name in reversed(names)}
-    values = loan.finish(tuple(variables.values()))
-    return _Variables(zip((spellings.get(key, key) for key in variables), values, strict=True))
+    module = loading.load(program)
+    try:
+        variables = run_program(program, Interpreter(loan.launcher, ports, handlers()), module)
+        values = loan.finish(tuple(variables.values()))
+        return _Variables(zip((spellings.get(key, key) for key in variables), values, strict=True))
+    finally:
+        module.release()
 
 
 def sync() -> None:
@@ -126,7 +130,7 @@ def _interpret(
 ) -> Any:
     """The last arguments are named."""
     keys, count = _keys(names), len(arguments) - len(names)
-    loan = Loan(arguments, device)
+    loan = Loan(arguments, device, routine.name)
     with loan.own_errors():
         values = _unboxed(loan.values, routine.node, keys)
         named = dict(zip(keys, values[count:], strict=True))
@@ -203,7 +207,7 @@ class _OneKernelProgram(Definitions):
         return run(inputs)
 
     def _run(self, inputs: Mapping[str, Any]) -> Any:
-        loan, keys = Loan(list(inputs.values()), self._device), _keys(inputs)
+        loan, keys = Loan(list(inputs.values()), self._device, self._name), _keys(inputs)
         with loan.own_errors():
             given = dict(zip(keys, _unboxed(loan.values, self._one.kernel, keys), strict=True))
             results = call_one_kernel(self._one, self._module, Interpreter(loan.launcher), given)

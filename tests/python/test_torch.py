@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 from torch._dynamo.convert_frame import register_bytecode_hook
+from torch.autograd import forward_ad
 
 import tilebasic as tb
 from tests.test_api import ONE_KERNEL, ROOT, SOURCE
@@ -104,10 +105,37 @@ def test_a_tensor_that_requires_grad_is_written_only_where_torch_would_allow_it(
     weights = torch.nn.Parameter(torch.zeros(3))
     with torch.no_grad(), warnings.catch_warnings(action="error"):
         kernels.Copy(torch.ones(3), weights)
-    with pytest.warns(match="no gradient"):
-        assert kernels.Copy(weights).tolist() == [1, 1, 1]
-        with pytest.raises(tb.TileBasicError, match="read-only"):
-            kernels.Copy(torch.zeros(3), weights)
+    with pytest.raises(tb.TileBasicError, match="Copy has no gradient"):
+        kernels.Copy(torch.zeros(3), weights)
+    assert weights.tolist() == [1, 1, 1]
+
+
+@pytest.mark.devices("reference", "cpu")
+def test_a_result_never_lacks_its_gradient_or_its_tangent(device):
+    kernels, x, y = tb.compile(SOURCE, device), torch.ones(3), torch.zeros(3)
+    calls = {
+        "Copy": lambda x: kernels.Copy(x),
+        "Parts": lambda x: kernels.Parts(x),
+        "Apply": lambda x: kernels.Apply(x, y, y.clone()),
+    }
+    for name, call in calls.items():
+        call(x), call(x), y.zero_()
+        with pytest.raises(tb.TileBasicError, match=f"{name} has no gradient"):
+            call(x.clone().requires_grad_())
+        with forward_ad.dual_level():
+            with pytest.raises(tb.TileBasicError, match=f"{name} has no forward-mode tangent"):
+                call(forward_ad.make_dual(x, x))
+            assert not y.any()
+            call(x)
+        for transform in (torch.func.jacrev, torch.func.jacfwd):
+            with pytest.raises(tb.TileBasicError, match=name):
+                transform(call)(x)
+
+
+def test_integers_have_no_gradient_to_lack():
+    scores = torch.tensor([1.0, 5, 2], requires_grad=True)
+    find = tb.compile("FUNCTION Order(X)\nRETURN ARGSORT(X)\nEND FUNCTION").Order
+    assert find(scores).tolist() == [0, 2, 1]
 
 
 @pytest.mark.parametrize("write", [lambda k, x: k.Copy(torch.ones(5), x), lambda k, x: k.Mark(x)])

@@ -54,6 +54,13 @@ class Module:
     def declarations(self) -> list[ast.Definition | ast.Const]:
         return [*self._constants.values(), *(routine.node for routine in self.routines.values())]
 
+    def release(self) -> None:
+        """Let go of its values now. Cycles and caches of compiled code may keep it for long."""
+        for module in (self, *self.imports):
+            module.frame.variables.clear()
+            module.frame.constants.clear()
+            module._early_values.clear()
+
     def declaration_of(self, key: str) -> ast.Definition | ast.Const | None:
         return self.routines[key].node if key in self.routines else self._constants.get(key)
 

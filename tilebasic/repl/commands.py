@@ -94,6 +94,7 @@ def _renumber(session: "Session", rest: str) -> None:
 def _new(session: "Session", rest: str) -> None:
     _expect_nothing("NEW", rest)
     if _may_discard(session, "Forget it"):
+        session.workspace.module.release()
         session.workspace, session.stepper = Workspace(), None
 
 

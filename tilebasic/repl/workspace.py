@@ -74,7 +74,7 @@ class Workspace:
         program = self.parse()
         module = new_module()
         extend(module, program)
-        before, self.module = self.module.frame, module
+        old, before, self.module = self.module, self.module.frame, module
         self._adopted = {key: _source(node) for key, node in _declarations(program)}
         self._unready, self._earlier_imports = set(), []
         try:
@@ -86,6 +86,7 @@ class Workspace:
                     module.frame.declared.add(key)
                 if key in before.borrowed:
                     module.frame.borrowed[key] = before.borrowed[key]
+            old.release()
 
     def adopt(self) -> ast.Program:
         """Make the listing's declarations the live ones, and return those that were not."""

@@ -54,8 +54,8 @@ class DirectCaller:
                     word = value.data_ptr()
                     where = value.get_device()  # torch has one kind of accelerator at a time
                     kinds += (value.dtype, value.shape, value.stride(), where, word & 15)
-                    if value.requires_grad and sys.modules["torch"].is_grad_enabled():
-                        kinds.append("read-only")
+                    if (library := library_of(value)) and library.derivative_of(value):
+                        return self._general(values, names, None)
                 except RuntimeError:  # it has no memory or no strides, which `general` reports
                     return self._general(values, names, None)
                 if not word or value.is_neg():  # its values are not in its memory

@@ -19,13 +19,10 @@ from tilebasic.runtime.dlpack import Foreign
 from tilebasic.runtime.storage import address_of, bytes_at, new_bytes, out_of_memory, require_memory
 from tilebasic.runtime.strides import reach
 from tilebasic.semantics.dtypes import BY_NUMPY_NAME, DType
+from tilebasic.values.core import HostArray
 
 _JAX = ("jax", "jaxlib")
 _IMMUTABLE = (*_JAX, "tensorflow")
-_UNSEEN_BY_AUTOGRAD = (
-    "a tensor that requires grad was given to TileBASIC, where it is read-only and no gradient"
-    " reaches it: call the kernel from a torch.library operator, or under torch.no_grad()"
-)
 _UNSEEN_BY_JIT = (
     "torch.jit.trace cannot follow a TileBASIC kernel, and takes its result for a constant, unless"
     " it is called from a torch.library operator or an autograd.Function"
@@ -77,8 +74,28 @@ class Library:
         foreign = dlpack.borrow(array, stream)
         return foreign._replace(readonly=True) if self.package in _IMMUTABLE else foreign
 
+    def derivative_of(self, array: Any) -> str | None:
+        """What a float that is computed from the array must carry, such as a "gradient"."""
+        return None
+
     def note_change(self, array: Any) -> None:
         """Called when a borrowed array's elements are about to be written."""
+
+    def check_result(self, result: HostArray) -> None:
+        """JAX cuts 64-bit elements to 32 bits without a word, unless it is set up for them."""
+        if self.package not in _JAX:
+            return
+        held = sys.modules["jax"].dtypes.canonicalize_dtype(result.dtype.numpy)
+        if held == result.dtype.numpy:
+            return
+        elements = result.numpy()
+        with np.errstate(all="ignore"):
+            if np.array_equal(elements.astype(held), elements, equal_nan=True):
+                return
+        raise TileBasicError(
+            f"JAX cannot hold these {result.dtype} elements unless jax_enable_x64 is set",
+            hint='call jax.config.update("jax_enable_x64", True), or cast the result to 32 bits',
+        )
 
     def adopt(self, result: Foreign, gpu: int | None, example: Any) -> Any:
         """A dense result as an array of the same kind as `example`."""
@@ -98,7 +115,7 @@ class NumPy(Library):
         return None
 
     def borrow(self, array: Any, stream: int | None) -> Foreign:
-        if type(array).__name__ == "MaskedArray":
+        if "numpy.ma" in sys.modules and isinstance(array, np.ma.MaskedArray):
             hint = "pass what its filled() method gives"
             raise TileBasicError("TileBASIC would not see this array's mask", hint=hint)
         dtype, writable = element_type(array), array.flags.writeable
@@ -214,8 +231,7 @@ class Torch(Library):
         if self.module.nn.parameter.is_lazy(array):
             hint = "run its lazy module once first"
             raise TileBasicError("this tensor is uninitialised, and has no shape yet", hint=hint)
-        if readonly := array.requires_grad and self.module.is_grad_enabled():
-            warnings.warn(_UNSEEN_BY_AUTOGRAD, stacklevel=1)
+        readonly = False
         if array.is_neg() or array._is_zerotensor():  # its memory does not hold its values
             array, readonly = array.detach().clone(), True
         _require_elements(array)
@@ -223,6 +239,12 @@ class Torch(Library):
             # This makes that stream wait for torch's.
             return super().borrow(array.detach(), stream)._replace(readonly=readonly)
         return Foreign(array.data_ptr(), dtype, tuple(array.shape), array.stride(), readonly, array)
+
+    def derivative_of(self, array: Any) -> str | None:
+        if array.requires_grad and self.module.is_grad_enabled():
+            return "gradient"
+        has_tangent = self.module.autograd.forward_ad.unpack_dual(array).tangent is not None
+        return "forward-mode tangent" if has_tangent else None
 
     def note_change(self, array: Any) -> None:
         """So that autograd refuses to go back through the values that it saved."""

@@ -116,7 +116,8 @@ class _Lent(Storage):
 
     def _give_notices(self) -> None:
         while self._notices:
-            self._notices.pop()()
+            self._notices[-1]()  # one that raises stays, and refuses the next write too
+            self._notices.pop()
 
     def go_home(self) -> None:
         if self._home:
@@ -153,10 +154,31 @@ def _clusters(arrays: dict[int, Foreign]) -> list[list[int]]:
     return clusters
 
 
+def _refuse_derivative(name: str, derivative: str) -> None:
+    raise TileBasicError(
+        f"{name} has no {derivative} to give, and a tensor that it was given needs one",
+        hint="call it from a torch.library operator or an autograd.Function that has one; "
+        "if none is wanted, detach() the tensor",
+    )
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    """An array that is refused may be a stand-in of `grad` or `jvp`, made far from the call."""
+    try:
+        yield
+    except TileBasicError as error:
+        raise TileBasicError(f"{name}: {error.message}", hint=error.hint) from None
+
+
 class Loan:
     """`values` are the arguments as the language's own, and `launcher` runs where they are."""
 
-    def __init__(self, arguments: Sequence[Any], wanted: str | Device | None) -> None:
+    def __init__(
+        self, arguments: Sequence[Any], wanted: str | Device | None, name: str = "the cell"
+    ) -> None:
+        """`name` is that of what is called, for messages."""
+        self._name = name
         libraries = {
             slot: library
             for slot, argument in enumerate(arguments)
@@ -165,7 +187,8 @@ class Loan:
         first = next(iter(libraries), None)
         self._library = NUMPY if first is None else libraries[first]
         self._example = None if first is None else arguments[first]
-        gpus = [library.gpu_of(arguments[slot]) for slot, library in libraries.items()]
+        with _naming(name):
+            gpus = [library.gpu_of(arguments[slot]) for slot, library in libraries.items()]
         self._gpu, self._place = gpus[0] if gpus else None, None
         if (device := device_for(gpus, wanted)) and self._gpu is not None:
             stream, allocate = self._library.stream(self._gpu), self._library.allocator(self._gpu)
@@ -179,10 +202,12 @@ class Loan:
         ]
         on = self._place.stream if self._place else None
         self._lent: list[_Lent] = []
-        self._lend(
-            {slot: each.borrow(arguments[slot], on) for slot, each in libraries.items()},
-            {slot: partial(each.note_change, arguments[slot]) for slot, each in libraries.items()},
-        )
+        with _naming(name):
+            arrays = {slot: each.borrow(arguments[slot], on) for slot, each in libraries.items()}
+        derivatives = (each.derivative_of(arguments[slot]) for slot, each in libraries.items())
+        self._derivative = next(filter(None, derivatives), None)
+        notices = {slot: partial(it.note_change, arguments[slot]) for slot, it in libraries.items()}
+        self._lend(arrays, notices)
 
     @property
     def is_on_gpu(self) -> bool:
@@ -220,6 +245,8 @@ class Loan:
                 raise TileBasicError("this array is not aligned to the size of its elements")
         for slots in _clusters(arrays):
             due = [notices[slot] for slot in slots if not arrays[slot].readonly]
+            if self._derivative and any(arrays[slot].dtype.is_float for slot in slots):
+                due.append(partial(_refuse_derivative, self._name, self._derivative))
             storage = _Lent([arrays[slot] for slot in slots], self._place, due)
             self._lent.append(storage)
             for slot in slots:
@@ -242,6 +269,8 @@ class Loan:
             value = from_numpy(np.array(value))
         if not isinstance(value, HostArray):
             return value
+        if self._derivative and value.dtype.is_float:
+            _refuse_derivative(self._name, self._derivative)
         if isinstance(movable(value), _Lent) or value.readonly or not is_whole_storage(value):
             order = None if value.nesting else axis_order(value.shape, value.strides)
             source, value = value, new_array(value.dtype, value.shape, order, zeroed=False)
@@ -256,6 +285,8 @@ class Loan:
             return tuple(map(self._export, value))
         if not isinstance(value, HostArray):
             return value
+        with _naming(self._name):
+            self._library.check_result(value)
         storage = movable(value)
         if self._place:
             address, owner = storage.pointer(self._place, writes=False)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tilebasic.atomic import write_file, writing
-from tilebasic.check.arguments import ConstantArgument
+from tilebasic.check.arguments import Argument, ConstantArgument, ScalarArgument
 from tilebasic.devices.base import Device
 from tilebasic.errors import TileBasicError
 from tilebasic.folders import cache_folder
@@ -66,21 +66,30 @@ def _entry(call: Call, variant: Variant) -> dict[str, Any]:
 
 
 def _holds(stored: dict[str, Any], now: dict[str, Any]) -> bool:
-    """Release 0.1.0 stored no "uses", so only a kernel that uses nothing is sure to be the same."""
-    is_same = stored.get("uses", _digest("")) == now["uses"] or stored.get("ir") == now["ir"]
+    is_same = stored.get("uses") == now["uses"] or stored.get("ir") == now["ir"]
     return bool(is_same and stored.get("version") == VERSION)
 
 
 def _path(call: Call, device: Device) -> Path:
     text = _content(call.variants.routine)
     arrays = [(key, a.dtype, a.shape, a.strides) for key, a in call.arrays.items()]
-    others = [
-        (key, _spelt(argument.value) if isinstance(argument, ConstantArgument) else argument)
-        for key, argument in call.arguments.items()
-        if key not in call.arrays
-    ]
+    others = [(key, _form(x)) for key, x in call.arguments.items() if key not in call.arrays]
     key = (device.name, device.description, device.processors, text, arrays, others, call.over)
     return cache_folder() / f"tuning-{VERSION}" / f"{_digest(repr(key))}.json"
+
+
+class _Verbatim(str):
+    __repr__ = str.__str__
+
+
+def _form(argument: Argument) -> object:
+    """The names of stored entries rest on this text, so it is not left to a class's `repr`."""
+    if isinstance(argument, ConstantArgument):
+        return _spelt(argument.value)
+    assert isinstance(argument, ScalarArgument)
+    dtype, weak, facts = argument
+    whole = facts and f"Whole(divisor=1, small={facts.small}, negative={facts.negative})"
+    return _Verbatim(f"ScalarArgument(dtype={dtype.name}, weak={weak}, whole={whole})")
 
 
 def _content(constant: Any) -> Any:

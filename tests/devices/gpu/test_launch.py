@@ -30,7 +30,7 @@ FAIL = f"""{FIRST_THREAD} mov.b64 %d1, 1; mov.b64 %d2, 2;
     st.global.b64 [%status+{Status.values.offset}], %x1;
     fence.sc.sys; ld.global.b64 %d0, [%status]; st.volatile.global.b32 [%d0], 1;"""
 PRINT = f"""{FIRST_THREAD} atom.global.add.u64 %d0, [%status+{Status.printed.offset}], 24;
-    add.s64 %d0, %d0, %status; add.s64 %d0, %d0, {Status.prints.offset};
+    ld.global.b64 %d1, [%status+{Status.prints.offset}]; add.s64 %d0, %d0, %d1;
     cvt.u64.u32 %d1, %block; add.s64 %d2, %d1, %x1;
     st.global.b64 [%d0], %d1; st.global.b64 [%d0+8], 0; st.global.b64 [%d0+16], %d2;"""
 # It gives up by itself after five seconds, so that a broken launcher cannot hang a GPU.

@@ -1,13 +1,12 @@
 """The device itself. LLVM is not imported until there is a kernel to compile."""
 
-import math
 import os
 import platform
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tilebasic.devices.base import Device, Executable
+from tilebasic.devices.cpu.cores import usable_cores
 from tilebasic.errors import TileBasicError
 from tilebasic.ir.core import Kernel
 
@@ -54,15 +53,6 @@ def _chosen_threads() -> int | None:
             hint="unset it to use every core",
         )
     return int(text)
-
-
-def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    try:  # a container's share of the machine
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return min(cores or 1, math.ceil(int(quota) / int(period)))
-    except (OSError, ValueError):
-        return cores or 1
 
 
 def _processor_name() -> str:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tilebasic.devices.cache import cached
 from tilebasic.devices.cpu import jit, pool_code
-from tilebasic.devices.cpu.device import usable_cores
+from tilebasic.devices.cpu.cores import usable_cores
 from tilebasic.devices.cpu.protocol import PRINT_BYTES, Member, Team
 from tilebasic.devices.cpu.target import host_target
 from tilebasic.ir.core import Block, Kernel

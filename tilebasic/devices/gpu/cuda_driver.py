@@ -11,8 +11,8 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from tilebasic.devices.gpu.discovery import FORKED
 from tilebasic.devices.gpu.driver import (
+    FORKED,
     TENSOR_MAP_BYTES,
     Clocks,
     Driver,

@@ -6,6 +6,7 @@ import threading
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from tilebasic.devices.gpu.driver import FORKED
 from tilebasic.devices.gpu.target import TARGETS, Target
 from tilebasic.errors import TileBasicError
 
@@ -17,10 +18,6 @@ _OLDEST_DRIVER = 12000  # CUDA 12.0, the first to read PTX 8.0
 _FIRST_WITH_PTX_86 = 12070
 _NOT_INITIALIZED, _STUB_LIBRARY, _NO_DEVICE = 3, 34, 100
 _NO_DRIVER = "no NVIDIA driver was found: install one, or use the cpu device"
-FORKED = (
-    "the GPU cannot be used after a fork from a process that has used it:"
-    " start processes with the 'spawn' method, or use the cpu device"
-)
 
 _devices: dict[int, "GpuDevice"] = {}
 _opening = threading.Lock()

@@ -8,6 +8,10 @@ from typing import NamedTuple
 from tilebasic.devices.gpu.program import Program
 
 TENSOR_MAP_BYTES = 128
+FORKED = (
+    "the GPU cannot be used after a fork from a process that has used it:"
+    " start processes with the 'spawn' method, or use the cpu device"
+)
 
 # Starts a kernel on a stream. The parameters are read before it returns.
 Start = Callable[[int], None]

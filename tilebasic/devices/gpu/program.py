@@ -21,7 +21,7 @@ PRINT_BYTES = 4 << 20
 
 
 class Status(ctypes.Structure):
-    """Where kernels report, in device memory that starts as zeros.
+    """Where kernels report, in device memory. Each host thread has its own.
 
     A failed check takes `lock`, and fills the fields from `failed` to `values` unless they hold an
     earlier launch's failure or a lower block's. `site` is the op's place among the `Check` ops of
@@ -43,7 +43,7 @@ class Status(ctypes.Structure):
         ("site", ctypes.c_uint64),
         ("values", ctypes.c_uint64 * MAX_CHECK_VALUES),
         ("printed", ctypes.c_uint64),
-        ("prints", ctypes.c_uint8 * PRINT_BYTES),
+        ("prints", ctypes.c_uint64),  # the address of PRINT_BYTES bytes, set by the host
     )
 
 

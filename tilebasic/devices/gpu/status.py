@@ -23,12 +23,6 @@ _STILL_RUNNING = (
 )
 
 
-class _Header(ctypes.Structure):
-    """`Status` without its prints."""
-
-    _fields_ = Status._fields_[:-1]
-
-
 @dataclass(eq=False)
 class Origin:
     """What it takes to word a launch's failure."""
@@ -45,6 +39,7 @@ class Monitor:
         self._driver = driver
         self.signals = Signals.from_address(driver.allocate_pinned(ctypes.sizeof(Signals)))
         self.address = driver.allocate(ctypes.sizeof(Status), 0)
+        self._prints = driver.allocate(PRINT_BYTES, 0)
         self.launches = itertools.count(_ORIGINS, _ORIGINS)
         self.lock = threading.RLock()  # held by whoever reads or resets the status
         self.may_be_stuck = False  # a kernel that may never end is on the default stream
@@ -92,13 +87,13 @@ class Monitor:
             return
         with self.lock:
             self.wait(None)
-            header = _Header()
+            header = Status()
             self._driver.download(ctypes.addressof(header), self.address, ctypes.sizeof(header), 0)
             self._reset()
         if header.failed:
             raise self._failure(header)
 
-    def _failure(self, header: _Header) -> TileBasicError:
+    def _failure(self, header: Status) -> TileBasicError:
         origin = self._origins.get(header.launch % _ORIGINS)
         if origin is None:
             return TileBasicError("a check failed in a kernel that a CUDA graph launched")
@@ -116,14 +111,13 @@ class Monitor:
             return
         self._driver.zero(at, ctypes.sizeof(count), stream)
         data = ctypes.create_string_buffer(min(count.value, PRINT_BYTES))
-        at = self.address + Status.prints.offset
-        self._driver.download(ctypes.addressof(data), at, len(data), stream)
+        self._driver.download(ctypes.addressof(data), self._prints, len(data), stream)
         overflowed = count.value > PRINT_BYTES
         records = reports.decode_records(kernel, data.raw, overflowed)
         reports.write_prints(reports.in_block_order(records), overflowed)
 
     def _reset(self) -> None:
-        header = _Header(signals=ctypes.addressof(self.signals))
+        header = Status(signals=ctypes.addressof(self.signals), prints=self._prints)
         self._driver.upload(self.address, ctypes.addressof(header), ctypes.sizeof(header), 0)
         self._driver.wait(0)
         self.signals.failed = 0

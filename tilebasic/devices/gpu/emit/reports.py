@@ -122,7 +122,7 @@ def emit_print(s: State, op: NumberedPrint) -> None:
     )
     start = exchange.through_shared(s, Tile(uniform, I64, {0: start}), uniform).registers[0]
     with code.if_then(code.compare(start, "<=", PRINT_BYTES - total)):
-        address = code.add(status_field(s, "prints"), start)
+        address = code.add(read_status(s, "prints"), start)
         for word in (s.block_number, B64(op.site)):
             ptx.store(code, "global", address, 8, [word], is_first)
             address = code.plus(address, 8)

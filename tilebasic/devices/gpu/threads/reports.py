@@ -40,6 +40,6 @@ class Reports:
         counter, size = reports.status_field(s, "printed"), 8 * len(words)
         start = ptx.atomic(code, "relaxed.gpu.global.add.u64", counter, B64(size))
         with code.if_then(code.compare(start, "<=", PRINT_BYTES - size)):
-            address = code.add(reports.status_field(s, "prints"), start)
+            address = code.add(reports.read_status(s, "prints"), start)
             for place, word in enumerate(words):
                 ptx.store(code, "global", code.plus(address, 8 * place), 8, [word])
