@@ -1,3 +1,4 @@
+import contextlib
 import os
 import re
 import shlex
@@ -66,6 +67,76 @@ def test_output_prints_or_writes():
     assert output_of(DOUBLE, "--input", "x=x.npy") == "0  2  4\n"
     assert output_of(DOUBLE, "--input", "x=x.npy", "--output", "y=y.npz") == ""
     assert np.load("y.npz")["Y"].tolist() == [0, 2, 4]
+
+
+def test_output_into_a_pipe_leaves_nothing_out():
+    assert output_of("A = ARANGE(5000) : OUTPUT A").split() == list(map(str, range(5000)))
+    planes = output_of("A = RESHAPE(ARANGE(10 * 40 * 40), 10, 40, 40) : OUTPUT A").split("\n\n")
+    numbers = [np.loadtxt(plane.splitlines()[1:]) for plane in planes]
+    assert np.ravel(numbers).tolist() == list(range(10 * 40 * 40))
+    small = "A = RESHAPE(ARANGE(12), 2, 2, 3) * 7 : "
+    assert output_of(small + "OUTPUT A") == output_of(small + "PRINT A")
+
+
+def test_a_second_output_to_one_file_is_refused():
+    text = "FOR y = 1 TO 2 : OUTPUT y : NEXT"
+    assert "second OUTPUT y" in error_of(text, "--output", "y=y.npy")
+    assert output_of(text) == "1\n2\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("DIM A(2) AS U8 : INPUT A()", [300, 1]),
+        ("DIM A(2) AS U8 : INPUT A()", [1, -1]),
+        ("DIM A(2) AS I64 : INPUT A[_]", np.uint64([1, 1 << 63])),
+        ("DIM A(2) AS I8 : INPUT A[1]", 128),
+        ("INPUT A%()", [1 << 31]),
+        ("DIM A%(1) : INPUT A%()", [3e9]),
+        ("DIM A%(1) : INPUT A%()", [np.nan]),
+        ("DIM A%(1) : DATA 3E9 : READ A%() : INPUT A", 0),
+    ],
+)
+def test_an_input_must_fit(text, values):
+    np.save("a.npy", values)
+    assert "does not fit in" in error_of(text, "--input", "A=a.npy")
+
+
+def test_an_input_at_the_ends_of_its_type_fits():
+    np.save("a.npy", [0, 255])
+    assert output_of("DIM A(2) AS U8 : INPUT A() : PRINT A", "--input", "A=a.npy") == "0  255\n"
+
+
+@pytest.mark.parametrize("tail", ["", " : GRID 1 : b = BID"], ids=["host", "one kernel"])
+def test_read_goes_by_the_name(tail):
+    assert 'C needs a number, not "7"' in error_of(f'DATA "7" : READ C : PRINT C + C{tail}')
+    text = (
+        "DATA 007, -1.50, 1E3, inf, &HFF, 2 : READ a$, b$, c$, d$, e$, n : PRINT a$;b$;c$;d$;e$;n"
+    )
+    assert output_of(text + tail) == "007-1.501E3inf&HFF2\n"
+
+
+@pytest.mark.parametrize("rest", ["WHILE TRUE : WEND", "Spin(y)"])
+def test_being_told_to_end_leaves_no_draft(rest):
+    spin = "KERNEL Spin(X(N))\nGRID 1\nWHILE X[0] = 1 : WEND\nEND KERNEL\n"
+    Path("a.tbas").write_text(f"{spin}y = ZEROS(1) : Spin(y) : y = ONES(1) : OUTPUT y : {rest}")
+    command = [sys.executable, "-m", "tilebasic", "a.tbas", "--device=cpu", "--output=y=y.npy"]
+    with subprocess.Popen(command) as process:
+        try:
+            while not any(name.endswith(".part") and _size(name) for name in os.listdir()):
+                assert process.poll() is None
+                time.sleep(0.05)
+            time.sleep(0.3)
+            process.terminate()
+            assert process.wait(20) == -signal.SIGTERM
+        finally:
+            process.kill()
+    assert sorted(os.listdir()) == ["a.tbas", "x.npy"]
+
+
+def _size(name):
+    with contextlib.suppress(FileNotFoundError):
+        return os.path.getsize(name)
 
 
 def test_input_fills_an_array_that_has_a_dim():

@@ -3,18 +3,18 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tilebasic.errors import TileBasicError
+from tilebasic.interrupts import before_dying
 
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """A draft to write, which takes the place of `path` if the block ends with no exception."""
     final = Path(os.path.realpath(path))
-    draft = _new_draft(path)
-    try:
+    with new_draft(path) as draft:
         yield draft
         with writing(path):
             with draft.open("r+b") as file:
@@ -22,9 +22,6 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             with suppress(FileNotFoundError):
                 shutil.copymode(final, draft)
             draft.replace(final)
-    finally:
-        with suppress(OSError):
-            draft.unlink()
 
 
 def write_file(path: str | os.PathLike[str], content: str | bytes) -> None:
@@ -33,19 +30,44 @@ def write_file(path: str | os.PathLike[str], content: str | bytes) -> None:
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
-    _new_draft(path).unlink()
+    with new_draft(path):
+        pass
 
 
-def _new_draft(path: str | os.PathLike[str]) -> Path:
+@contextmanager
+def new_draft(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """An empty file beside `path`. It is deleted when the block ends, or the process is told to."""
     final = Path(os.path.realpath(path))
     draft = final.parent / f".{os.urandom(8).hex()}.part"
-    with writing(path):
-        if final.exists():
-            if not (final.is_file() or final.is_dir()):  # or a draft would take a device's place
-                raise OSError("it is a device or a pipe, not a file")
-            final.open("r+b").close()  # refuses a folder, or a file that is read-only
-        draft.touch(exist_ok=False)
-    return draft
+
+    def delete() -> None:
+        with suppress(OSError):
+            draft.unlink()
+
+    with before_dying(delete):
+        try:
+            with writing(path):
+                if final.exists():
+                    if not (final.is_file() or final.is_dir()):  # the draft would take its place
+                        raise OSError("it is a device or a pipe, not a file")
+                    final.open("r+b").close()  # refuses a folder, or a file that is read-only
+                draft.touch(exist_ok=False)
+            yield draft
+        finally:
+            delete()
+
+
+@contextmanager
+def taking_turns(path: str | os.PathLike[str]) -> Iterator[None]:
+    """For reading a file and then replacing it. It locks the folder, if the system can."""
+    with ExitStack() as stack:
+        with suppress(OSError, ImportError):
+            import fcntl
+
+            folder = os.open(os.path.dirname(os.path.realpath(path)), os.O_RDONLY)
+            stack.callback(os.close, folder)
+            fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
 
 
 @contextmanager

@@ -295,14 +295,14 @@ def _check_ports(
             if port_key(name) not in known:
                 others = f"; it has {', '.join(known.values())}" if known else ""
                 parser.error(f"{program.source.name} has no {word.upper()} {name}{others}")
-    names = {port_key(name) for name, _ in options.output}
-    files = {os.path.realpath(path) for _, path in options.output}
-    if min(len(names), len(files)) < len(options.output):
-        parser.error("each --output needs a name and a file of its own")
-    for _, path in options.output:
+    places = set()
+    for name, path in options.output:
         from tilebasic.formats.array_files import format_of
 
         try:
-            format_of(path)
+            is_archive = format_of(path).archive is not None
         except TileBasicError as error:
             parser.error(f"{error.message}: {error.hint}")
+        places.add((os.path.realpath(path), port_key(name) if is_archive else ""))
+    if min(len({port_key(name) for name, _ in options.output}), len(places)) < len(options.output):
+        parser.error("each --output needs a name of its own, and a .npy or .png file of its own")

@@ -1,5 +1,6 @@
-"""Holds Ctrl-C back during work that must not stop half way."""
+"""Holds Ctrl-C back during work that must not stop half way, and tidies up before a kill."""
 
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -57,3 +58,33 @@ def interruptible() -> Iterator[None]:
         yield
     finally:
         holder.is_open = False
+
+
+_last_actions: list[tuple[int, Callable[[], object]]] = []  # each with its process
+
+
+def _die(number: int, frame: FrameType | None) -> None:
+    try:
+        for process, action in reversed(_last_actions):
+            if process == os.getpid():
+                action()
+    finally:
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+
+@contextmanager
+def before_dying(action: Callable[[], object]) -> Iterator[None]:
+    """Of a closed terminal, or of `kill`. A signal that already has a handler keeps it."""
+    known = [getattr(signal, name) for name in ("SIGHUP", "SIGTERM") if hasattr(signal, name)]
+    is_main = threading.current_thread() is threading.main_thread()
+    deadly = [number for number in known if is_main and signal.getsignal(number) == signal.SIG_DFL]
+    _last_actions.append(entry := (os.getpid(), action))
+    for number in deadly:
+        signal.signal(number, _die)
+    try:
+        yield
+    finally:
+        _last_actions.remove(entry)
+        for number in deadly:
+            signal.signal(number, signal.SIG_DFL)

@@ -34,6 +34,9 @@ class _CellError(TileBasicError):
 
 
 class _CellPorts(Ports):
+    def is_watched(self) -> bool:
+        return True
+
     def ask(self, prompt: str) -> str | None:
         """Jupyter answers `input`, and has nothing on `sys.stdin`."""
         self.cursor.column = 0

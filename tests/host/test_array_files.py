@@ -89,7 +89,7 @@ def test_png_with_a_palette_or_sixteen_bits():
     Image.new("RGB", (2, 1), (255, 0, 0)).convert("P").save("palette.png")
     Image.fromarray(np.array([[0, 0x8000, 0xFFFF]], np.uint16)).save("deep.png")
     assert copied("palette.png").tolist() == [[[255, 0, 0]] * 2]
-    assert copied("deep.png").tolist() == [[0, 128, 255]]
+    assert copied("deep.png").tolist() == [[0, 0x8000, 0xFFFF]]
 
 
 @pytest.mark.parametrize(
@@ -99,9 +99,11 @@ def test_png_with_a_palette_or_sixteen_bits():
         (2, 0, "60", "0001", [[85, 85, 85, 0], [170, 170, 170, 255]]),
         (4, 0, "f1", "000f", [[255, 255, 255, 0], [17, 17, 17, 255]]),
         (8, 0, "0708", "0007", [[7, 7, 7, 0], [8, 8, 8, 255]]),
-        (16, 0, "0701 0702", "0701", [[7, 7, 7, 0], [7, 7, 7, 255]]),
+        (16, 0, "0701 0702", "0701", [[0x701] * 3 + [0], [0x702] * 3 + [0xFFFF]]),
+        (16, 4, "07010802 09030a04", "", [[0x701] * 3 + [0x802], [0x903] * 3 + [0xA04]]),
         (8, 2, "010203 010204", "000100020003", [[1, 2, 3, 0], [1, 2, 4, 255]]),
-        (16, 2, "010902090309 090009000900", "010902090309", [[1, 2, 3, 0], [9, 9, 9, 255]]),
+        (16, 2, "000100020003 000100020004", "000100020003", [[1, 2, 3, 0], [1, 2, 4, 0xFFFF]]),
+        (16, 6, "0102" * 4 + "0304" * 4, "", [[0x102] * 4, [0x304] * 4]),
         (8, 3, "0001", "80", [[1, 2, 3, 128], [4, 5, 6, 255]]),
         (8, 4, "0780 08ff", "", [[7, 7, 7, 128], [8, 8, 8, 255]]),
     ],
@@ -120,7 +122,24 @@ def test_png_transparency_at_each_depth(depth, colour_type, row, clear, expected
             if data is not None:
                 file.write(len(data).to_bytes(4) + kind + data)
                 file.write(zlib.crc32(kind + data).to_bytes(4))
-    np.testing.assert_array_equal(copied("a.png"), np.uint8([expected]), strict=True)
+    expected = np.array([expected], np.uint16 if depth == 16 else np.uint8)
+    np.testing.assert_array_equal(copied("a.png"), expected, strict=True)
+
+
+@pytest.mark.parametrize("shape", [(5, 7), (5, 7, 3), (5, 7, 4)])
+def test_a_png_of_sixteen_bits_is_written(shape):
+    pixels = np.random.default_rng(0).integers(0, 1 << 16, shape, np.uint16)
+    np.save("a.npy", pixels)
+    copied("a.npy", "a.png")
+    np.testing.assert_array_equal(Image.open("a.png"), pixels >> 8 * (len(shape) > 2))
+    np.testing.assert_array_equal(copied("a.png"), pixels, strict=True)
+
+
+def test_a_png_may_have_more_pixels_than_pillow_allows(monkeypatch):
+    Image.new("L", (64, 64), 7).save("a.png")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
+    monkeypatch.setattr("tilebasic.formats.png.CHUNK_BYTES", 500)
+    assert (copied("a.png") == np.full((64, 64), 7)).all()
 
 
 @pytest.mark.parametrize("kind", ["npy", "npz", "safetensors", "png"])
@@ -161,3 +180,54 @@ def test_a_failed_save_leaves_the_old_file():
     assert "cannot write no/a.npy" in error_of('SAVEARRAY("no/a.npy", ONES(2))')
     assert Path("a.png").read_text() == "old"
     assert sorted(os.listdir()) == ["a.png", "main.tbas"]
+
+
+ARCHIVES = {
+    "npz": (lambda arrays, path: np.savez_compressed(path, **arrays), lambda p: dict(np.load(p))),
+    "safetensors": (safetensors.numpy.save_file, safetensors.numpy.load_file),
+}
+
+
+@pytest.mark.parametrize("kind", ARCHIVES)
+def test_an_archive_keeps_its_other_arrays(kind):
+    (save, load), path = ARCHIVES[kind], f"a.{kind}"
+    save({"w": GRID, "odd": np.uint8([1, 2, 3]), "bias": np.ones(2)}, path)
+    text = f"""INPUT W() : W = W * 2 : n = 5 : OUTPUT W, n
+        SAVEARRAY("{path}", ARANGE(2)) : SAVEARRAY("{path}", F16(ONES(1)), "bias")
+        PRINT LOADARRAY("{path}")"""
+    ports = "--input", f"W={path}", "--output", f"W={path}", "--output", f"n={path}"
+    assert output_of(text, *ports) == "0  1\n"
+    expected = {"w": (2 * GRID).tolist(), "odd": [1, 2, 3], "bias": [1], "array": [0, 1], "n": 5}
+    assert {name: array.tolist() for name, array in load(path).items()} == expected
+    assert sorted(os.listdir()) == [path, "main.tbas"]
+
+
+def test_an_archive_keeps_what_we_cannot_load():
+    np.savez("a.npz", objects=np.array([{"a": 1}]))
+    safetensors.numpy.save_file({"z": np.complex64([1j])}, "a.safetensors", {"format": "np"})
+    output_of('SAVEARRAY("a.npz", ONES(1)) : SAVEARRAY("a.safetensors", U8(ONES(3)))')
+    assert np.load("a.npz", allow_pickle=True)["objects"].tolist() == [{"a": 1}]
+    with safetensors.safe_open("a.safetensors", "numpy") as file:
+        assert (file.metadata(), file.get_tensor("z").tolist()) == ({"format": "np"}, [1j])
+
+
+@pytest.mark.parametrize("kind", ARCHIVES)
+def test_a_damaged_archive_is_left_but_an_empty_file_is_replaced(kind):
+    text, path = f'SAVEARRAY("a.{kind}", ONES(99))', Path(f"a.{kind}")
+    path.touch()
+    output_of(text)
+    os.truncate(path, 200)
+    assert "could not be kept" in error_of(text) and path.stat().st_size == 200
+
+
+@pytest.mark.parametrize("kind", ["npy", *ARCHIVES])
+def test_saving_makes_no_copy_of_the_array(kind):
+    save = f'SAVEARRAY("a.{kind}", TRANSPOSE(A[_, 1 TO 2047]), "other")'
+    save = save.replace(', "other"', "") if kind == "npy" else save
+    output_of(f'SAVEARRAY("a.{kind}", BF16(ONES(1)))')
+    tracemalloc.start()
+    try:
+        output_of(f"DIM A(4096, 2048) AS BF16 : {save}")
+        assert tracemalloc.get_traced_memory()[1] < 1.5 * (16 << 20)
+    finally:
+        tracemalloc.stop()

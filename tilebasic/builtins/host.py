@@ -136,17 +136,16 @@ def names(b: Any, path: Any) -> tuple[str, ...]:
 
 @_declare(
     "Host",
-    "SAVEARRAY(path$, A)",
-    "Writes a .npy, .npz, .safetensors or .png file. A picture is U8: H x W, or H x W x 3 or 4.",
+    "SAVEARRAY(path$, A[, name$])",
+    "Writes a .npy, .npz, .safetensors or .png file. The middle two keep their other arrays. A"
+    " picture is U8 or U16: H x W, or H x W x 3 or 4.",
     'SAVEARRAY("a.npy", ARANGE(3)) : PRINT LOADARRAY("a.npy")',
     "0  1  2",
 )
-def save(b: Any, path: Any, a: Any) -> None:
-    from tilebasic.atomic import replacing
+def save(b: Any, path: Any, a: Any, name: Any = None) -> None:
     from tilebasic.formats.array_files import format_of, save_array
 
     format_of(string(path, "a file's name"))
+    called = None if name is None else string(name, "an array's name")
     b.synchronize()
-    data = np.asarray(b.typed(a))
-    with replacing(path) as draft:
-        save_array(path, draft, data)
+    save_array(path, np.asarray(b.typed(a)), called)

@@ -69,7 +69,7 @@ class _Rewriter:
         self.inputs = {name_of(target).key: _input(target) for target in targets}
         self.outputs = {n.key: n for o in nodes if isinstance(o, ast.Output) for n in o.names}
         self.dims = {node.name.key: node for node in nodes if isinstance(node, ast.Dim)}
-        self.data = [x for node in nodes if isinstance(node, ast.Data) for x, _ in node.items]
+        self.data = [x for node in nodes if isinstance(node, ast.Data) for x in node.items]
         self.arrays = {**self.outputs} | {
             key: name_of(target) for key, target in self.inputs.items() if self._is_array(key)
         }
@@ -202,14 +202,19 @@ class _Rewriter:
         def position_is(op: str, number: int) -> ast.Expr:
             return ast.Chain(span, self.position, (ast.Link(span, op, ast.Number(span, number)),))
 
-        def take(value: int | float | str) -> ast.Block:
-            literal = ast.String(span, value) if isinstance(value, str) else ast.Number(span, value)
-            return (ast.Assign(span, (target,), literal),)
+        def take(datum: ast.Datum) -> ast.Block:
+            (value, text), name = datum, name_of(target)
+            if name.key.endswith("$"):
+                return (ast.Assign(span, (target,), ast.String(span, text)),)
+            if not isinstance(value, str):
+                return (ast.Assign(span, (target,), ast.Number(span, value)),)
+            message = ast.String(span, f'{name.text} needs a number, not "{value}"')
+            return *take((0, "")), ast.Assert(span, ast.Number(span, False), message)
 
         *choices, last = map(take, self.data)
         branches = tuple(ast.Branch(span, position_is("=", i), c) for i, c in enumerate(choices))
         yield ast.Assert(span, position_is("<", len(self.data)), ast.String(span, "Out of DATA"))
-        yield ast.If(span, branches, last) if branches else last[0]
+        yield from (ast.If(span, branches, last),) if branches else last
         yield ast.Update(span, self.position, "+", ast.Number(span, 1))
 
 

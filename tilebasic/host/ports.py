@@ -3,12 +3,10 @@
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
-from tilebasic.atomic import check_writable, replacing
 from tilebasic.errors import TileBasicError
 from tilebasic.semantics.formatting import Cursor
 
@@ -35,7 +33,7 @@ class Ports:
         for name, value in inputs:
             self._inputs.setdefault(port_key(name), []).append(value)
         self._paths = {port_key(name): path for name, path in (outputs or {}).items()}
-        self._drafts: dict[str, Path] = {}
+        self._saved: set[str] = set()
         self._closing = ExitStack()
 
     def write(self, text: str) -> None:
@@ -57,6 +55,10 @@ class Ports:
     def is_interactive(self) -> bool:
         return sys.stdin.isatty()
 
+    def is_watched(self) -> bool:
+        """Whether a person reads what is written, rather than a pipe or a file."""
+        return sys.stdout.isatty()
+
     def ask(self, prompt: str) -> str | None:
         """A line of input, or None at its end."""
         self.write(prompt)
@@ -71,21 +73,25 @@ class Ports:
         return port_key(name) in self._paths
 
     def save(self, name: str, array: NDArray[Any]) -> None:
-        from tilebasic.formats.array_files import save_array
+        from tilebasic.formats.array_files import saving
 
-        key = port_key(name)
-        if key not in self._drafts:
-            self._drafts[key] = self._closing.enter_context(replacing(self._paths[key]))
-        save_array(self._paths[key], self._drafts[key], array, name)
+        if (key := port_key(name)) in self._saved:
+            message = f"this is a second OUTPUT {name}, which would replace the first in its file"
+            hint = "OUTPUT one array that holds both, or write each with SAVEARRAY"
+            raise TileBasicError(message, hint=hint)
+        self._closing.enter_context(saving(self._paths[key], array, name))
+        self._saved.add(key)
 
     @contextmanager
     def open(self) -> Iterator[None]:
         """The output files take their places when this ends, and only if all went well."""
         for path in self._paths.values():
-            check_writable(path)
+            from tilebasic.formats.array_files import names_to_keep
+
+            names_to_keep(path)  # for its errors, before any work is done
         with self._closing:
             self._closing.callback(self.end_line)
             yield
-            for key in self._paths.keys() - self._drafts.keys():
+            for key in self._paths.keys() - self._saved:
                 message = f"the program ended before OUTPUT {key}, so no output file was written"
                 raise TileBasicError(message)

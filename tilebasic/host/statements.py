@@ -19,9 +19,10 @@ from tilebasic.host.module import Module
 from tilebasic.host.ports import Ports
 from tilebasic.operations.subscripts import WHOLE_AXIS
 from tilebasic.runtime.arrays import from_numpy
-from tilebasic.semantics.formatting import format_value
+from tilebasic.semantics.dtypes import F64, I32
+from tilebasic.semantics.formatting import format_value, whole_grid
 from tilebasic.syntax import ast
-from tilebasic.values.core import NUMERIC, HostArray, describe, format_shape
+from tilebasic.values.core import NUMERIC, HostArray, describe, dtype_of, format_shape, shape_of
 from tilebasic.values.nested_arrays import element_text
 
 _TRUTH = {"TRUE": True, "FALSE": False}
@@ -70,7 +71,11 @@ class HostStatements:
 
     def _show(self, value: Any) -> None:
         self.ports.end_line()
-        self.ports.write(self.text(value) + "\n")
+        if isinstance(value, HostArray) and all(value.shape) and not self.ports.is_watched():
+            for row in whole_grid(self.evaluator.builder.data(value), element_text(value)):
+                self.ports.write(row + "\n")
+        else:
+            self.ports.write(self.text(value) + "\n")
 
     def _output(self, node: ast.Output) -> None:
         for name in node.names:
@@ -93,18 +98,34 @@ class HostStatements:
             if is_whole_array(target):
                 self._input_array(name_of(target), value)
             else:
-                self.evaluator.assign(target, value)
+                self._assign(target, value)
+
+    def _assign(self, target: ast.Expr, value: Any) -> None:
+        """What comes in must fit where it goes, though an assignment would wrap it round."""
+        b, name = self.evaluator.builder, name_of(target)
+        floors = name.key.endswith("%")
+        held = None if target is name else self.evaluator.frame.variables.get(name.key)
+        dtype = held.dtype if isinstance(held, HostArray) else I32 if floors else F64
+        if dtype.is_integer and isinstance(value, (*NUMERIC, HostArray)) and all(shape_of(value)):
+            given = dtype_of(value)
+            if (given is not dtype and given.is_integer) or (given.is_float and floors):
+                for end in (extreme(b.data(value)) for extreme in (np.min, np.max)):
+                    if not dtype.limits[0] <= np.asarray(end).item() < dtype.limits[1] + 1:
+                        holds = "which holds {} to {}".format(*dtype.limits)
+                        message = f"{format_value(end)} does not fit in {dtype}, {holds}"
+                        raise TileBasicError(message, target.span, f"give {name.text} a wider type")
+        self.evaluator.assign(target, value)
 
     def _input_array(self, name: ast.Name, array: HostArray) -> None:
         frame = self.evaluator.frame
         held = frame.variables.get(name.key)
         if name.key not in frame.declared or not isinstance(held, HostArray):
-            self.evaluator.assign(name, array)
+            self._assign(name, array)
             return
         if held.shape != array.shape:
             sizes = f"{format_shape(held.shape)}, but its input is {format_shape(array.shape)}"
             raise TileBasicError(f"{name.text} is {sizes}", name.span)
-        self.evaluator.assign(ast.Index(name.span, name, (ast.Whole(name.span),)), array)
+        self._assign(ast.Index(name.span, name, (ast.Whole(name.span),)), array)
 
     def input_values(self, prompt: str | None, targets: Sequence[ast.Expr]) -> list[Any]:
         values: list[Any] = [self.ports.given(name_of(target).key) for target in targets]
@@ -195,7 +216,7 @@ class HostStatements:
         elif isinstance(value, str):
             hint = f"a name for text ends in $, as in {name.text.rstrip('%')}$"
             raise TileBasicError(f'{name.text} needs a number, not "{value}"', hint=hint)
-        self.evaluator.assign(target, value)
+        self._assign(target, value)
 
     def _read_array(self, name: ast.Name) -> None:
         array = self.evaluator.evaluate(name)
@@ -204,7 +225,7 @@ class HostStatements:
         items = self._data().read(math.prod(array.shape))
         for index, (value, _) in zip(np.ndindex(array.shape), items, strict=True):
             element = ast.Index(name.span, name, tuple(ast.Number(name.span, i) for i in index))
-            self.evaluator.assign(element, value)
+            self._assign(element, value)
 
     def _randomize(self, node: ast.Randomize) -> None:
         seed = self.evaluator.scalar(node.seed, "RANDOMIZE's seed") if node.seed else None

@@ -1,10 +1,9 @@
 """The line editor: its keys, its history and its status bar."""
 
 import os
-import signal
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.application import in_terminal
@@ -18,6 +17,7 @@ from prompt_toolkit.output import create_output
 
 from tilebasic.errors import TileBasicError
 from tilebasic.folders import state_folder
+from tilebasic.interrupts import before_dying
 from tilebasic.repl import completion
 from tilebasic.repl.highlighting import STYLE, Highlighter
 from tilebasic.repl.outside_editor import edited
@@ -75,7 +75,7 @@ class Editor:
         set_aside = self._prompt.default_buffer.append_to_history
         sys.stdout.flush()
         try:
-            with _before_dying(set_aside):
+            with before_dying(set_aside):
                 text = self._prompt.prompt([("class:prompt", mark)], default=start)
         except BaseException:
             set_aside()
@@ -178,26 +178,6 @@ class PlainEditor:
 
     def agrees(self, question: str) -> bool:
         return _is_yes(input(f"{question}? (y/n) "))
-
-
-@contextmanager
-def _before_dying(action: Callable[[], None]) -> Iterator[None]:
-    """Of a closed terminal, or of `kill`."""
-
-    def die(number: int, frame: object) -> None:
-        action()
-        signal.signal(number, signal.SIG_DFL)
-        signal.raise_signal(number)
-
-    known = (getattr(signal, name) for name in ("SIGHUP", "SIGTERM") if hasattr(signal, name))
-    deadly = [number for number in known if signal.getsignal(number) == signal.SIG_DFL]
-    for number in deadly:
-        signal.signal(number, die)
-    try:
-        yield
-    finally:
-        for number in deadly:
-            signal.signal(number, signal.SIG_DFL)
 
 
 def _mark(session: Session) -> str:

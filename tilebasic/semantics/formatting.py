@@ -1,7 +1,7 @@
 """How PRINT shows numbers, tiles and arrays, on the host and on every device."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -89,9 +89,27 @@ def _format_grid(
             parts.append(ELLIPSIS)
             continue
         index = np.unravel_index(plane, leading) if leading else ()
-        heading = f"[{', '.join(map(str, index))}, _, _]\n" if leading else ""
+        heading = f"{_heading(index)}\n" if leading else ""
         parts.append(heading + _format_matrix(matrices[index], rows, columns, text_of))
     return "\n\n".join(parts), None in (*planes, *rows, *columns)
+
+
+def _heading(index: Sequence[object]) -> str:
+    return f"[{', '.join(map(str, index))}, _, _]"
+
+
+def whole_grid(array: NDArray[Any], text_of: ElementText = format_element) -> Iterator[str]:
+    """The lines of `format_grid` with nothing left out. Only one row's text is held at a time."""
+    matrices = np.atleast_2d(array)
+    for index in np.ndindex(matrices.shape[:-2]):
+        if index:
+            yield "\n" * any(index) + _heading(index)
+        matrix = matrices[index]
+        widths = [0] * matrix.shape[1]
+        for row in matrix if len(matrix) > 1 else ():
+            widths = list(map(max, widths, map(len, map(text_of, row))))
+        for row in matrix:
+            yield "  ".join(map(str.rjust, map(text_of, row), widths))
 
 
 def _format_matrix(
