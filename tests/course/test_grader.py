@@ -177,8 +177,8 @@ def test_right_answers_that_are_not_the_solution_pass(lesson, text):
     ("lesson", "right", "shortcut", "words"),
     [
         ("edges", "X(16), Y(16)\n  GRID CDIV(N, 16)", "X(N), Y(N)", "needs N to be a constant"),
-        ("matmul", "8) PAD 0, B(8,", "K) PAD 0, B(K,", "needs K to be a constant"),
-        ("matmul", "TILES(A, 1) - 1", "3", "should be"),
+        ("matmul", "8), B(8,", "K), B(K,", "needs K to be a constant"),
+        ("matmul", "TILES(A, 1) - 1", "MIN(TILES(A, 1) - 1, 3)", "should be"),
     ],
 )
 def test_an_answer_that_suits_only_small_arrays_fails(lesson, right, shortcut, words):

@@ -190,6 +190,22 @@ def test_the_manuals_lesson_is_sound_however_it_is_saved():
     )
 
 
+def test_a_mistake_in_a_released_course_that_is_now_right_is_obsolete():
+    status, out, err = learn("verify", "--course", Path(__file__).parent / "released-0.2.0")
+    assert status == 0 and out.count(": sound, with obsolete parts\n") == 3
+    assert re.findall("note: this mistake is obsolete\n +## Mistake: (.*)", err) == [
+        "no padding chosen",
+        "no padding chosen",
+        "padding on one side only",
+    ]
+
+
+def test_a_mistake_that_never_was_one_is_still_a_fault():
+    gather = COURSE.find("gather").path.read_text().replace("Ids(8) PAD -1,", "Ids(4 + 4),")
+    status, _, err = learn("verify", *teachers(gather))
+    assert status == 1 and "this mistake passes" in err
+
+
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [

@@ -3,7 +3,7 @@
 import pytest
 
 from tilebasic.course.folder import Course
-from tilebasic.course.verifying import faults_of
+from tilebasic.course.verifying import flaws_of
 
 LESSONS = Course().lessons
 each_lesson = pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: lesson.name)
@@ -11,7 +11,7 @@ each_lesson = pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: less
 
 @each_lesson
 def test_the_solution_passes_and_the_starter_and_mistakes_fail_for_their_reasons(lesson):
-    assert list(map(str, faults_of(lesson, seed=lesson.number))) == []
+    assert [str(flaw.error) for flaw in flaws_of(lesson, seed=lesson.number)] == []
 
 
 @each_lesson

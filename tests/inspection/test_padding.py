@@ -12,10 +12,10 @@ END FUNCTION
 """
 
 
-def findings(body, x=X, pad="", **options):
+def findings(body, x=X, pad=""):
     """`v` is X in a tile of 8, and `ok` says which lanes are real."""
     lines = f"TILE X(8) {pad}, Y(8) : GRID 1\nv = X(0) : ok = INSIDE(X(0)) : VIEW W = X\n{body}"
-    report = debug(call_of(kernel("X(N), OUT Y(N) AS F32", lines) + COMBINERS, x), **options)
+    report = debug(call_of(kernel("X(N), OUT Y(N) AS F32", lines) + COMBINERS, x))
     return [finding for finding in report.findings if finding.kind != "unwritten"]
 
 
@@ -107,8 +107,3 @@ def test_other_types(dtype):
 
 def test_a_whole_tile_has_no_padding():
     assert findings("Y(0) = MAX(v)", -np.arange(1, 9, dtype=np.float32)) == []
-
-
-def test_poison_shows_reliance_on_the_default_pad():
-    assert len(findings("Y(0) = MAX(ABS(v))", poison=True)) == 1
-    assert findings("Y(0) = MAX(ABS(v))", pad="PAD 0", poison=True) == []

@@ -7,7 +7,7 @@ from pathlib import Path
 from tilebasic.course import pages
 from tilebasic.course.exporting import export, learn_command
 from tilebasic.course.tutor import Tutor
-from tilebasic.course.verifying import faults_of
+from tilebasic.course.verifying import flaws_of
 from tilebasic.operations.subscripts import plural
 from tilebasic.syntax.parser import parse_file
 
@@ -57,11 +57,13 @@ def _check(tutor: Tutor, name: str, path: str) -> int:
 def _verify(tutor: Tutor, *names: str) -> int:
     status = 0
     for lesson in list(map(tutor.course.find, names)) or tutor.course.lessons:
-        faults = faults_of(lesson)
-        print(f"{lesson.name}: {'faulty' if faults else 'sound'}", flush=True)
-        for fault in faults:
-            print(fault, file=sys.stderr)
-            status = 1
+        flaws = flaws_of(lesson)
+        is_faulty = not all(flaw.is_obsolete for flaw in flaws)
+        verdict = "faulty" if is_faulty else "sound, with obsolete parts" if flaws else "sound"
+        print(f"{lesson.name}: {verdict}", flush=True)
+        for error, is_obsolete in flaws:
+            print(error.text("note" if is_obsolete else "error"), file=sys.stderr)
+        status |= is_faulty
     return status
 
 

@@ -36,10 +36,6 @@ _MOST_BLOCKS = 100_000
 # An answer may leave zeros as they are, or correct for padding afterwards. So these findings only
 # explain a wrong result, and every other kind is a fault even when the result is right.
 _HARMLESS = ("unwritten", "padding")
-POISON_HINT = (
-    "this case passes if padding is 0, but the grader poisons any padding that you did not "
-    "choose; say what you rely on, as in TILE X(16) PAD 0"
-)
 _SIZE_HINT = (
     "a tile that grows with {0} stops fitting when {0} is large; take a fixed number of elements "
     "at a time, as in TILE X(16)"
@@ -78,27 +74,9 @@ class _Failed(Exception):
         self.errors, self.picture = list(errors), picture
 
 
-def grade(
-    lesson: Lesson, program: ast.Program, seed: int | None = None, retries: bool = True
-) -> Verdict:
-    """A fault in the answer is in the verdict. One in the lesson is raised.
-
-    `retries` a failure with no poison, to tell whether that was its only cause.
-    """
-    seed = random.getrandbits(64) if seed is None else seed
-    grader = _Grader(lesson, program, seed, poison=True)
-    verdict = grader.verdict()
-    is_slow = any(isinstance(error, answer.TimeLimitExceeded) for error in verdict.errors)
-    if retries and verdict.errors and grader.may_be_poisoned and not is_slow:
-        count = len(verdict.cases)
-        lenient = _Grader(lesson, program, seed, poison=False, most_cases=count).verdict()
-        if lenient.has_passed:
-            verdict.errors[0].hint = POISON_HINT
-    return verdict
-
-
-class _Enough(Exception):
-    pass
+def grade(lesson: Lesson, program: ast.Program, seed: int | None = None) -> Verdict:
+    """A fault in the answer is in the verdict. One in the lesson is raised."""
+    return _Grader(lesson, program, random.getrandbits(64) if seed is None else seed).verdict()
 
 
 class _WatchingLauncher(Launcher):
@@ -120,19 +98,16 @@ class _WatchingLauncher(Launcher):
 
 
 class _Grader(ScriptInterpreter, answer.LimitedInterpreter):
-    def __init__(
-        self, lesson: Lesson, program: ast.Program, seed: int, poison: bool, most_cases: int = 0
-    ) -> None:
+    def __init__(self, lesson: Lesson, program: ast.Program, seed: int) -> None:
         super().__init__(_WatchingLauncher(self), answer.Deadline(SECONDS_A_CASE))
         self._lesson, self._program = lesson, program
-        self._random, self._poison, self._most_cases = random.Random(seed), poison, most_cases
+        self._random = random.Random(seed)
         self.answer = answer.load_answer(program, self.deadline, self.launcher)
         self._solution = load(lesson.solution)
         self._cases = [Case()]
         self._costs: dict[str, tuple[int, int]] = {}
         self._measured: tuple[int, Counter[str], Counter[str]] | None = None
         self._comparisons = 0
-        self.may_be_poisoned = False  # a kernel has run since the last result that was right
         self._output = contextlib.ExitStack()
         self.verbs = {
             "GIVEN": self._given,
@@ -167,8 +142,6 @@ class _Grader(ScriptInterpreter, answer.LimitedInterpreter):
                     self._costs = {"bytes": cost, **self._costs}
         except _Failed as failed:
             return Verdict(self._cases, failed.errors, failed.picture)
-        except _Enough:
-            pass
         finally:
             vars(DICE).update(dice)
         return Verdict(self._cases, costs=self._costs)
@@ -192,12 +165,12 @@ class _Grader(ScriptInterpreter, answer.LimitedInterpreter):
             raise _Failed(error) from None
 
     def watch(self, call: KernelCall) -> tuple[HostArray, ...]:
-        before, self.may_be_poisoned = call.detached(), True
-        grid = WatchedLaunch(before, self._poison).grid
+        before = call.detached()
+        grid = WatchedLaunch(before).grid
         if math.prod(grid) > _MOST_BLOCKS:
             message = f"a grid of {format_grid(grid)} is far more than this case needs"
             raise TileBasicError(message, call.routine.node.name.span)
-        report = debug(call, self._random.getrandbits(32), self._poison, extra=[self.deadline])
+        report = debug(call, self._random.getrandbits(32), extra=[self.deadline])
         if not report.has_finished:
             raise report.findings[-1].as_error()
         self._case.launches.append(before)
@@ -209,8 +182,6 @@ class _Grader(ScriptInterpreter, answer.LimitedInterpreter):
     def _given(self, case: str) -> None:
         self._end_case()
         if self._case.title or self._case.call:
-            if len(self._cases) == self._most_cases:
-                raise _Enough
             self._cases.append(Case())
         self._case.title = case
         self._start_case()
@@ -231,7 +202,6 @@ class _Grader(ScriptInterpreter, answer.LimitedInterpreter):
         if wrong := difference(got, want, tolerance, self._case.reports):
             causes = (found.as_error() for found in self._case.findings[:2])
             raise _Failed(TileBasicError(wrong.message, wrong.span), *causes, picture=wrong.picture)
-        self.may_be_poisoned = False
 
     def _at_most(self, measure: str, times: float = 1) -> None:
         name = measure.lower()
@@ -258,9 +228,9 @@ class _Grader(ScriptInterpreter, answer.LimitedInterpreter):
             model = [c._replace(routine=routines[k]) for c, k in zip(launches, keys, strict=True)]
             self.deadline.restart()
             with contextlib.redirect_stdout(io.StringIO()):
-                par = measure(model, self.deadline, self._poison)
+                par = measure(model, self.deadline)
                 with self._blaming_the_answer():
-                    own = measure(launches, self.deadline, self._poison)
+                    own = measure(launches, self.deadline)
             self._measured = len(launches), own, par
         return self._measured[1][name], self._measured[2][name]
 

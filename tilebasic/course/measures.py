@@ -57,11 +57,11 @@ class _Blocks(Observer):
         self.steps[run.coordinates] += 1
 
 
-def measure(calls: Iterable[KernelCall], deadline: Observer, poison: bool) -> Counter[str]:
+def measure(calls: Iterable[KernelCall], deadline: Observer) -> Counter[str]:
     """Totals over the launches, by the keys of MEASURES. The calls' arrays are left unchanged."""
     totals = Counter[str]()
     for call in calls:
-        launch = WatchedLaunch(call.detached(), poison)
+        launch = WatchedLaunch(call.detached())
         blocks, warps = _Blocks(), WarpCosts(launch)
         launch.run([blocks, deadline, *([warps] if launch.kernel.threads else [])])
         totals.update(

@@ -1,7 +1,7 @@
 """Lowers a kernel as a launch does, and keeps what the IR forgets: what each line did."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -16,8 +16,6 @@ from tilebasic.runtime.stack import deep_stack
 from tilebasic.runtime.variants import Variant
 from tilebasic.syntax import ast
 from tilebasic.values.core import Place
-
-_WHOLE_POISON = 101  # fits every integer type, and is neutral for nothing
 
 
 class Stored(NamedTuple):
@@ -34,20 +32,10 @@ class Sorted(NamedTuple):
 
 
 class RecordingBuilder(KernelBuilder):
-    """With `poison`, the overhang of an array that has no PAD reads as NaN rather than as 0."""
-
-    def __init__(self, poison: bool = False) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.poison = poison
         self.stores: list[Stored] = []
         self.sorts: dict[Value, Sorted] = {}
-
-    def load(self, place: Place) -> Any:
-        array = place.array
-        if self.poison and array.pad is None:
-            pad = self.convert(float("nan") if array.dtype.is_float else _WHOLE_POISON, array.dtype)
-            place = replace(place, array=replace(array, pad=pad))
-        return super().load(place)
 
     def store(self, place: Place, x: Any) -> None:
         super().store(place, x)
@@ -101,19 +89,18 @@ class Recording:
         return next((tile for array in arrays if (tile := getattr(array, "tile", None))), None)
 
 
-_recordings: WeakKeyDictionary[Variant, dict[bool, Recording]] = WeakKeyDictionary()
+_recordings = WeakKeyDictionary[Variant, Recording]()
 
 
-def record(bound: Call, variant: Variant, poison: bool = False) -> Recording:
-    known = _recordings.setdefault(variant, {})
-    if poison not in known:
+def record(bound: Call, variant: Variant) -> Recording:
+    if variant not in _recordings:
         kind = _RecordingThreadBuilder if variant.lowered.kernel.threads else RecordingBuilder
-        builder, signature = kind(poison), bound.variants.signature
+        builder, signature = kind(), bound.variants.signature
         evaluator = _RecordingEvaluator(builder, signature.routine)
         evaluator.outcomes = {}
         checker = KernelChecker(signature, variant.lowered.fixed, variant.choice, evaluator)
         with deep_stack(), within_limits(signature.routine):
             lowered = checker.lower(bound.arguments, len(bound.over))
         extents = builder.thread_extents if isinstance(builder, _RecordingThreadBuilder) else ()
-        known[poison] = Recording(lowered, evaluator.outcomes, builder.sorts, extents)
-    return known[poison]
+        _recordings[variant] = Recording(lowered, evaluator.outcomes, builder.sorts, extents)
+    return _recordings[variant]

@@ -113,11 +113,11 @@ def references(bound: Call, arrays: dict[str, HostArray], place: Place) -> dict[
 class WatchedLaunch:
     """Runs once, and writes the call's own arrays."""
 
-    def __init__(self, call: KernelCall, poison: bool = False) -> None:
+    def __init__(self, call: KernelCall) -> None:
         call = call.unspoilt()
         device, bound = find_device("reference"), call.bind()
         with deep_stack():
-            self.recording = record(bound, bound.choose(device), poison)
+            self.recording = record(bound, bound.choose(device))
         lowered = self.recording.lowered
         self.kernel = lowered.kernel
         values = call.arrays(bound)

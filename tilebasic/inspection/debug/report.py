@@ -68,15 +68,13 @@ class CheckedRun:
 def debug(
     call: KernelCall,
     shuffle: int | None = None,
-    poison: bool = False,
     extra: Sequence[Observer] = (),
 ) -> CheckedRun:
     """Runs the call, which writes its arrays. A run-time error is raised, as by any launch.
 
-    `shuffle` seeds a random order of blocks. With `poison`, overhang that has no PAD reads as NaN.
-    `extra` watch every run.
+    `shuffle` seeds a random order of blocks. `extra` watch every run.
     """
-    launch = WatchedLaunch(call, poison)
+    launch = WatchedLaunch(call)
     order = launch.block_numbers(shuffle)
     spare = call.detached() if len(order) > 1 and _heeds_other_blocks(launch) else None
     races, authors = Races(launch), Authors(launch)
@@ -121,13 +119,10 @@ class DebugLauncher(Launcher):
         self,
         device: str | Device | Place | None = None,
         report: Callable[[Finding], None] = lambda finding: None,
-        shuffle: int | None = None,
-        poison: bool = False,
     ) -> None:
         super().__init__(device)
-        self._report, self._shuffle, self._poison = report, shuffle, poison
+        self._report = report
         self._seen: dict[Hashable, Finding] = {}
-        self.last: CheckedRun | None = None
 
     @property
     def findings(self) -> list[Finding]:
@@ -142,7 +137,7 @@ class DebugLauncher(Launcher):
         choice: Choice | None = None,
     ) -> tuple[HostArray, ...]:
         call = KernelCall.of(routine, args, keywords, over)
-        report = self.last = debug(call, self._shuffle, self._poison)
+        report = debug(call)
         if self.on_launch:
             self.on_launch(report.launch.kernel)
         for finding in report.warnings:
