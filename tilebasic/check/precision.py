@@ -195,8 +195,8 @@ class _Restorer:
         """Two F32 values, whose sum is the unrounded one to 48 bits."""
         ir, op, origin = self.ir, value.op, self.origins.get(value)
         if isinstance(op, _MOVES):
-            high, low = (replace(op, source=part) for part in self._parts(op.source))
-            return ir.value(high), ir.value(low)
+            high, low = (ir.value(replace(op, source=part)) for part in self._parts(op.source))
+            return high, low
         if origin is None:
             assert isinstance(op, ops.Map)
             high, low = self._parts(op.args[0])
