@@ -16,6 +16,7 @@ from tilebasic.host.interpreter import Interpreter
 from tilebasic.host.module import Module
 from tilebasic.host.ports import Ports
 from tilebasic.host.program import call_one_kernel, run_program
+from tilebasic.host.spelling import check_spellings
 from tilebasic.inspection.statements import handlers
 from tilebasic.pickles import recipes
 from tilebasic.runtime.devices import check_device_name, find_device, synchronize_all
@@ -232,6 +233,7 @@ class _Variables(dict[str, Any]):
 
 def _definitions_of(program: ast.Program, device: DeviceName) -> Definitions:
     module, one = loading.load(program), as_one_kernel(program)
+    check_spellings(module, program)
     for routine in (*module.routines.values(), *([Routine(one.kernel, module)] if one else [])):
         if isinstance(routine.node, ast.Kernel):
             loading.check_routine(routine, allow_effects=True)

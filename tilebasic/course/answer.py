@@ -13,6 +13,7 @@ from tilebasic.host import flow
 from tilebasic.host.interpreter import Interpreter
 from tilebasic.host.loading import check_routine, library_files
 from tilebasic.host.module import Module
+from tilebasic.host.spelling import check_spellings
 from tilebasic.ir import ops
 from tilebasic.ir.core import Block
 from tilebasic.runtime.launcher import Launcher
@@ -104,6 +105,7 @@ def entry_of(module: Module, program: ast.Program, wanted: ast.Definition) -> Ro
     ):
         raise TileBasicError(f"{name}'s parameters are not the lesson's", node.name.span, hint)
     _refuse_outside_help(routine, program)
+    check_spellings(module, ast.Program(program.source, (), program.definitions))
     if isinstance(node, ast.Kernel):
         check_routine(routine)
     return routine

@@ -10,6 +10,7 @@ from tilebasic.host.interpreter import Interpreter
 from tilebasic.host.loading import check_routine, load
 from tilebasic.host.module import Module
 from tilebasic.host.ports import Ports, port_key
+from tilebasic.host.spelling import check_spellings
 from tilebasic.runtime.devices import find_device
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.runtime.stack import deep_stack
@@ -41,6 +42,7 @@ def run_program(
 ) -> dict[str, Any]:
     """Returns its variables, by their keys. `module` is the program loaded, if it has been."""
     module = module or load(program)
+    check_spellings(module, program)
     for routine in module.routines.values():
         if isinstance(routine.node, ast.Kernel):
             check_routine(routine)
@@ -64,6 +66,10 @@ def check_program(program: ast.Program) -> list[TileBasicError]:
     one = as_one_kernel(program)
     main = [one.kernel] if one else [_as_sub(program.body)] if program.body else []
     errors = []
+    try:
+        check_spellings(module, program)
+    except TileBasicError as error:
+        errors.append(error)
     for routine in (*module.routines.values(), *(Routine(node, module) for node in main)):
         try:
             check_routine(routine)

@@ -10,6 +10,7 @@ from tilebasic.host.interpreter import Interpreter
 from tilebasic.host.loading import check_routine, extend, new_module
 from tilebasic.host.module import Module
 from tilebasic.host.program import run_program
+from tilebasic.host.spelling import check_spellings
 from tilebasic.repl.listing import Listing
 from tilebasic.repl.scanning import Line
 from tilebasic.syntax import ast
@@ -65,6 +66,7 @@ class Workspace:
                     self._keep(key, node)
 
     def check(self, program: ast.Program) -> None:
+        check_spellings(self.module, program)
         for key, node in program.definitions.items():
             if isinstance(node, ast.Kernel):
                 check_routine(self.module.routines[key])
