@@ -1,7 +1,11 @@
-"""Places in source text, and the one kind of error that users see."""
+"""Spans of source text, and the errors that users see. Code tells errors apart by their types."""
 
 import os
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, field
+from typing import TypeVar
+
+_T = TypeVar("_T")
 
 _WIDEST = 200  # of a line in a message
 _CONTROLS = dict.fromkeys([*range(32), *range(127, 160)], "?")  # a terminal would obey them
@@ -39,6 +43,12 @@ class Span:
 
     def __str__(self) -> str:
         return f"{self.source.name}:{self.line}:{self.column}"
+
+    @property
+    def text(self) -> str:
+        """What it covers of its first line."""
+        end = self.end_column - 1 if self.end_line == self.line else None
+        return self.source.line(self.line)[self.column - 1 : end]
 
     def excerpt(self) -> str:
         """The span's first line, with carets under the span."""
@@ -133,8 +143,42 @@ def unpickle_error(
     return error
 
 
-# What a program can bring about by itself. `TileBasicError.of` words each.
-PROGRAM_ERRORS = (TileBasicError, MemoryError)
+def located(span: Span | None, action: Callable[..., _T], args: Sequence[object] = ()) -> _T:
+    """Call `action`, and give `span` to any error of the program's that has none."""
+    try:
+        return action(*args)
+    except (TileBasicError, MemoryError) as error:
+        raise TileBasicError.of(error).at(span) from None
+
+
+class StrayWord(TileBasicError):
+    """The word under the span means nothing where it stands."""
+
+
+class NoValue(StrayWord):
+    """A name was read before it was assigned."""
+
+
+class CheckFailed(TileBasicError):
+    """A run-time check failed: a subscript, a division or an ASSERT."""
+
+    in_kernel = False  # a device reported it, and a GPU may do so during a later launch
+    reason = ""  # the message of an ASSERT that has one
+
+    @classmethod
+    def by(
+        cls, message: Sequence[object], span: Span | None = None, hint: str = "", block: str = ""
+    ) -> "CheckFailed":
+        """`message` is in pieces, and `block` says which block of which kernel failed."""
+        error = cls("".join(map(str, message)) + (block and f" (in {block})"), span, hint)
+        error.in_kernel = bool(block)
+        if isinstance(message[0], Assertion):
+            error.reason = "".join(map(str, message[1:]))
+        return error
+
+
+class Assertion(str):
+    """The first piece of the message of an ASSERT's check. The program's own text follows."""
 
 
 class ConstantHasEffects(TileBasicError):

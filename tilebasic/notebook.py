@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilebasic.api import JitFunction
-from tilebasic.errors import TileBasicError
+from tilebasic.errors import NoValue, TileBasicError
 from tilebasic.host.interpreter import Interpreter
 from tilebasic.host.loading import check_routine, extend, new_module
 from tilebasic.host.ports import Ports
@@ -121,9 +121,9 @@ class _Cells:
         try:
             interpreter.run(body, frame)
             loan.launcher.synchronize()
-        except TileBasicError as error:
+        except NoValue as error:
             for name in _names(*body):
-                if error.span == name.span and error.message == f"{name.text} has no value":
+                if error.span == name.span:
                     error.hint = self._why_unseen(name) or error.hint
             raise
         finally:

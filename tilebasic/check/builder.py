@@ -11,8 +11,7 @@ from tilebasic.check.arguments import NeedsWiderOutput, Origin
 from tilebasic.check.arrays import KernelArray, Strided
 from tilebasic.check.emitter import Emitter, check_tile
 from tilebasic.check.precision import Precision
-from tilebasic.errors import Span, TileBasicError
-from tilebasic.evaluator.calls import ASSERTION_FAILED
+from tilebasic.errors import Assertion, CheckFailed, Span, TileBasicError
 from tilebasic.ir import ops
 from tilebasic.ir.builder import block_of
 from tilebasic.ir.core import Block, Effect, Shape, Type, Value, View
@@ -197,13 +196,13 @@ class KernelBuilder(Builder):
 
     def check(self, condition: Any, message: Sequence[Any], hint: str = "") -> None:
         # A combiner works on a tile's lanes, where nothing is checked. An ASSERT there is refused.
-        is_assert = isinstance(message[0], str) and message[0].startswith(ASSERTION_FAILED)
+        is_assert = isinstance(message[0], Assertion)
         if (self._is_combining and not is_assert) or (is_known(condition) and condition):
             return
-        pieces = tuple(str(x) if is_known(x) else x for x in message)
+        pieces = tuple(x if isinstance(x, str) or not is_known(x) else str(x) for x in message)
         if is_known(condition) and not self.ir.nesting and not self.failure:
-            text = "".join(x if isinstance(x, str) else x.name or "?" for x in pieces)
-            self.failure = TileBasicError(text, self.span, hint)
+            text = [x if isinstance(x, str) else x.name or "?" for x in pieces]
+            self.failure = CheckFailed.by(text, self.span, hint)
         self.ir.emit(ops.Check(self.value(condition), pieces, hint))
 
     # ------------------------------------------------------------ memory

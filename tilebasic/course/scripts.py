@@ -34,6 +34,7 @@ def _declared() -> Module:
 
 class ScriptInterpreter(Interpreter):
     verbs: Mapping[str, Callable[..., Any]]
+    refuses_lost_writes = False  # the verbs see arrays, and a launch may be only measured
 
     def run_script(self, program: ast.Program, routines: Mapping[str, Routine]) -> None:
         """It sees its own definitions, then `routines` and the verbs, then the library."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilebasic.errors import TileBasicError
+from tilebasic.errors import CheckFailed, TileBasicError
 from tilebasic.ir import ops, threads
 from tilebasic.ir.core import Kernel, Shape, Value
 from tilebasic.semantics.formatting import Cursor, format_value
@@ -55,9 +55,9 @@ def check_failure(
 ) -> TileBasicError:
     """`values` has a scalar for each value in the message, and `block` is its coordinates."""
     given = iter(values)
-    pieces = (p if isinstance(p, str) else format_value(next(given)) for p in check.message)
-    message = f"{''.join(pieces)} (in {format_block(block)} of {kernel.name})"
-    return TileBasicError(message, check.span or kernel.span, check.hint)
+    pieces = [p if isinstance(p, str) else format_value(next(given)) for p in check.message]
+    where = f"{format_block(block)} of {kernel.name}"
+    return CheckFailed.by(pieces, check.span or kernel.span, check.hint, where)
 
 
 class PrintRecord(NamedTuple):

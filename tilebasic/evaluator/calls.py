@@ -1,20 +1,17 @@
 """Matches a call's arguments to a definition's parameters."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tilebasic.errors import Span, TileBasicError
+from tilebasic.errors import CheckFailed, Span, TileBasicError
 from tilebasic.evaluator.expressions import suggestion
 from tilebasic.folders import data_folder
 from tilebasic.operations.subscripts import plural
 from tilebasic.syntax import ast
 from tilebasic.values.core import Routine
 
-ASSERTION_FAILED = "Assertion failed"
 _MOST_NOTES = 4
-_IN_BLOCK = re.compile(r" \(in block .* of \w+\)$")
 
 
 def usage(routine: Routine) -> str:
@@ -39,14 +36,13 @@ def blame_caller(error: TileBasicError, routine: Routine, call: Span | None) -> 
     """Move an error out of the library, to a call of one of its entries. Python's has no span."""
     if not error.span or not is_in_library(error.span):
         return
-    if _IN_BLOCK.search(error.message) and error.span.source is not routine.node.span.source:
-        return  # an earlier launch's, which a GPU reports late
-    cause = error.message.removeprefix(f"{ASSERTION_FAILED}: ")
-    if cause == error.message:
-        error.notes = (("the library found it here", error.span),)
-    else:
-        cause, error.notes = _IN_BLOCK.sub("", cause), ()
-    error.message, error.span = f"{routine.name}: {cause}", call
+    reason = ""
+    if isinstance(error, CheckFailed):
+        if error.in_kernel and error.span.source is not routine.node.span.source:
+            return  # an earlier launch's, which a GPU reports late
+        reason = error.reason
+    error.notes = () if reason else (("the library found it here", error.span),)
+    error.message, error.span = f"{routine.name}: {reason or error.message}", call
     error.args = (error.message,)
 
 

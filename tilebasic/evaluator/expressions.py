@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tilebasic.errors import PROGRAM_ERRORS, Span, TileBasicError
+from tilebasic.errors import NoValue, Span, TileBasicError, located
 from tilebasic.evaluator.builtin import Builtin
 from tilebasic.evaluator.frame import Frame, Unsettled
 from tilebasic.layout.core import Layout
@@ -73,10 +73,7 @@ class Expressions(ABC):
 
     def evaluate(self, node: ast.Expr) -> Any:
         """An array or a slice of one comes back unread."""
-        try:
-            return self.expressions[type(node)](node)
-        except PROGRAM_ERRORS as error:
-            raise TileBasicError.of(error).at(node.span) from None
+        return located(node.span, self.expressions[type(node)], (node,))
 
     def argument(self, node: ast.Expr) -> Any:
         """As `evaluate`, but it may be a function's name."""
@@ -124,10 +121,7 @@ class Expressions(ABC):
     def at(self, node: ast.Node, action: Callable[..., Any], *args: Any) -> Any:
         """Do something whose ops and errors belong to `node`."""
         self.builder.span = node.span
-        try:
-            return action(*args)
-        except PROGRAM_ERRORS as error:
-            raise TileBasicError.of(error).at(node.span) from None
+        return located(node.span, action, args)
 
     # ------------------------------------------------------------ names
 
@@ -153,7 +147,7 @@ class Expressions(ABC):
             return self.call(value, (), {}, name.span)
         if isinstance(value, Builtin | Routine):
             hint = f"assign it first, or call the function: {value.name}(…)"
-            raise TileBasicError(f"{name.text} has no value", hint=hint)
+            raise NoValue(f"{name.text} has no value", hint=hint)
         if value is None:
             raise no_value(name, self.frame.variables, self.frame.label)
         return value
@@ -189,13 +183,10 @@ class Expressions(ABC):
                 continue
             right = self.evaluate(link.operand)
             b.span = link.span
-            try:
-                if link.op == "@":
-                    value = multiply(b, value, right, None, "@")
-                else:
-                    value = operators.binary(b, link.op, value, right)
-            except TileBasicError as error:
-                raise error.at(link.span) from None
+            if link.op == "@":
+                value = located(link.span, multiply, (b, value, right, None, "@"))
+            else:
+                value = located(link.span, operators.binary, (b, link.op, value, right))
         return value
 
     def short_circuit(self, left: Any, link: ast.Link) -> Any:
@@ -285,6 +276,8 @@ class Expressions(ABC):
             )
         if function.place == "unchecked":
             base = replace(base, pad=0)
+        else:
+            refuse_temporary(base, node)
         return self.locate(node, base, given)
 
     # ------------------------------------------------------------ calls
@@ -364,7 +357,7 @@ def no_value(name: ast.Name, known: Iterable[str], definition: str = "") -> Tile
     hint = suggestion(name.key, known) or hint
     if dtype := _FOREIGN_TYPES.get(name.key):
         hint = f"if it is meant as a type, write {dtype}"
-    return TileBasicError(f"{name.text} has no value", name.span, hint)
+    return NoValue(f"{name.text} has no value", name.span, hint)
 
 
 def not_defined(name: ast.Name, known: Iterable[str]) -> TileBasicError:
@@ -414,13 +407,22 @@ def _released(result: Any, args: Sequence[Any]) -> Any:
         return result
     held = [x.storage for x in flatten(args) if isinstance(x, HostArray) and not x.temporary]
 
-    def release(x: Any) -> Any:
-        if isinstance(x, tuple):
-            return tuple(map(release, x))
-        if not isinstance(x, HostArray):
-            return x
+    def release(x: HostArray) -> HostArray:
         is_new = not x.in_constant and not any(x.storage is storage for storage in held)
         held.append(x.storage)
         return x if x.temporary == is_new else replace(x, temporary=is_new)
 
-    return release(result)
+    return each_array(result, release)
+
+
+def each_array(value: Any, change: Callable[[HostArray], HostArray]) -> Any:
+    """The value, with each of the host's arrays in it changed."""
+    if isinstance(value, tuple):
+        return tuple([each_array(item, change) for item in value])
+    return change(value) if isinstance(value, HostArray) else value
+
+
+def refuse_temporary(array: Array, target: ast.Expr) -> None:
+    if isinstance(array, HostArray) and array.temporary and not array.readonly:
+        message = "this writes to a temporary array, so the result would be lost"
+        raise TileBasicError(message, target.span, "assign the array to a variable first")

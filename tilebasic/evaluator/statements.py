@@ -2,19 +2,20 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tilebasic.errors import TileBasicError
+from tilebasic.errors import Assertion, TileBasicError
 from tilebasic.evaluator.builtin import Builtin
-from tilebasic.evaluator.calls import ASSERTION_FAILED, match_arguments, missing_argument
-from tilebasic.evaluator.expressions import Expressions, flat_position
+from tilebasic.evaluator.calls import match_arguments, missing_argument
+from tilebasic.evaluator.expressions import Expressions, each_array, flat_position, refuse_temporary
 from tilebasic.evaluator.frame import Frame
 from tilebasic.ir.core import Shape
 from tilebasic.layout.core import Layout
 from tilebasic.operations import operators, subscripts, tensors
-from tilebasic.operations.builder import Builder, element_type
+from tilebasic.operations.builder import Builder, element_type, flatten
 from tilebasic.operations.subscripts import plural
 from tilebasic.semantics.dtypes import F32, I32, DType
 from tilebasic.semantics.promotion import WrongType
@@ -56,6 +57,8 @@ class Evaluator(Expressions):
 
     def _assign(self, node: ast.Assign) -> None:
         value = self.evaluate(node.value)
+        if isinstance(value, tuple | HostArray):
+            value = self._moved(value, node.targets)
         if len(node.targets) == 1:
             self.assign(node.targets[0], value)
             return
@@ -66,9 +69,25 @@ class Evaluator(Expressions):
             )
         # All are read before any is written, so that `a, b = b, a` swaps.
         for target, item in zip(node.targets, self.owned(value), strict=True):
-            self.assign(
-                target, replace(item, temporary=True) if isinstance(item, HostArray) else item
-            )
+            self.assign(target, each_array(item, lambda array: replace(array, temporary=True)))
+
+    def _moved(self, value: Any, targets: Sequence[ast.Expr]) -> Any:
+        """Mark as temporary the arrays that the targets give up, so that they need no copy."""
+        names = [target for target in targets if isinstance(target, ast.Name)]
+        held = flatten([self.frame.variables.get(name.key) for name in names])
+        free = {_elements(x) for x in held if isinstance(x, HostArray)}
+        if not free or len(names) < len(targets):
+            return value
+        for name in names:
+            self.check_assignable(name)
+
+        def move(array: HostArray) -> HostArray:
+            if _elements(array) not in free:
+                return array
+            free.remove(_elements(array))
+            return replace(array, temporary=True)
+
+        return each_array(value, move)
 
     def assign(self, target: ast.Expr, value: Any) -> None:
         if isinstance(target, ast.Name):
@@ -103,7 +122,7 @@ class Evaluator(Expressions):
             if fits or old.readonly or target.key in self.frame.declared:
                 self._store(Place.whole(old), new)
                 return
-        self.assign(target, new)
+        self.assign(target, self._moved(new, [target]) if isinstance(new, tuple) else new)
 
     def _change_part(
         self, target: ast.Expr, value: Any, update: Callable[[Any], Any] | None = None
@@ -112,6 +131,7 @@ class Evaluator(Expressions):
         b = self.builder
         base, given = self.at(target, self.parts, target)
         if isinstance(base, Array):
+            refuse_temporary(base, target)
             if (
                 isinstance(base, HostArray)
                 and (at := flat_position(target, base, given)) is not None
@@ -214,7 +234,7 @@ class Evaluator(Expressions):
         if isinstance(value, Array):
             self.frame.variables[name.key] = replace(value, readonly=True)
         elif isinstance(value, tuple):
-            self.frame.variables[name.key] = _in_constant(value)
+            self.frame.variables[name.key] = each_array(value, partial(replace, in_constant=True))
         self.frame.constants.add(name.key)
 
     def _dim(self, node: ast.Dim) -> None:
@@ -299,13 +319,13 @@ class Evaluator(Expressions):
         condition = self.condition(node.condition)
         if condition is True:
             return
-        message = ASSERTION_FAILED
+        message: tuple[str, ...] = (Assertion("Assertion failed"),)
         if node.message:
             text = self.evaluate(node.message)
             if not isinstance(text, str):
                 raise TileBasicError("ASSERT's message must be a string", node.message.span)
-            message += f": {text}"
-        self.at(node, self.builder.check, condition, (message,))
+            message = Assertion("Assertion failed: "), text
+        self.at(node, self.builder.check, condition, message)
 
     def _call_statement(self, node: ast.CallStatement) -> None:
         callee = node.call.callee
@@ -372,10 +392,9 @@ class Evaluator(Expressions):
             self.bind(name, value)
 
 
-def _in_constant(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple(map(_in_constant, value))
-    return replace(value, in_constant=True) if isinstance(value, HostArray) else value
+def _elements(array: HostArray) -> tuple[object, ...]:
+    """Equal for two arrays that are the same elements in the same order."""
+    return id(array.storage), array.offset, array.shape, array.strides, array.nesting
 
 
 def _is_ready_for(array: HostArray, value: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from tilebasic.builtins.catalog import BUILTINS
 from tilebasic.check.names import has_another_end
-from tilebasic.errors import PROGRAM_ERRORS, Span, TileBasicError
+from tilebasic.errors import Span, TileBasicError, located
 from tilebasic.evaluator.calls import is_in_library, note_call
 from tilebasic.evaluator.frame import Frame
 from tilebasic.evaluator.statements import Evaluator
@@ -18,6 +18,7 @@ from tilebasic.host.builder import HostBuilder
 from tilebasic.host.module import Module
 from tilebasic.host.ports import Ports
 from tilebasic.host.statements import HostStatements
+from tilebasic.host.writes import refuse_lost_writes
 from tilebasic.ir.core import Shape
 from tilebasic.runtime.launcher import Launcher, Settled
 from tilebasic.runtime.replay import only_launches
@@ -51,6 +52,8 @@ _flattened = lru_cache(maxsize=1024)(flow.flatten)
 
 
 class Interpreter(Evaluator):
+    refuses_lost_writes = True
+
     def __init__(
         self, launcher: Launcher, ports: Ports | None = None, handlers: Handlers | None = None
     ) -> None:
@@ -101,6 +104,13 @@ class Interpreter(Evaluator):
             pass
         finally:
             self.frame, self.launcher.settled = outer, None
+
+    def call(
+        self, function: Any, args: Sequence[Any], keywords: Mapping[str, Any], span: Span | None
+    ) -> Any:
+        if isinstance(function, Routine) and self.refuses_lost_writes:
+            refuse_lost_writes(function, args, keywords)
+        return super().call(function, args, keywords, span)
 
     def call_routine(
         self, routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any], span: Span | None
@@ -163,17 +173,13 @@ class Interpreter(Evaluator):
 
     def _run(self, steps: list[flow.Step], activation: _Activation) -> None:
         jumps, execute, count = self._jumps, self.execute, len(steps)
-        step: Any = None
-        try:
-            while activation.next < count:
-                step = steps[activation.next]
-                activation.next += 1
-                if jump := jumps.get(type(step)):
-                    jump(step, activation)
-                else:
-                    execute(step)
-        except PROGRAM_ERRORS as error:
-            raise TileBasicError.of(error).at(step.span) from None
+        while activation.next < count:
+            step: Any = steps[activation.next]
+            activation.next += 1
+            if jump := jumps.get(type(step)):
+                located(step.span, jump, (step, activation))
+            else:
+                execute(step)
 
     def _jump(self, step: flow.Jump, activation: _Activation) -> None:
         activation.next = step.target.index
@@ -235,7 +241,10 @@ class Interpreter(Evaluator):
         raise Ended
 
     def _launch(self, node: ast.Launch) -> None:
-        self.launch(*self.kernel_call(node))
+        kernel, args, keywords, over = self.kernel_call(node)
+        if self.refuses_lost_writes:
+            refuse_lost_writes(kernel, args, keywords)
+        self.launch(kernel, args, keywords, over)
 
     def _look_inside(self, node: ast.Inspect | ast.Show) -> None:
         word = node.word if isinstance(node, ast.Inspect) else "SHOW"

@@ -1,7 +1,7 @@
 """The top level of a file, or of a session at the prompt."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from tilebasic.errors import ConstantHasEffects, Source, TileBasicError
 from tilebasic.evaluator.frame import Frame
@@ -9,6 +9,8 @@ from tilebasic.host.data import DataList
 from tilebasic.runtime.locks import compiling
 from tilebasic.syntax import ast
 from tilebasic.values.core import Resolver, Routine
+
+_T = TypeVar("_T")
 
 
 class ConstantNotReady(TileBasicError):
@@ -28,6 +30,7 @@ class Module:
         self.is_final = False  # nothing in it, or in what it imports, can be redefined
         self.imports: list[Module] = []  # direct or not; the earlier hide the later
         self.file: Source | None = None  # of an import, by its absolute path
+        self.derived: dict[object, Any] = {}  # what holds until a name changes its meaning
         self._library = library
         self._evaluate = evaluate
         self._constants: dict[str, ast.Const] = {}
@@ -37,6 +40,8 @@ class Module:
     def add(self, program: ast.Program) -> None:
         """Its definitions and constants replace whatever has had their names until now."""
         constants = {c.name.key: c for c in program.body if isinstance(c, ast.Const)}
+        if any(isinstance(node, ast.Import) for node in program.body):
+            self.derived.clear()
         for key in (*constants, *program.definitions):
             self.forget(key)
         self.routines |= {key: Routine(node, self) for key, node in program.definitions.items()}
@@ -44,6 +49,7 @@ class Module:
         self.data.add(program)
 
     def forget(self, key: str) -> None:
+        self.derived.clear()
         if constant := self._constants.pop(key, None):
             self._early_values.pop(constant, None)
         for table in (self.routines, self.frame.variables, self.frame.borrowed):
@@ -63,6 +69,14 @@ class Module:
 
     def declaration_of(self, key: str) -> ast.Definition | ast.Const | None:
         return self.routines[key].node if key in self.routines else self._constants.get(key)
+
+    def routine(self, key: str) -> Routine | None:
+        """As calling it, but no constant is worked out."""
+        for module in (self, *self.imports):
+            if module.declaration_of(key) or key in module.frame.constants:
+                return module.routines.get(key)
+        found: Routine | None = self._library(key)
+        return found
 
     def __call__(self, key: str) -> Any:
         for module in (self, *self.imports):
@@ -101,3 +115,17 @@ class Module:
         self.frame.variables[constant.name.key] = self._early_values[constant]
         self.frame.constants.add(constant.name.key)
         return True
+
+
+def module_of(routine: Routine) -> Module:
+    assert isinstance(routine.resolve, Module)
+    return routine.resolve
+
+
+def derived(routine: Routine, make: Callable[[Routine], _T]) -> _T:
+    """`make(routine)`, kept until a name in the routine's module is redefined."""
+    table, key = module_of(routine).derived, (make, routine.node)
+    found: _T | None = table.get(key)
+    if found is None:
+        found = table[key] = make(routine)
+    return found

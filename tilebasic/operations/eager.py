@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilebasic.errors import TileBasicError
+from tilebasic.errors import CheckFailed, TileBasicError
 from tilebasic.ir.core import Shape
 from tilebasic.layout.nested import Modes
 from tilebasic.operations import subscripts, tensors
@@ -166,8 +166,7 @@ class EagerBuilder(Builder):
         if condition is True or np.all(condition):
             return
         lane = np.argmin(condition)
-        pieces = (x.flat[lane] if shape_of(x) else x for x in message)
-        raise TileBasicError("".join(map(str, pieces)), hint=hint)
+        raise CheckFailed.by([x.flat[lane] if shape_of(x) else x for x in message], hint=hint)
 
     # ------------------------------------------------------------ memory
 

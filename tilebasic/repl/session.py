@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from tilebasic.devices.base import Device
-from tilebasic.errors import TileBasicError
+from tilebasic.errors import StrayWord, TileBasicError
 from tilebasic.host.interpreter import Interpreter
 from tilebasic.host.program import open_launcher
 from tilebasic.inspection.statements import handlers
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 
 _DECLARING = (*DEFINITIONS, "THREAD", "CONST")
 _WORD = re.compile(r"\s*([A-Z]+)(?![\w$%])\s*(.*?)\s*", re.IGNORECASE | re.DOTALL)
-_STRAY = re.compile(r"(\w+) (?:has no value|is not a statement|without FOR)")
 _ASSIGNMENT = re.compile(r"([-+*/]?=|,\s*[A-Z].*=|[(\[].*[)\]]\s*[-+*/]?=)\s*\S", re.IGNORECASE)
 
 
@@ -113,9 +112,9 @@ class Session:
         """A line's first word, if it is at fault, may have been meant as a command."""
         try:
             yield
-        except TileBasicError as error:
-            found, stray = _WORD.fullmatch(text), _STRAY.fullmatch(error.message)
-            if found and stray and found[1].upper() == stray[1].upper():
+        except StrayWord as error:
+            found = _WORD.fullmatch(text)
+            if found and error.span and found[1].upper() == error.span.text.upper():
                 error.hint = self._advice(found[1].upper(), error.hint)
             raise
 

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection
 
-from tilebasic.errors import Source, Span, TileBasicError
+from tilebasic.errors import Source, Span, StrayWord, TileBasicError
 from tilebasic.syntax import words
 from tilebasic.syntax.source import Token, token_span
 
@@ -138,4 +138,4 @@ def _not_a_statement(source: Source, word: Token) -> TileBasicError:
     close = difflib.get_close_matches(word.upper(), [*words.RESERVED, *words.STATEMENT], 1, 0.7)
     hint = f"did you mean {close[0]}?" if close else f"a call needs brackets: {word}(...)"
     hint = words.FOREIGN.get(word.upper(), hint)
-    return TileBasicError(f"{word} is not a statement", token_span(source, word), hint)
+    return StrayWord(f"{word} is not a statement", token_span(source, word), hint)

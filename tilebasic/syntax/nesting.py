@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tilebasic.errors import Source, TileBasicError
+from tilebasic.errors import Source, StrayWord, TileBasicError
 from tilebasic.syntax.source import MAX_DEPTH, Incomplete, Token, token_span
 
 _END_OF = {
@@ -65,7 +65,9 @@ class Nesting:
     def _innermost(self, word: str, token: Token) -> OpenBlock:
         start = _START_OF[word]
         if not any(block.word == start for block in self.blocks):
-            raise self._error(f"{word} without {start}", token, _BLOCK_IF if start == "IF" else "")
+            kind = StrayWord if start == "FOR" else TileBasicError  # NEXT is also a word of LEARN
+            hint = _BLOCK_IF if start == "IF" else ""
+            raise kind(f"{word} without {start}", token_span(self.source, token), hint)
         block = self.blocks[-1]
         if block.word == start:
             return block
