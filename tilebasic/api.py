@@ -17,6 +17,7 @@ from tilebasic.host.module import Module
 from tilebasic.host.ports import Ports
 from tilebasic.host.program import call_one_kernel, run_program
 from tilebasic.host.spelling import check_spellings
+from tilebasic.inspection.methods import Runner, ToolMethods
 from tilebasic.inspection.statements import handlers
 from tilebasic.pickles import recipes
 from tilebasic.runtime.devices import check_device_name, find_device, synchronize_all
@@ -71,7 +72,7 @@ def sync() -> None:
     synchronize_all()
 
 
-class JitFunction:
+class JitFunction(ToolMethods):
     """A KERNEL, FUNCTION or SUB. Its results are arrays of the same library as its first array."""
 
     def __init__(
@@ -102,6 +103,14 @@ class JitFunction:
         call = sys.modules["torch"].compiler.disable(self._call) if _is_traced() else self._call
         return call((*args, *keywords.values()) if keywords else args, keywords)
 
+    def _call_through(
+        self, run: Runner, args: Sequence[object], keywords: Mapping[str, object]
+    ) -> object:
+        call = partial(_interpret, self.routine, self._device, recorder=None, run=run)
+        if is_in_library(self.routine.node.span):
+            call = partial(_call_library, self.routine, call)
+        return call((*args, *keywords.values()), keywords)
+
 
 def _is_traced() -> bool:
     """By `torch.compile`, which would go on to trace our compiler.
@@ -128,6 +137,7 @@ def _interpret(
     arguments: Sequence[Any],
     names: Collection[str],
     recorder: Recorder | None,
+    run: Runner = Interpreter.call_from_python,
 ) -> Any:
     """The last arguments are named."""
     keys, count = _keys(names), len(arguments) - len(names)
@@ -139,7 +149,7 @@ def _interpret(
             loan.launcher.recorder = recorder
             recorder.start(values)
         interpreter = Interpreter(loan.launcher, handlers=handlers())
-        result = interpreter.call_from_python(routine, values[:count], named)
+        result = run(interpreter, routine, values[:count], named)
         if recorder:
             recorder.finish(result)
         return loan.finish(result)

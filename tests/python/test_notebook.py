@@ -113,6 +113,14 @@ def test_show_and_trace_draw_inline_and_in_order(run):
     assert all(len(Image.open(io.BytesIO(png)).getcolors(1 << 24)) > 16 for png in pictures)
 
 
+def test_the_tools_draw_as_html_from_a_cell_and_from_python(run):
+    (statement,) = run.outputs(DOUBLE + "DEBUG Apply(ONES(6))")
+    (method,) = run.outputs("import numpy; Apply.debug(numpy.ones(6, 'f'))")
+    for output in (statement, method):
+        assert output["data"]["text/plain"] == "Apply, 3 blocks: no findings."
+        assert "Apply, 3 blocks: no findings." in output["data"]["text/html"]
+
+
 def test_errors_have_no_traceback_and_keep_the_work_before_them(run):
     error = run.error("%%tilebasic\ndone = 1\nPRINT missing")
     assert re.match(r".*:2:7: error: .*missing", error) and "Traceback" not in error

@@ -26,7 +26,7 @@ class TimeLimitExceeded(TileBasicError):
 
 
 class Deadline(Observer):
-    """In processor time, so that a busy machine fails nobody."""
+    """In CPU time, so that a busy machine fails nobody."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds

@@ -1,4 +1,10 @@
-"""Runs a lesson's check on a learner's answer."""
+"""Runs a lesson's check on a learner's answer.
+
+The check is a host program. `Given` starts a case, the check calls the answer, and `Expect`
+compares the result with one from NumPy. Every launch of the answer runs under DEBUG's checks, with
+its blocks shuffled. `AtMost("bytes")` replays the case's launches with the solution, whose count is
+par. The first failure ends the check, and becomes the `Verdict`.
+"""
 
 import contextlib
 import io

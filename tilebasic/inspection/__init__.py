@@ -1,1 +1,1 @@
-"""Looking inside kernels: DEBUG, ENTER, TRACE, EXPLAIN, TIME, TUNE and SHOW."""
+"""The tools that inspect a kernel: DEBUG, ENTER, TRACE, EXPLAIN, TIME, TUNE and SHOW."""

@@ -1,4 +1,4 @@
-"""What the debugger reports."""
+"""A `Finding` is one fault that DEBUG reports."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""Lowers a kernel as a launch does, and keeps what the IR forgets: what each line did."""
+"""Lowers a kernel as a launch does, and records what each statement assigned and stored.
+
+The IR has forgotten that by the time it is built. For `v = X(BID)`, the record says that `v` became
+a 4 F32 tile, which EXPLAIN prints under the line.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

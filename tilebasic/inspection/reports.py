@@ -4,6 +4,8 @@ The statements and Python's `kernel.time(…)` both come here. A statement passe
 part as it arrives; Python gets the report at the end. Each tool is loaded when it is first used.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Hashable
 from functools import cache
 from typing import TYPE_CHECKING, Generic, TypeVar
@@ -57,7 +59,7 @@ class Report(Drawable, Generic[T]):
 
 
 class DebugReport(Report["Diagnosis"]):
-    launches: list["Diagnosis"]
+    launches: list[Diagnosis]
 
     @property
     def findings(self) -> list[Finding]:
@@ -65,7 +67,7 @@ class DebugReport(Report["Diagnosis"]):
 
 
 class TimeReport(Report["Measurement"]):
-    launches: list["Measurement"]
+    launches: list[Measurement]
     seconds = 0.0  # of all the launches, repeats included
 
 
@@ -93,7 +95,7 @@ def debug(launches: Launches, show: OnPart = None) -> DebugReport:
     return report
 
 
-def trace(launches: Launches) -> Report["Trace"]:
+def trace(launches: Launches) -> Report[Trace]:
     from tilebasic.inspection.trace import report as tracer
 
     report = Report["Trace"]()
@@ -115,7 +117,7 @@ def trace(launches: Launches) -> Report["Trace"]:
 
 def explain(
     launches: Launches, show: OnPart = None, stage: str | None = None
-) -> Report["Explanation"]:
+) -> Report[Explanation]:
     """With a stage, its code is shown in place of each explanation."""
     from tilebasic.inspection.explain import report as explainer
     from tilebasic.inspection.explain.compiling import for_gpu, needs_results
@@ -165,7 +167,7 @@ def time(launches: Launches, show: OnPart = None) -> TimeReport:
     return report
 
 
-def tune(launches: Launches, show: OnPart = None) -> Report["Tuning"]:
+def tune(launches: Launches, show: OnPart = None) -> Report[Tuning]:
     from tilebasic.inspection.timing import tuning
 
     report = Report["Tuning"](show)

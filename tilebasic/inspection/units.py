@@ -1,4 +1,4 @@
-"""Quantities, as people write them."""
+"""Formats bytes, times and rates."""
 
 import numpy as np
 
@@ -21,7 +21,7 @@ def format_wait(seconds: float) -> str:
 
 
 def format_figure(number: float) -> str:
-    """Three digits, or all of the whole part."""
+    """Three digits, or all of the integer part."""
     if number >= 100:
         return f"{number:,.0f}"
     return np.format_float_positional(number, 3, fractional=False, trim="-")

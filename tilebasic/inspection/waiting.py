@@ -1,4 +1,9 @@
-"""Stops a WHILE that can never end, which is how a block that waits for a later one shows."""
+"""Stops a WHILE that can never end, such as a spin on a block that has not started.
+
+An iteration that changes neither memory nor the variables that the condition depends on will repeat
+for ever. `WHILE Flag[0] = 0 : WEND` is reported after one iteration, since the reference device
+runs one block at a time, and so nothing else can set the flag.
+"""
 
 import math
 
@@ -21,8 +26,6 @@ class Stuck(Exception):
 
 
 class Waiting(Observer):
-    """A pass that changes neither memory nor what its condition needs will repeat for ever."""
-
     def __init__(self, kernel: Kernel) -> None:
         self._loops: dict[Block, tuple[ops.While, list[tuple[Value, Value]]]] = {}
         for loop in (op for op in kernel.walk() if isinstance(op, ops.While)):
@@ -81,6 +84,6 @@ def _stuck(loop: ops.While, run: BlockRun) -> Finding:
             "block take a ticket with ATOMIC_ADD and wait only for earlier tickets"
         )
         if kernel.threads:
-            message = f"a thread of {block} waits here for another, which may never get its turn"
+            message = f"a thread of {block} waits here for another, which may never be scheduled"
             hint = "a thread may wait for those of its own block with SYNC, and in no other way"
     return Finding("waiting", message, loop.span, run.coordinates, hint)

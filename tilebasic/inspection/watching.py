@@ -1,4 +1,8 @@
-"""A launch on the reference device, with what observers need to speak of it in the user's terms."""
+"""Runs a launch on the reference device under observers.
+
+Observers are given offsets into buffers. `WatchedArray` turns those back into the user's terms: in
+a transposed 2 x 3 array X, with strides 1 and 2, offset 3 is `X[1, 1]`.
+"""
 
 import math
 import random

@@ -1,4 +1,8 @@
-"""Who wrote each element of the OUT arrays, and which elements nobody wrote."""
+"""Records which block and line last wrote each element of the OUT arrays, and finds the gaps.
+
+With `GRID N \\ 4` and N = 10, nothing writes Y[8] or Y[9]. The finding names them, and the store
+that wrote their neighbour Y[7]. The grader also asks who wrote a wrong element.
+"""
 
 from typing import NamedTuple
 

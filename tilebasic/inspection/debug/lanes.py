@@ -1,7 +1,9 @@
-"""What the padding check knows of each lane of a tile, and how each op passes that on.
+"""What the PAD check knows of each lane of a tile, and how each op passes that on.
 
-Each lane has a role. A tile also has an *ideal* once a fold has let padding in: what it would hold
-if the fold had left the padded lanes out.
+Each lane has a role: constant, padded or data. Once a reduction has let padding in, a tile also has
+an *ideal*: what it would hold if the padded lanes had been left out. For X = -3, -1 in a tile of 4
+with PAD 0, the roles are data, data, padded, padded. `MAX` gives 0, and its ideal is -1. `MAX + 1`
+gives 1, and its ideal is 0.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,11 +20,11 @@ from tilebasic.ir.core import Op
 from tilebasic.semantics.functions import COMBINERS, identity
 
 # An elementwise op gives the highest role among its operands. So padding that meets a constant is
-# still padding, but beside a real element it is a stencil's boundary, and the lane is real.
-CONSTANT, PADDED, REAL = (np.asarray(role, np.int8) for role in range(3))
+# still padding, but beside an element it is a stencil's border, and the lane is data.
+CONSTANT, PADDED, DATA = (np.asarray(role, np.int8) for role in range(3))
 
 
-class Entry(NamedTuple):
+class Intrusion(NamedTuple):
     """A padded lane that entered a fold."""
 
     op: Op
@@ -34,7 +36,7 @@ class Marks(NamedTuple):
     roles: Tile = CONSTANT  # of the tile's shape, or one for all
     source: ops.Access | None = None  # the read that the padded lanes came from
     ideal: Tile | None = None
-    entry: Entry | None = None  # what made `ideal` differ
+    intrusion: Intrusion | None = None  # what made `ideal` differ
     # A running `acc += x` is the first half of a fold: its combiner, and `acc` without the padding.
     partial: tuple[str, Tile, Tile] | None = None  # last, one padded value
     repeats: frozenset[int] = frozenset()  # the axes that it was broadcast along
@@ -46,13 +48,13 @@ def ideals(tiles: Sequence[Tile], marks: Sequence[Marks]) -> list[Tile]:
 
 def derived(marks: Sequence[Marks], roles: Tile, ideal: Tile | None = None) -> Marks:
     source = next((m.source for m in marks if m.source), None)
-    return Marks(roles, source, ideal, next((m.entry for m in marks if m.entry), None))
+    return Marks(roles, source, ideal, next((m.intrusion for m in marks if m.intrusion), None))
 
 
 def through(op: Op, tiles: Sequence[Tile], marks: Sequence[Marks]) -> Marks:
     """For an op that works lane by lane, or only moves lanes."""
     meaning, first = MEANINGS[type(op)], marks[0]
-    ideal = meaning(op, ideals(tiles, marks)) if any(m.entry for m in marks) else None
+    ideal = meaning(op, ideals(tiles, marks)) if any(m.intrusion for m in marks) else None
     repeats = _repeats(op, marks)
     if isinstance(op, ops.Map):
         if any(m.source for m in marks):
@@ -89,14 +91,14 @@ def _repeats(op: Op, marks: Sequence[Marks]) -> frozenset[int]:
 
 
 def _yielding_to_padding(marks: Sequence[Marks], shape: tuple[int, ...]) -> list[Marks]:
-    """A mean that is broadcast across a row does not make the row's padded lanes real."""
+    """A mean that is broadcast across a row does not make the row's padded lanes data."""
     if not any(m.repeats for m in marks):
         return list(marks)
     padded = np.broadcast_to(reduce(np.logical_or, (m.roles == PADDED for m in marks)), shape)
 
     def lowered(m: Marks) -> Marks:
         overhang = padded & ~padded.all(tuple(m.repeats), keepdims=True)
-        return m._replace(roles=np.where(overhang & (m.roles == REAL), CONSTANT, m.roles))
+        return m._replace(roles=np.where(overhang & (m.roles == DATA), CONSTANT, m.roles))
 
     return [lowered(m) if m.repeats else m for m in marks]
 
@@ -124,7 +126,7 @@ def _accumulated(
     for tile, own, other in zip(ideals(tiles, marks), marks, marks[::-1], strict=True):
         if own.partial and own.partial[0] == name:
             _, tile, value = own.partial
-        entering = (own.roles == PADDED) & (other.roles == REAL) & (tile != neutral)
+        entering = (own.roles == PADDED) & (other.roles == DATA) & (tile != neutral)
         if entering.any():
             tile, value = np.where(entering, neutral, tile), tile[entering][0]
         parts.append(tile)
@@ -135,9 +137,9 @@ def _accumulated(
 
 
 def _summary(roles: Tile, along: Callable[[Tile], Any]) -> Tile:
-    """Lanes that are folded into one make a real lane if any of them holds data."""
-    has_data = along(roles == REAL)
-    return np.where(has_data, REAL, np.where(along(roles == PADDED), PADDED, CONSTANT))
+    """Lanes that are folded into one are data if any of them is."""
+    has_data = along(roles == DATA)
+    return np.where(has_data, DATA, np.where(along(roles == PADDED), PADDED, CONSTANT))
 
 
 def folded(
@@ -156,23 +158,25 @@ def folded(
     )
     roles = _summary(lanes, lambda flags: fold([flags], "or")[0])
     merged, parts = derived(marks, roles), ideals(tiles, marks)
-    plain, value = fold(parts, combine) if merged.source or merged.entry else [], None
+    plain, value = fold(parts, combine) if merged.source or merged.intrusion else [], None
     if marks[0].partial and marks[0].partial[0] == combine:
         _, parts[0], value = marks[0].partial
     padded = lanes == PADDED
     if value is None and not padded.any():
-        return [merged._replace(ideal=x) for x in plain] if merged.entry else [merged] * len(tiles)
+        return (
+            [merged._replace(ideal=x) for x in plain] if merged.intrusion else [merged] * len(tiles)
+        )
     if isinstance(combine, str):
         neutral = np.asarray(identity(combine, op.args[0].dtype), parts[0].dtype)
         clean = fold([np.where(padded, neutral, parts[0])], combine)
         padded = padded & (parts[0] != neutral)
     else:
         clean = fold([*parts, ~padded], _skipping(combine))[:-1]
-    clean = [np.where(roles == REAL, *pair) for pair in zip(clean, plain, strict=True)]
+    clean = [np.where(roles == DATA, *pair) for pair in zip(clean, plain, strict=True)]
     if not all(map(_same, clean, plain)):
         value = parts[0][padded][0] if value is None else value
-        merged = merged._replace(entry=merged.entry or Entry(op, value, merged.source))
-    return [merged._replace(ideal=x) for x in clean] if merged.entry else [merged] * len(tiles)
+        merged = merged._replace(intrusion=merged.intrusion or Intrusion(op, value, merged.source))
+    return [merged._replace(ideal=x) for x in clean] if merged.intrusion else [merged] * len(tiles)
 
 
 def _skipping(combine: folds.Combiner) -> folds.Combiner:
@@ -197,7 +201,7 @@ def multiplied(op: ops.Mma, tiles: Sequence[Tile], marks: Sequence[Marks]) -> Ma
     is_padded = (rows == PADDED) | (columns == PADDED)
     roles = np.maximum(np.where(is_padded, PADDED, np.maximum(rows, columns)), marks[2].roles)
     merged, (a, b, acc) = derived(marks, roles), ideals(tiles, marks)
-    plain = MEANINGS[ops.Mma](op, [a, b, acc]) if merged.entry else None
+    plain = MEANINGS[ops.Mma](op, [a, b, acc]) if merged.intrusion else None
     entering = [(own == PADDED) & (x != 0) for x, own in ((a, left), (b, right))]
     if not any(flags.any() for flags in entering):
         return merged._replace(ideal=plain)
@@ -205,13 +209,13 @@ def multiplied(op: ops.Mma, tiles: Sequence[Tile], marks: Sequence[Marks]) -> Ma
     zeroed = [
         np.where(flags, np.zeros((), a.dtype), x) for x, flags in zip((a, b), entering, strict=True)
     ]
-    clean = np.where(roles == REAL, MEANINGS[ops.Mma](op, [*zeroed, acc]), plain)
-    if not merged.entry and not _same(clean, plain):
+    clean = np.where(roles == DATA, MEANINGS[ops.Mma](op, [*zeroed, acc]), plain)
+    if not merged.intrusion and not _same(clean, plain):
         side = 0 if entering[0].any() else 1
         merged = merged._replace(
-            entry=Entry(op, (a, b)[side][entering[side]][0], marks[side].source)
+            intrusion=Intrusion(op, (a, b)[side][entering[side]][0], marks[side].source)
         )
-    return merged._replace(ideal=clean if merged.entry else None)
+    return merged._replace(ideal=clean if merged.intrusion else None)
 
 
 def after_sort(op: Op, sort: Sorted, tile: Tile, marks: Marks) -> Marks:
@@ -228,11 +232,11 @@ def after_sort(op: Op, sort: Sorted, tile: Tile, marks: Marks) -> Marks:
     extremes = [identity(name, dtype) for name in ("min", "max")]
     entering = (roles == PADDED) & ~np.isin(keys, extremes) & (keys == keys)
     if not entering.any():
-        return moved._replace(ideal=arranged(order) if moved.entry else None)
+        return moved._replace(ideal=arranged(order) if moved.intrusion else None)
     padding_last = arranged(np.lexsort((keys, entering), axis))
     return moved._replace(
         ideal=np.where(moved.roles == PADDED, padding_last, arranged(order)),
-        entry=moved.entry or Entry(op, tile[entering][0], marks.source),
+        intrusion=moved.intrusion or Intrusion(op, tile[entering][0], marks.source),
     )
 
 

@@ -1,8 +1,12 @@
-"""The order that atomics give to the work of different blocks.
+"""The happens-before order that atomics give to the work of different blocks.
 
-A block's run is cut into stretches at each atomic. An atomic releases the stretch before it to all
-later atomics on the same elements, and acquires what they have released. But a block that ignores
-the old value cannot tell who came before it, so for such a block nothing has been ordered.
+A block's run is cut into segments at each atomic. An atomic releases the segment before it to all
+later atomics on the same elements, and acquires what they have released. A block that ignores the
+old value cannot tell who came before it, so it acquires nothing. In
+
+    Parts[BID] = x : IF ATOMIC_ADD(Done[0], 1) = BLOCKS - 1 THEN PRINT SUM(Parts)
+
+each store is released through Done[0], and the last block acquires them all before it reads.
 """
 
 import heapq
@@ -21,31 +25,31 @@ def acquiring_atomics(kernel: Kernel) -> set[Op]:
 
 
 class Ordering:
-    """A graph of stretches and releases, numbered as they happen. Number 0 is nothing."""
+    """A graph of segments and releases, numbered as they happen. Number 0 is nothing."""
 
     def __init__(self) -> None:
         self._follows: list[tuple[int, ...]] = [()]
         self.start_block()
 
     def start_block(self) -> None:
-        self.stretch = self._add(())
+        self.segment = self._add(())
         self._known: set[int] = set()
         self._frontier: list[int] = []  # known but not yet explored, negated: the latest is first
 
     def atomic(self, earlier_releases: Iterable[int], acquires: bool) -> int:
-        """Ends the current stretch, and gives the release that its elements now carry."""
-        release = self._add((self.stretch, *earlier_releases))
-        self.stretch = self._add((release if acquires else self.stretch,))
+        """Ends the current segment, and gives the release that its elements now carry."""
+        release = self._add((self.segment, *earlier_releases))
+        self.segment = self._add((release if acquires else self.segment,))
         if acquires:
             self._learn(release)
         return release
 
-    def has_seen(self, stretch: int) -> bool:
-        """Whether another block's stretch is sure to come before the current one."""
-        while self._frontier and -self._frontier[0] > stretch:
+    def has_seen(self, segment: int) -> bool:
+        """Whether another block's segment is sure to come before the current one."""
+        while self._frontier and -self._frontier[0] > segment:
             for earlier in self._follows[-heapq.heappop(self._frontier)]:
                 self._learn(earlier)
-        return stretch in self._known
+        return segment in self._known
 
     def _add(self, follows: tuple[int, ...]) -> int:
         self._follows.append(follows)

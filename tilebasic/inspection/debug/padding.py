@@ -11,7 +11,7 @@ from tilebasic.devices.reference.tiles import MEANINGS, Tile
 from tilebasic.devices.reports import format_block
 from tilebasic.errors import Span
 from tilebasic.inspection.debug import lanes
-from tilebasic.inspection.debug.lanes import PADDED, REAL, Entry, Marks
+from tilebasic.inspection.debug.lanes import DATA, PADDED, Intrusion, Marks
 from tilebasic.inspection.findings import Finding, format_line, note
 from tilebasic.inspection.watching import WatchedLaunch
 from tilebasic.ir import ops
@@ -94,8 +94,8 @@ class Padding(Observer):
             return []
         padded = ~inside | is_misled
         if not padded.any():
-            return [Marks(REAL)]
-        return [Marks(np.where(padded, PADDED, REAL), lanes.derived(indices, REAL).source or op)]
+            return [Marks(DATA)]
+        return [Marks(np.where(padded, PADDED, DATA), lanes.derived(indices, DATA).source or op)]
 
     def _check_write(
         self,
@@ -108,14 +108,18 @@ class Padding(Observer):
         (inside, places), memory = self._access
         stored, (marks,) = run.values[op.value], self._of([op.value])
         array = self._launch.array_of(op)
-        if marks.entry and marks.ideal is not None and marks.entry.op.span not in self._found:
+        if (
+            marks.intrusion
+            and marks.ideal is not None
+            and marks.intrusion.op.span not in self._found
+        ):
             got, ideal = stored[inside], marks.ideal[inside]
             if (changed := _differences(got, ideal, op.value.dtype)).any():
                 at = changed.argmax()
                 verb = "updates {} with {}" if isinstance(op, ops.Atomic) else "sets {} to {}"
                 effect = verb.format(array.element_at(places[at]), format_value(got[at]))
                 effect += f" on {format_line(op.span)}, rather than {format_value(ideal[at])}"
-                self._report(run, marks.entry, effect, op)
+                self._report(run, marks.intrusion, effect, op)
         strays = is_misled | ((marks.roles == PADDED) & isinstance(op, ops.Atomic))
         strays = np.broadcast_to(strays, inside.shape)[inside]
         if isinstance(op, ops.Atomic) and strays.any():
@@ -123,12 +127,12 @@ class Padding(Observer):
             has_effect = (memory[places] != old) & (memory[places] == value)
             strays = strays & (value != 0 if op.kind in ("add", "xor") else has_effect)
         if strays.any() and op.span not in self._found:
-            at, source = strays.argmax(), lanes.derived([*indices, marks], REAL).source
-            entry = Entry(op, stored[inside][at], source)
-            self._report(run, entry, f"changes {array.element_at(places[at])}", op)
+            at, source = strays.argmax(), lanes.derived([*indices, marks], DATA).source
+            intrusion = Intrusion(op, stored[inside][at], source)
+            self._report(run, intrusion, f"changes {array.element_at(places[at])}", op)
 
-    def _report(self, run: BlockRun, entry: Entry, effect: str, store: Op) -> None:
-        op, value, source = entry
+    def _report(self, run: BlockRun, intrusion: Intrusion, effect: str, store: Op) -> None:
+        op, value, source = intrusion
         name = source.view.array.name if source else "the array"
         self._found[op.span] = Finding(
             "padding",
@@ -177,7 +181,7 @@ def _remedy(op: Op, name: str, is_unchanged: Any) -> str:
     inside = f"INSIDE({name}(…))"
     if isinstance(op, ops.Atomic | ops.Scatter):
         return (
-            f"every lane applies, padded ones too; {inside} says which are real, so give the "
+            f"every lane applies, padded ones too; {inside} says which are inside, so give the "
             "others a value that does nothing, or an index outside an array that has a PAD"
         )
     combine = getattr(op, "combine", "add" if isinstance(op, ops.Mma) else "min")

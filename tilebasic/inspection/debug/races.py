@@ -1,4 +1,10 @@
-"""Finds elements that two blocks touch, one of them writing, with nothing to say who is first."""
+"""Finds races between blocks: two accesses to an element, one a write, that nothing orders.
+
+Blocks run one after another. For each element, a `History` keeps the last read, write and atomic,
+and the last of each by a different block. A new access is compared with those that it conflicts
+with, and is a race unless atomics order the two (see ordering.py). For `T[0] += x`, block 0 leaves
+a read and a write on T[0]. Block 1's read finds that write, and the race is reported.
+"""
 
 import math
 from typing import NamedTuple
@@ -24,7 +30,7 @@ VERBS = {_READ: "reads", _WRITE: "writes", _ATOMIC: "atomically updates"}
 class _Access(NamedTuple):
     op: ops.Access
     block: Shape
-    stretch: int
+    segment: int
 
 
 class History:
@@ -79,7 +85,7 @@ class Races(Observer):
         history = self._histories.get(op.view.array.group)
         if history is None or not lanes.places.size:
             return
-        access = _Access(op, run.coordinates, self._ordering.stretch)
+        access = _Access(op, run.coordinates, self._ordering.segment)
         cells = history.cells(buffer, lanes.places)
         for kind in CLASHES[op.effect]:
             self._compare(access, history.last[kind][:, cells], lanes.places)
@@ -96,7 +102,7 @@ class Races(Observer):
         for number in np.unique(others)[::-1] if others.size else ():
             other = self._accesses[number - 1]
             key = frozenset((line_of(access.op), line_of(other.op)))
-            if key not in self._found and not self._ordering.has_seen(other.stretch):
+            if key not in self._found and not self._ordering.has_seen(other.segment):
                 place = places[(numbers == number).any(axis=(0, 2)).argmax()]
                 element = self._launch.array_of(access.op).element_at(place)
                 self._found[key] = _race(access, other, element)

@@ -1,4 +1,9 @@
-"""What goes wrong among the threads of one block. Only SYNC orders them."""
+"""Finds races among a block's threads, reads of unset shared memory, and divergent SYNCs.
+
+Only SYNC orders threads, so each SYNC forgets all accesses before it. Until then, each element
+remembers which threads last touched it. In `S[TID] = x : y = S[31 - TID]`, thread 0 reads S[31],
+which thread 31 has written since the last SYNC: a race.
+"""
 
 from collections.abc import Callable, Hashable
 from functools import partial

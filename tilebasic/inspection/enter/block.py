@@ -1,7 +1,8 @@
 """One block's variables and memory, on which statements run one at a time.
 
-Each is lowered by the kernel's own checker when its turn comes, and run at once on the reference
-device. So a typed line is as good as a written one, and what it assigns takes effect.
+The kernel's own checker lowers each statement to a small block of IR, which the reference device
+runs at once. The values of earlier statements are its operands. So `v = v * 2`, typed while paused,
+is handled like a line of the kernel, and the lines after it see the new `v`.
 """
 
 import math
@@ -177,7 +178,7 @@ class PausedBlock:
             raise TileBasicError(f"there is no {name}({axis}): the grid has {axes}")
         return self._given(Type(I64), number)
 
-    # ------------------------------------------------------------ where paths part and meet
+    # ------------------------------------------------------------ divergence and reconvergence
 
     def set_aside(self, threads: Mask) -> list[ThreadPath]:
         """Takes these of the running threads off, to go on later. The list is of one, or empty."""

@@ -1,4 +1,4 @@
-"""What a paused THREAD KERNEL needs: TID and its arrays, with no whole kernel to take them from."""
+"""Supplies a paused THREAD KERNEL's TID and its own arrays, one statement at a time."""
 
 import math
 from collections import deque

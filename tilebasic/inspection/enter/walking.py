@@ -1,6 +1,8 @@
-"""Follows a kernel's IFs and loops in a paused block, and stops before each thing that it does.
+"""Follows a kernel's IFs and loops in a paused block, and stops before each statement.
 
-Threads go in step. Where they disagree, some are set aside until the paths meet again.
+Threads run in lockstep. Where they diverge, some are set aside until the paths reconverge. For
+`IF TID < 3 THEN a = 1 ELSE a = 2`, threads 0 to 2 run the first branch, then the others run the
+second, and then the two values of `a` are merged by thread.
 """
 
 from collections.abc import Callable, Generator, Iterator

@@ -13,7 +13,7 @@ from tilebasic.devices.gpu.device import GpuDevice
 from tilebasic.ir import ops
 from tilebasic.semantics.dtypes import F32, F64
 
-# Operations in a cycle of one processor, at two for each multiply-add. The tensor cores' are for
+# Operations in a cycle of one SM, at two for each multiply-add. The tensor cores' are for
 # dense F16, on the A100 and the H100. In other generations they differ from card to card, or are
 # not published, so no share is given.
 _TENSOR_PER_CYCLE = {"sm_80": 2048, "sm_90": 4096}

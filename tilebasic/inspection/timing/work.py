@@ -1,7 +1,9 @@
-"""How many bytes and operations a launch needs, worked out from its scalars alone.
+"""Counts the bytes and operations that a launch needs, from its scalars alone.
 
-That takes milliseconds for a launch that the reference device would take hours over. All blocks
-are followed at once, each number being an array with an element for each. Padding does not count.
+It evaluates only the IR's index arithmetic, for all blocks at once: each scalar is an array with an
+element for each block. Large grids and long loops are sampled. The overhang does not count, so for
+`Y(BID) = 2 * X(BID)` on 10 F32s in tiles of 4, the blocks have 4, 4 and 2 elements, which makes 80
+bytes and 10 operations. That takes milliseconds, where the reference device might take hours.
 """
 
 import math
@@ -44,7 +46,7 @@ class _Counter:
         self.elements: dict[tuple[Array, Effect], float] = defaultdict(float)
         self.multiplied = self.computed = 0.0
         self._known: dict[Value, Any] = dict(evaluate_setup(kernel, scalars))
-        self._real: dict[Value, list[Any]] = {}  # how much of each axis is not padding
+        self._inside: dict[Value, list[Any]] = {}  # how much of each axis is not padding
         grid = [int(self._known[extent]) for extent in kernel.grid]
         if count := math.prod(grid):
             numbers = np.arange(min(count, _MOST_BLOCKS))
@@ -77,8 +79,8 @@ class _Counter:
         for result, a, b in zip(op.results, op.then.yields, op.otherwise.yields, strict=True):
             if share is not None and a in known and b in known:
                 known[result] = np.where(share, known[a], known[b])
-            elif a in self._real:
-                self._real[result] = self._real[a]
+            elif a in self._inside:
+                self._inside[result] = self._inside[a]
 
     def _follow_for(self, op: ops.For, weights: Any, most_trips: int) -> None:
         """The last trip, which is often a partial one, stands for itself alone."""
@@ -94,12 +96,12 @@ class _Counter:
             self._follow(op.body, weights * share, max(most_trips // 8, 1))
 
     def _extents(self, value: Value) -> list[Any]:
-        return self._real.get(value) or list(map(float, value.shape))
+        return self._inside.get(value) or list(map(float, value.shape))
 
     def _count(self, op: Op, weights: Any) -> None:
-        extents = self._real_extents(op)
+        extents = self._inside_extents(op)
         if op.results:
-            self._real[op.results[0]] = extents
+            self._inside[op.results[0]] = extents
 
         def total(parts: Sequence[Any]) -> float:
             return float(np.sum(math.prod(parts, start=weights)))
@@ -115,7 +117,7 @@ class _Counter:
         elif isinstance(op, ops.Map) and op.result.dtype.is_float and op.function != "select":
             self.computed += total(extents)
 
-    def _real_extents(self, op: Op) -> list[Any]:
+    def _inside_extents(self, op: Op) -> list[Any]:
         match op:
             case ops.Load() | ops.Store():
                 shape = op.shape if isinstance(op, ops.Load) else op.value.shape
@@ -131,10 +133,10 @@ class _Counter:
                 return [self._extents(source)[axis] for axis in order]
             case ops.Broadcast(source, shape) if source.shape:
                 axes_ = zip(self._extents(source), source.shape, shape, strict=True)
-                return [real if old == new else real * new for real, old, new in axes_]
+                return [inside if old == new else inside * new for inside, old, new in axes_]
             case ops.Reshape(source, shape) if _squeezed(shape) == _squeezed(source.shape):
                 pairs = zip(self._extents(source), source.shape, strict=True)
-                kept = iter([real for real, n in pairs if n > 1])
+                kept = iter([inside for inside, n in pairs if n > 1])
                 return [next(kept) if n > 1 else 1.0 for n in shape]
             case ops.Reduce(args, axes_):
                 return [1.0 if at in axes_ else n for at, n in enumerate(self._extents(args[0]))]
