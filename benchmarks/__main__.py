@@ -22,6 +22,11 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _matches(name: str, pattern: str) -> bool:
+    """A workload such as serving/sort answers to its last part too."""
+    return fnmatch(name, pattern) or fnmatch(name.rpartition("/")[2], pattern)
+
+
 def main() -> int:
     parser = _parser()
     options = parser.parse_args()
@@ -31,9 +36,9 @@ def main() -> int:
     except ModuleNotFoundError as missing:
         parser.error(f"the {options.device} benchmarks need {missing.name}; see also --device")
     for pattern in options.only or ():
-        if not any(fnmatch(name, pattern) for name in names):
+        if not any(_matches(name, pattern) for name in names):
             parser.error(f"no workload is called {pattern}; there are {', '.join(names)}")
-    names = [name for name in names if any(fnmatch(name, p) for p in options.only or "*")]
+    names = [name for name in names if any(_matches(name, p) for p in options.only or "*")]
     if options.list:
         print("\n".join(names))
         return 0

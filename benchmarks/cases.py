@@ -124,5 +124,5 @@ ODD = {
     "s": 131,
     "d": 96,
 }
-# More blocks than a Hopper has processors, so that each takes several, in clusters of two.
+# More blocks than a Hopper has SMs, so that each takes several, in clusters of two.
 MANY = RAGGED | {"m": 2300, "n": 2056, "k": 136, "b": 17, "s": 400}

@@ -8,11 +8,11 @@ import tilebasic as tb
 from tilebasic.api import standard_library
 
 PROGRAMS = Path(__file__).parent.parent / "programs"
-VARIATIONS = Path(__file__).parent / "variations.tbas"
+OWN = ("variations", "training", "serving")  # the rest are the sample programs
 
 
 def path_of(name: str) -> Path:
-    return VARIATIONS if name == "variations" else PROGRAMS / f"{name}.tbas"
+    return (Path(__file__).parent if name in OWN else PROGRAMS) / f"{name}.tbas"
 
 
 @cache

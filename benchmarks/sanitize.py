@@ -14,10 +14,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-import numpy as np
-
 from benchmarks.cases import CASES, MANY, ODD, RAGGED
-from tests.emulator import handwritten
 from tilebasic.devices.gpu.discovery import open_gpu, why_no_gpu
 
 PARTS = ("control", "conformance", "random", "fuzz", "kernels")
@@ -43,7 +40,7 @@ def _jobs(part: str, options: argparse.Namespace) -> Iterator[Job]:
     here, seconds = "benchmarks.sanitize --here", options.seconds
     seeds = [options.seed + shard * _SEEDS_APART for shard in range(options.jobs // 3 or 1)]
     if part == "control":
-        yield Job("an overrun of one byte", _MEMCHECK, f"{here} overrun", "Invalid __global__ read")
+        yield Job("an overrun of one byte", _MEMCHECK, "tests.overrun", "Invalid __global__ read")
     elif part == "conformance":
         run = f"pytest -q -m gpu -n {len(seeds)} tests/kernels tests/threads"
         yield Job("the conformance suite", _MEMCHECK, run)
@@ -77,10 +74,6 @@ def _passes(job: Job, seconds: float) -> bool:
 
 
 def _run_here(name: str, repeats: int) -> None:
-    if name == "overrun":  # from an array that has a neighbour on each side
-        body = "ld.global.u8 %r0, [%a1+512]; st.global.u8 [%a2], %r0;"
-        handwritten.run(open_gpu(), body, *np.zeros((3, 512), np.uint8))
-        return
     for sizes in (RAGGED, ODD) if repeats else (RAGGED, ODD, MANY):
         CASES[name].check(sizes, open_gpu(), repeats)
 

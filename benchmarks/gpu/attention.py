@@ -12,8 +12,9 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from benchmarks.gpu.contest import Peers
 from benchmarks.gpu.tuning import LOG2_E, Launch, Tuned, configs_of
-from benchmarks.gpu.workload import Peers, Workload, kernel, library, normal
+from benchmarks.gpu.workload import Workload, kernel, library, normal
 
 
 @triton.jit

@@ -14,11 +14,11 @@ from torch import Tensor
 
 import tilebasic as tb
 from benchmarks.gpu.attention import ATTENTION_CONFIGS, bind_attention
+from benchmarks.gpu.contest import check
 from benchmarks.gpu.matmul import MATMUL_CONFIGS, bind_matmul
 from benchmarks.gpu.streams import add_kernel, bind_add
 from benchmarks.gpu.timing import launch_cost_us
 from benchmarks.gpu.tuning import Launch
-from benchmarks.gpu.workload import check
 from benchmarks.kernels import path_of, program
 from benchmarks.table import Row, describe_failure
 

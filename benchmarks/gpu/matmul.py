@@ -11,8 +11,9 @@ from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import tilebasic as tb
-from benchmarks.gpu.tuning import Launch, Tuned, configs_of, processor_count
-from benchmarks.gpu.workload import Peers, Workload, kernel, library, normal, whole
+from benchmarks.gpu.contest import Peers
+from benchmarks.gpu.tuning import Launch, Tuned, configs_of, sm_count
+from benchmarks.gpu.workload import Workload, integers, kernel, library, normal
 from benchmarks.kernels import program
 from tilebasic.devices.gpu.device import GpuDevice
 from tilebasic.devices.gpu.discovery import open_gpu
@@ -83,7 +84,7 @@ def bind_matmul(
 ) -> Launch:
     (m, k), n, (bm, bn, bk) = a.shape, b.shape[1], tile
     tiles = triton.cdiv(m, bm) * triton.cdiv(n, bn)
-    programs = processor_count() if persistent else 0
+    programs = sm_count() if persistent else 0
     views = (
         TensorDescriptor.from_tensor(a, [bm, bk]),
         TensorDescriptor.from_tensor(b, [bk, bn]),
@@ -176,7 +177,7 @@ _MULTIPLY, _MATMUL = kernel("matmul", "Multiply"), library("MatMul")
 _PLAIN = _product("matmul_4096", 4096, 4096, 4096, _MULTIPLY | _MATMUL)
 _SQUARES, _BIAS = _factors(4096, 4096, 4096), normal(4096, std=4096**-0.25)
 _F8 = normal(8192, 8192, dtype=torch.float8_e4m3fn)
-_I8 = whole(8192, 8192, dtype=torch.int8, low=-128, high=128)
+_I8 = integers(8192, 8192, dtype=torch.int8, low=-128, high=128)
 
 WORKLOADS = [
     _product("matmul_1024", 1024, 1024, 1024, _MATMUL),

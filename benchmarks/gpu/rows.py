@@ -10,8 +10,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from benchmarks.gpu.contest import Peers
 from benchmarks.gpu.tuning import LOG2_E, Launch, Tuned, configs_of
-from benchmarks.gpu.workload import Peers, Workload, kernel, library, normal, whole
+from benchmarks.gpu.workload import Workload, integers, kernel, library, normal
 
 LAYERNORM_EPS = 1e-5
 
@@ -170,7 +171,7 @@ WORKLOADS = [
     ),
     Workload(
         "cross_entropy",
-        [normal(4096, 50257, std=2), whole(4096, dtype=torch.int64, high=50257)],
+        [normal(4096, 50257, std=2), integers(4096, dtype=torch.int64, high=50257)],
         _cross_entropy,
         lambda *inputs: {"torch": partial(_cross_entropy, *inputs)},
         library("CrossEntropy"),

@@ -17,24 +17,31 @@ import torch
 import triton
 
 from benchmarks.gpt2 import tokens_per_second
-from benchmarks.gpu import attention, host, matmul, rows, streams, threads
-from benchmarks.gpu.workload import measure, warm_up
+from benchmarks.gpu import attention, host, matmul, rows, serving, streams, threads, training
+from benchmarks.gpu.contest import Contest, measure, warm_up
 from benchmarks.table import Row, describe_failure
 
 _FAMILIES = (streams, rows, matmul, attention, threads)
-WORKLOADS = {w.name: w for family in _FAMILIES for w in family.WORKLOADS}
-_JOBS = {name: partial(measure, workload) for name, workload in WORKLOADS.items()}
+CONTESTS = {w.name: w.contest for family in _FAMILIES for w in family.WORKLOADS}
+CONTESTS |= {f"serving/{name}": make for name, make in serving.CONTESTS.items()}
+CONTESTS |= {f"training/{name}": make for name, make in training.CONTESTS.items()}
+_JOBS = {name: lambda quick, n=name: measure(n, _contest(n), quick) for name in CONTESTS}
 _JOBS |= {"launch": host.launch_rows, "compile": host.compile_rows}
 _JOBS |= {"gpt2": lambda quick: [tokens_per_second("cuda", 5 if quick else 15)]}
-_WARM_UP_SECONDS = 30
-_JOB_SECONDS = 20
+_WARM_UP_SECONDS = 150
+_JOB_SECONDS = 40
 _MODEL_SECONDS = 90  # importing `transformers` alone can take many
-_MAX_CHILDREN = 12  # each holds a CUDA context and one workload's arrays
+_MAX_CHILDREN = 16  # each holds a CUDA context and one workload's arrays
 _FORK = multiprocessing.get_context("fork")
 
 
 def names() -> list[str]:
     return list(_JOBS)
+
+
+def _contest(name: str) -> Contest:
+    torch.manual_seed(0)
+    return CONTESTS[name]()
 
 
 def describe() -> str:
@@ -45,7 +52,8 @@ def describe() -> str:
 def run(chosen: Sequence[str], quick: bool) -> Iterator[Row]:
     if not torch.cuda.device_count():
         sys.exit("error: torch finds no CUDA GPU; try --device cpu")
-    _compile_in_parallel([name for name in chosen if name in WORKLOADS], quick)
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # a daemon can have no children
+    _compile_in_parallel([name for name in chosen if name in CONTESTS], quick)
     waiting = [name for name in chosen if name != "compile"]
     while waiting:
         yield from _run_some(waiting, quick)
@@ -59,23 +67,25 @@ def _die_on_term() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
-def _warm_up(task: tuple[str, bool]) -> None:
+def _warm_up(name: str, ours: bool, quick: bool) -> None:
     with contextlib.suppress(Exception):
-        warm_up(WORKLOADS[task[0]], ours=task[1])
+        contest = _contest(name)
+        warm_up((contest.ours if ours else contest.peers_for(quick)).values())
     with contextlib.suppress(Exception):
         torch.cuda.empty_cache()
 
 
 def _compile_in_parallel(chosen: Sequence[str], quick: bool) -> None:
-    sides = [True] if quick else [False, True]
-    tasks = [(name, ours) for ours in sides for name in reversed(chosen)]  # the slowest first
-    if len(tasks) < 2:
+    tasks = [(name, ours) for name in reversed(chosen) for ours in (False, True)]  # slowest first
+    if not tasks:
         return
     began = time.perf_counter()
     with _FORK.Pool(
         min(len(tasks), len(os.sched_getaffinity(0)), _MAX_CHILDREN), _die_on_term
     ) as pool:
-        pool.map_async(_warm_up, tasks, chunksize=1).wait(_WARM_UP_SECONDS)
+        pool.starmap_async(partial(_warm_up, quick=quick), tasks, chunksize=1).wait(
+            _WARM_UP_SECONDS
+        )
     print(f"compiled in {time.perf_counter() - began:.1f} s", file=sys.stderr, flush=True)
 
 

@@ -10,8 +10,9 @@ from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import tilebasic as tb
-from benchmarks.gpu.tuning import Launch, Tuned, configs_of, processor_count
-from benchmarks.gpu.workload import Peer, Peers, Workload, kernel, library, normal, whole
+from benchmarks.gpu.contest import Peers
+from benchmarks.gpu.tuning import Launch, Peer, Tuned, configs_of, sm_count
+from benchmarks.gpu.workload import Workload, integers, kernel, library, normal
 from benchmarks.kernels import program
 
 
@@ -79,7 +80,7 @@ def _sum_kernel(x, totals, size, BLOCK: tl.constexpr):
 
 
 def _bind_sum(x: Tensor, out: Tensor, block: int, warps: int, per_sm: int) -> Peer:
-    programs = per_sm * processor_count()
+    programs = per_sm * sm_count()
     totals = x.new_empty(programs)
 
     def run() -> Tensor:
@@ -140,7 +141,7 @@ WORKLOADS = [
     ),
     Workload(
         "embed",
-        [normal(50257, 768), whole(65536, dtype=torch.int64, high=50257)],
+        [normal(50257, 768), integers(65536, dtype=torch.int64, high=50257)],
         lambda table, ids: table[ids],
         lambda table, ids: {"torch": partial(F.embedding, ids, table)},
         library("Embed"),
@@ -148,7 +149,7 @@ WORKLOADS = [
     ),
     Workload(
         "histogram",
-        [whole(1 << 26, dtype=torch.int32, high=256)],
+        [integers(1 << 26, dtype=torch.int32, high=256)],
         partial(torch.bincount, minlength=256),
         _histogram_peers,
         {"std.Histogram": lambda x: tb.std.Histogram(x, 256)},

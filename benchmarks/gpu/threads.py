@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks.gpu.workload import Peers, Workload, normal
+from benchmarks.gpu.contest import Peers
+from benchmarks.gpu.workload import Workload, normal
 from benchmarks.kernels import program
 
 _SOURCE = Path(__file__).with_suffix(".cu")

@@ -1,7 +1,7 @@
-"""Triton kernels as peers, each in the fastest of its configurations."""
+"""Candidates that run in the fastest of their configurations."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,9 +11,9 @@ import triton.language as tl
 from torch import Tensor
 
 from benchmarks.gpu.timing import time_side_by_side
-from benchmarks.table import describe_failure
 
-Peer = Callable[[], Tensor]
+Outputs = Tensor | Sequence[Tensor | None]
+Peer = Callable[[], Outputs]
 LOG2_E = tl.constexpr(math.log2(math.e))
 
 
@@ -40,7 +40,7 @@ class Tuned:
             " ".join(f"{key}={value}" for key, value in config.items()): partial(bind, **config)
             for config in configs
         }
-        self.trials: dict[str, float | str] = {}  # per configuration: ms, or why it failed
+        self.failures: dict[str, Exception] = {}
         self.choice = ""
         self._best: Peer | None = None
 
@@ -53,21 +53,20 @@ class Tuned:
                 verify(peer)
                 working[label] = peer
             except Exception as failure:
-                self.trials[label] = describe_failure(failure)
+                self.failures[label] = failure.with_traceback(None)
         if not working:
-            raise RuntimeError(f"no configuration works: {next(iter(self.trials.values()))}")
-        times = time_side_by_side(working, rounds=11, warmup_rounds=4)
-        self.trials.update(times)
+            raise next(iter(self.failures.values()))
+        times = time_side_by_side(working, rounds=7, warmup_rounds=2, batch_ms=3)
         self.choice = min(times, key=times.__getitem__)
         self._best = working[self.choice]
         return self._best
 
-    def __call__(self) -> Tensor:
+    def __call__(self) -> Outputs:
         return (self._best or self.tune())()
 
 
-def processor_count() -> int:
-    return torch.cuda.get_device_properties("cuda").multi_processor_count
+def sm_count() -> int:
+    return torch.cuda.get_device_properties("cuda").multi_sm_count
 
 
 def configs_of(keys: str, *rows: tuple[Any, ...]) -> list[dict[str, Any]]:
