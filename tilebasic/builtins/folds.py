@@ -67,7 +67,7 @@ def _extreme(combiner: str, word: str, output: str) -> None:
         if others:
             return reduce(lambda x, y: operators.keeping_type(b, combiner, x, y), others, x)
         x = b.typed(x)
-        return b.narrowed(_reduce(b, combiner, _widened(b, x), along), dtype_of(x))
+        return b.cast(_reduce(b, combiner, _widened(b, x), along), dtype_of(x))
 
     builtin(
         "Reduce",

@@ -21,7 +21,7 @@ from tilebasic.evaluator.statements import Evaluator
 from tilebasic.ir import core
 from tilebasic.ir.core import Scalar, Type, Value
 from tilebasic.layout import nested
-from tilebasic.semantics.dtypes import F8E5M2, F16, F64, I64, U8, U16, U32, DType
+from tilebasic.semantics.dtypes import F64, I64, DType
 from tilebasic.syntax import ast
 from tilebasic.values.core import Weak, is_known
 
@@ -78,10 +78,6 @@ class Parameters:
     def _scalar_parameter(self, name: ast.Name, argument: ScalarArgument) -> Any:
         origin = Origin("scalar", name.key)
         value = self.scalar(origin, name.text, argument.whole, argument.dtype.widened)
-        if argument.dtype is F8E5M2:  # the high byte of an F16; a cast would saturate its infinity
-            bits = self.b.bitcast(self.b.cast(value, F16), U16)
-            high = self.b.ir.map("shr", self.b.cast(bits, U32), 8)
-            return self.b.bitcast(self.b.cast(high, U8), F8E5M2)
         return Weak(value) if argument.weak else self.b.cast(value, argument.dtype)
 
     def _size(self, key: str, axis: int, name: str, argument: ArrayArgument) -> Any:

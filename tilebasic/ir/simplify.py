@@ -173,8 +173,8 @@ class _FoldingBuilder(Builder):
             return None
         arrays = [np.asarray(n, v.dtype.numpy) for n, v in zip(numbers, operands, strict=True)]
         (kind,), number = op.result_types(), evaluate_op(op, arrays).item()
-        if isinstance(op, ops.Bitcast) and kind.dtype.is_float and not np.isfinite(number):
-            return None  # a constant keeps neither a NaN's bits nor an F8's infinity
+        if isinstance(op, ops.Bitcast) and kind.dtype.is_float and np.isnan(number):
+            return None  # a constant does not keep a NaN's bits
         return self.constant(number, kind.dtype, kind.shape)
 
     def _shrink(self, op: Op) -> Value | None:
@@ -192,7 +192,7 @@ class _FoldingBuilder(Builder):
     def _fold_algebra(self, op: Op) -> Value | None:
         match op:
             case ops.Cast(Value(op=ops.Cast(inner)) as middle, dtype):
-                if _holds_exactly(middle.dtype, inner.dtype) and not _is_f8(dtype):
+                if _holds_exactly(middle.dtype, inner.dtype):
                     return self.cast(inner, dtype)
             case ops.Map("select", (condition, yes, no)):
                 if (taken := ops.constant_of(condition)) is not None:
@@ -244,8 +244,3 @@ def _holds_exactly(wide: DType, narrow: DType) -> bool:
     if narrow.is_float or wide.is_float:
         return narrow.is_float and wide in (F32, F64) and wide.bits > narrow.bits
     return wide.limits[0] <= narrow.limits[0] and narrow.limits[1] <= wide.limits[1]
-
-
-def _is_f8(dtype: DType) -> bool:
-    """A cast to F8 saturates infinities, so it is never the identity."""
-    return dtype.is_float and dtype.bits == 8

@@ -17,7 +17,7 @@ from tilebasic.errors import Span, TileBasicError
 from tilebasic.ir.core import Shape
 from tilebasic.layout.nested import Modes
 from tilebasic.semantics import casts
-from tilebasic.semantics.dtypes import BOOL, F8E5M2, F16, F32, F64, I32, I64, U8, U16, DType
+from tilebasic.semantics.dtypes import BOOL, F32, F64, I64, DType
 from tilebasic.semantics.functions import apply
 from tilebasic.semantics.promotion import Hexadecimal, WrongType, promote, promote_to_float
 from tilebasic.values.core import (
@@ -345,13 +345,6 @@ class Builder(ABC):
                 return dtype.numpy.type(x)  # the same, and much quicker
             x = np.asarray(x)[()]
         return self.cast(x, dtype)
-
-    def narrowed(self, x: Any, dtype: DType) -> Any:
-        """Undo a widening. A cast would not do for F8E5M2, whose infinities it saturates."""
-        if dtype is not F8E5M2:
-            return self.cast(x, dtype)
-        bits = self.cast(self.bitcast(self.cast(x, F16), U16), I32)
-        return self.bitcast(self.cast(self.map("shr", bits, 8), U8), dtype)
 
     def _check_fits(self, x: int | Weak, dtype: DType) -> None:
         low, high = dtype.limits

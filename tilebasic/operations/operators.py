@@ -181,7 +181,7 @@ def keeping_type(b: Builder, function: str, *values: Any) -> Any:
     if function == "neg" and not dtype.is_float and not dtype.is_signed:
         dtype = I64 if dtype is U32 else dtype.widened
     result = _checked(b, function, [b.cast(x, dtype.widened) for x in operands], weak, dtype)
-    return b.weakened(b.narrowed(result, dtype), weak)
+    return b.weakened(b.cast(result, dtype), weak)
 
 
 def _checked(
