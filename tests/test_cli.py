@@ -139,6 +139,23 @@ def _size(name):
         return os.path.getsize(name)
 
 
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("' A header\n20 PRINT 2\n\n100 PRINT 3\n010 PRINT 1\n5 REM first", "1 2 3"),
+        ("30 NEXT\n20 READ x : PRINT x\n50 DATA 8\n10 FOR i = 1 TO 2\n40 DATA 7", "7 8"),
+        ("30 END FUNCTION\n40 PRINT F(1 +\n1)\n20 RETURN 2 * x\n10 FUNCTION F(x)", "4"),
+        ("20 PRINT 2\n10 PRINT 1\nPRINT 3", "2 1 3"),
+    ],
+)
+def test_a_file_whose_lines_are_all_numbered_runs_by_number(text, shown):
+    assert output_of(text).split() == shown.split()
+
+
+def test_an_error_in_a_numbered_file_names_its_own_line():
+    assert error_of("20 PRINT y\n10 x = 1").startswith("main.tbas:1:10: error: y has no value")
+
+
 def test_input_fills_an_array_that_has_a_dim():
     text = "DIM X({}) AS F16 : INPUT X() : PRINT TYPEOF(X), X"
     assert output_of(text.format(3), "--input", "X=x.npy").split() == ["F16", "0", "1", "2"]

@@ -11,6 +11,7 @@ import pytest
 from tilebasic.errors import TileBasicError
 from tilebasic.folders import data_folder
 from tilebasic.syntax import ast, machine, words
+from tilebasic.syntax.lexer import lex
 from tilebasic.syntax.parser import parse, parse_file, parse_prompt
 from tilebasic.syntax.postlex import PostLexer
 from tilebasic.syntax.source import Incomplete, make_source
@@ -299,9 +300,10 @@ def test_the_cached_tables_shape_a_tree_as_lark_does(monkeypatch):
     theirs = lark.Lark(GRAMMAR, parser="lalr", lexer="basic")
     for path in data_folder("stdlib").glob("*.tbas"):
         source = make_source(path.read_text("utf-8"), path.name)
-        assert list(machine.lex(source)) == [str(token) for token in theirs.lex(source.text)]
+        code = [token for token in lex(source.text) if token.type != "COMMENT"]
+        assert code == [str(token) for token in theirs.lex(source.text)]
         ours, parser = machine.Machine(source), theirs.parse_interactive()
-        for token in PostLexer(source, (), False).process(machine.lex(source)):
+        for token in PostLexer(source, lambda key: False, False).process(lex(source.text)):
             ours.feed(token)
             parser.feed_token(lark.Token(token.type, token))
         assert ours.finish() == parser.feed_eof()

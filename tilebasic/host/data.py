@@ -13,8 +13,7 @@ class DataList:
     position: int = 0
 
     def add(self, program: ast.Program) -> None:
-        nodes = ast.statements((*program.body, *program.definitions.values()))
-        for node in sorted(nodes, key=lambda node: (node.span.line, node.span.column)):
+        for node in ast.statements(program.block):
             if isinstance(node, ast.Data):
                 self.items += node.items
             elif isinstance(node, ast.Label):

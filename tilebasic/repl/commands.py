@@ -16,9 +16,9 @@ from tilebasic.operations.subscripts import plural
 from tilebasic.repl import display
 from tilebasic.repl.listing import Listing
 from tilebasic.repl.recovery import last_abandoned
-from tilebasic.repl.scanning import Line
 from tilebasic.repl.workspace import Workspace
 from tilebasic.runtime.devices import check_device_name
+from tilebasic.syntax.outline import Line
 from tilebasic.syntax.source import make_source, read_text
 from tilebasic.values.core import Routine
 

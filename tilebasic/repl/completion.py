@@ -12,11 +12,12 @@ from tilebasic.host.loading import find_in_library, library_files
 from tilebasic.repl import help
 from tilebasic.repl.commands import COMMANDS
 from tilebasic.repl.display import signature_of
-from tilebasic.repl.scanning import Token, lines_of, split, tokens
 from tilebasic.repl.session import Session
 from tilebasic.runtime.devices import DEVICE_NAMES
 from tilebasic.semantics.dtypes import DType
 from tilebasic.syntax import words
+from tilebasic.syntax.lexer import Token
+from tilebasic.syntax.outline import lines_of, split, tokens
 
 _FILE_COMMAND = re.compile(r"\s*(?:LOAD|SAVE|RUN)\s+([^\"]*)", re.IGNORECASE)
 
@@ -32,15 +33,15 @@ class Names(Completer):
 
     def get_completions(self, document: Document, event: CompleteEvent) -> Iterable[Completion]:
         row = document.current_line_before_cursor
-        found = list(tokens(row))
+        found = tokens(row)
         last = found[-1] if found and found[-1].end == len(row) else None
-        if last and last.kind == "string":
+        if last and last[0] == '"':
             return _files(row[last.start + 1 :], event)
         if command := _FILE_COMMAND.fullmatch(row):
             return _files(command[1], event)
-        if last and last.kind in ("comment", "number"):
+        if last and last.type in ("COMMENT", "NUMBER"):
             return ()
-        typed = last.key if last and last.kind == "word" else ""
+        typed = last.key if last and last.type == "NAME" else ""
         earlier = [token.key for token in found[: len(found) - bool(typed)]]
         others = document.text_before_cursor[: document.cursor_position - len(typed)]
         matches: dict[str, Completion] = {}
@@ -72,7 +73,7 @@ class Names(Completer):
 
 
 def _words_in(text: str) -> dict[str, str]:
-    return {t.key: text[t.start : t.end] for t in tokens(text) if t.kind == "word"}
+    return {t.key: str(t) for t in tokens(text) if t.type == "NAME"}
 
 
 def _files(typed: str, event: CompleteEvent) -> Iterable[Completion]:
@@ -119,7 +120,7 @@ def _signature(session: Session, key: str) -> str | None:
 
 def _with_parameter_marked(signature: str, index: int) -> StyleAndTextTuples:
     inside = signature.replace("[", " ").replace("]", " ")  # they mark what may be left out
-    run = list(tokens(inside))
+    run = tokens(inside)
     opening = next((at for at, token in enumerate(run) if token.key == "("), len(run))
     parameters = list(split(run[opening + 1 : -1], ","))
     if index >= len(parameters) or not parameters[index]:

@@ -3,8 +3,8 @@
 import sys
 from functools import partial
 
-from tilebasic.repl.scanning import Line, open_brackets
 from tilebasic.repl.session import Session
+from tilebasic.syntax.outline import Line, open_brackets
 
 
 def converse(session: Session, first: str = "") -> int:

@@ -21,8 +21,8 @@ from tilebasic.interrupts import before_dying
 from tilebasic.repl import completion
 from tilebasic.repl.highlighting import STYLE, Highlighter
 from tilebasic.repl.outside_editor import edited
-from tilebasic.repl.scanning import INDENT, Line, indentation
 from tilebasic.repl.session import Session
+from tilebasic.syntax.outline import INDENT, Line, indentation
 from tilebasic.syntax.source import Incomplete
 
 

@@ -10,9 +10,10 @@ from prompt_toolkit.styles import Style
 from tilebasic.builtins.catalog import BUILTINS
 from tilebasic.host.loading import library_files
 from tilebasic.repl.commands import COMMANDS
-from tilebasic.repl.scanning import Token, tokens
 from tilebasic.semantics.dtypes import DType
 from tilebasic.syntax import words
+from tilebasic.syntax.lexer import Token
+from tilebasic.syntax.outline import tokens
 
 # The terminal's own sixteen colours, which suit its background, light or dark.
 STYLE = Style.from_dict(
@@ -33,12 +34,12 @@ STYLE = Style.from_dict(
 
 
 def highlighted(row: str) -> StyleAndTextTuples:
-    found = list(tokens(row))
+    found = tokens(row)
     fragments: StyleAndTextTuples = []
     done = 0
     for before, token, after in zip([None, *found], found, [*found[1:], None], strict=False):
         fragments += [("", row[done : token.start])]
-        fragments += [(f"class:{_role(before, token, after)}", row[token.start : token.end])]
+        fragments += [(f"class:{_role(before, token, after)}", str(token))]
         done = token.end
     return [*fragments, ("", row[done:])]
 
@@ -46,13 +47,13 @@ def highlighted(row: str) -> StyleAndTextTuples:
 def _role(before: Token | None, token: Token, after: Token | None) -> str:
     """Most statement words and built-ins are also usable names, so their place decides."""
     key, following = token.key, after.key if after else ""
-    if token.kind != "word":
-        return token.kind
+    if token.type != "NAME":
+        return "string" if token[0] == '"' else token.type.lower()
     if key in words.RESERVED:
         return "keyword"
     if following == "=":
         return "name"
-    starts = not before or before.key in (":", "THEN", "ELSE") or before.kind == "number"
+    starts = not before or before.key in (":", "THEN", "ELSE") or before.type == "NUMBER"
     if starts and (key in words.STATEMENT or key in COMMANDS):
         return "keyword"
     if key in (*words.AFTER_OPERAND, "OUT") and after and following not in (",", ")"):

@@ -4,16 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tilebasic.errors import TileBasicError
-from tilebasic.repl.scanning import (
-    DEFINITIONS,
-    MOST_DIGITS,
-    Line,
-    Token,
-    closes,
-    lines_of,
-    split,
-    tokens,
-)
+from tilebasic.syntax.lexer import Token
+from tilebasic.syntax.outline import MOST_DIGITS, Line, closes, lines_of, split, tokens
+from tilebasic.syntax.words import DEFINITIONS
 
 
 class Stretch(NamedTuple):
@@ -113,8 +106,8 @@ class Listing:
                 elif statement[0].key == "CONST" and not blocks and not opening:
                     for item in filter(None, split(statement[1:], ",")):
                         yield item[0].key, Stretch(at, item[0].start, at, item[-1].end)
-                elif statement[0].key == "IMPORT" and statement[-1].kind == "string":
-                    yield line.text[statement[-1].start : end], Stretch(at, start, at, end)
+                elif statement[0].key == "IMPORT" and statement[-1].type == "STRING":
+                    yield str(statement[-1]), Stretch(at, start, at, end)
             line.follow(blocks)
 
     def renumber(self, start: int, step: int) -> None:
@@ -159,11 +152,11 @@ class Listing:
     def _is_alone(self, place: Stretch) -> bool:
         before, after = self._around(place)
         others = [*tokens(_without_const(before)), *tokens(after)]
-        return all(token.kind in ("number", "comment") for token in others)
+        return all(token.type in ("NUMBER", "COMMENT") for token in others)
 
     def _replace(self, old: Stretch, text: str, comments: str) -> None:
         """The line keeps its number, since it may be a jump's target, and its comment."""
-        if (after := self._around(old)[1]).strip() and Line(text).tokens[-1].kind != "comment":
+        if (after := self._around(old)[1]).strip() and Line(text).tokens[-1].type != "COMMENT":
             text += after
         number = self.lines[old.first].number
         first = self._first_comment(old.first) if comments else old.first

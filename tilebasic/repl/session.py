@@ -16,12 +16,13 @@ from tilebasic.repl import display
 from tilebasic.repl.commands import COMMANDS
 from tilebasic.repl.console import Console
 from tilebasic.repl.recovery import Draft
-from tilebasic.repl.scanning import DEFINITIONS, Line, lines_of, open_brackets
 from tilebasic.repl.workspace import Workspace
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.syntax import ast
+from tilebasic.syntax.outline import Line, lines_of, open_brackets
 from tilebasic.syntax.parser import parse_prompt
 from tilebasic.syntax.source import Incomplete, make_source
+from tilebasic.syntax.words import DEFINITIONS
 
 if TYPE_CHECKING:
     from tilebasic.course.tutor import Tutor
@@ -95,7 +96,7 @@ class Session:
 
     def command_in(self, line: Line) -> tuple[str, str] | None:
         """A command's word and the rest. A name of the user's hides one that is not in capitals."""
-        code = [token for token in line.tokens if token.kind != "comment"]
+        code = [token for token in line.tokens if token.type != "COMMENT"]
         found = _WORD.fullmatch(line.text[: code[-1].end]) if code else None
         if not found or (word := found[1].upper()) not in COMMANDS or _ASSIGNMENT.match(found[2]):
             return None

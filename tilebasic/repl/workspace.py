@@ -12,8 +12,8 @@ from tilebasic.host.module import Module
 from tilebasic.host.program import run_program
 from tilebasic.host.spelling import check_spellings
 from tilebasic.repl.listing import Listing
-from tilebasic.repl.scanning import Line
 from tilebasic.syntax import ast
+from tilebasic.syntax.outline import Line
 from tilebasic.syntax.parser import parse
 from tilebasic.syntax.source import quoted, rows_of, text_of
 
@@ -106,9 +106,7 @@ class Workspace:
 
     def _adopt_changes(self, program: ast.Program) -> ast.Program:
         new = {k: n for k, n in _declarations(program) if self._adopted.get(k) != _source(n)}
-        body = tuple(node for node in new.values() if not isinstance(node, ast.Definition))
-        definitions = {key: node for key, node in program.definitions.items() if key in new}
-        changes = ast.Program(program.source, body, definitions)
+        changes = ast.Program(program.source, tuple(new.values()))
         extend(self.module, changes)
         self._adopted |= {key: _source(node) for key, node in new.items()}
         return changes

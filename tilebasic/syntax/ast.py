@@ -4,7 +4,7 @@ Nodes compare and hash by identity. Runs of operators are flat (`Chain`, `Power`
 bounds every other kind of nesting, so a recursive walk is safe.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import FrozenInstanceError, dataclass, fields
 from typing import TYPE_CHECKING, TypeVar, dataclass_transform
 
@@ -457,11 +457,11 @@ class Function(Definition):
     is_sub: bool
 
 
-@dataclass(frozen=True, eq=False)
 class Program:
-    source: Source
-    body: Block  # without the definitions
-    definitions: Mapping[str, Definition]  # by Name.key
+    def __init__(self, source: Source, block: Block) -> None:
+        self.source, self.block = source, block
+        self.body: Block = tuple(node for node in block if not isinstance(node, Definition))
+        self.definitions = {node.name.key: node for node in block if isinstance(node, Definition)}
 
 
 def blocks(statement: Statement) -> tuple[Block, ...]:

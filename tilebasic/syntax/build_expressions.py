@@ -7,7 +7,8 @@ from typing import Any
 from tilebasic.errors import Source, Span, TileBasicError
 from tilebasic.semantics.promotion import Hexadecimal
 from tilebasic.syntax import ast
-from tilebasic.syntax.source import MAX_DEPTH, Token, token_span
+from tilebasic.syntax.lexer import Token, token_span
+from tilebasic.syntax.source import MAX_DEPTH
 
 
 @dataclass

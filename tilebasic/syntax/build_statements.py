@@ -7,7 +7,8 @@ from typing import Any
 from tilebasic.errors import Span, TileBasicError
 from tilebasic.syntax import ast
 from tilebasic.syntax.build_expressions import ExpressionRules, joined
-from tilebasic.syntax.source import Token, text_of, token_span
+from tilebasic.syntax.lexer import Token, token_span
+from tilebasic.syntax.source import text_of
 
 Exprs = tuple[ast.Expr, ...]
 _STAGES = ("IR", "LLVM", "PTX", "SASS")

@@ -1,29 +1,17 @@
-"""Follows the grammar's tables: from text to tokens, and from tokens to nodes."""
+"""An LALR(1) parser that follows the grammar's tables, from tokens to nodes.
 
-import re
-from collections.abc import Iterator
+For each token, it reduces while the table says so, and then shifts the token. In `x = 1 + 2`, the
+line's end reduces `2` to a number, `1 + 2` to a chain and all of it to an assignment. A reduction
+calls the method of `StatementRules` that is named for the rule.
+"""
+
 from typing import Any
 
 from tilebasic.errors import Source, Span
 from tilebasic.syntax import mistakes
 from tilebasic.syntax.build_statements import StatementRules
-from tilebasic.syntax.source import Token
+from tilebasic.syntax.lexer import Token
 from tilebasic.syntax.tables import END, Rule, tables
-
-
-def lex(source: Source) -> Iterator[Token]:
-    ignored = tables().ignored
-    line, line_start = 1, 0
-    for found in re.finditer(f"{tables().pattern}|.", source.text):
-        kind = found.lastgroup
-        if kind in ignored:
-            continue
-        column = found.start() - line_start + 1
-        if kind is None:
-            raise mistakes.bad_character(source, line, column)
-        yield Token(kind, found[0], line, column)
-        if kind == "_NEWLINE":
-            line, line_start = line + 1, found.end()
 
 
 class Machine:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from tilebasic.errors import Source, Span, StrayWord, TileBasicError
 from tilebasic.syntax import words
-from tilebasic.syntax.source import Token, token_span
+from tilebasic.syntax.lexer import Token, token_span
 
 _CHARACTER_HINTS = {
     "“”„«»": 'a string takes straight quotes: "',

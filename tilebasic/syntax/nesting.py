@@ -3,18 +3,9 @@
 from dataclasses import dataclass
 
 from tilebasic.errors import Source, StrayWord, TileBasicError
-from tilebasic.syntax.source import MAX_DEPTH, Incomplete, Token, token_span
-
-_END_OF = {
-    "IF": "END IF",
-    "FOR": "NEXT",
-    "WHILE": "WEND",
-    "KERNEL": "END KERNEL",
-    "FUNCTION": "END FUNCTION",
-    "SUB": "END SUB",
-}
-_START_OF = {end: start for start, end in _END_OF.items()} | {"ELSE": "IF", "ELSEIF": "IF"}
-_DEFINITIONS = ("KERNEL", "FUNCTION", "SUB")
+from tilebasic.syntax.lexer import Token, token_span
+from tilebasic.syntax.source import MAX_DEPTH, Incomplete
+from tilebasic.syntax.words import DEFINITIONS, END_OF, START_OF
 
 
 @dataclass
@@ -33,14 +24,14 @@ class Nesting:
     def follow(self, token: Token) -> None:
         """Take the first token of a statement."""
         word = token.type.strip("_").replace("_", " ")
-        if word in _END_OF:
+        if word in END_OF:
             self._open(word, token)
         elif word in ("ELSE", "ELSEIF"):
             block = self._innermost(word, token)
             if block.has_else:
                 raise self._error(f"the IF on line {block.token.line} has had its ELSE", token)
             block.has_else = word == "ELSE"
-        elif word in _START_OF:
+        elif word in START_OF:
             if self._innermost(word, token).one_line:
                 raise self._error("a one-line IF takes no END IF", token, _BLOCK_IF)
             self.blocks.pop()
@@ -55,7 +46,7 @@ class Nesting:
             raise self._unclosed(self.blocks[-1], kind=Incomplete)
 
     def _open(self, word: str, token: Token) -> None:
-        if word in _DEFINITIONS and self.blocks:
+        if word in DEFINITIONS and self.blocks:
             hint = f"the {word} on line {token.line} must stand outside every block"
             raise self._unclosed(self.blocks[-1], hint)
         if len(self.blocks) == MAX_DEPTH:
@@ -63,7 +54,7 @@ class Nesting:
         self.blocks.append(OpenBlock(word, token))
 
     def _innermost(self, word: str, token: Token) -> OpenBlock:
-        start = _START_OF[word]
+        start = START_OF.get(word, "IF")
         if not any(block.word == start for block in self.blocks):
             kind = StrayWord if start == "FOR" else TileBasicError  # NEXT is also a word of LEARN
             hint = _BLOCK_IF if start == "IF" else ""
@@ -73,7 +64,7 @@ class Nesting:
             return block
         if block.one_line:
             raise self._error(f"a one-line IF cannot hold the {word} of an outer {start}", token)
-        hint = f"{_END_OF[block.word]} must come before the {word} on line {token.line}"
+        hint = f"{END_OF[block.word]} must come before the {word} on line {token.line}"
         raise self._unclosed(block, hint)
 
     def _unclosed(
@@ -82,7 +73,7 @@ class Nesting:
         span = token_span(self.source, block.token)
         if not hint and block.word == "IF" and "ELSE IF" in self.source.text.upper():
             hint = "write ELSEIF as one word: ELSE IF starts an IF of its own"
-        return kind(f"this {block.word} has no {_END_OF[block.word]}", span, hint)
+        return kind(f"this {block.word} has no {END_OF[block.word]}", span, hint)
 
     def _error(self, message: str, token: Token, hint: str = "") -> TileBasicError:
         return TileBasicError(message, token_span(self.source, token), hint)

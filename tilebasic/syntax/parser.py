@@ -2,17 +2,19 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Container
 
 from tilebasic.errors import Source
 from tilebasic.syntax import ast
-from tilebasic.syntax.machine import Machine, lex
+from tilebasic.syntax.lexer import lex
+from tilebasic.syntax.machine import Machine
 from tilebasic.syntax.postlex import PostLexer
 from tilebasic.syntax.source import make_source, read_text
 from tilebasic.syntax.structure import make_program
+from tilebasic.syntax.words import DEFINITIONS
 
 _DEFINITION = re.compile(
-    r"^[ \t\d]*(?:THREAD[ \t]+)?(?:KERNEL|FUNCTION|SUB)[ \t]+(\w+)", re.I | re.M
+    rf"^[ \t\d]*(?:THREAD[ \t]+)?(?:{'|'.join(DEFINITIONS)})[ \t]+(\w+)", re.I | re.M
 )
 
 
@@ -24,7 +26,7 @@ def parse_file(path: str | os.PathLike[str]) -> ast.Program:
     return parse(read_text(path), os.fspath(path))
 
 
-def parse_prompt(text: str, defined: Collection[str] = ()) -> ast.Program:
+def parse_prompt(text: str, defined: Container[str] = ()) -> ast.Program:
     """Like `parse`, but an expression is an `Echo`. Raises `Incomplete` if more lines are due."""
     return _parse(make_source(text, "<prompt>"), defined, at_prompt=True)
 
@@ -34,9 +36,9 @@ def defined_names(text: str) -> set[str]:
     return {name.upper() for name in _DEFINITION.findall(text)}
 
 
-def _parse(source: Source, defined: Collection[str], at_prompt: bool) -> ast.Program:
-    machine = Machine(source)
-    post_lexer = PostLexer(source, {*defined, *defined_names(source.text)}, at_prompt)
-    for token in post_lexer.process(lex(source)):
+def _parse(source: Source, defined: Container[str], at_prompt: bool) -> ast.Program:
+    machine, own = Machine(source), defined_names(source.text)
+    post_lexer = PostLexer(source, lambda key: key in own or key in defined, at_prompt)
+    for token in post_lexer.process(lex(source.text)):
         machine.feed(token)
     return make_program(source, machine.finish(), at_prompt)

@@ -1,20 +1,25 @@
-"""Decides what the grammar cannot: which words are keywords, and where statements end."""
+"""Decides what the grammar cannot: which words are keywords, and where statements end.
 
-from collections.abc import Collection, Iterable, Iterator
-from itertools import pairwise
+It reads a line at a time. In `10 IF a = 1 THEN data = 2`, the 10 becomes a LINE_NUMBER, the first
+`=` stays a comparison, the second becomes an assignment, `data` stays a name since it is assigned,
+and an END IF is added. If every line of a file is numbered, they are passed on in that order.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, pairwise
 
 from tilebasic.errors import Source, TileBasicError
-from tilebasic.syntax import words
+from tilebasic.syntax import mistakes, words
+from tilebasic.syntax.lexer import Token, token_span
 from tilebasic.syntax.nesting import Nesting
-from tilebasic.syntax.source import MAX_DEPTH, Incomplete, Token, token_span
+from tilebasic.syntax.source import MAX_DEPTH, Incomplete
 
 _CLOSER_OF = {"(": ")", "[": "]"}
 _BRACKETS = frozenset({"LPAR", "RPAR", "LSQB", "RSQB"})
 _OPERAND_ENDS = frozenset({"NAME", "NUMBER", "STRING", "RPAR", "RSQB"})
 _SEPARATORS = frozenset({"_NEWLINE", "COLON"})
 _STATEMENT_ENDS = _SEPARATORS | {"_ELSE", "_ELSEIF"}
-_DEFINITIONS = frozenset({"_KERNEL", "FUNCTION", "SUB", "THREAD"})
-_ENDED = frozenset({"_IF", "_KERNEL", "FUNCTION", "SUB"})
+_DEFINITIONS = frozenset({"THREAD", *(words.RESERVED[word] for word in words.DEFINITIONS)})
 _INFIX = frozenset({"MULTIPLY", "CIRCUMFLEX", "COMPARE", "LSQB", *words.INFIX.values()})
 _NEVER_IN_BRACKETS = frozenset(words.RESERVED.values()) - {
     *words.INFIX.values(),
@@ -27,18 +32,27 @@ def _made(kind: str, place: Token) -> Token:
 
 
 class PostLexer:
-    """`defined` are the names of definitions, which hide the statement words spelt like them."""
+    """A name that `is_defined` hides the statement word that is spelt like it."""
 
-    def __init__(self, source: Source, defined: Collection[str], at_prompt: bool) -> None:
+    def __init__(self, source: Source, is_defined: Callable[[str], bool], at_prompt: bool) -> None:
         self.source = source
-        self.defined = defined
+        self.is_defined = is_defined
         self.at_prompt = at_prompt
         self.nesting = Nesting(source)
 
     def process(self, tokens: Iterable[Token]) -> Iterator[Token]:
-        for line in self._lines(tokens):
+        for line in self._in_order(self._lines(tokens)):
             yield from self._line(line)
         self.nesting.finish()
+
+    def _in_order(self, lines: Iterator[list[Token]]) -> Iterable[list[Token]]:
+        numbered: list[list[Token]] = []
+        for line in lines:
+            if self._is_numbered(line) and not self.at_prompt:
+                numbered.append(line)
+            elif len(line) > 1:
+                return chain(numbered, [line], lines)
+        return sorted(numbered, key=lambda line: (len(digits := line[0].lstrip("0")), digits))
 
     def _lines(self, tokens: Iterable[Token]) -> Iterator[list[Token]]:
         """Lines joined while a bracket is open, with their reserved words marked."""
@@ -47,6 +61,10 @@ class PostLexer:
         for token in tokens:
             if token.type == "NAME":
                 token.type = words.RESERVED.get(token.upper(), "NAME")
+            elif token.type == "COMMENT":
+                continue
+            elif token.type == "UNKNOWN":
+                raise mistakes.bad_character(self.source, token.line, token.column)
             if brackets or token.type in _BRACKETS:
                 self._follow_brackets(token, brackets)
             if token.type != "_NEWLINE":
@@ -128,7 +146,7 @@ class PostLexer:
 
     def _with_keywords(self, tokens: list[Token]) -> list[Token]:
         first = tokens[0]
-        if first.type == "END" and len(tokens) > 1 and tokens[1].type in _ENDED:
+        if first.type == "END" and len(tokens) > 1 and f"END {tokens[1].key}" in words.START_OF:
             return [self._end_of_block(first, tokens[1]), *tokens[2:]]
         equals = _end_of_targets(tokens, first.type == "_LET")
         if equals is not None:
@@ -154,9 +172,9 @@ class PostLexer:
         if word not in words.STATEMENT:
             return False
         if len(tokens) == 1:
-            return word not in self.defined and (word in words.STAND_ALONE or not self.at_prompt)
+            return not self.is_defined(word) and (word in words.STAND_ALONE or not self.at_prompt)
         if tokens[1].type == "LPAR":
-            is_call = word in self.defined and _past_brackets(tokens, 1) == len(tokens)
+            is_call = self.is_defined(word) and _past_brackets(tokens, 1) == len(tokens)
             return word in words.TAKE_A_BRACKET and not is_call
         if self.at_prompt and tokens[1].type in ("PLUS", "MINUS"):
             return word == "DATA" and any(token.type == "COMMA" for token in tokens)

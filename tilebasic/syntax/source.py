@@ -13,20 +13,6 @@ class Incomplete(TileBasicError):
     """The text ends inside a block or a bracket, so more lines could make it right."""
 
 
-class Token(str):
-    """Its text, with its terminal in the grammar and where it starts."""
-
-    __slots__ = ("column", "line", "type")
-    type: str
-    line: int
-    column: int
-
-    def __new__(cls, kind: str, text: str, line: int, column: int) -> "Token":
-        token = str.__new__(cls, text)
-        token.type, token.line, token.column = kind, line, column
-        return token
-
-
 def make_source(text: str, name: str) -> Source:
     if len(text) > MAX_BYTES:
         raise _too_large(name)
@@ -60,18 +46,13 @@ def _too_large(name: str) -> TileBasicError:
     )
 
 
-def token_span(source: Source, token: Token) -> Span:
-    line, column = token.line, token.column
-    return Span(source, line, column, line, column + len(token.rstrip("\n")))
-
-
 @lru_cache(maxsize=1)
 def rows_of(source: Source) -> list[str]:
     return source.text.split("\n")
 
 
 def text_of(span: Span) -> str:
-    rows = rows_of(span.source)[span.line - 1 : span.end_line]
+    rows = rows_of(span.source)[span.line - 1 : max(span.line, span.end_line)]
     rows[-1] = rows[-1][: span.end_column - 1]
     return "\n".join(rows)[span.column - 1 :]
 

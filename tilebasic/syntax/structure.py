@@ -5,6 +5,7 @@ from dataclasses import replace
 from tilebasic.errors import Source, TileBasicError
 from tilebasic.syntax import ast
 from tilebasic.syntax.build_statements import as_call_statement
+from tilebasic.syntax.words import DEFINITIONS
 
 
 def make_program(source: Source, block: ast.Block, at_prompt: bool) -> ast.Program:
@@ -15,9 +16,7 @@ def make_program(source: Source, block: ast.Block, at_prompt: bool) -> ast.Progr
     }
     block = _Tidier(named, at_prompt).block(block, ())
     _check_lines(block, set(), _labels(block))
-    definitions = {node.name.key: node for node in block if isinstance(node, ast.Definition)}
-    body = tuple(statement for statement in block if not isinstance(statement, ast.Definition))
-    return ast.Program(source, body, definitions)
+    return ast.Program(source, block)
 
 
 class _Tidier:
@@ -37,7 +36,7 @@ class _Tidier:
 
     def statement(self, node: ast.Statement, within: tuple[str, ...]) -> ast.Statement:
         match node:
-            case ast.Echo() if not self.at_prompt or (within and within[0] in _DEFINITIONS):
+            case ast.Echo() if not self.at_prompt or (within and within[0] in DEFINITIONS):
                 return as_call_statement(node.span, node.value)
             case ast.Exit() if node.kind not in within:
                 raise TileBasicError(f"EXIT {node.kind} is not inside a {node.kind}", node.span)
@@ -52,9 +51,6 @@ class _Tidier:
             case ast.For() | ast.While() | ast.Definition():
                 return replace(node, body=self.block(node.body, (*within, _word(node))))
         return node
-
-
-_DEFINITIONS = ("KERNEL", "FUNCTION", "SUB")
 
 
 def _word(node: ast.Statement) -> str:

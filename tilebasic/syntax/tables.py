@@ -15,7 +15,7 @@ from tilebasic.errors import TileBasicError
 from tilebasic.folders import cache_folder, data_folder
 
 END = "$END"
-_FORMAT = 2
+_FORMAT = 3
 
 
 class Rule(NamedTuple):
@@ -29,7 +29,6 @@ class Rule(NamedTuple):
 
 class Tables(NamedTuple):
     pattern: str  # of any token, with a group named for each terminal
-    ignored: frozenset[str]
     start: int
     accepting: int
     actions: list[dict[str, int]]  # for each state and symbol, a state or else ~ a rule's index
@@ -71,9 +70,8 @@ def _work_out(grammar: str) -> tuple[Any, ...]:
     # The order in which lark's own lexer tries them.
     terminals = sorted(made.terminals, key=lambda t: (-t.priority, -t.pattern.max_width))
     pattern = "|".join(f"(?P<{t.name}>{t.pattern.to_regexp()})" for t in terminals)
-    ignored = frozenset(map(str, made.ignore_tokens))
     ends = table.start_states["start"], table.end_states["start"]
-    return pattern, ignored, *ends, actions, [tuple(_rule(rule)) for rule in made.rules]
+    return pattern, *ends, actions, [tuple(_rule(rule)) for rule in made.rules]
 
 
 def _rule(rule: Any) -> Rule:

@@ -28,6 +28,13 @@ AFTER_OPERAND = _terminals("_PAD _LIKE _OVER _FROM _AT")
 
 KEYWORDS = frozenset({*RESERVED, *STATEMENT, *AFTER_OPERAND, "OUT", "REM"})
 
+# The first word of each block, with the statement that ends it.
+DEFINITIONS = ("KERNEL", "FUNCTION", "SUB")
+END_OF = {"FOR": "NEXT", "WHILE": "WEND", **{word: f"END {word}" for word in ("IF", *DEFINITIONS)}}
+START_OF = {end: start for start, end in END_OF.items()} | {"ENDIF": "IF"}
+
+BEFORE_LINE_NUMBER = ("GOTO", "GOSUB", "RESTORE", "THEN", "ELSE")
+
 # Words of other BASICs, with what to write here.
 FOREIGN = {
     word: hint

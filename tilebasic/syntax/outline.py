@@ -1,38 +1,22 @@
-"""Reads text that may be unfinished or wrong, which the parser would refuse."""
+"""The lines, statements and blocks of text that may be unfinished or wrong, as an editor needs.
 
-import re
+`10 FOR i = 1 TO 3 : IF x THEN 40` is a `Line` with the number 10, three statements and a jump to
+40. It leaves a FOR open. Nothing here raises an error.
+"""
+
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 from tilebasic.syntax import words
+from tilebasic.syntax.lexer import Token, lex
 
 INDENT = "  "
 MOST_DIGITS = 18  # of a line number
-DEFINITIONS = ("KERNEL", "FUNCTION", "SUB")
-_TOKEN = re.compile(
-    r"""(?P<comment>('|REM(?![\w$%])).*)
-    |(?P<string>"[^"\n]*"?)
-    |(?P<number>([0-9]+\.?[0-9]*|\.[0-9]+)(E[+-]?[0-9]+)?|&H[0-9A-F]+)
-    |(?P<word>[A-Z]\w*[$%]?)
-    |(?P<symbol>:=|\S)""",
-    re.IGNORECASE | re.VERBOSE,
-)
 _BRACKETS = {"(": 1, "[": 1, ")": -1, "]": -1}
-_OPENER_OF = {"NEXT": "FOR", "WEND": "WHILE", "ENDIF": "IF"}
-_JUMPS = ("GOTO", "GOSUB", "RESTORE", "THEN", "ELSE")
 
 
-class Token(NamedTuple):
-    kind: str  # comment string number word symbol
-    key: str  # in upper case
-    start: int
-    end: int
-
-
-def tokens(text: str) -> Iterator[Token]:
-    for found in _TOKEN.finditer(text):
-        yield Token(found.lastgroup or "", found[0].upper(), *found.span())
+def tokens(text: str) -> list[Token]:
+    return [token for token in lex(text) if not token.isspace()]
 
 
 def split(run: Iterable[Token], separator: str) -> Iterator[list[Token]]:
@@ -58,7 +42,7 @@ class Line:
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self.tokens = list(tokens(text))
+        self.tokens = tokens(text)
         self.keys = {token.key for token in self.tokens}
         self.number = int(self.tokens[0].key) if self._is_numbered() else None
 
@@ -66,16 +50,16 @@ class Line:
         if len(self.tokens) < 2 or not _is_line_number(self.tokens[0]):
             return False
         second = self.tokens[1]
-        return second.kind in ("word", "comment") and second.key not in words.INFIX
+        return second.type in ("NAME", "COMMENT") and second.key not in words.INFIX
 
     @property
     def is_comment(self) -> bool:
-        return [token.kind for token in self.tokens] == ["comment"]
+        return [token.type for token in self.tokens] == ["COMMENT"]
 
     @cached_property
     def statements(self) -> list[list[Token]]:
         """THEN and ELSE each end one."""
-        code = [t for t in self.tokens[self.number is not None :] if t.kind != "comment"]
+        code = [t for t in self.tokens[self.number is not None :] if t.type != "COMMENT"]
         found: list[list[Token]] = []
         for part in split(code, ":"):
             found.append([])
@@ -89,7 +73,7 @@ class Line:
     def targets(self) -> list[Token]:
         """The line numbers that it jumps to."""
         pairs = zip(self.tokens, self.tokens[1:], strict=False)
-        return [token for before, token in pairs if before.key in _JUMPS and _is_line_number(token)]
+        return [b for a, b in pairs if a.key in words.BEFORE_LINE_NUMBER and _is_line_number(b)]
 
     def follow(self, blocks: list[str]) -> None:
         """Bring a list of the open blocks up to the end of this line."""
@@ -107,17 +91,16 @@ class Line:
         if first == "IF":
             is_block = statement is self.statements[-1] and statement[-1].key == "THEN"
             return first if is_block else None
-        return first if first in ("FOR", "WHILE", *DEFINITIONS) else None
+        return first if first in words.END_OF else None
 
 
 def closes(statement: list[Token]) -> str | None:
-    if statement[0].key == "END" and len(statement) > 1:
-        return statement[1].key
-    return _OPENER_OF.get(statement[0].key)
+    first_words = statement[: 1 + (statement[0].key == "END")]
+    return words.START_OF.get(" ".join(first_words).upper())
 
 
 def _is_line_number(token: Token) -> bool:
-    return token.kind == "number" and token.key.isdigit() and len(token.key) <= MOST_DIGITS
+    return token.type == "NUMBER" and token.isdigit() and len(token) <= MOST_DIGITS
 
 
 def lines_of(text: str) -> list[Line]:
