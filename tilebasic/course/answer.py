@@ -105,7 +105,7 @@ def entry_of(module: Module, program: ast.Program, wanted: ast.Definition) -> Ro
     ):
         raise TileBasicError(f"{name}'s parameters are not the lesson's", node.name.span, hint)
     _refuse_outside_help(routine, program)
-    check_spellings(module, ast.Program(program.source, (), program.definitions))
+    check_spellings(module, ast.Program(program.source, tuple(program.definitions.values())))
     if isinstance(node, ast.Kernel):
         check_routine(routine)
     return routine
