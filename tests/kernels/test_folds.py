@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.kernels.helpers import TYPES, check_table, floats, kernel, one_emulator, wholes
+from tests.kernels.helpers import TYPES, check_table, floats, is_float, kernel, one_emulator, wholes
 
 pytestmark = one_emulator
 
@@ -144,9 +144,31 @@ def test_sorting_integers_along_any_axis(device):
     check_table(device, {"a": a, "v": v}, table)
 
 
+@one_emulator
+def test_sorting_every_type_to_its_limits(device):
+    inputs, table = {}, {}
+    for name, dtype in TYPES.items():
+        bits = np.random.default_rng(1).integers(0, 256, 6 * dtype.itemsize, np.uint8)
+        if is_float(dtype):
+            ends = [np.nan, -np.inf, 0.0, -0.0, -np.nan]
+        else:
+            ends = [1, 0] if name == "BOOL" else [np.iinfo(dtype).max, np.iinfo(dtype).min]
+        x = np.concatenate(
+            [
+                np.array(ends, object).astype(dtype),
+                (bits % 2 if name == "BOOL" else bits).view(dtype),
+            ]
+        )
+        order = np.argsort(np.float64(x) if is_float(dtype) else x, kind="stable")
+        inputs[f"a{name}"] = x
+        table |= {f"ARGSORT(a{name})": order, f"SORT(a{name})": x[order]}
+    check_table(device, inputs, table)
+
+
 @pytest.mark.parametrize("dtype", ["F32", "I64"])
-def test_sorting_a_large_tile(device, dtype):
-    a = wholes(520, 7, dtype=dtype)
+def test_sorting_a_large_tile(device, dtype, monkeypatch):
+    monkeypatch.setattr("tilebasic.check.composites._MOST_UNROLLED_COMPARISONS", 0)
+    a = wholes(130, 7, dtype=dtype)
     check_table(device, {"a": a}, {"ARGSORT(a)": np.argsort(a, kind="stable")})
 
 

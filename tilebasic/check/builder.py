@@ -176,6 +176,8 @@ class KernelBuilder(Builder):
 
     def sort(self, x: Any, axis: int, positions: bool) -> Any:
         is_wide = self.precision.has_f64 and self.is_unrounded(x)
+        if not (positions or is_wide):
+            return composites.sort(self.ir, x, axis)
         order = composites.argsort(self.ir, self.cast(x, F64) if is_wide else x, axis)
         return order if positions else composites.take_along(self.ir, x, axis, order)
 

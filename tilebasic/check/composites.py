@@ -6,10 +6,11 @@ from tilebasic.check.emitter import next_power_of_two
 from tilebasic.ir import ops
 from tilebasic.ir.builder import Builder, block_of
 from tilebasic.ir.core import Shape, Type, Value
-from tilebasic.semantics.dtypes import F32, I32, I64
+from tilebasic.semantics.dtypes import BF16, F16, F32, F64, I16, I32, I64, U16
 
 _POSITION_BITS = 16  # enough for any tile
-_LARGEST_UNROLLED_SORT = 4096  # elements; past this, the code takes too long to compile
+_MOST_UNROLLED_COMPARISONS = 500_000  # past this, a sort takes too long to compile
+_SAME_BITS = {F16: I16, BF16: I16, F32: I32, F64: I64}
 
 
 def _with_extent(shape: Shape, axis: int, extent: int) -> Shape:
@@ -41,71 +42,94 @@ def first_extreme(ir: Builder, combiner: str, x: Value, axis: int) -> Value:
     return ir.cast(ir.value(ops.Reduce((position,), (axis,), "min")), I64)
 
 
+def sort(ir: Builder, x: Value, axis: int) -> Value:
+    """Only the values go through the network, as integers that sort as they do."""
+    wide = ir.cast(x, x.dtype.widened)
+    if not x.dtype.is_float:
+        return ir.cast(_sorted(ir, [wide], axis), x.dtype)
+    integer = _SAME_BITS[wide.dtype]
+    greatest = integer.limits[1]  # a NaN's bits too
+
+    def mirrored(bits: Value) -> Value:
+        return ir.map("xor", bits, ir.map("and", ir.map("shr", bits, integer.bits - 1), greatest))
+
+    key = ir.map("select", ir.map("ne", wide, wide), greatest, mirrored(ir.bitcast(wide, integer)))
+    return ir.cast(ir.bitcast(mirrored(_sorted(ir, [key], axis)), wide.dtype), x.dtype)
+
+
 def argsort(ir: Builder, x: Value, axis: int) -> Value:
-    """A bitonic network. Positions break ties, which makes it stable."""
-    length = x.shape[axis]
-    width = next_power_of_two(length)
-    position = ir.iota(_with_extent(x.shape, axis, width), axis)
-    key = _ordered(ir, x)
-    if width > length:
-        padded = take_along(ir, key, axis, position)
-        key = ir.map("select", ir.map("lt", position, length), padded, key.dtype.limits[1])
-    if key.dtype.bits == 32:  # then key and position fit in one number
-        lanes = [ir.map("or", ir.map("shl", ir.cast(key, I64), _POSITION_BITS), position)]
-    else:
-        lanes = [key, position]
-    if position.size > _LARGEST_UNROLLED_SORT:
-        lanes = _sort_in_loops(ir, lanes, position, axis)
-    else:
-        for stage in range(1, width.bit_length()):
-            for bit in reversed(range(stage)):
-                lanes = _exchange(ir, lanes, position, axis, 1 << stage, 1 << bit)
-    order = ir.map("and", lanes[-1], (1 << _POSITION_BITS) - 1)
-    return take_along(ir, order, axis, ir.iota(x.shape, axis)) if width > length else order
+    """Positions break ties, which makes it stable. They share a word with the key if they fit."""
+    key, position = _ordered(ir, x), ir.iota(x.shape, axis)
+    if x.dtype.bits == 64:
+        return _sorted(ir, [key, position], axis)
+    word = I32 if x.dtype.is_narrow else I64
+    both = ir.map("or", ir.map("shl", ir.cast(key, word), _POSITION_BITS), ir.cast(position, word))
+    return ir.cast(ir.map("and", _sorted(ir, [both], axis), (1 << _POSITION_BITS) - 1), I64)
 
 
 def _ordered(ir: Builder, x: Value) -> Value:
-    """Integers that sort as x does: the two zeros equal, and NaN last."""
-    x = ir.cast(x, x.dtype.widened)
+    """Integers that sort as x does: the two zeros equal, and NaN last. Narrow types fit I16."""
+    wide = ir.cast(x, x.dtype.widened)
     if not x.dtype.is_float:
-        return x
-    whole = I32 if x.dtype is F32 else I64
-    bits, greatest = ir.bitcast(x, whole), whole.limits[1]
+        return ir.map("sub", wide, 1 << 15) if x.dtype is U16 else wide
+    x = ir.cast(x, F16) if x.dtype.bits == 8 else x
+    integer = _SAME_BITS[x.dtype]
+    bits, greatest = ir.cast(ir.bitcast(x, integer), integer.widened), integer.limits[1]
     magnitude = ir.map("and", bits, greatest)
     signed = ir.map("select", ir.map("lt", bits, 0), ir.map("neg", magnitude), magnitude)
-    return ir.map("select", ir.map("ne", x, x), greatest, signed)
+    return ir.map("select", ir.map("ne", wide, wide), greatest, signed)
 
 
-def _sort_in_loops(ir: Builder, lanes: list[Value], position: Value, axis: int) -> list[Value]:
+def _sorted(ir: Builder, keys: list[Value], axis: int) -> Value:
+    """The last of one or two keys, sorted by a bitonic network.
+
+    Each step orders every lane with the one whose position differs by XOR with a mask, and the
+    lower of the two takes the lesser. For 8 lanes the masks are 1, then 3 1, then 7 2 1.
+    """
+    shape = keys[0].shape
+    length, width = shape[axis], next_power_of_two(shape[axis])
+    position = ir.iota(_with_extent(shape, axis, width), axis)
+    if width > length:
+        is_given = ir.map("lt", position, length)
+        padded = (take_along(ir, key, axis, position) for key in keys)
+        keys = [ir.map("select", is_given, key, key.dtype.limits[1]) for key in padded]
+    stages = width.bit_length() - 1
+    if position.size * stages * (stages + 1) // 2 > _MOST_UNROLLED_COMPARISONS:
+        keys = _sort_in_loops(ir, keys, position, axis)
+    else:
+        for stage in range(stages):
+            keys = _exchange(ir, keys, position, axis, (2 << stage) - 1, 1 << stage)
+            for bit in reversed(range(stage)):
+                keys = _exchange(ir, keys, position, axis, 1 << bit, 1 << bit)
+    return take_along(ir, keys[-1], axis, ir.iota(shape, axis)) if width > length else keys[-1]
+
+
+def _sort_in_loops(ir: Builder, keys: list[Value], position: Value, axis: int) -> list[Value]:
     """The same network, in code that is no longer than one of its steps."""
-    outer, inner = (block_of(Type(I64), *(lane.type for lane in lanes)) for _ in range(2))
+    outer, inner = (block_of(Type(I64), *(key.type for key in keys)) for _ in range(2))
     (stage, *before), (step, *current) = outer.args, inner.args
     with ir.inside(outer):
-        run = ir.map("shl", 2, stage)
         with ir.inside(inner):
-            distance = ir.map("shr", ir.map("shl", 1, stage), step)
-            inner.yields = tuple(_exchange(ir, current, position, axis, run, distance))
+            top = ir.map("shr", ir.map("shl", 1, stage), step)
+            mask = ir.map(
+                "select", ir.map("eq", step, 0), ir.map("sub", ir.map("mul", top, 2), 1), top
+            )
+            inner.yields = tuple(_exchange(ir, current, position, axis, mask, top))
         steps = ir.map("add", stage, 1)
         outer.yields = ir.emit(ops.For(ir.constant(0), steps, tuple(before), inner))
     stages = ir.constant(position.shape[axis].bit_length() - 1)
-    return list(ir.emit(ops.For(ir.constant(0), stages, tuple(lanes), outer)))
+    return list(ir.emit(ops.For(ir.constant(0), stages, tuple(keys), outer)))
 
 
 def _exchange(
-    ir: Builder,
-    lanes: list[Value],
-    position: Value,
-    axis: int,
-    run: Value | int,
-    distance: Value | int,
+    ir: Builder, keys: list[Value], position: Value, axis: int, mask: Value | int, top: Value | int
 ) -> list[Value]:
-    """Order each pair that is `distance` apart, rising or falling by the run that it is in."""
-    partner = ir.map("xor", position, distance)
-    others = [take_along(ir, lane, axis, partner) for lane in lanes]
-    is_before = ir.map("lt", lanes[-1], others[-1])
-    if len(lanes) == 2:
-        is_tie = ir.map("and", ir.map("eq", lanes[0], others[0]), is_before)
-        is_before = ir.map("or", ir.map("lt", lanes[0], others[0]), is_tie)
-    is_upper, falls = (ir.map("ne", ir.map("and", position, bit), 0) for bit in (distance, run))
-    keeps = ir.map("xor", is_before, ir.map("xor", is_upper, falls))
-    return [ir.map("select", keeps, *pair) for pair in zip(lanes, others, strict=True)]
+    """One step. `top` is the mask's highest bit."""
+    partner = ir.map("xor", position, mask)
+    others = [take_along(ir, key, axis, partner) for key in keys]
+    is_upper = ir.map("ne", ir.map("and", position, top), 0)
+    if len(keys) == 1:
+        return [ir.map("select", is_upper, *(ir.map(f, *keys, *others) for f in ("max", "min")))]
+    wins_tie = ir.map("and", ir.map("eq", keys[0], others[0]), ir.map("lt", keys[1], others[1]))
+    keeps = ir.map("xor", ir.map("or", ir.map("lt", keys[0], others[0]), wins_tie), is_upper)
+    return [ir.map("select", keeps, *pair) for pair in zip(keys, others, strict=True)]
