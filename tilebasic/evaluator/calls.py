@@ -32,6 +32,17 @@ def note_call(error: TileBasicError, routine: Routine, call: Span) -> None:
         error.notes += ((f"in this call of {routine.name}", call),)
 
 
+def called_from(error: TileBasicError, routine: Routine, call: Span | None) -> TileBasicError:
+    """On the host, only an error inside another file shows the call that led there."""
+    home = routine.node.span.source
+    is_inside = isinstance(routine.node, ast.Function) or (
+        error.span and (error.span.source is home or is_in_library(routine.node.span))
+    )
+    if is_inside and call and call.source is not home:
+        note_call(error, routine, call)
+    return error
+
+
 def blame_caller(error: TileBasicError, routine: Routine, call: Span | None) -> None:
     """Move an error out of the library, to a call of one of its entries. Python's has no span."""
     if not error.span or not is_in_library(error.span):

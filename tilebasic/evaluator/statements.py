@@ -32,7 +32,7 @@ from tilebasic.values.core import (
     shape_of,
 )
 
-_UNCHANGING = frozenset({int, float, str, type(subscripts.WHOLE_AXIS)})
+_UNCHANGING = frozenset({int, float, bool, str, DType, type(subscripts.WHOLE_AXIS)})
 
 
 class Evaluator(Expressions):
@@ -73,6 +73,8 @@ class Evaluator(Expressions):
 
     def _moved(self, value: Any, targets: Sequence[ast.Expr]) -> Any:
         """Mark as temporary the arrays that the targets give up, so that they need no copy."""
+        if self.is_immutable(value):
+            return value
         names = [target for target in targets if isinstance(target, ast.Name)]
         held = flatten([self.frame.variables.get(name.key) for name in names])
         free = {_elements(x) for x in held if isinstance(x, HostArray)}
@@ -183,19 +185,27 @@ class Evaluator(Expressions):
     def bind(self, name: ast.Name, value: Any) -> None:
         """Give a variable its own copy of the value."""
         if type(value) not in (int, float) or name.key[-1] in "%$":
-            value = self.owned(self._suited(name, value))
+            value = self.owned(self.suited(name, value))
             if isinstance(value, Array):
                 value = replace(value, name=name.text)
         self.frame.variables[name.key] = value
 
+    def is_immutable(self, value: Any) -> bool:
+        """Whether it holds no array, and no tile that might become one."""
+        if not isinstance(value, tuple):
+            return not isinstance(value, Array | np.ndarray)
+        return _UNCHANGING.issuperset(map(type, value)) or all(map(self.is_immutable, value))
+
     def owned(self, value: Any) -> Any:
         if isinstance(value, tuple):
+            if _UNCHANGING.issuperset(map(type, value)):
+                return value
             return tuple([x if type(x) in _UNCHANGING else self.owned(x) for x in value])
         if value is subscripts.WHOLE_AXIS:
             raise TileBasicError("_ stands for a whole axis, and only in a subscript")
         return self.builder.own(value)
 
-    def _suited(self, name: ast.Name, value: Any) -> Any:
+    def suited(self, name: ast.Name, value: Any) -> Any:
         """A name that ends in $ holds a string, and one that ends in % holds I32."""
         b = self.builder
         if name.key[-1] == "$" and not isinstance(value, str):
@@ -354,7 +364,7 @@ class Evaluator(Expressions):
 
     def returned(self, routine: Routine, value: Any) -> Any:
         """A FUNCTION whose name ends in $ or % gives what a variable of that name would hold."""
-        return value if value is None else self._suited(routine.node.name, value)
+        return value if value is None else self.suited(routine.node.name, value)
 
     def _check_array(self, routine: Routine, parameter: ast.Parameter, value: Any) -> None:
         """Hold an argument to its parameter's extents and type, and name its sizes."""

@@ -1,52 +1,64 @@
-"""Flattens blocks into a list of steps, so that loops, EXIT, GOTO and GOSUB are all jumps."""
+"""Flattens blocks into a list of steps, so that loops, EXIT, GOTO and GOSUB are all jumps.
+
+WHILE n > 1         0  JumpUnless n > 1 to 3
+  n = n \\ 2         1  n = n \\ 2
+WEND                2  Jump to 0
+"""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from tilebasic.errors import Span
 from tilebasic.syntax import ast
 
+MAX_CALLS = 1000  # that are nested, and so too GOSUBs
+
 
 @dataclass(eq=False)
-class Target:
+class JumpTarget:
     """A place in the list, known once all before it is there."""
 
     index: int = -1
 
 
-class Jump(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Jump:
     span: Span
-    target: Target
+    target: JumpTarget
 
 
-class JumpUnless(NamedTuple):
+@dataclass(eq=False, slots=True)
+class JumpUnless:
     span: Span
     condition: ast.Expr
-    target: Target
+    target: JumpTarget
 
 
-class JumpAndReturn(NamedTuple):
+@dataclass(eq=False, slots=True)
+class JumpAndReturn:
     span: Span
-    target: Target
+    target: JumpTarget
 
 
-class StartLoop(NamedTuple):
-    span: Span
-    loop: ast.For
-    after: Target
-
-
-class RepeatLoop(NamedTuple):
+@dataclass(eq=False, slots=True)
+class StartLoop:
     span: Span
     loop: ast.For
-    body: Target
+    target: JumpTarget  # after the loop
 
 
+@dataclass(eq=False, slots=True)
+class RepeatLoop:
+    span: Span
+    loop: ast.For
+    target: JumpTarget  # the start of its body
+
+
+JUMPS = (Jump, JumpUnless, JumpAndReturn, StartLoop, RepeatLoop)
 Step = ast.Statement | Jump | JumpUnless | JumpAndReturn | StartLoop | RepeatLoop
 
 
 def flatten(block: ast.Block) -> list[Step]:
-    flattener, end = _Flattener(), Target()
+    flattener, end = _Flattener(), JumpTarget()
     flattener.block(block, {"SUB": end})
     flattener.place(end)
     return flattener.steps
@@ -55,21 +67,21 @@ def flatten(block: ast.Block) -> list[Step]:
 @dataclass
 class _Flattener:
     steps: list[Step] = field(default_factory=list)
-    lines: dict[int, Target] = field(default_factory=dict)
+    lines: dict[int, JumpTarget] = field(default_factory=dict)
 
-    def place(self, target: Target) -> Target:
+    def place(self, target: JumpTarget) -> JumpTarget:
         target.index = len(self.steps)
         return target
 
-    def line(self, number: int) -> Target:
-        return self.lines.setdefault(number, Target())
+    def line(self, number: int) -> JumpTarget:
+        return self.lines.setdefault(number, JumpTarget())
 
-    def block(self, block: ast.Block, exits: dict[str, Target]) -> None:
+    def block(self, block: ast.Block, exits: dict[str, JumpTarget]) -> None:
         for node in block:
             self.statement(node, exits)
 
-    def statement(self, node: ast.Statement, exits: dict[str, Target]) -> None:
-        add, after = self.steps.append, Target()
+    def statement(self, node: ast.Statement, exits: dict[str, JumpTarget]) -> None:
+        add, after = self.steps.append, JumpTarget()
         match node:
             case ast.Label():
                 self.place(self.line(node.number))
@@ -81,20 +93,21 @@ class _Flattener:
                 add(Jump(node.span, exits[node.kind]))
             case ast.If():
                 for branch in node.branches:
-                    otherwise = Target()
+                    otherwise = JumpTarget()
                     add(JumpUnless(branch.condition.span, branch.condition, otherwise))
                     self.block(branch.body, exits)
-                    add(Jump(branch.span, after))
+                    if node.otherwise or branch is not node.branches[-1]:
+                        add(Jump(branch.span, after))
                     self.place(otherwise)
                 self.block(node.otherwise, exits)
             case ast.While():
-                test = self.place(Target())
+                test = self.place(JumpTarget())
                 add(JumpUnless(node.condition.span, node.condition, after))
                 self.block(node.body, {**exits, "WHILE": after})
                 add(Jump(node.span, test))
             case ast.For():
                 add(StartLoop(node.span, node, after))
-                body = self.place(Target())
+                body = self.place(JumpTarget())
                 self.block(node.body, {**exits, "FOR": after})
                 add(RepeatLoop(node.span, node, body))
             case ast.Data() | ast.Import():

@@ -2,19 +2,26 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import lru_cache, partial
-from typing import Any
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
 
 from tilebasic.builtins.catalog import BUILTINS
 from tilebasic.check.names import has_another_end
 from tilebasic.errors import Span, TileBasicError, located
-from tilebasic.evaluator.calls import is_in_library, note_call
+from tilebasic.evaluator.builtin import Builtin
+from tilebasic.evaluator.calls import called_from
 from tilebasic.evaluator.frame import Frame
 from tilebasic.evaluator.statements import Evaluator
 from tilebasic.host import flow
 from tilebasic.host.builder import HostBuilder
+from tilebasic.host.flow import MAX_CALLS
+from tilebasic.host.jit import body as jit
+from tilebasic.host.jit.body import Activation, Body, Restore, body_of
+from tilebasic.host.jit.shortcuts import MATHS
+from tilebasic.host.jit.views import Views
 from tilebasic.host.module import Module
 from tilebasic.host.ports import Ports
 from tilebasic.host.statements import HostStatements
@@ -25,9 +32,9 @@ from tilebasic.runtime.replay import only_launches
 from tilebasic.runtime.stack import deep_stack
 from tilebasic.semantics.formatting import format_value
 from tilebasic.syntax import ast
-from tilebasic.values.core import Routine, describe
+from tilebasic.values.core import Routine, Term, describe
 
-MAX_CALLS = 1000
+_T = TypeVar("_T")
 
 # For the statements that look inside, by their word: DEBUG, TRACE, SHOW...
 Handlers = Mapping[str, Callable[["Interpreter", Any], None]]
@@ -35,20 +42,6 @@ Handlers = Mapping[str, Callable[["Interpreter", Any], None]]
 
 class Ended(Exception):
     """END or STOP has run."""
-
-
-@dataclass(slots=True)
-class _Activation:
-    """One run of a list of steps."""
-
-    is_routine: bool
-    next: int = 0
-    result: Any = None
-    returns: list[int] = field(default_factory=list)  # of the GOSUBs under way
-    loops: dict[ast.For, tuple[Any, Any]] = field(default_factory=dict)  # stop and step
-
-
-_flattened = lru_cache(maxsize=1024)(flow.flatten)
 
 
 class Interpreter(Evaluator):
@@ -62,6 +55,10 @@ class Interpreter(Evaluator):
         self.ports = ports or Ports()
         self.handlers = handlers or {}
         self.depth = 0
+        self.views = Views()
+        self._programs: list[Body] = []  # that are running
+        self._translates = type(self) is Interpreter  # translated code would bypass an override
+        self._unwatched = self.expressions
         self.io = HostStatements(self, self.ports)
         self.statements |= self.io.table()
         self.statements |= {
@@ -71,7 +68,7 @@ class Interpreter(Evaluator):
             ast.Show: self._look_inside,
             **dict.fromkeys(_KERNEL_ONLY, _refuse_on_host),
         }
-        self._jumps: dict[type, Callable[[Any, _Activation], None]] = {
+        self._jumps: dict[type, Callable[[Any, Activation], None]] = {
             flow.Jump: self._jump,
             flow.JumpUnless: self._jump_unless,
             flow.JumpAndReturn: self._gosub,
@@ -82,8 +79,12 @@ class Interpreter(Evaluator):
 
     def run(self, block: ast.Block, frame: Frame) -> None:
         """Run top-level statements, to their end or an END."""
-        with self._entered(frame):
-            self._run(flow.flatten(block), _Activation(is_routine=False))
+        self._programs.append(Body(block))
+        try:
+            with self._entered(frame):
+                self._run(Activation(self._programs[-1]))
+        finally:
+            self._programs.pop()
 
     def call_from_python(
         self, routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any]
@@ -110,6 +111,10 @@ class Interpreter(Evaluator):
     ) -> Any:
         if isinstance(function, Routine) and self.refuses_lost_writes:
             refuse_lost_writes(function, args, keywords)
+        elif isinstance(function, Builtin) and not keywords:
+            with suppress(ArithmeticError, ValueError):
+                if shortcut := MATHS.get((function.name, *map(type, args))):
+                    return shortcut(*args)
         return super().call(function, args, keywords, span)
 
     def call_routine(
@@ -119,7 +124,7 @@ class Interpreter(Evaluator):
             try:
                 return self.launch(routine, args, keywords)
             except TileBasicError as error:
-                raise _called_from(error, routine, span) from None
+                raise called_from(error, routine, span) from None
         if _is_final(routine):
             lasting, is_repeatable = None, only_launches(routine)
         else:
@@ -131,20 +136,30 @@ class Interpreter(Evaluator):
         return self._interpret(routine, args, keywords, span)
 
     def _interpret(
-        self, routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any], span: Span | None
+        self,
+        routine: Routine,
+        args: Sequence[Any],
+        keywords: Mapping[str, Any],
+        span: Span | None,
+        restore: Restore | None = None,
     ) -> Any:
         node = routine.node
         assert isinstance(node, ast.Function)
         if self.depth == MAX_CALLS:
             hint = f"{routine.name} may be calling itself with nothing to stop it"
             raise TileBasicError(f"calls are nested more than {MAX_CALLS:,} deep", span, hint)
-        activation = _Activation(is_routine=True)
+        activation = Activation(body_of(routine))
+        activation.body.laps += 1
         caller, self.frame = self.frame, self.enter(routine, args, keywords)
         self.depth += 1
         try:
-            self._run(_flattened(node.body), activation)
+            if restore:
+                restore(activation, self.frame)
+            elif activation.body.laps > jit.LAPS_UNWATCHED:
+                activation.body.profile.note_variables(self.frame.variables, self.frame.variables)
+            self._run(activation)
         except TileBasicError as error:
-            raise _called_from(error, routine, span) from None
+            raise called_from(error, routine, span) from None
         finally:
             self.frame = caller
             self.depth -= 1
@@ -171,41 +186,86 @@ class Interpreter(Evaluator):
         over = self.builder.extents([self.evaluate(e) for e in node.over]) if node.over else ()
         return kernel, args, keywords, over
 
-    def _run(self, steps: list[flow.Step], activation: _Activation) -> None:
-        jumps, execute, count = self._jumps, self.execute, len(steps)
-        while activation.next < count:
-            step: Any = steps[activation.next]
-            activation.next += 1
-            if jump := jumps.get(type(step)):
-                located(step.span, jump, (step, activation))
-            else:
-                execute(step)
+    # ------------------------------------------------------------ steps
 
-    def _jump(self, step: flow.Jump, activation: _Activation) -> None:
+    def _run(self, activation: Activation) -> None:
+        body = activation.body
+        steps, count = body.steps, len(body.steps)
+        while (at := activation.next) < count:
+            if body.laps <= jit.LAPS_UNWATCHED or not self._translates:
+                self._step(steps[at], activation)
+                body.laps += activation.next <= at
+            elif activation.handed is not None or not body.enter(self, activation):
+                self._watched_step(at, activation)
+
+    def _step(self, step: flow.Step, activation: Activation) -> None:
+        activation.next += 1
+        if jump := self._jumps.get(type(step)):
+            located(step.span, jump, (step, activation))
+        else:
+            assert isinstance(step, ast.Statement)
+            self.execute(step)
+
+    def _watched_step(self, at: int, activation: Activation) -> None:
+        """Note the types that it meets, and take the results that translated code handed over."""
+        step, profile = activation.body.steps[at], activation.body.profile
+        handed, activation.handed = activation.handed or {}, None
+        outer, frame = self.expressions, self.frame
+
+        def watch(node: ast.Expr) -> Term:
+            if self.frame is not frame:  # it belongs to a FUNCTION that the step has called
+                return self._unwatched[type(node)](node)
+            value = handed.get(node)
+            value = self._unwatched[type(node)](node) if value is None else value
+            profile.note(node, type(value))
+            return value
+
+        self.expressions = dict.fromkeys(outer, watch)
+        try:
+            self._step(step, activation)
+        finally:
+            self.expressions = outer
+        profile.note_step(at, step, frame.variables)
+
+    @np.errstate(all="ignore")
+    def outside(self, depth: int, action: Callable[..., _T], *args: object) -> _T:
+        """Do something for translated code, which keeps its own count of nested calls."""
+        outer, self.depth = self.depth, depth
+        try:
+            return action(*args)
+        finally:
+            self.depth = outer
+            self.views.clear()
+
+    def resume(self, routine: Routine, args: Sequence[Term], restore: Restore) -> Term | None:
+        """Finish a call that translated code began."""
+        return self._interpret(routine, args, {}, None, restore)
+
+    def _jump(self, step: flow.Jump, activation: Activation) -> None:
         activation.next = step.target.index
 
-    def _jump_unless(self, step: flow.JumpUnless, activation: _Activation) -> None:
+    def _jump_unless(self, step: flow.JumpUnless, activation: Activation) -> None:
         if not self.condition(step.condition):
             activation.next = step.target.index
 
-    def _gosub(self, step: flow.JumpAndReturn, activation: _Activation) -> None:
+    def _gosub(self, step: flow.JumpAndReturn, activation: Activation) -> None:
         if len(activation.returns) == MAX_CALLS:
             hint = "each GOSUB needs a RETURN"
             raise TileBasicError(f"GOSUBs are nested more than {MAX_CALLS:,} deep", hint=hint)
         activation.returns.append(activation.next)
         activation.next = step.target.index
 
-    def _return(self, node: ast.Return, activation: _Activation) -> None:
+    def _return(self, node: ast.Return, activation: Activation) -> None:
         if node.value is None and activation.returns:
             activation.next = activation.returns.pop()
             return
-        if not activation.is_routine:
+        if not activation.body.routine:
             hint = "put END before the subroutines, so that the program does not run into them"
             raise TileBasicError("RETURN without GOSUB", hint=hint)
         activation.result = node.value and self.evaluate(node.value)
         activation.next = sys.maxsize
 
-    def _start_loop(self, step: flow.StartLoop, activation: _Activation) -> None:
+    def _start_loop(self, step: flow.StartLoop, activation: Activation) -> None:
         loop = step.loop
         start, stop = self.scalar(loop.start, "FOR's start"), self.scalar(loop.stop, "FOR's end")
         by = self.scalar(loop.step, "STEP") if loop.step else 1
@@ -217,16 +277,16 @@ class Interpreter(Evaluator):
         activation.loops[loop] = stop, by
         self.assign(loop.counter, start + 0)  # TRUE counts as 1
         if not (start <= stop if by > 0 else start >= stop):
-            activation.next = step.after.index
+            activation.next = step.target.index
 
-    def _repeat_loop(self, step: flow.RepeatLoop, activation: _Activation) -> None:
+    def _repeat_loop(self, step: flow.RepeatLoop, activation: Activation) -> None:
         counter = step.loop.counter
         stop, by = activation.loops[step.loop]
         before = self.scalar(counter, "a loop's counter")
         value = before + by
         self.bind(counter, value)
         if value <= stop if by > 0 else value >= stop:
-            activation.next = step.body.index
+            activation.next = step.target.index
             if value == before and not has_another_end(step.loop):
                 raise _stalled(step.loop, value, by)
 
@@ -234,6 +294,10 @@ class Interpreter(Evaluator):
         module = self.frame.resolve
         if self.launcher.settled and not self.depth:
             self.launcher.settled = Settled()
+        if isinstance(module, Module) and self.frame is module.frame:
+            module.derived.clear()
+            for program in self._programs:
+                program.forget()
         if not (isinstance(module, Module) and module.adopt_early_value(node, self.frame)):
             super()._const(node)
 
@@ -274,14 +338,3 @@ def _stalled(loop: ast.For, value: float, by: float) -> TileBasicError:
 def _is_final(value: Any) -> bool:
     """Whether it is anything but a routine that may yet be redefined."""
     return not isinstance(value, Routine) or getattr(value.resolve, "is_final", False)
-
-
-def _called_from(error: TileBasicError, routine: Routine, call: Span | None) -> TileBasicError:
-    """An error inside another file, such as the library, also shows the call that led there."""
-    home = routine.node.span.source
-    is_inside = isinstance(routine.node, ast.Function) or (
-        error.span and (error.span.source is home or is_in_library(routine.node.span))
-    )
-    if is_inside and call and call.source is not home:
-        note_call(error, routine, call)
-    return error

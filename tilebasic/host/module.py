@@ -66,6 +66,7 @@ class Module:
             module.frame.variables.clear()
             module.frame.constants.clear()
             module._early_values.clear()
+            module.derived.clear()
 
     def declaration_of(self, key: str) -> ast.Definition | ast.Const | None:
         return self.routines[key].node if key in self.routines else self._constants.get(key)

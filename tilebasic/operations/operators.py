@@ -43,7 +43,7 @@ _ON_FLOATS = {
     **_COMPARISONS,
 }
 # Where Python's own operators give the right answer, but for overflow and division by zero.
-_QUICK: dict[tuple[type, type], dict[str, Callable[[Any, Any], Any]]] = {
+QUICK: dict[tuple[type, type], dict[str, Callable[[Any, Any], Any]]] = {
     (int, int): {**_ON_FLOATS, **_LOGIC, "\\": operator.floordiv},
     (int, float): _ON_FLOATS,
     (float, int): _ON_FLOATS,
@@ -72,7 +72,7 @@ class Overflow(TileBasicError):
 
 
 def binary(b: Builder, op: str, x: Any, y: Any) -> Any:
-    quick = _QUICK.get((type(x), type(y)))
+    quick = QUICK.get((type(x), type(y)))
     if quick and op in quick:
         try:
             result = quick[op](x, y)
@@ -128,9 +128,9 @@ def _on_elements(op: str, x: Any, y: Any) -> Any:
             result = _ON_FLOATS[op](x, y)
         return bool(result) if op in _COMPARISONS else result
     low, high = dtype.limits
-    if op not in _QUICK[int, int] or not low <= other <= high or (y == 0 and op in _DIVISIONS):
+    if op not in QUICK[int, int] or not low <= other <= high or (y == 0 and op in _DIVISIONS):
         return None
-    result = _QUICK[int, int][op](int(x), int(y))
+    result = QUICK[int, int][op](int(x), int(y))
     return result if type(result) is not int else kind(result) if low <= result <= high else None
 
 

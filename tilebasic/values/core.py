@@ -11,7 +11,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, Self
+from types import EllipsisType
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -137,6 +138,32 @@ class Place:
     @classmethod
     def whole(cls, array: Array) -> "Place":
         return cls(array, tuple(Range(0, extent) for extent in array.shape))
+
+
+class NamedFunction(Protocol):
+    """A `Builtin`, which is declared in a later layer."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def signature(self) -> str: ...
+
+
+Known: TypeAlias = int | float | np.generic | NDArray[Any]  # a number or a tile that is at hand
+Numeric: TypeAlias = Known | Value | Weak
+# The value of any expression. `Value` is taken: it is the IR's.
+Term: TypeAlias = (
+    Numeric
+    | Array
+    | DType
+    | Layout
+    | Routine
+    | NamedFunction
+    | str
+    | EllipsisType
+    | tuple["Term", ...]
+)
 
 
 def row_major(shape: Shape) -> tuple[int, ...]:

@@ -1,0 +1,307 @@
+"""Translates expressions. One that cannot be translated becomes a call of the evaluator."""
+
+from collections.abc import Callable, Sequence
+from itertools import product
+from typing import Protocol
+
+import numpy as np
+
+from tilebasic.builtins.catalog import BUILTINS
+from tilebasic.evaluator.builtin import Builtin
+from tilebasic.evaluator.expressions import TYPES
+from tilebasic.host.flow import MAX_CALLS
+from tilebasic.host.jit import operators
+from tilebasic.host.jit.operators import BOOLS, is_plain
+from tilebasic.host.jit.profile import NOTHING, Profile, Types, mentioned, subscripted
+from tilebasic.host.jit.shortcuts import SHORTCUTS
+from tilebasic.host.jit.source import Operand, PythonSource, Untranslatable
+from tilebasic.semantics.dtypes import DType
+from tilebasic.syntax import ast
+from tilebasic.values.core import HostArray, Resolver, Routine
+
+_SHAPE_QUESTIONS = ("SIZE", "SHAPE", "RANK", "STRIDE", "TYPEOF")  # they read no elements
+
+
+class Callee(Protocol):
+    """A FUNCTION or a SUB that translated code can call without the evaluator."""
+
+    @property
+    def call(self) -> Callable[..., object]: ...
+
+
+class ExpressionTranslator:
+    """A variable's local holds None, or a value of a type that `types` has for it."""
+
+    def __init__(
+        self, profile: Profile, resolve: Resolver, callee: Callable[[Routine], Callee | None]
+    ) -> None:
+        self.source, self.types = PythonSource(), profile.types.copy()
+        self.resolve, self._callee = resolve, callee
+        self.locals: dict[str, str] = {}  # by key
+        self.always_set: set[str] = set()
+        self.growing: set[str] = set()  # tuples that are appended to, and may be held as lists
+        self.needs_frame = False
+
+    def local(self, key: str) -> str:
+        return self.locals.setdefault(key, f"v{len(self.locals)}")
+
+    def seen(self, what: ast.Node | str) -> Types:
+        return self.types.get(what, NOTHING)
+
+    def value(self, node: ast.Expr) -> Operand:
+        if isinstance(node, ast.Name) or is_plain(self.seen(node)) or not self.seen(node):
+            with self.source.attempt():
+                return self._translated(node)
+        if not is_plain(self.seen(node)):
+            raise Untranslatable
+        return self._result(node, self.ask("evaluate", node))
+
+    def ask(self, method: str, node: ast.Statement | ast.Expr, forget: Sequence[str] = ()) -> str:
+        """Call a method of the evaluator's. The frame alone then has the variables in `forget`."""
+        s, self.needs_frame = self.source, True
+        for key in filter(self.seen, mentioned(node)):
+            local = self.local(key)
+            value = f"tuple({local}) if type({local}) is list else " * (key in self.growing) + local
+            s.add(f"if {local} is not None: variables[{s.name(key)}] = {value}")
+        for key in forget:
+            s.add(f"{self.local(key)} = None")
+        return s.temporary(f"evaluator.outside(depth, evaluator.{method}, {s.name(node)})", node)
+
+    def _result(self, node: ast.Expr, local: str) -> Operand:
+        """Of a call or a read, which a later call might change, or must not be repeated."""
+        self.source.step_results.append((node, local))
+        return self.source.guarded(local, self.seen(node))
+
+    def _translated(self, node: ast.Expr) -> Operand:
+        s = self.source
+        match node:
+            case ast.Number() | ast.String():
+                return s.constant(node.value)
+            case ast.Name():
+                return self._name(node)
+            case ast.Unary():
+                return operators.unary(s, node.op, self.value(node.operand))
+            case ast.Chain():
+                return self.chain(self.value(node.first), node.links)
+            case ast.Power(operands=(base, exponent)):
+                return operators.power(s, self.value(base), self.value(exponent), self.seen(node))
+            case ast.Tuple():
+                items = "".join(f"{self.plain(item).code}, " for item in node.items)
+                return Operand.of(s.temporary(f"({items})"), tuple)
+            case ast.Call() | ast.Index() if self.seen(node):
+                if array := self.array_of(node):
+                    return self._result(node, s.temporary(self.element(array, node)))
+                if isinstance(node, ast.Index):
+                    return self._item(node)
+                return self._result(node, self.call(node))
+        raise Untranslatable
+
+    def plain(self, node: ast.Expr) -> Operand:
+        x = self.value(node)
+        if not is_plain(x.types):
+            raise Untranslatable
+        return self.source.held(x)
+
+    # ------------------------------------------------------------ names
+
+    def variable(self, key: str, types: Types = NOTHING, as_list: bool = False) -> Operand:
+        """`types` are those that it has had at this place."""
+        s, local, held = self.source, self.local(key), self.seen(key)
+        types = types & held or held
+        if key in self.growing:
+            if as_list and types == {tuple}:
+                return s.guarded(local, types | {list})
+            s.add(f"if type({local}) is list: {local} = tuple({local})")
+        if types != held:
+            return s.guarded(local, types)
+        if key not in self.always_set:
+            s.exit_if(f"{local} is None")
+        return Operand(local, types)
+
+    def _name(self, name: ast.Name) -> Operand:
+        if self.seen(name.key):
+            return self.variable(name.key, self.seen(name))
+        if not self.seen(name):  # to look it up might work out a constant too soon
+            raise Untranslatable
+        found = self._global(name.key)
+        if isinstance(found, Builtin) and found.bare:
+            if not found.has_effects:
+                return self.source.constant(found.build(None))
+            return self._result(name, self._built_in(name, found, []))
+        if not is_plain(frozenset({type(found)})) and type(found) is not HostArray:
+            raise Untranslatable
+        return self.source.constant(found)
+
+    def _global(self, key: str) -> object:
+        self.local(key)  # so that no variable of this name is there when the code starts
+        found = self.resolve(key)
+        return TYPES.get(key) or BUILTINS.get(key) if found is None else found
+
+    # ------------------------------------------------------------ operators
+
+    def chain(self, x: Operand, links: Sequence[ast.Link]) -> Operand:
+        for link in links:
+            if link.op in ("AND", "OR") and x.types & BOOLS:
+                x = self._short_circuit(self.source.narrowed(x, BOOLS), link)
+            else:
+                x = operators.binary(self.source, link.op, x, self.value(link.operand))
+        return x
+
+    def _short_circuit(self, left: Operand, link: ast.Link) -> Operand:
+        s = self.source
+        result, before = s.temporary(f"True if {left.code} else False"), len(s.step_results)
+        with s.block(f"if {result}" if link.op == "AND" else f"if not {result}"):
+            if not self.seen(link.operand):
+                s.add("raise Unusual")
+            elif (right := self.value(link.operand)).types <= BOOLS:
+                s.add(f"{result} = True if {right.code} else False")
+            else:
+                raise Untranslatable
+        if skipped := s.step_results[before:]:
+            s.add("else: " + "".join(f"{local} = " for _, local in skipped) + "None")
+        return Operand.of(result, bool)
+
+    # ------------------------------------------------------------ subscripts
+
+    def array_of(self, node: ast.Expr) -> Operand | None:
+        """The array whose element it is, if it is one."""
+        name = subscripted(node)
+        if not name or HostArray not in (
+            self.seen(name) or self.seen(name.key) or self._types(name)
+        ):
+            return None
+        if isinstance(node, ast.Call) and (node.keywords or node.along or self._is_function(name)):
+            raise Untranslatable
+        found = (
+            self._name(name)
+            if self.seen(name.key)
+            else self.source.constant(self._global(name.key))
+        )
+        array = self.source.narrowed(found, frozenset({HostArray}))
+        if isinstance(node, ast.Call):
+            self.source.exit_if(f"{array.code}.tile")
+        return array
+
+    def _types(self, name: ast.Name) -> Types:
+        return frozenset({type(self._global(name.key))})
+
+    def _is_function(self, name: ast.Name) -> bool:
+        """Whether it may call one, though a variable of its name holds an array."""
+        return isinstance(self._global(name.key), Routine | Builtin | DType)
+
+    def element(self, array: Operand, node: ast.Call | ast.Index) -> str:
+        return f"views[None][{array.code}]{self.subscripts(node)}"
+
+    def subscripts(self, node: ast.Call | ast.Index) -> str:
+        """NumPy checks the upper bounds."""
+        indices = list(map(self.plain, node.args if isinstance(node, ast.Call) else node.indices))
+        codes = []
+        for x in indices:
+            if not all(kind in (int, float) or issubclass(kind, np.integer) for kind in x.types):
+                raise Untranslatable
+            if not (isinstance(x.constant, int) and x.constant >= 0):
+                self.source.exit_if(f"{x.code} < 0")
+            codes.append(f"int({x.code})" if float in x.types else x.code)
+        if not codes:
+            raise Untranslatable
+        return f"[{', '.join(codes)}]"
+
+    def _sequence(self, node: ast.Expr) -> Operand:
+        """As `value`, but a tuple may be the list that it is growing in."""
+        if isinstance(node, ast.Name) and node.key in self.growing:
+            return self.variable(node.key, self.seen(node), as_list=True)
+        return self.source.held(self.value(node))
+
+    def _item(self, node: ast.Index) -> Operand:
+        base, indices = self._sequence(node.base), list(map(self.plain, node.indices))
+        if not base.types <= {tuple, list} or [x.types for x in indices] != [{int}]:
+            raise Untranslatable
+        item = self.source.temporary(f"{base.code}[{indices[0].code}]")
+        return self.source.guarded(item, self.seen(node))
+
+    # ------------------------------------------------------------ calls
+
+    def call(self, node: ast.Call) -> str:
+        """The local that holds its result."""
+        name = node.callee
+        if not isinstance(name, ast.Name) or node.along:
+            raise Untranslatable
+        if (held := self.seen(name.key)) and (DType in held or not is_plain(held)):
+            raise Untranslatable
+        function = self._global(name.key)
+        if isinstance(function, Routine) and isinstance(function.node, ast.Function):
+            return self._routine(node, function)
+        if node.keywords or not isinstance(function, Builtin | DType):
+            raise Untranslatable
+        if function.name == "INT":
+            return self._built_in(node, function, [self._quotient(node.args[0])])
+        argument = self._sequence if function.name == "SIZE" and not node.args[1:] else self.value
+        return self._built_in(node, function, [self.source.held(argument(x)) for x in node.args])
+
+    def _quotient(self, node: ast.Expr) -> Operand:
+        if not (isinstance(node, ast.Chain) and node.links[-1].op == "/"):
+            return self.plain(node)
+        x = self.chain(self.value(node.first), node.links[:-1])
+        y = self.value(node.links[-1].operand)
+        if all(issubclass(kind, int | np.integer) for kind in x.types | y.types):
+            return operators.binary(self.source, "\\", x, y)
+        if not any(all(issubclass(t, float | np.floating) for t in side.types) for side in (x, y)):
+            raise Untranslatable
+        return operators.binary(self.source, "/", x, y)
+
+    def _built_in(self, node: ast.Expr, function: Builtin | DType, args: list[Operand]) -> str:
+        s, codes = self.source, ", ".join(x.code for x in args)
+        combinations = product(*(x.types for x in args)) if len(args) <= 3 else [()]
+        shortcuts = {types: SHORTCUTS.get((function.name, *types)) for types in combinations}
+        if all(shortcuts.values()):
+            chosen = s.name(shortcuts) + f"[{''.join(f'type({x.code}), ' for x in args)}]"
+            if len(found := set(shortcuts.values())) == 1:
+                chosen = s.name(*found)
+            result = s.temporary(f"{chosen}({codes})")
+            if function.name in ("ABS", "INT", "CDIV") and any(
+                x.types & {int, float} for x in args
+            ):
+                s.exit_if(f"type({result}) is int and {result}.bit_length() > 63")
+            return result
+        arrays = {HostArray} if function.name in _SHAPE_QUESTIONS else set()
+        if not all(x.types <= arrays or is_plain(x.types - arrays) for x in args):
+            raise Untranslatable
+        if isinstance(function, DType):
+            return s.temporary(f"evaluator.call({s.name(function)}, [{codes}], {{}}, None)")
+        if function.place:
+            raise Untranslatable
+        call = f"{s.name(function.build)}(evaluator.builder, {codes})"
+        if not function.has_effects:
+            if any(tuple in x.types for x in args) and not arrays:  # it may hold arrays
+                raise Untranslatable
+            return s.temporary(call)
+        if args and function.name != "RND":
+            raise Untranslatable
+        return s.temporary(call, node)
+
+    def _routine(self, node: ast.Call, routine: Routine) -> str:
+        s, parameters = self.source, routine.node.parameters
+        args = [s.held(self.value(arg)) for arg in node.args]
+        named = {k.name.key: s.held(self.value(k.value)) for k in node.keywords}
+        given = {p.name.key: x for p, x in zip(parameters, args, strict=False)} | named
+        for parameter in parameters:
+            if isinstance(parameter.default, ast.Number | ast.String):
+                given.setdefault(parameter.name.key, s.constant(parameter.default.value))
+        callee = self._callee(routine) if len(given) == len(parameters) else None
+        if callee is None:
+            keywords = ", ".join(f"{s.name(key)}: {x.code}" for key, x in named.items())
+            codes = f"[{', '.join(x.code for x in args)}], {{{keywords}}}, {s.name(node.span)}"
+            call = f"evaluator.outside(depth, evaluator.call, {s.name(routine)}, {codes})"
+            return s.temporary(call, node)
+        codes = ", ".join(self.owned(given[p.name.key]).code for p in parameters)
+        s.exit_if(f"depth == {MAX_CALLS}")
+        call = f"{s.name(callee)}.call(evaluator, None, 0, depth + 1, {codes})"
+        return s.temporary(call, node, routine)
+
+    def owned(self, x: Operand) -> Operand:
+        """A tuple's arrays are copied."""
+        if tuple not in x.types:
+            return x
+        copy = f"evaluator.outside(depth, evaluator.owned, {x.code})"
+        code = f"{x.code} if evaluator.is_immutable({x.code}) else {copy}"
+        return Operand(self.source.temporary(code), x.types)

@@ -1,0 +1,89 @@
+"""Python functions that stand for built-ins, on arguments of certain types.
+
+Each gives the built-in's own result, or raises an exception, and then the built-in decides.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from itertools import product
+
+import numpy as np
+
+from tilebasic.semantics.functions import FUNCTIONS
+from tilebasic.values.core import HostArray
+
+Shortcuts = dict[tuple[str | type, ...], Callable[..., object]]  # by name and argument types
+
+_NUMBERS = (int, float)
+_FLOATS = (np.float32, np.float64)
+_INTEGERS = (np.int32, np.int64)
+_MATHS = {
+    **{name: name.lower() for name in ("SIN", "COS", "TAN", "SINH", "COSH", "TANH", "ERF")},
+    "SQR": "sqrt",
+    "EXP": "exp",
+    "EXP2": "exp2",
+    "LOG": "log",
+    "LOG2": "log2",
+    "ATN": "atan",
+}
+
+
+def _each(name: str, function: Callable[..., object], *types: Iterable[type]) -> Shortcuts:
+    return {(name, *chosen): function for chosen in product(*types)}
+
+
+def _least(x: float, y: float) -> float:
+    """NaN and the two zeros are the built-in's."""
+    return x if x < y or x == y != 0 else y if y < x else _unusual()
+
+
+def _greatest(x: float, y: float) -> float:
+    return x if x > y or x == y != 0 else y if y > x else _unusual()
+
+
+def _unusual() -> float:
+    raise ValueError
+
+
+def _middle(s: str, start: int, count: int) -> object:
+    return s[start - 1 : start - 1 + count] if start > 0 and count >= 0 else _unusual()
+
+
+# The C library may differ from NumPy in the last bit, so the interpreter always takes these.
+MATHS: Shortcuts = _each("ATAN2", math.atan2, _NUMBERS, _NUMBERS)
+for _name, _function in _MATHS.items():
+    MATHS |= _each(_name, getattr(math, _function), _NUMBERS)
+
+SHORTCUTS: Shortcuts = {
+    **MATHS,
+    **{(name, kind): FUNCTIONS[f].meaning for name, f in _MATHS.items() for kind in _FLOATS},
+    **_each("ABS", abs, (*_NUMBERS, *_FLOATS, *_INTEGERS)),
+    **_each("INT", math.floor, _NUMBERS),
+    **_each("INT", lambda x: np.int64(math.floor(x)), _FLOATS),
+    **_each("SGN", lambda x: type(x)(1 if x > 0 else -1 if x < 0 else x), _NUMBERS),
+    **{("MIN", kind, kind): min for kind in (int, *_INTEGERS)},
+    **{("MAX", kind, kind): max for kind in (int, *_INTEGERS)},
+    **{("MIN", kind, kind): _least for kind in (float, *_FLOATS)},
+    **{("MAX", kind, kind): _greatest for kind in (float, *_FLOATS)},
+    ("MIN", float, int): lambda x, y: _least(x, float(y)),
+    ("MIN", int, float): lambda x, y: _least(float(x), y),
+    ("MAX", float, int): lambda x, y: _greatest(x, float(y)),
+    ("MAX", int, float): lambda x, y: _greatest(float(x), y),
+    ("FLOOR", float): lambda x: x // 1,
+    ("CLAMP", int, int, int): lambda x, low, high: min(max(x, low), high),
+    ("CDIV", int, int): lambda x, y: -(-x // y),
+    **_each("I32", np.int32, (int, np.int32)),
+    **_each("I64", np.int64, (int, *_INTEGERS)),
+    **_each("F32", np.float32, (float, *_FLOATS, np.int32)),
+    **_each("F64", np.float64, (*_NUMBERS, *_FLOATS, *_INTEGERS)),
+    **_each("SIZE", len, (tuple, list)),
+    ("SIZE", HostArray): lambda a: math.prod(a.shape),
+    ("SIZE", HostArray, int): lambda a, axis: a.shape[axis],
+    ("RANK", HostArray): lambda a: len(a.shape),
+    ("LEN", str): len,
+    ("ASC", str): ord,
+    ("STR$", int): str,
+    ("CHR$", int): lambda code: chr(code) if code < 0xD800 else _unusual(),
+    ("MID$", str, int, int): _middle,
+    ("LEFT$", str, int): lambda s, count: _middle(s, 1, count),
+}

@@ -1,0 +1,127 @@
+"""The text of a Python function, and what each of its lines stands for."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from tilebasic.host.jit.profile import Types
+from tilebasic.host.jit.views import Unusual
+from tilebasic.syntax import ast
+from tilebasic.values.core import Routine
+
+
+class Untranslatable(Exception):
+    """This expression or statement is the evaluator's in every case."""
+
+
+class Operand(NamedTuple):
+    code: str  # a Python expression with no effects
+    types: Types
+    constant: object = None  # its value, if that is known
+
+    @classmethod
+    def of(cls, code: str, *types: type) -> "Operand":
+        return cls(code, frozenset(types))
+
+
+class Site(NamedTuple):
+    """Where an exception on a line leaves the program."""
+
+    step: int
+    results: int  # how many of the step's results are at hand
+    call: ast.Node | None = None  # the line has this node's effects, so it must not run again
+    callee: Routine | None = None  # of a call that bypasses the evaluator
+
+
+class Line(NamedTuple):
+    text: str
+    site: Site
+
+
+class PythonSource:
+    """No text of the program's goes into it: names are numbered, and strings are globals."""
+
+    def __init__(self) -> None:
+        self.lines: list[Line] = []
+        self.globals: dict[str, object] = {"Unusual": Unusual}
+        self.results: dict[int, list[tuple[ast.Node, str]]] = {}  # of each step's calls and reads
+        self.step = self._temporaries = self._depth = 0
+        self._names: dict[int, str] = {}
+
+    def start_step(self, at: int) -> None:
+        self.step, self._temporaries = at, 0
+
+    @property
+    def step_results(self) -> list[tuple[ast.Node, str]]:
+        return self.results.setdefault(self.step, [])
+
+    def add(self, text: str, call: ast.Node | None = None, callee: Routine | None = None) -> None:
+        site = Site(self.step, len(self.step_results), call, callee)
+        self.lines.append(Line(" " * self._depth + text, site))
+
+    @contextmanager
+    def block(self, heading: str) -> Iterator[None]:
+        self.add(heading + ":")
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """If it ends in `Untranslatable`, what it wrote is taken back, and the code after runs."""
+        lines, results = len(self.lines), len(self.step_results)
+        try:
+            yield
+        except Untranslatable:
+            del self.lines[lines:], self.step_results[results:]
+
+    def name(self, value: object) -> str:
+        """A global that holds the value."""
+        name = self._names.setdefault(id(value), f"g{len(self._names)}")
+        self.globals[name] = value
+        return name
+
+    def constant(self, value: object) -> Operand:
+        is_literal = type(value) in (int, bool) or (type(value) is float and math.isfinite(value))
+        code = f"({value!r})" if is_literal else self.name(value)
+        return Operand(code, frozenset({type(value)}), value)
+
+    def temporary(
+        self, code: str, call: ast.Node | None = None, callee: Routine | None = None
+    ) -> str:
+        name = f"t{self._temporaries}"
+        self._temporaries += 1
+        self.add(f"{name} = {code}", call, callee)
+        return name
+
+    def held(self, x: Operand) -> Operand:
+        """The same value, worked out now, so that it can be used more than once."""
+        is_simple = x.code.isidentifier() or x.constant is not None
+        return x if is_simple else x._replace(code=self.temporary(x.code))
+
+    def exit_if(self, condition: str) -> None:
+        self.add(f"if {condition}: raise Unusual")
+
+    def guarded(self, code: str, types: Types) -> Operand:
+        """A local, once it is checked to have one of these types."""
+        if len(types) == 1:
+            self.exit_if(f"type({code}) is not {self.name(*types)}")
+        else:
+            self.exit_if(f"type({code}) not in {self.name(types)}")
+        return Operand(code, types)
+
+    def narrowed(self, x: Operand, types: Types) -> Operand:
+        return x if x.types <= types else self.guarded(self.held(x).code, x.types & types)
+
+    def exit_if_integer(self, x: Operand, condition: str) -> None:
+        """The condition applies only to a Python `int`."""
+        if int in x.types:
+            self.exit_if(f"type({x.code}) is int and {condition}" if x.types - {int} else condition)
+
+    def in_64_bits(self, x: Operand) -> Operand:
+        x = self.held(x) if int in x.types else x
+        self.exit_if_integer(x, f"{x.code}.bit_length() > 63")
+        return x

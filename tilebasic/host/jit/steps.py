@@ -1,0 +1,450 @@
+"""Translates a list of steps into one Python function.
+
+Python has no GOTO, so a local `pc` holds the number of the next step. The steps between two jumps
+are one `if`, and each loop is a `while` round its own:
+
+    while True:                         FOR i = 1 TO n
+        if pc == 1:
+            pc = 2 if i % 2 else 3        IF i MOD 2 THEN
+        if pc == 2:
+            s = s + i                       s += i
+            pc = 3                        END IF
+        if pc == 3:
+            i = i + 1                   NEXT
+            if i <= n: pc = 1; continue
+            pc = 4
+        if not 1 <= pc < 4: break
+
+The interpreter can enter at any of these `if`s. A step that has not run often is an exit.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from types import NoneType
+from typing import Protocol, cast
+
+import numpy as np
+
+from tilebasic.check.names import assigned
+from tilebasic.evaluator.frame import Frame
+from tilebasic.host import flow
+from tilebasic.host.jit import operators
+from tilebasic.host.jit.expressions import Callee, ExpressionTranslator
+from tilebasic.host.jit.operators import is_plain
+from tilebasic.host.jit.profile import Profile, Types
+from tilebasic.host.jit.source import Operand, Site, Untranslatable
+from tilebasic.syntax import ast
+from tilebasic.values.core import HostArray, Routine, Term
+
+_DEEPEST = 16  # loops; Python allows 20 blocks, and an outer loop can do an inner one's jumps
+_NUMBERS: Types = frozenset({int, float})
+_JUMPS = (*flow.JUMPS, ast.Return)
+
+
+class Progress(Protocol):
+    """Where a run of the steps has got to."""
+
+    next: int
+    loops: dict[ast.For, tuple[float, float]]
+    handed: Mapping[ast.Node, Term | None] | None
+
+
+@dataclass(frozen=True)
+class Translation:
+    run: Callable[..., Term | None]
+    entries: set[int]  # the steps at which it can start
+    keys: Sequence[str]  # of the variables that it takes as arguments, the parameters first
+    locals: Sequence[str]  # for each of them
+    types: Sequence[Types]  # that each may have
+    needs_frame: bool  # it calls the evaluator on its variables
+    sites: Sequence[Site]  # by line
+    results: Mapping[int, Sequence[tuple[ast.Node, str]]]
+    loops: Mapping[ast.For, tuple[str, str]]
+
+    def restore(
+        self, site: Site, held: Mapping[str, Term | None], progress: Progress, frame: Frame
+    ) -> None:
+        """From its locals at an exit, make the state in which the interpreter goes on."""
+        for key, local in zip(self.keys, self.locals, strict=True):
+            if (value := held.get(local)) is not None and not isinstance(value, HostArray):
+                frame.variables[key] = value
+        for loop, (stop, by) in self.loops.items():
+            if stop in held:
+                progress.loops[loop] = cast(float, held[stop]), cast(float, held[by])
+        results = self.results[site.step][: site.results]
+        progress.next, progress.handed = site.step, {node: held.get(x) for node, x in results}
+
+
+class StepTranslator(ExpressionTranslator):
+    def __init__(
+        self,
+        steps: Sequence[flow.Step],
+        profile: Profile,
+        frame: Frame,
+        definition: ast.Definition | None,
+        callee: Callable[[Routine], Callee | None],
+    ) -> None:
+        super().__init__(profile, frame.resolve, callee)
+        self.steps, self.definition = steps, definition
+        self.hot, self.unpredictable = profile.hot.copy(), profile.unpredictable()
+        self.loops: dict[ast.For, tuple[str, str]] = {}  # the locals for its end and its step
+        self._constants = {step.name.key for step in steps if isinstance(step, ast.Const)}
+        self.growing = {
+            name.key
+            for at in self.hot
+            if (name := _appended_to(steps[at])) and tuple in self.seen(name.key)
+        }
+        self._parameters = [p.name for p in definition.parameters] if definition else []
+        for name in self._parameters:
+            self.local(name.key)
+        at_start = [name.key for name in self._parameters] if definition else frame.variables
+        self.always_set = set(filter(self.seen, at_start))
+        self.heads, self._ends = self._layout()
+        self._head_of_loop = -1
+
+    def translation(self, leave: Callable[..., Term | None]) -> Translation | None:
+        """`leave` takes over at any exception. None if Python cannot compile the text."""
+        s = self.source
+        with s.block("try"):
+            self._check_arguments()
+            with s.block("while True"):
+                self._between(0, len(self.steps) + 1, 0)
+        with s.block("except BaseException as stop"):
+            s.add("return leave(this, stop, evaluator, activation, depth, locals())")
+        parameters = "".join(f", {local}=None" for local in self.locals.values())
+        start = [f"def run(evaluator, activation, pc, depth{parameters}):"]
+        start += [" views = evaluator.views"] * any("views[" in line.text for line in s.lines)
+        start += [" variables = evaluator.frame.variables"] * self.needs_frame
+        for loop, (stop, by) in self.loops.items():
+            bounds = f"activation.loops.get({s.name(loop)}, (0, 0))"
+            start.append(f" if activation: {stop}, {by} = {bounds}")
+        try:
+            text = "\n".join([*start, *(" " + line.text for line in s.lines)])
+            exec(compile(text, "<translated>", "exec"), s.globals)
+        except (SyntaxError, RecursionError, MemoryError):  # it is nested too deeply
+            return None
+        code = Translation(
+            cast(Callable[..., Term | None], s.globals["run"]),
+            self.hot.intersection(self.heads),
+            tuple(self.locals),
+            tuple(self.locals.values()),
+            [
+                self.seen(k) | ({NoneType} if k not in self.always_set else set())
+                for k in self.locals
+            ],
+            self.needs_frame,
+            [Site(0, 0)] * len(start) + [line.site for line in s.lines],
+            s.results,
+            self.loops,
+        )
+        s.globals |= {"leave": leave, "this": code}
+        return code
+
+    def _check_arguments(self) -> None:
+        """Other translated code passes them as they are. The evaluator would bind them."""
+        for name in self._parameters:
+            local, types = self.local(name.key), self.seen(name.key)
+            if name.key[-1] == "%":
+                self.needs_frame |= types != {np.int32}
+                integer = self.source.name(np.int32)
+                self.source.add(f"if type({local}) is int: {local} = {integer}({local})")
+            self.source.guarded(local, types)
+
+    # ------------------------------------------------------------ control flow
+
+    def _layout(self) -> tuple[list[int], dict[int, int]]:
+        """The steps that start an `if`, and where the loop that starts at each ends."""
+        heads, ends = {0}, dict[int, int]()
+        for at in sorted(self.hot):
+            step = self.steps[at]
+            if at - 1 not in self.hot:
+                heads.add(at)
+            if at + 1 not in self.hot or isinstance(step, _JUMPS):
+                heads.add(at + 1)
+            if isinstance(step, flow.JUMPS):
+                heads.add(step.target.index)
+                if step.target.index <= at:
+                    ends[step.target.index] = at + 1
+        return sorted(heads), ends
+
+    def _between(self, start: int, end: int, depth: int) -> None:
+        s, at = self.source, bisect_left(self.heads, start)
+        while at < len(self.heads) and (head := self.heads[at]) < end:
+            s.start_step(head)
+            last = self._ends.pop(head, None)
+            if last is None or last > end or depth == _DEEPEST:
+                at += 1
+                with s.block(f"if pc == {head}"):
+                    self._run(head, self.heads[at] if at < len(self.heads) else end)
+                continue
+            outer, self._head_of_loop = self._head_of_loop, head
+            with s.block(f"if pc >= {head} and pc < {last}"), s.block("while True"):
+                self._between(head, last, depth + 1)
+                s.add(f"if pc < {head} or pc >= {last}: break")
+            at, self._head_of_loop = bisect_left(self.heads, last), outer
+
+    def _run(self, start: int, end: int) -> None:
+        s = self.source
+        if start not in self.hot:
+            is_sub = isinstance(self.definition, ast.Function) and self.definition.is_sub
+            s.add("return" if is_sub and start == len(self.steps) else "raise Unusual")
+            return
+        for at in range(start, end):
+            s.start_step(at)
+            self._step(self.steps[at])
+        if not isinstance(self.steps[end - 1], _JUMPS):
+            s.add(f"pc = {end}")
+
+    def _jump(self, target: int, condition: str = "True", otherwise: int | None = None) -> None:
+        s, following = self.source, self.source.step + 1 if otherwise is None else otherwise
+        if target == self._head_of_loop:
+            with s.block(f"if {condition}"):
+                s.add(f"pc = {target}")
+                s.add("continue")
+            s.add(f"pc = {following}")
+        else:
+            s.add(f"pc = {target} if {condition} else {following}")
+
+    def _step(self, step: flow.Step) -> None:
+        s = self.source
+        if s.step not in self.unpredictable:
+            with s.attempt():
+                self._translated_step(step)
+                return
+        match step:
+            case flow.JumpUnless():
+                self._jump(step.target.index, f"not {self.ask('condition', step.condition)}")
+            case ast.Return(value=ast.Expr() as value) if self.definition:
+                s.add(f"return {self.ask('evaluate', value)}")
+            case ast.Const() if not self.definition:
+                s.add("raise Unusual")  # it may change what the names in any routine mean
+            case ast.Statement() if not isinstance(step, ast.Return | ast.Inspect | ast.Show):
+                self._by_evaluator(step)
+            case _:
+                s.add("raise Unusual")
+
+    def _by_evaluator(self, step: ast.Statement) -> None:
+        s, keys = self.source, list(assigned(step))
+        self.ask("execute", step, forget=keys)
+        s.start_step(s.step + 1)
+        for key in keys:
+            s.add(f"{self.local(key)} = variables.get({s.name(key)})")
+        for key in keys:
+            s.guarded(self.local(key), self.seen(key))
+
+    def _translated_step(self, step: flow.Step) -> None:
+        s = self.source
+        match step:
+            case flow.Jump():
+                self._jump(step.target.index)
+            case flow.JumpUnless():
+                self._jump(step.target.index, f"not {self._condition(step.condition)}")
+            case flow.JumpAndReturn():
+                self.needs_frame = True
+                s.exit_if(f"len(activation.returns) == {flow.MAX_CALLS}")
+                s.add(f"activation.returns.append({s.step + 1})")
+                s.add(f"pc = {step.target.index}")
+            case flow.StartLoop():
+                self._start_loop(step)
+            case flow.RepeatLoop():
+                self._repeat_loop(step)
+            case ast.Return(value=None):
+                self._return_from_gosub()
+            case ast.Return(value=ast.Expr() as value) if self.definition:
+                x = self.plain(value)
+                s.add(f"return {self.suited(self.definition.name, x).code}")
+            case ast.Assign() | ast.Update() if name := self._extended(step):
+                self._append(name, step)
+            case ast.Assign():
+                self._assign(step)
+            case ast.Update():
+                self._update(step)
+            case ast.Assert():
+                s.exit_if(f"not {self._condition(step.condition)}")
+            case ast.CallStatement():
+                self.call(step.call)
+            case _:
+                raise Untranslatable
+
+    def _condition(self, node: ast.Expr) -> str:
+        x = self.value(node)
+        if not all(issubclass(kind, int | float | np.bool_ | np.number) for kind in x.types):
+            raise Untranslatable
+        return x.code
+
+    def _return_from_gosub(self) -> None:
+        s = self.source
+        with s.block("if activation and activation.returns"):
+            s.exit_if(f"activation.returns[-1] not in {s.name(frozenset(self.heads))}")
+            s.add("pc = activation.returns.pop()")
+        is_sub = isinstance(self.definition, ast.Function) and self.definition.is_sub
+        s.add("else: return" if is_sub else "else: raise Unusual")
+
+    # ------------------------------------------------------------ FOR
+
+    def _number(self, node: ast.Expr) -> Operand:
+        """As a Python number."""
+        x = self.plain(node)
+        if x.types <= _NUMBERS:
+            return x
+        if not all(issubclass(kind, int | np.integer) for kind in x.types):
+            raise Untranslatable
+        return Operand.of(self.source.temporary(f"int({x.code})"), int)
+
+    def _bounds(self, loop: ast.For) -> tuple[str, Operand]:
+        number = len(self.loops)
+        stop, by = self.loops.setdefault(loop, (f"stop{number}", f"step{number}"))
+        match loop.step:
+            case None:
+                return stop, self.source.constant(1)
+            case ast.Number() | ast.Unary(operand=ast.Number()):
+                return stop, self._number(loop.step)
+        return stop, Operand(by, _NUMBERS)
+
+    def _goes_on(self, value: Operand, stop: str, by: Operand) -> str:
+        up, down = f"{value.code} <= {stop}", f"{value.code} >= {stop}"
+        if isinstance(by.constant, int | float):
+            return up if by.constant > 0 else down
+        return f"({up} if {by.code} > 0 else {down})"
+
+    def _start_loop(self, step: flow.StartLoop) -> None:
+        s, loop = self.source, step.loop
+        start, end = self._number(loop.start), self._number(loop.stop)
+        by = self._number(loop.step) if loop.step else s.constant(1)
+        if by.constant is None:
+            s.exit_if(f"{by.code} == 0" + f" or {by.code} % 1" * loop.counter.key.endswith("%"))
+        start, first = (
+            Operand(s.temporary(start.code), start.types),
+            self._storable(loop.counter, start),
+        )
+        stop, _ = self._bounds(loop)
+        s.add(f"{', '.join(self.loops[loop])} = {end.code}, {by.code}")
+        s.add(f"{self.local(loop.counter.key)} = {first.code}")
+        by = by._replace(code=self.loops[loop][1])
+        self._jump(step.target.index, f"not {self._goes_on(start, stop, by)}")
+
+    def _repeat_loop(self, step: flow.RepeatLoop) -> None:
+        s, counter = self.source, step.loop.counter
+        before, (stop, by) = self._number(counter), self._bounds(step.loop)
+        types = frozenset(type(x(1) + y(1)) for x in before.types for y in by.types)
+        value = Operand(s.temporary(f"{before.code} + {by.code}"), types)
+        value = s.narrowed(value, self.seen(counter.key) | {int})
+        if float in value.types:
+            s.exit_if(f"{value.code} == {before.code}")
+        s.add(f"{self.local(counter.key)} = {self._storable(counter, value).code}")
+        self._jump(step.target.index, self._goes_on(value, stop, by))
+
+    # ------------------------------------------------------------ assignment
+
+    def suited(self, name: ast.Name, x: Operand) -> Operand:
+        """For a name that may end in $ or %."""
+        s = self.source
+        if name.key[-1] == "$":
+            return s.narrowed(x, frozenset({str}))
+        if name.key[-1] != "%" or x.types == {np.int32}:
+            return x
+        code = f"evaluator.suited({s.name(name)}, {x.code})"
+        code = f"{s.name(np.int32)}({x.code})" if x.types <= {int, np.int32} else code
+        return Operand.of(s.temporary(code), np.int32)
+
+    def _storable(self, name: ast.Name, x: Operand) -> Operand:
+        """After this, nothing can stop the assignment."""
+        held = self.seen(name.key)
+        if name.key in self._constants or not is_plain(x.types) or not held:
+            raise Untranslatable
+        if arrays := frozenset(kind for kind in held if issubclass(kind, HostArray)):
+            self.source.exit_if(f"type({self.local(name.key)}) in {self.source.name(arrays)}")
+        return self.source.narrowed(self.suited(name, x), held)
+
+    def _assign(self, step: ast.Assign) -> None:
+        s, nodes = self.source, [step.value]
+        if len(step.targets) > 1 and isinstance(step.value, ast.Tuple):
+            nodes = list(step.value.items)
+        values = [self.value(node) for node in nodes]
+        if len(step.targets) > len(nodes):
+            values = self._unpacked(values[0], step.targets)
+        names = [target for target in step.targets if isinstance(target, ast.Name)]
+        if len(names) == len(values):
+            stored = [
+                self._storable(n, self._scalar(x)) for n, x in zip(names, values, strict=True)
+            ]
+            codes = ", ".join(x.code for x in stored)
+            s.add(f"{', '.join(self.local(name.key) for name in names)} = {codes}")
+        elif names:
+            raise Untranslatable
+        else:  # an exit between two stores repeats the first, with the same value
+            for target, x in zip(step.targets, list(map(s.held, values)), strict=True):
+                self._store(target, lambda old, x=x: x)
+
+    def _scalar(self, x: Operand) -> Operand:
+        """A tuple that holds arrays is the evaluator's, which knows when they need no copy."""
+        if tuple in x.types:
+            x = self.source.held(x)
+            self.source.exit_if(f"not evaluator.is_immutable({x.code})")
+        return x
+
+    def _unpacked(self, x: Operand, targets: Sequence[ast.Expr]) -> list[Operand]:
+        s, names = self.source, [target for target in targets if isinstance(target, ast.Name)]
+        if x.types != {tuple} or len(names) < len(targets):
+            raise Untranslatable
+        x = s.held(x)
+        s.exit_if(f"len({x.code}) != {len(names)}")
+        items = [s.temporary(f"{x.code}[{at}]") for at in range(len(names))]
+        types = [self.seen(name.key) | ({int} if name.key[-1] == "%" else set()) for name in names]
+        return list(map(s.guarded, items, types))
+
+    def _update(self, step: ast.Update) -> None:
+        s, operand = self.source, self.plain(step.value)
+        if not isinstance(step.target, ast.Name):
+            self._store(step.target, lambda old: operators.binary(s, step.op, old(), operand))
+            return
+        new = operators.binary(s, step.op, self.value(step.target), operand)
+        s.add(f"{self.local(step.target.key)} = {self._storable(step.target, new).code}")
+
+    def _store(self, target: ast.Expr, new: Callable[[Callable[[], Operand]], Operand]) -> None:
+        """`new` gives the value. It may call its argument for the element's old one."""
+        s, array = self.source, self.array_of(target)
+        if array is None or not isinstance(target, ast.Call | ast.Index):
+            raise Untranslatable
+        at = self.subscripts(target)
+        x = new(lambda: s.guarded(s.temporary(f"views[None][{array.code}]{at}"), self.seen(target)))
+        if not all(issubclass(kind, int | float | np.generic) for kind in x.types):
+            raise Untranslatable
+        x = operators.within(s, s.held(x), -(2**53), 2**53)  # beyond, NumPy rounds twice for F32
+        kind = s.name(*x.types) if len(x.types) == 1 else f"type({x.code})"
+        s.add(f"views[{kind}][{array.code}]{at} = {x.code}")
+
+    def _extended(self, step: ast.Assign | ast.Update) -> ast.Name | None:
+        """The string or the tuple that the step appends to."""
+        name = _appended_to(step)
+        return name if name and self.seen(name) in ({str}, {tuple}) else None
+
+    def _append(self, name: ast.Name, step: ast.Assign | ast.Update) -> None:
+        """In place, so that a loop of these takes linear time."""
+        s, types = self.source, self.seen(name)
+        if isinstance(step, ast.Assign) and isinstance(step.value, ast.Chain):
+            first, *links = step.value.links
+            more = s.held(self.chain(self.value(first.operand), links))
+        else:
+            more = self.plain(step.value)
+        if more.types != types or name.key in self._constants:
+            raise Untranslatable
+        x = self.variable(name.key, types, as_list=True)
+        operators.check_length(s, x, more)
+        if tuple in types:
+            more = self.owned(more)
+            s.add(f"if type({x.code}) is tuple: {x.code} = list({x.code})")
+        s.add(f"{x.code} += {more.code}")
+
+
+def _appended_to(step: flow.Step) -> ast.Name | None:
+    """The x of `x += …` or `x = x + … + …`."""
+    match step:
+        case ast.Update(target=ast.Name() as name, op="+"):
+            return name
+        case ast.Assign(targets=(ast.Name(key=key),), value=ast.Chain(first=ast.Name() as name)):
+            assert isinstance(step.value, ast.Chain)
+            if name.key == key and all(link.op == "+" for link in step.value.links):
+                return name
+    return None
