@@ -1,11 +1,8 @@
 """Spans of source text, and the errors that users see. Code tells errors apart by their types."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field
-from typing import TypeVar
-
-_T = TypeVar("_T")
 
 _WIDEST = 200  # of a line in a message
 _CONTROLS = dict.fromkeys([*range(32), *range(127, 160)], "?")  # a terminal would obey them
@@ -25,7 +22,10 @@ class Source:
 
 @dataclass(slots=True, unsafe_hash=True)  # never changed, but a frozen one is far slower to make
 class Span:
-    """A stretch of one source. Lines and columns count from 1, and the end is exclusive."""
+    """A stretch of one source. Lines and columns count from 1, and the end is exclusive.
+
+    `with span:` gives the span to any error inside that has none yet.
+    """
 
     source: Source
     line: int
@@ -43,6 +43,13 @@ class Span:
 
     def __str__(self) -> str:
         return f"{self.source.name}:{self.line}:{self.column}"
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error and isinstance(error, TileBasicError | MemoryError):
+            raise TileBasicError.of(error).at(self) from None
 
     @property
     def text(self) -> str:
@@ -141,14 +148,6 @@ def unpickle_error(
     error, spans = found.__new__(found), tuple((text, span(at)) for text, at in notes)
     TileBasicError.__init__(error, message, span(place) if place else None, hint, spans)
     return error
-
-
-def located(span: Span | None, action: Callable[..., _T], args: Sequence[object] = ()) -> _T:
-    """Call `action`, and give `span` to any error of the program's that has none."""
-    try:
-        return action(*args)
-    except (TileBasicError, MemoryError) as error:
-        raise TileBasicError.of(error).at(span) from None
 
 
 class StrayWord(TileBasicError):

@@ -201,7 +201,8 @@ def test_a_kernel_cannot_write_to_a_part_that_is_no_view(part):
 
 
 def test_a_cast_to_the_same_type_is_a_copy_too():
-    assert output_of(f"{COPY}DIM A(2)\nCopy(ONES(2), F32(A)) : PRINT A") == "0  0\n"
+    sub = "SUB Show(B)\nCopy(ONES(2), B) : PRINT B\nEND SUB\n"
+    assert output_of(f"{COPY}{sub}DIM A(2)\nShow(F32(A)) : PRINT A") == "1  1\n0  0\n"
 
 
 def test_input_takes_given_values_and_asks_for_the_rest():

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tilebasic.errors import NoValue, Span, TileBasicError, located
+from tilebasic.errors import NoValue, Span, TileBasicError
 from tilebasic.evaluator.builtin import Builtin
 from tilebasic.evaluator.frame import Frame, Unsettled
 from tilebasic.layout.core import Layout
@@ -59,7 +59,7 @@ class Expressions(ABC):
             ast.Slice: self._slice,
             ast.Tuple: lambda node: tuple(map(self.argument, node.items)),
             ast.Unary: self._unary,
-            ast.Chain: lambda node: self._chain(node.first, node.links),
+            ast.Chain: self._chain,
             ast.Power: self._power,
             ast.Call: self._call,
             ast.Index: self._index,
@@ -73,7 +73,8 @@ class Expressions(ABC):
 
     def evaluate(self, node: ast.Expr) -> Any:
         """An array or a slice of one comes back unread."""
-        return located(node.span, self.expressions[type(node)], (node,))
+        with node.span:
+            return self.expressions[type(node)](node)
 
     def argument(self, node: ast.Expr) -> Any:
         """As `evaluate`, but it may be a function's name."""
@@ -121,7 +122,8 @@ class Expressions(ABC):
     def at(self, node: ast.Node, action: Callable[..., Any], *args: Any) -> Any:
         """Do something whose ops and errors belong to `node`."""
         self.builder.span = node.span
-        return located(node.span, action, args)
+        with node.span:
+            return action(*args)
 
     # ------------------------------------------------------------ names
 
@@ -174,19 +176,21 @@ class Expressions(ABC):
     def _unary(self, node: ast.Unary) -> Any:
         return self.at(node, operators.unary, self.builder, node.op, self.evaluate(node.operand))
 
-    def _chain(self, first: ast.Expr, links: Sequence[ast.Link]) -> Any:
+    def _chain(self, node: ast.Chain, count: int | None = None) -> Any:
+        """With its first `count` links, or all."""
         b = self.builder
-        value = self.evaluate(first)
-        for link in links:
+        value = self.evaluate(node.first)
+        for link in node.links[:count]:
             if link.op in ("AND", "OR") and _is_bool_scalar(value):
                 value = self.short_circuit(value, link)
                 continue
             right = self.evaluate(link.operand)
             b.span = link.span
-            if link.op == "@":
-                value = located(link.span, multiply, (b, value, right, None, "@"))
-            else:
-                value = located(link.span, operators.binary, (b, link.op, value, right))
+            with link.span:
+                if link.op == "@":
+                    value = multiply(b, value, right, None, "@")
+                else:
+                    value = operators.binary(b, link.op, value, right)
         return value
 
     def short_circuit(self, left: Any, link: ast.Link) -> Any:
@@ -314,8 +318,8 @@ class Expressions(ABC):
         """INT's argument. A division of integers there is exact."""
         if not (isinstance(node, ast.Chain) and node.links[-1].op == "/"):
             return self.evaluate(node)
-        *links, last = node.links
-        x, y = self._chain(node.first, links), self.evaluate(last.operand)
+        last = node.links[-1]
+        x, y = self._chain(node, -1), self.evaluate(last.operand)
         whole = all(isinstance(v, (*NUMERIC, Array)) and not dtype_of(v).is_float for v in (x, y))
         return self.at(last, operators.binary, self.builder, "\\" if whole else "/", x, y)
 

@@ -4,13 +4,13 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from tilebasic.builtins.catalog import BUILTINS
 from tilebasic.check.names import has_another_end
-from tilebasic.errors import Span, TileBasicError, located
+from tilebasic.errors import Span, TileBasicError
 from tilebasic.evaluator.builtin import Builtin
 from tilebasic.evaluator.calls import called_from
 from tilebasic.evaluator.frame import Frame
@@ -20,6 +20,7 @@ from tilebasic.host.builder import HostBuilder
 from tilebasic.host.flow import MAX_CALLS
 from tilebasic.host.jit import body as jit
 from tilebasic.host.jit.body import Activation, Body, Restore, body_of
+from tilebasic.host.jit.profile import Profile
 from tilebasic.host.jit.shortcuts import MATHS
 from tilebasic.host.jit.views import Views
 from tilebasic.host.module import Module
@@ -44,6 +45,12 @@ class Ended(Exception):
     """END or STOP has run."""
 
 
+class _Watch(NamedTuple):
+    frame: Frame
+    profile: Profile
+    handed: Mapping[ast.Node, Term | None]
+
+
 class Interpreter(Evaluator):
     refuses_lost_writes = True
 
@@ -58,7 +65,7 @@ class Interpreter(Evaluator):
         self.views = Views()
         self._programs: list[Body] = []  # that are running
         self._translates = type(self) is Interpreter  # translated code would bypass an override
-        self._unwatched = self.expressions
+        self._watch: _Watch | None = None
         self.io = HostStatements(self, self.ports)
         self.statements |= self.io.table()
         self.statements |= {
@@ -201,31 +208,32 @@ class Interpreter(Evaluator):
     def _step(self, step: flow.Step, activation: Activation) -> None:
         activation.next += 1
         if jump := self._jumps.get(type(step)):
-            located(step.span, jump, (step, activation))
+            with step.span:
+                jump(step, activation)
         else:
             assert isinstance(step, ast.Statement)
             self.execute(step)
 
     def _watched_step(self, at: int, activation: Activation) -> None:
-        """Note the types that it meets, and take the results that translated code handed over."""
         step, profile = activation.body.steps[at], activation.body.profile
-        handed, activation.handed = activation.handed or {}, None
-        outer, frame = self.expressions, self.frame
-
-        def watch(node: ast.Expr) -> Term:
-            if self.frame is not frame:  # it belongs to a FUNCTION that the step has called
-                return self._unwatched[type(node)](node)
-            value = handed.get(node)
-            value = self._unwatched[type(node)](node) if value is None else value
-            profile.note(node, type(value))
-            return value
-
-        self.expressions = dict.fromkeys(outer, watch)
+        outer, self._watch = self._watch, _Watch(self.frame, profile, activation.handed or {})
+        activation.handed = None
         try:
             self._step(step, activation)
         finally:
-            self.expressions = outer
-        profile.note_step(at, step, frame.variables)
+            self._watch = outer
+        profile.note_step(at, step, self.frame.variables)
+
+    def evaluate(self, node: ast.Expr) -> Any:
+        """A watched step notes each type, and takes what translated code has handed over."""
+        watch = self._watch
+        with node.span:
+            if watch is None or watch.frame is not self.frame:
+                return self.expressions[type(node)](node)
+            value = watch.handed.get(node)
+            value = self.expressions[type(node)](node) if value is None else value
+        watch.profile.note(node, type(value))
+        return value
 
     @np.errstate(all="ignore")
     def outside(self, depth: int, action: Callable[..., _T], *args: object) -> _T:
@@ -239,7 +247,8 @@ class Interpreter(Evaluator):
 
     def resume(self, routine: Routine, args: Sequence[Term], restore: Restore) -> Term | None:
         """Finish a call that translated code began."""
-        return self._interpret(routine, args, {}, None, restore)
+        result: Term | None = self._interpret(routine, args, {}, None, restore)
+        return result
 
     def _jump(self, step: flow.Jump, activation: Activation) -> None:
         activation.next = step.target.index
@@ -262,7 +271,7 @@ class Interpreter(Evaluator):
         if not activation.body.routine:
             hint = "put END before the subroutines, so that the program does not run into them"
             raise TileBasicError("RETURN without GOSUB", hint=hint)
-        activation.result = node.value and self.evaluate(node.value)
+        activation.result = self.evaluate(node.value) if node.value else None
         activation.next = sys.maxsize
 
     def _start_loop(self, step: flow.StartLoop, activation: Activation) -> None:

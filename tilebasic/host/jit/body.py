@@ -4,11 +4,11 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, NoReturn, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import numpy as np
 
-from tilebasic.errors import Span, TileBasicError, located
+from tilebasic.errors import Span, TileBasicError
 from tilebasic.evaluator.calls import called_from
 from tilebasic.evaluator.frame import Frame
 from tilebasic.host import flow
@@ -130,11 +130,13 @@ class Body:
         if activation:
             restore(activation, host.frame)
         is_kernels = isinstance(stop, TileBasicError) and stop.span  # reported at a read
-        if site.call or is_kernels or not isinstance(stop, Exception):
-            span = site.call.span if site.call else None
+        if site.call:
             if site.callee and isinstance(stop, TileBasicError):
-                called_from(stop, site.callee, span)
-            located(span, _raise, (stop,))
+                called_from(stop, site.callee, site.call.span)
+            with site.call.span:
+                raise stop
+        if is_kernels or not isinstance(stop, Exception):
+            raise stop
         if self._translated_at == self.profile.version:
             self.profile.note_exit(site.step)
         if activation:
@@ -148,10 +150,6 @@ class Body:
 @_strictly
 def _run(code: Callable[..., Term | None], *args: object) -> Term | None:
     return code(*args)
-
-
-def _raise(error: BaseException) -> NoReturn:
-    raise error
 
 
 def body_of(routine: Routine) -> Body:

@@ -22,6 +22,7 @@ from tilebasic.values.core import kind_of
 from tilebasic.values.unrounded import unrounded
 
 BOOLS: Types = frozenset({bool, np.bool_})
+JOINABLE: tuple[Types, ...] = (frozenset({str}), frozenset({tuple}))
 _SYMBOLS = {"=": "==", "<>": "!=", "\\": "//", "MOD": "%", "AND": "&", "OR": "|", "XOR": "^"}
 _SHIFTS = {"SHL": "<<", "SHR": ">>"}
 _COMPARISONS = ("=", "<>", "<", "<=", ">", ">=")
@@ -79,7 +80,7 @@ def binary(s: PythonSource, op: str, x: Operand, y: Operand) -> Operand:
     if op == "@":
         raise Untranslatable
     types = _results(op, x, y)
-    if op == "+" and x.types == y.types and types in ({str}, {tuple}):
+    if op == "+" and x.types == y.types and types in JOINABLE:
         x, y = s.held(x), s.held(y)
         check_length(s, x, y)
         return Operand(s.temporary(f"{x.code} + {y.code}"), types)

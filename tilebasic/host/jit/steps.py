@@ -375,7 +375,7 @@ class StepTranslator(ExpressionTranslator):
             raise Untranslatable
         else:  # an exit between two stores repeats the first, with the same value
             for target, x in zip(step.targets, list(map(s.held, values)), strict=True):
-                self._store(target, lambda old, x=x: x)
+                self._store(target, x)
 
     def _scalar(self, x: Operand) -> Operand:
         """A tuple that holds arrays is the evaluator's, which knows when they need no copy."""
@@ -397,18 +397,19 @@ class StepTranslator(ExpressionTranslator):
     def _update(self, step: ast.Update) -> None:
         s, operand = self.source, self.plain(step.value)
         if not isinstance(step.target, ast.Name):
-            self._store(step.target, lambda old: operators.binary(s, step.op, old(), operand))
+            self._store(step.target, operand, step.op)
             return
         new = operators.binary(s, step.op, self.value(step.target), operand)
         s.add(f"{self.local(step.target.key)} = {self._storable(step.target, new).code}")
 
-    def _store(self, target: ast.Expr, new: Callable[[Callable[[], Operand]], Operand]) -> None:
-        """`new` gives the value. It may call its argument for the element's old one."""
+    def _store(self, target: ast.Expr, x: Operand, op: str = "") -> None:
         s, array = self.source, self.array_of(target)
         if array is None or not isinstance(target, ast.Call | ast.Index):
             raise Untranslatable
         at = self.subscripts(target)
-        x = new(lambda: s.guarded(s.temporary(f"views[None][{array.code}]{at}"), self.seen(target)))
+        if op:
+            old = s.guarded(s.temporary(f"views[None][{array.code}]{at}"), self.seen(target))
+            x = operators.binary(s, op, old, x)
         if not all(issubclass(kind, int | float | np.generic) for kind in x.types):
             raise Untranslatable
         x = operators.within(s, s.held(x), -(2**53), 2**53)  # beyond, NumPy rounds twice for F32
@@ -418,7 +419,7 @@ class StepTranslator(ExpressionTranslator):
     def _extended(self, step: ast.Assign | ast.Update) -> ast.Name | None:
         """The string or the tuple that the step appends to."""
         name = _appended_to(step)
-        return name if name and self.seen(name) in ({str}, {tuple}) else None
+        return name if name and self.seen(name) in operators.JOINABLE else None
 
     def _append(self, name: ast.Name, step: ast.Assign | ast.Update) -> None:
         """In place, so that a loop of these takes linear time."""
