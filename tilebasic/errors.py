@@ -4,6 +4,8 @@ import os
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field
 
+from tilebasic.memory import is_out_of_memory
+
 _WIDEST = 200  # of a line in a message
 _CONTROLS = dict.fromkeys([*range(32), *range(127, 160)], "?")  # a terminal would obey them
 
@@ -90,7 +92,7 @@ class TileBasicError(Exception):
         """Any exception, as users are to see it."""
         if isinstance(error, TileBasicError):
             return error
-        if isinstance(error, MemoryError):
+        if is_out_of_memory(error):
             return TileBasicError("there is not enough memory")
         if isinstance(error, OSError) and error.strerror:
             return TileBasicError(

@@ -8,6 +8,7 @@ import numpy as np
 
 from tilebasic.api import JitFunction
 from tilebasic.errors import NoValue, TileBasicError
+from tilebasic.host.data import DataList
 from tilebasic.host.interpreter import Interpreter
 from tilebasic.host.loading import check_routine, extend, new_module
 from tilebasic.host.ports import Ports
@@ -96,6 +97,11 @@ class _Cells:
 
     def _define(self, program: ast.Program, device: str | None) -> None:
         extend(self._module, program)
+        if any(isinstance(node, ast.Data) for node in ast.statements(program.block)):
+            self._module.data = DataList()  # or running a changed cell would find its old DATA
+            nodes = self._module.declarations()
+            kept = tuple(node for node in nodes if node.name.key not in program.definitions)
+            self._module.data.add(ast.Program(program.source, (*kept, *program.block)))
         only_launches.cache_clear()
         for key, routine in self._module.routines.items():
             if isinstance(routine.node, ast.Kernel):
@@ -128,13 +134,14 @@ class _Cells:
             raise
         finally:
             interpreter.ports.end_line()
+            names |= {name.key: name for name in self._module.update_constants()}
             values = {key: frame.variables[key] for key in names if key in frame.variables}
             changed = {k: v for k, v in values.items() if before.get(k) != _identity(v)}
             self._give(loan, {names[key]: value for key, value in changed.items()})
 
     def _inputs(self, body: ast.Block) -> dict[str, _Shared]:
         """What to take from Python: by the cell's spelling, or else by that of an earlier cell."""
-        own = {*self._module.routines, *self._module.frame.constants}
+        own = {*self._module.routines, *self._module.frame.constants, *self._module.outdated}
         names = [name for name in _read_before_set(body) if name.key not in own]
         taken: dict[str, _Shared] = {}
         for name in names:

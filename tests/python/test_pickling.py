@@ -99,3 +99,12 @@ def test_a_copy_needs_no_file_again(tmp_path):
     loaded = tb.compile('IMPORT "half.tbas"')
     (tmp_path / "half.tbas").unlink()
     assert copy.copy(loaded).Half(3) == 1.5
+
+
+def test_a_cells_constants_and_data_follow_a_changed_cell(capsys):
+    shell = Shell()
+    shell.run("", "CONST A = 2 : CONST B = A * n : DATA 1, 2 : READ d")
+    shell.run("", "FUNCTION F()\nRETURN B\nEND FUNCTION")
+    shell.run("", "CONST A = 5 : DATA 3, 4 : READ d : PRINT B")
+    assert (capsys.readouterr().out, shell.user_ns["B"], shell.user_ns["d"]) == ("10\n", 10, 3)
+    assert pickle.loads(pickle.dumps(shell.user_ns["F"]))() == 10

@@ -8,6 +8,7 @@ import pytest
 
 from tests.command import tilebasic
 from tilebasic.repl.session import Session
+from tilebasic.repl.workspace import Workspace
 
 KERNEL = "KERNEL K(X(N), OUT Y(N))\nTILE X(2), Y(2)\nY(BID) = F(X(BID))\nEND KERNEL\n"
 
@@ -117,6 +118,98 @@ def test_a_changed_definition_never_runs_as_it_was(fault):
     )
 
 
+@pytest.mark.parametrize(
+    ("typed", "shown"),
+    [
+        ("CONST A = 2\nCONST B = A * 2\nCONST C = B + 1\nCONST A = 5\nC\nB", "11 10"),
+        (
+            "CONST A = 2\nCONST B = A * 2\nCONST A = 5 : PRINT B\nVARS",
+            "10 A 5, constant B 10, constant",
+        ),
+        ("n = 3\nCONST A = 2\nCONST B = A * n\nn = 0\nCONST A = 5\nB", "15"),
+        (f"CONST A = 2\n{function('x * A')}CONST B = F(1)\nCONST A = 5\nB\n{function(7)}B", "5 7"),
+        (
+            "10 CONST A = 2\n20 CONST B = A * 2\nB\n10 CONST A = 5\nB\nRUN\n10 CONST A = 1\nB",
+            "4 10 2",
+        ),
+        ('IMPORT "a/lib.tbas"\nCONST B = z\nIMPORT "b/lib.tbas"\nB\nDELETE "b/lib.tbas"\nB', "2 1"),
+        ("CONST B = ABS(-2)\nFUNCTION ABS(x)\nRETURN 9\nEND FUNCTION\nB", "9"),
+        (f"{function(1)}CONST G = F\n{function(2)}G(0)", "2"),
+        (
+            f"CONST A = 2\nCONST B = A\n{function('x * B')}{KERNEL}K(1 + ARANGE(1))[0]\n"
+            "CONST A = 5\nK(1 + ARANGE(1))[0]",
+            "2 5",
+        ),
+        ("CONST A = 2\nCONST B = A * 2\nx = B\nCONST C = 5\nx = 0\nB", "4"),
+        ("SUB S\n20 PRINT 2\nEND SUB\nS\n20 PRINT 3\nS", "2 3"),
+        ("10 DATA 1\nRUN\n10 DATA 2\nRESTORE : READ x : PRINT x", "2"),
+        (
+            "SUB S\nDATA 1\nRESTORE : READ x : PRINT x\nEND SUB\nS\n"
+            "SUB S\nDATA 2\nRESTORE : READ x : PRINT x\nEND SUB\nS",
+            "1 2",
+        ),
+        (f"10 CONST A = 1\n{function('A')}t = (F,)\nt[0](0)\n10 CONST A = 2\nt[0](0)", "1 2"),
+        ("10 FUNCTION F(x)\n30 RETURN x\n40 END FUNCTION\nF(1)\n20 x = 5\nF(1)", "1 5"),
+    ],
+)
+def test_nothing_keeps_a_value_from_an_old_declaration(typed, shown, two_folders):
+    assert shown_by(typed).split() == shown.split()
+
+
+def test_declarations_that_are_added_at_the_end_are_parsed_alone(monkeypatch):
+    parsed, parse = [], Workspace.parse
+    monkeypatch.setattr(Workspace, "parse", lambda self: parsed.append(1) or parse(self))
+    step = "{0}1 FUNCTION F{0}(x)\n{0}2 RETURN {0} \\ x\n{0}4 END FUNCTION\nF{0}(1)\n"
+    typed = "".join(map(step.format, range(1, 9)))
+    _, out, err = piped(f"{typed}F8(0)")
+    assert (out.split(), len(parsed)) == (list("12345678"), 1) and err.startswith("<program>:23:")
+    assert shown_by(f"{typed}82 RETURN 0\nF8(1)").endswith("8\n0\n")
+
+
+def test_a_constant_whose_source_is_deleted_has_no_value():
+    assert "A has no value" in piped("CONST A = 2\nCONST B = A * 2\nDELETE A\nB").err
+
+
+def test_load_keeps_no_constant_or_data_of_the_last_program():
+    for value in (1, 2):
+        Path(f"p{value}.tbas").write_text(
+            f'CONST A = {value}, B = A * 10, C = LOADARRAY("c.npy")\nDATA {value}\nPRINT B'
+        )
+    typed = 'SAVEARRAY("c.npy", 1)\nRUN p1\nSAVEARRAY("c.npy", 2)\nLOAD p2\nREAD d : PRINT B; C; d'
+    assert shown_by(typed).split()[-1] == "2022"
+
+
+@pytest.mark.parametrize(
+    "line", ["{0} x = {0}", "{1} x = {0}", "{0} CONST c{0} = 1", "{0} IF x THEN 99999"]
+)
+def test_lines_between_immediate_ones_are_not_all_parsed_again(line, monkeypatch):
+    parsed, parse = [], Workspace.parse
+    monkeypatch.setattr(Workspace, "parse", lambda self: parsed.append(1) or parse(self))
+    use = "PRINT 7" if "CONST" in line else "PRINT F(7)"
+    typed = "".join(f"{line.format(at, 999 - at)}\n{use}\n" for at in range(1, 50))
+    assert shown_by(function("x") + typed) == "7\n" * 49 and len(parsed) <= 1
+
+
+@pytest.mark.parametrize("change", ["DELETE N", "DELETE F\nDELETE N", "' New\nCONST N = 2"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_files_header_stays(change, order):
+    Path("a.tbas").write_text("' Mine\n" + "".join(["CONST N = 1\n", function(1)][::order]))
+    assert shown_by(f"LOAD a\n{change}\nLIST").split("\n")[1] == "' Mine"
+
+
+def test_a_numbered_file_is_listed_by_number():
+    Path("a.tbas").write_text("' Mine\n30 PRINT 3\n' First\n10 PRINT 1\n")
+    listed = "' Mine\n' First\n10 PRINT 1\n20 PRINT 2\n30 PRINT 3\n"
+    assert shown_by("LOAD a\n20 PRINT 2\nLIST\nRUN").endswith(f"{listed}1\n2\n3\n")
+
+
+@pytest.mark.parametrize("name", ["data.npy", "notes.txt"])
+def test_a_pipe_saves_over_nothing_but_a_program(name):
+    Path(name).write_text("mine")
+    assert piped(f'10 END\nSAVE "{name}"').status == 1 and Path(name).read_text() == "mine"
+    assert shown_by("10 END\nSAVE a\n20 END\nSAVE a\nNEW\n30 END\nSAVE a").count("Saved") == 3
+
+
 def test_a_constant_that_failed_does_not_keep_its_name_or_lose_the_old_value():
     assert piped("CONST z = y\nz = 4\nz\nCONST k = 1\nCONST k = y\nk\nLIST").out == (
         "4\n1\nCONST k = 1\n"
@@ -178,6 +271,7 @@ def two_folders():
         ("LOAD a/main\nz\nLOAD b/main\nz", "12"),
         ('10 END\nSAVE plain\nIMPORT "b/lib.tbas"\nLOAD plain\nz\nLOAD a/main\nz', "21"),
         ("LOAD a/main\nSAVE here\nRUN\nz\nNEW\nRUN here", "111"),
+        ("LOAD a/main\nSAVE b/copy\nRUN\nz\nNEW\nRUN b/copy", "111"),
         ('IMPORT "b/lib.tbas"\n10 PRINT z\nSAVE a/new\nRUN', "2"),
         ('LOAD a/main\nIMPORT "b/lib.tbas"\nz\nRUN', "22"),
         ('IMPORT "a/lib.tbas"\nIMPORT "b/lib.tbas"\nz\nDELETE "b/lib.tbas"\nz', "21"),

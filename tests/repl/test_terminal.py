@@ -7,6 +7,7 @@ import signal
 import struct
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -185,6 +186,31 @@ def test_a_killed_session_is_recovered_in_a_narrow_plain_terminal(start, tmp_pat
     assert last.process.wait(60) == 0
     assert (tmp_path / "twice.tbas").read_text() == TWICE
     assert [*(tmp_path / "state" / "unsaved").iterdir()] == []
+
+
+@pytest.mark.parametrize("command", ["EDIT", "EDIT F"])
+def test_what_is_in_the_editor_outlasts_a_kill_and_keeps_its_imports(command, start, tmp_path):
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "lib.tbas").write_text("CONST z = 1")
+    (tmp_path / "sub" / "lib.tbas").write_text("CONST z = 2")
+    (tmp_path / "sub" / "p.tbas").write_text(
+        'IMPORT "lib.tbas"\nFUNCTION F()\nRETURN z\nEND FUNCTION'
+    )
+    killed = start()
+    killed.enter("LOAD sub/p")
+    killed.enter(command)
+    killed.press(f"{UP * (1 + (command == 'EDIT'))}{END} + 40")
+    deadline, drafts = time.monotonic() + 30, tmp_path / "state" / "unsaved"
+    while not any("+ 40" in path.read_text() for path in drafts.glob("[0-9]*")):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    killed.process.kill()
+    killed.process.wait()
+
+    prompt = start()
+    assert "Recovered 4 lines" in prompt.enter("RECOVER")
+    prompt.enter("", ESC_ENTER)
+    assert prompt.enter("F()") == "42\n"
 
 
 def test_a_dumb_terminal_gets_no_controls(start):

@@ -55,7 +55,8 @@ def extend(module: Module, program: ast.Program) -> None:
                 direct[importer].insert(0, files[real])
     for importer, text in pending:
         importer.add(text)
-        importer.imports[:0] = _reachable(importer, direct)
+    for importer, _ in pending:
+        importer.set_imports([*_reachable(importer, direct), *importer.imports])
 
 
 def absolute(path: str) -> str:

@@ -15,8 +15,9 @@ from tilebasic.host.program import open_launcher
 from tilebasic.operations.subscripts import plural
 from tilebasic.repl import display
 from tilebasic.repl.listing import Listing
-from tilebasic.repl.recovery import last_abandoned
-from tilebasic.repl.workspace import Workspace
+from tilebasic.repl.recovery import discard, last_abandoned, read_draft
+from tilebasic.repl.state import PromptState
+from tilebasic.repl.workspace import Workspace, moved
 from tilebasic.runtime.devices import check_device_name
 from tilebasic.syntax.outline import Line
 from tilebasic.syntax.source import make_source, read_text
@@ -24,7 +25,6 @@ from tilebasic.values.core import Routine
 
 if TYPE_CHECKING:
     from tilebasic.inspection.enter.stepper import Stepper
-    from tilebasic.repl.session import Session
 
 UNSAVED = "The program is not saved."
 _NUMBER = r"([0-9]{1,18})"
@@ -35,7 +35,7 @@ _HOW_TO_START = 'define a KERNEL, type a numbered line such as 10 PRINT "hello",
 # The program
 
 
-def _run(session: "Session", rest: str) -> None:
+def _run(session: PromptState, rest: str) -> None:
     if rest.isdecimal() and not any(map(os.path.isfile, (rest, _with_ending(rest)))):
         raise _misused("RUN", "the name of a file, or nothing: it cannot start at a line")
     if rest and not _load_file(session, _file_name(rest, "RUN")):
@@ -46,7 +46,7 @@ def _run(session: "Session", rest: str) -> None:
     session.workspace.run(session.interpreter)
 
 
-def _list(session: "Session", rest: str) -> None:
+def _list(session: PromptState, rest: str) -> None:
     listing = session.workspace.listing
     if not rest:
         text = listing.text.removesuffix("\n")
@@ -58,7 +58,7 @@ def _list(session: "Session", rest: str) -> None:
         session.console.code(text)
 
 
-def _edit(session: "Session", rest: str) -> None:
+def _edit(session: PromptState, rest: str) -> None:
     workspace, console = session.workspace, session.console
     if not rest:
         if (text := console.edit(workspace.listing.text)) is not None:
@@ -69,7 +69,7 @@ def _edit(session: "Session", rest: str) -> None:
         console.offer(_definition(session, rest, "EDIT"))
 
 
-def _delete(session: "Session", rest: str) -> None:
+def _delete(session: PromptState, rest: str) -> None:
     workspace = session.workspace
     if not rest:
         raise _misused("DELETE", "a line number, a range such as 10-50, or a name")
@@ -81,17 +81,19 @@ def _delete(session: "Session", rest: str) -> None:
             hint = suggestion(key, workspace.names)
             raise TileBasicError(f"you have nothing called {rest}", hint=hint)
         workspace.module.forget(key)
+    workspace.note_change(key)
     workspace.catch_up()
 
 
-def _renumber(session: "Session", rest: str) -> None:
+def _renumber(session: PromptState, rest: str) -> None:
     found = _NUMBERING.fullmatch(rest)
     if not found or int(found[2] or 10) == 0:
         raise _misused("RENUM", "a first number and a step above 0, as in RENUM 100, 10")
     session.workspace.listing.renumber(int(found[1] or 10), int(found[2] or 10))
+    session.workspace.note_change()
 
 
-def _new(session: "Session", rest: str) -> None:
+def _new(session: PromptState, rest: str) -> None:
     _expect_nothing("NEW", rest)
     if _may_discard(session, "Forget it"):
         session.workspace.module.release()
@@ -110,7 +112,7 @@ def _lines_named(listing: Listing, text: str) -> list[Line] | None:
     return lines
 
 
-def _definition(session: "Session", name: str, command: str) -> str:
+def _definition(session: PromptState, name: str, command: str) -> str:
     """The source of one of the program's, or of one that it can call."""
     key, workspace = name.upper(), session.workspace
     if not name[0].isalpha():
@@ -128,25 +130,24 @@ def _definition(session: "Session", name: str, command: str) -> str:
 # Files
 
 
-def _load(session: "Session", rest: str) -> None:
+def _load(session: PromptState, rest: str) -> None:
     _load_file(session, _file_name(rest, "LOAD"), says_so=True)
 
 
-def _load_file(session: "Session", name: str, says_so: bool = False) -> bool:
+def _load_file(session: PromptState, name: str, says_so: bool = False) -> bool:
     path = name if os.path.isfile(name) else _with_ending(name)
     text = _text_in(path)
     if not _may_discard(session, "Replace it"):
         return False
     workspace = session.workspace
-    workspace.path, workspace.saved_text = path, Listing(text).text
-    workspace.set_imports_aside()
+    workspace.start_afresh(path, Listing(text).text)
     if says_so:
         print(f"Loaded {path}: {_size(workspace.saved_text)}.")
     _take(session, text)
     return True
 
 
-def _take(session: "Session", text: str) -> None:
+def _take(session: PromptState, text: str) -> None:
     """A faulty program is taken too, so that it can be mended here."""
     workspace = session.workspace
     workspace.listing, session.stepper = Listing(text), None
@@ -154,25 +155,36 @@ def _take(session: "Session", text: str) -> None:
     workspace.check(workspace.adopt())
 
 
-def _save(session: "Session", rest: str) -> None:
+def _save(session: PromptState, rest: str) -> None:
+    from tilebasic.formats.array_files import FORMATS
+
     workspace = session.workspace
     if not workspace.listing.lines:
         raise TileBasicError("there is no program to save", hint=_HOW_TO_START)
     path = workspace.path if workspace.path and not rest else _with_ending(_file_name(rest, "SAVE"))
-    if _holds_other_work(path, workspace) and not session.console.confirm(
-        f"{path} {'has changed on disk' if path == workspace.path else 'exists'}. Overwrite it"
-    ):
-        return
-    moved = workspace.moved_to(path)
-    write_file(path, moved.text)
-    note = " Its IMPORTs were changed to suit its folder." * (moved.text != workspace.listing.text)
-    workspace.listing, workspace.path, workspace.saved_text = moved, path, moved.text
-    print(f"Saved {path}: {_size(moved.text)}.{note}")
+    if os.path.splitext(path)[1].lower() in FORMATS:
+        hint = "SAVEARRAY writes an array, and SAVE the program"
+        raise TileBasicError(f"{path} is the name of an array file", hint=hint)
+    if _holds_other_work(path, workspace):
+        trouble = f"{path} {'has changed on disk' if path == workspace.path else 'exists'}"
+        is_routine = path != workspace.path and path.lower().endswith((".tbas", ".bas"))
+        if not (session.console.can_ask or is_routine):
+            raise TileBasicError(trouble, hint="delete it first, or SAVE under another name")
+        if not session.console.confirm(f"{trouble}. Overwrite it"):
+            return
+    listing = moved(workspace.listing, workspace.home, os.path.dirname(path))
+    write_file(path, listing.text)
+    is_changed = listing.text != workspace.listing.text
+    workspace.listing, workspace.path, workspace.saved_text = listing, path, listing.text
+    workspace.note_change(*["IMPORT"] * is_changed)
+    note = " Its IMPORTs were changed to suit its folder." * is_changed
+    print(f"Saved {path}: {_size(listing.text)}.{note}")
 
 
 def _holds_other_work(path: str, workspace: Workspace) -> bool:
     try:
-        return os.path.isfile(path) and Listing(_text_in(path)).text != workspace.saved_text
+        text = Listing(_text_in(path)).text if os.path.isfile(path) else ""
+        return text not in ("", workspace.saved_text)
     except TileBasicError:
         return True
 
@@ -181,17 +193,23 @@ def _text_in(path: str) -> str:
     return make_source(read_text(path), path).text
 
 
-def _recover(session: "Session", rest: str) -> None:
+def _recover(session: PromptState, rest: str) -> None:
     _expect_nothing("RECOVER", rest)
     if not (path := last_abandoned()):
         raise TileBasicError("no earlier session left unsaved work")
-    text = read_text(path)
-    if _may_discard(session, "Replace it"):
-        session.workspace.path, session.workspace.saved_text = None, ""
-        if session.draft and session.draft.keep(text):
-            path.unlink(missing_ok=True)
-        print(f"Recovered {_size(text)}. LIST shows the program, and SAVE keeps it.")
-        _take(session, text)
+    work = read_draft(path)
+    if not _may_discard(session, "Replace it"):
+        return
+    text = moved(Listing(work.program), work.home, "").text
+    session.workspace.start_afresh(None, "")
+    session.workspace.listing = Listing(text)
+    if session.keep_draft(typing=work.typing):
+        discard(path)
+    print(f"Recovered {_size(text)}. LIST shows the program, and SAVE keeps it.")
+    if work.typing:
+        print("This was being typed:")
+        session.console.offer(work.typing)
+    _take(session, text)
 
 
 def _file_name(rest: str, command: str) -> str:
@@ -210,14 +228,14 @@ def _size(text: str) -> str:
     return plural(text.count("\n"), "line", "lines")
 
 
-def _may_discard(session: "Session", action: str) -> bool:
+def _may_discard(session: PromptState, action: str) -> bool:
     return not session.workspace.is_unsaved or session.console.confirm(f"{UNSAVED} {action}")
 
 
 # The session
 
 
-def _variables(session: "Session", rest: str) -> None:
+def _variables(session: PromptState, rest: str) -> None:
     _expect_nothing("VARS", rest)
     if session.stepper:
         print(" ".join(sorted(session.stepper.names)))
@@ -230,13 +248,13 @@ def _variables(session: "Session", rest: str) -> None:
         session.console.code(display.header_of(routine.node))
 
 
-def _device(session: "Session", rest: str) -> None:
+def _device(session: PromptState, rest: str) -> None:
     if rest:
         session.use(open_launcher(check_device_name(rest.strip('"'))))
     print(f"{session.device.name}: {session.device.description}")
 
 
-def _learn(session: "Session", rest: str) -> None:
+def _learn(session: PromptState, rest: str) -> None:
     from tilebasic.course.tutor import Tutor
 
     session.tutor = session.tutor or Tutor()
@@ -245,14 +263,14 @@ def _learn(session: "Session", rest: str) -> None:
         session.console.offer(starter.rstrip("\n"))
 
 
-def _help(session: "Session", rest: str) -> None:
+def _help(session: PromptState, rest: str) -> None:
     from tilebasic.repl.help import show_help
 
     session.workspace.catch_up()
     show_help(rest.strip('"()'), session.workspace.module, session.console)
 
 
-def _leave(session: "Session", rest: str) -> None:
+def _leave(session: PromptState, rest: str) -> None:
     _expect_nothing("BYE", rest)
     if _may_discard(session, "Leave"):
         session.leave()
@@ -261,25 +279,25 @@ def _leave(session: "Session", rest: str) -> None:
 # Inside a block
 
 
-def _step(session: "Session", rest: str) -> None:
+def _step(session: PromptState, rest: str) -> None:
     if not re.fullmatch(r"([1-9][0-9]{0,17})?", rest):
         raise _misused("STEP", "a number of lines, as in STEP 3")
     _paused(session, "STEP").step(int(rest or 1))
 
 
-def _continue(session: "Session", rest: str) -> None:
+def _continue(session: PromptState, rest: str) -> None:
     _expect_nothing("CONT", rest)
     _paused(session, "CONT").finish()
     session.stepper = None
 
 
-def _abandon(session: "Session", rest: str) -> None:
+def _abandon(session: PromptState, rest: str) -> None:
     _expect_nothing("LEAVE", rest)
     _paused(session, "LEAVE")
     session.stepper = None
 
 
-def _paused(session: "Session", command: str) -> "Stepper":
+def _paused(session: PromptState, command: str) -> "Stepper":
     if not session.stepper:
         hint = "ENTER K(arguments) pauses in one"
         hint += ", and BYE ends the session" * (command == "LEAVE")
@@ -296,7 +314,7 @@ def _misused(command: str, wanted: str) -> TileBasicError:
     return TileBasicError(f"{command} takes {wanted}", hint=f"see HELP {command}")
 
 
-COMMANDS: dict[str, Callable[["Session", str], None]] = {
+COMMANDS: dict[str, Callable[[PromptState, str], None]] = {
     "RUN": _run,
     "LIST": _list,
     "NEW": _new,

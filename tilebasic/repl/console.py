@@ -7,6 +7,8 @@ from tilebasic.errors import TileBasicError
 
 
 class Console:
+    can_ask = False
+
     @property
     def width(self) -> int | None:
         """What a line must fit, if anything."""

@@ -25,6 +25,8 @@ from tilebasic.repl.session import Session
 from tilebasic.syntax.outline import INDENT, Line, indentation
 from tilebasic.syntax.source import Incomplete
 
+_SECONDS_UNSAVED = 0.2  # the most typing that a kill can lose
+
 
 class _History(FileHistory):
     """Lasts only for the session if its file cannot be used."""
@@ -49,7 +51,7 @@ class Editor:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.names = completion.Names(session)
-        self._is_whole_program = False
+        self._is_whole_program = self._is_editing = self._is_save_due = False
         # What is typed must stay in sight when the results go to a pipe.
         self._output = None if sys.stdout.isatty() else create_output(always_prefer_tty=True)
         self._prompt: PromptSession[str] = PromptSession(
@@ -67,22 +69,45 @@ class Editor:
             prompt_continuation=lambda width, *_: " " * width,
             enable_suspend=True,
         )
+        self._prompt.default_buffer.on_text_changed += self._save_soon
 
     def read(self, start: Document, is_whole_program: bool = False) -> str:
         """In a whole program, Enter only ever starts a line."""
         self._is_whole_program = is_whole_program
         mark = "| " if is_whole_program else _mark(self.session)
-        set_aside = self._prompt.default_buffer.append_to_history
+        self._is_editing, self._is_save_due = bool(start.text), False
         sys.stdout.flush()
         try:
-            with before_dying(set_aside):
-                text = self._prompt.prompt([("class:prompt", mark)], default=start)
-        except BaseException:
-            set_aside()
+            with before_dying(self._set_aside):
+                text = self._prompt.prompt(
+                    [("class:prompt", mark)], default=start, pre_run=self._save
+                )
+        except BaseException as error:
+            self._set_aside()
+            if isinstance(error, KeyboardInterrupt):
+                self.session.keep_draft()
             raise
         text = text.encode(errors="replace").decode()  # bytes that are not text cannot be saved
         self.names.learn(text)
         return text
+
+    def _set_aside(self) -> None:
+        self._prompt.default_buffer.append_to_history()
+        self._save()
+
+    def _save_soon(self, buffer: Buffer) -> None:
+        if not self._is_save_due and (loop := self._prompt.app.loop):
+            self._is_save_due = True
+            loop.call_later(_SECONDS_UNSAVED, self._save)
+
+    def _save(self) -> None:
+        """One line that was begun at the prompt is not worth a draft."""
+        self._is_save_due = False
+        text = self._prompt.default_buffer.text.encode(errors="replace").decode()
+        if self._is_whole_program:
+            self.session.keep_draft(program=text)
+        else:
+            self.session.keep_draft(typing=text if self._is_editing or "\n" in text else "")
 
     def agrees(self, question: str) -> bool:
         asking: PromptSession[str] = PromptSession(f"{question}? (y/n) ", output=self._output)

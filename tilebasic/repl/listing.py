@@ -1,6 +1,8 @@
 """The program at the prompt: the text that LIST shows, RUN runs and SAVE writes."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from tilebasic.errors import TileBasicError
@@ -23,6 +25,10 @@ class Listing:
 
     def __init__(self, text: str = "") -> None:
         self.lines = lines_of(text.rstrip()) if text.strip() else []
+        self._header = set(takewhile(lambda line: line.is_comment, self.lines))  # of a file
+        if all(x.number is not None or x.is_comment or not x.tokens for x in self.lines):
+            self.lines = _by_number(self.lines)
+        self._is_sorted: bool | None = None  # by `_order`; None until that is needed
 
     @property
     def text(self) -> str:
@@ -31,18 +37,25 @@ class Listing:
     def between(self, low: int, high: int) -> list[Line]:
         return [x for x in self.lines if x.number is not None and low <= x.number <= high]
 
-    def store(self, line: Line) -> None:
-        """A numbered line takes the place of the one with its number, or goes before the next."""
+    def store(self, line: Line) -> tuple[int, Line | None]:
+        """In the place of the line with its number, or before the next. Returns that line too."""
         assert line.number is not None
-        higher = len(self.lines)
-        for at in reversed(range(higher)):
-            number = self.lines[at].number
-            if number == line.number:
-                self.lines[at] = line
-                return
-            if number is not None and number > line.number:
-                higher = at
-        self.lines.insert(self._outside_unnumbered_definition(higher), line)
+        lines = self.lines
+        if self._is_sorted is None:
+            self._is_sorted = all(a < b or a == b == -1 for a, b in pairwise(map(_order, lines)))
+        if self._is_sorted:
+            at = bisect_left(lines, line.number, key=_order)
+        else:
+            same = [at for at, other in enumerate(lines) if other.number == line.number]
+            higher = (at for at, other in enumerate(lines) if _order(other) > line.number)
+            at = same[-1] if same else next(higher, len(lines))
+        if at < len(lines) and lines[at].number == line.number:
+            old, lines[at] = lines[at], line
+            return at, old
+        if (outside := self._outside_unnumbered_definition(at)) != at:
+            self._is_sorted = None
+        lines.insert(outside, line)
+        return outside, None
 
     def remove(self, lines: list[Line]) -> None:
         gone = set(lines)
@@ -50,7 +63,7 @@ class Listing:
 
     def define(self, key: str, text: str, comments: str = "") -> None:
         """Keep a definition, a CONST or an IMPORT, in place of any with its key."""
-        old = self.find(key)
+        old, self._is_sorted = self.find(key), None
         if old and self._is_alone(old):
             self._replace(old, text, comments)
             return
@@ -65,9 +78,12 @@ class Listing:
             self.lines[old.first : old.last + 1] = lines_of(before + text + after)
 
     def forget(self, key: str) -> bool:
-        old = self.find(key)
+        """A definition takes its comments along. Those above a CONST may be about much more."""
+        old, self._is_sorted = self.find(key), None
         if old and self._is_alone(old):
-            del self.lines[self._first_comment(old.first) : old.last + 1]
+            is_definition = not self.lines[old.first].keys.isdisjoint(DEFINITIONS)
+            first = self._first_comment(old.first) if is_definition else old.first
+            del self.lines[old.first if self.lines[first] in self._header else first : old.last + 1]
         elif old:
             before, after = self._around(old)
             rest = _joined(before.rstrip(), after.strip())
@@ -116,7 +132,7 @@ class Listing:
         new = {line: start + step * index for index, line in enumerate(numbered)}
         if len(str(max(new.values(), default=0))) > MOST_DIGITS:
             raise TileBasicError(f"a line number can have at most {MOST_DIGITS} digits")
-        homes = self._homes()
+        homes = self.homes()
         moved = {line.number: number for line, number in new.items()}
         nearby = {(homes.get(line), line.number): number for line, number in new.items()}
         changed = []
@@ -127,10 +143,10 @@ class Listing:
                     hint = f"nothing was changed; the jump is in: {line.text.strip()}"
                     raise TileBasicError(f"there is no line {target.key}", hint=hint)
                 edits.append((target, nearby.get((homes.get(line), old), moved[old])))
-            changed.append(Line(_with_numbers(line.text, edits)))
-        self.lines = changed
+            changed.append(Line(_with_numbers(line.text, edits)) if edits else line)
+        self.lines, self._is_sorted = changed, None
 
-    def _homes(self) -> dict[Line, Stretch]:
+    def homes(self) -> dict[Line, Stretch]:
         """The definition that holds each line. Two that were typed apart may share numbers."""
         places = (place for _, place in self.declarations() if place.first < place.last)
         return {
@@ -141,7 +157,9 @@ class Listing:
         """Where a line goes that is numbered below the one at `at`, and above all before it."""
         if not 0 < at < len(self.lines) or self.lines[at - 1].number is not None:
             return at
-        home = self._homes().get(self.lines[at])
+        if (before := self.lines[at - 1].statements) and closes(before[-1]) in DEFINITIONS:
+            return at  # as is usual, and found far sooner
+        home = self.homes().get(self.lines[at])
         if home and all(line.number is None for line in self.lines[home.first : at]):
             return self._first_comment(home.first)
         return at
@@ -160,6 +178,10 @@ class Listing:
             text += after
         number = self.lines[old.first].number
         first = self._first_comment(old.first) if comments else old.first
+        if self.lines[first] in self._header:  # it stays, with any comment that is new below it
+            header = {f"{line.text}\n" for line in self.lines[first : old.first]}
+            comments = "".join(row for row in comments.splitlines(True) if row not in header)
+            first = old.first
         if number is not None and old.first == old.last and "\n" not in text:
             text = f"{number} {text}"
         self.lines[first : old.last + 1] = lines_of(comments + text)
@@ -181,6 +203,22 @@ class Listing:
             line.follow(blocks)
             outside = outside if blocks else at + 1
         return outside
+
+
+def _order(line: Line) -> int:
+    return -1 if line.number is None else line.number
+
+
+def _by_number(lines: list[Line]) -> list[Line]:
+    """A comment moves with the line below it, unless it is at the start or the end."""
+    groups: list[list[Line]] = [[]]
+    for line in lines:
+        groups[-1].append(line)
+        groups += [[]] * (line.number is not None)
+    *numbered, end = groups
+    start = [numbered[0].pop(0) for _ in numbered[0][:-1]] if numbered else []
+    numbered.sort(key=lambda group: _order(group[-1]))
+    return [*start, *(line for group in numbered for line in group), *end]
 
 
 def _joined(before: str, after: str) -> str:

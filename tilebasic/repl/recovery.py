@@ -1,16 +1,28 @@
-"""Keeps unsaved work where the next session can find it, as plain source."""
+"""Keeps unsaved work where the next session can find it, as plain source.
 
+A draft is `<process>-<random>.tbas`. A `.json` file beside it has the rest of `Unsaved`.
+"""
+
+import json
 import os
 import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from tilebasic.atomic import write_file
 from tilebasic.errors import TileBasicError
 from tilebasic.folders import state_folder
+from tilebasic.syntax.source import read_text
 
 _OWN_NAME = f"{os.getpid()}-{os.urandom(4).hex()}.tbas"  # a process's number can come round again
+
+
+class Unsaved(NamedTuple):
+    program: str
+    home: str = ""  # the folder that the program's IMPORTs start from
+    typing: str = ""  # what was in the editor, and not yet entered
 
 
 class Draft:
@@ -19,28 +31,45 @@ class Draft:
     def __init__(self) -> None:
         self.folder = _folder()
         self.path = self.folder / _OWN_NAME
-        self._text = ""
+        self._kept: Unsaved | None = None
         self._has_warned = False
 
-    def keep(self, text: str) -> bool:
-        """Whether the text is now safe. A folder that cannot be written does not stop the work."""
+    def keep(self, work: Unsaved | None) -> bool:
+        """Whether the work is now safe. A folder that cannot be written does not stop the work."""
         try:
-            if text != self._text:
-                self._write(text)
+            if work != self._kept:
+                self._write(work)
         except (OSError, TileBasicError):
             if not self._has_warned:
                 print(f"warning: cannot keep unsaved work in {self.folder}", file=sys.stderr)
             self._has_warned = True
             return False
-        self._text = text
+        self._kept = work
         return True
 
-    def _write(self, text: str) -> None:
-        if not text:
-            self.path.unlink(missing_ok=True)
+    def _write(self, work: Unsaved | None) -> None:
+        if not work:
+            discard(self.path)
             return
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
-        write_file(self.path, text)
+        if not self._kept or work[1:] != self._kept[1:]:
+            notes = {"format": 1, "home": work.home, "typing": work.typing}
+            write_file(self.path.with_suffix(".json"), json.dumps(notes))
+        if not self._kept or work.program != self._kept.program:
+            write_file(self.path, work.program)
+
+
+def read_draft(path: Path) -> Unsaved:
+    program = read_text(path)
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        notes = json.loads(path.with_suffix(".json").read_bytes())
+        return Unsaved(program, str(notes["home"]), str(notes["typing"]))
+    return Unsaved(program)
+
+
+def discard(path: Path) -> None:
+    path.unlink(missing_ok=True)
+    path.with_suffix(".json").unlink(missing_ok=True)
 
 
 def last_abandoned() -> Path | None:

@@ -5,58 +5,25 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from itertools import groupby
-from typing import TYPE_CHECKING
 
-from tilebasic.devices.base import Device
 from tilebasic.errors import StrayWord, TileBasicError
-from tilebasic.host.interpreter import Interpreter
-from tilebasic.host.program import open_launcher
-from tilebasic.inspection.statements import handlers
-from tilebasic.repl import display
 from tilebasic.repl.commands import COMMANDS
-from tilebasic.repl.console import Console
-from tilebasic.repl.recovery import Draft
-from tilebasic.repl.workspace import Workspace
-from tilebasic.runtime.launcher import Launcher
+from tilebasic.repl.state import PromptState
 from tilebasic.syntax import ast
 from tilebasic.syntax.outline import Line, lines_of, open_brackets
 from tilebasic.syntax.parser import parse_prompt
 from tilebasic.syntax.source import Incomplete, make_source
 from tilebasic.syntax.words import DEFINITIONS
 
-if TYPE_CHECKING:
-    from tilebasic.course.tutor import Tutor
-    from tilebasic.inspection.enter.stepper import Stepper
-
 _DECLARING = (*DEFINITIONS, "THREAD", "CONST")
 _WORD = re.compile(r"\s*([A-Z]+)(?![\w$%])\s*(.*?)\s*", re.IGNORECASE | re.DOTALL)
 _ASSIGNMENT = re.compile(r"([-+*/]?=|,\s*[A-Z].*=|[(\[].*[)\]]\s*[-+*/]?=)\s*\S", re.IGNORECASE)
 
 
-class Session:
+class Session(PromptState):
     """`submit` raises the errors in what it is given, and the session stays usable."""
 
-    def __init__(self, device: str | None) -> None:
-        self.console = Console()
-        self.workspace = Workspace()
-        self.draft: Draft | None = None
-        self.stepper: Stepper | None = None
-        self.tutor: Tutor | None = None
-        self.has_left = False
-        self._comments = ""  # typed on lines of their own, and kept for a definition to follow
-        self.use(open_launcher(device))
-
-    def use(self, launcher: Launcher) -> None:
-        self.interpreter = Interpreter(launcher, handlers=handlers(self._pause))
-        self.interpreter.statements[ast.Echo] = self._echo
-
-    @property
-    def device(self) -> Device:
-        return self.interpreter.launcher.place.device
-
-    @property
-    def names(self) -> set[str]:
-        return self.workspace.names | (self.stepper.names if self.stepper else set())
+    _comments = ""  # typed on lines of their own, and kept for a definition to follow
 
     def submit(self, text: str) -> None:
         """Take one line, a block, or a paste, which ends at its first error."""
@@ -85,14 +52,6 @@ class Session:
                 elif kind == "numbered" and open_brackets(lines[-1].text) > 0:
                     raise Incomplete("a bracket is never closed")
                 skipped += sum(line.text.count("\n") + 1 for line in lines)
-
-    def keep_draft(self) -> None:
-        if self.draft:
-            self.draft.keep(self.workspace.listing.text if self.workspace.is_unsaved else "")
-
-    def leave(self) -> None:
-        self.workspace, self.has_left = Workspace(), True
-        self.keep_draft()
 
     def command_in(self, line: Line) -> tuple[str, str] | None:
         """A command's word and the rest. A name of the user's hides one that is not in capitals."""
@@ -159,7 +118,7 @@ class Session:
     def _store(self, line: Line) -> None:
         if open_brackets(line.text) > 0:
             raise TileBasicError(f"a bracket in line {line.number} is never closed")
-        self.workspace.listing.store(line)
+        self.workspace.store(line)
 
     def _obey(self, line: Line) -> None:
         if not self.has_left and (command := self.command_in(line)):
@@ -181,10 +140,3 @@ class Session:
         self.workspace.execute(typed, self.interpreter)
         if self.tutor and any(map(self.tutor.wants, typed.definitions)):
             COMMANDS["LEARN"](self, "CHECK")
-
-    def _pause(self, stepper: "Stepper") -> None:
-        self.stepper = stepper
-        stepper.greet()
-
-    def _echo(self, node: ast.Echo) -> None:
-        display.echo(self.interpreter, node.value, self.console)

@@ -24,6 +24,8 @@ _RECOVERABLE = "An earlier session ended with unsaved work. RECOVER brings it ba
 
 
 class Terminal(Console):
+    can_ask = True
+
     def __init__(self, session: Session) -> None:
         self.session = session
         self.editor = PlainEditor(session) if is_dumb_terminal() else Editor(session)

@@ -35,8 +35,9 @@ class Token(str):
 
 def lex(text: str) -> Iterator[Token]:
     """What is no terminal is UNKNOWN: one character, or a string that is not closed."""
-    line, line_start = 1, 0
-    for found in re.finditer(f'{tables().pattern}|(?P<UNKNOWN>".*|.)', text):
+    line_start = len(text) - len(text.lstrip("\n"))  # a part of a program may start far down
+    line, pattern = line_start + 1, re.compile(f'{tables().pattern}|(?P<UNKNOWN>".*|.)')
+    for found in pattern.finditer(text, line_start):
         kind, start = found.lastgroup or "", found.start()
         if kind != "SPACE":
             yield Token(kind, found[0], line, start - line_start + 1, start)

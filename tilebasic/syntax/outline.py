@@ -12,6 +12,7 @@ from tilebasic.syntax.lexer import Token, lex
 
 INDENT = "  "
 MOST_DIGITS = 18  # of a line number
+_BLOCK_WORDS = {*words.END_OF, *words.START_OF}
 _BRACKETS = {"(": 1, "[": 1, ")": -1, "]": -1}
 
 
@@ -77,7 +78,7 @@ class Line:
 
     def follow(self, blocks: list[str]) -> None:
         """Bring a list of the open blocks up to the end of this line."""
-        for statement in self.statements:
+        for statement in () if self.keys.isdisjoint(_BLOCK_WORDS) else self.statements:
             keys = [token.key for token in statement]
             if opened := self.opens(statement):
                 blocks.append(opened)

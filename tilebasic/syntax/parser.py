@@ -18,8 +18,9 @@ _DEFINITION = re.compile(
 )
 
 
-def parse(text: str, name: str = "<text>") -> ast.Program:
-    return _parse(make_source(text, name), (), at_prompt=False)
+def parse(text: str, name: str = "<text>", defined: Container[str] = ()) -> ast.Program:
+    """`defined` has the keys of any definitions that are not in the text."""
+    return _parse(make_source(text, name), defined, at_prompt=False)
 
 
 def parse_file(path: str | os.PathLike[str]) -> ast.Program:
