@@ -59,7 +59,7 @@ def test_narrow_integers_keep_their_type_and_wrap(std):
 
 def test_sum_all_of_scattered_bytes(std):
     x = scattered(wholes(130, 131, low=0, high=255, dtype="U8"))
-    assert_close(std.SumAll(x), [x.sum()], "I32")
+    assert_close(std.SumAll(x), [x.sum()], "I64")
 
 
 @compiled
@@ -69,7 +69,7 @@ def test_sum_all_of_scattered_bytes(std):
 )
 def test_histogram(std, count, bins, dtype):
     x = wholes(count, low=0, high=max(bins - 1, 0), dtype=dtype)
-    assert_close(std.Histogram(x, bins), np.bincount(x, minlength=bins)[:bins], "I32")
+    assert_close(std.Histogram(x, bins), np.bincount(x, minlength=bins)[:bins], "I64")
 
 
 @everywhere

@@ -49,7 +49,7 @@ def test_cross_entropy(std, shape, dtype):
     losses = functional.cross_entropy(
         exact(x).view(-1, width), from_numpy(labels).view(-1), reduction="none"
     )
-    assert_close(std.CrossEntropy(x, labels), losses.view(labels.shape), "F32")
+    assert_close(std.CrossEntropy(x, labels), losses.view(labels.shape), max(dtype, "F32"))
 
 
 @everywhere
@@ -104,7 +104,7 @@ def test_prefix_sum(std, shape, dtype):
 @compiled
 def test_prefix_sum_of_long_vectors(std):
     x = wholes(3_000_001, dtype="I8")
-    assert_close(std.PrefixSum(x), np.cumsum(x), "I32")
+    assert_close(std.PrefixSum(x), np.cumsum(x), "I64")
     x = floats(2, 1_100_000)
     assert_close(std.PrefixSum(x), exact(x).cumsum(-1), "F32")
     assert_equal(std.PrefixSum(x), std.PrefixSum(x))
