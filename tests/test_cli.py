@@ -156,6 +156,14 @@ def test_an_error_in_a_numbered_file_names_its_own_line():
     assert error_of("20 PRINT y\n10 x = 1").startswith("main.tbas:1:10: error: y has no value")
 
 
+@pytest.mark.parametrize(
+    "use", ["A(10) = 1", "FOR i = 1 TO 10 : x = A[i] : NEXT", "x = A[1 TO 10]"]
+)
+def test_the_last_index_of_classic_basic_gets_a_hint(use):
+    assert error_of(f"DIM A(10) : {use}").endswith("the indices run from 0 to 9\n")
+    assert "hint" not in error_of("DIM A(10) : A(11) = 1")
+
+
 def test_input_fills_an_array_that_has_a_dim():
     text = "DIM X({}) AS F16 : INPUT X() : PRINT TYPEOF(X), X"
     assert output_of(text.format(3), "--input", "X=x.npy").split() == ["F16", "0", "1", "2"]

@@ -108,3 +108,20 @@ def test_a_cells_constants_and_data_follow_a_changed_cell(capsys):
     shell.run("", "CONST A = 5 : DATA 3, 4 : READ d : PRINT B")
     assert (capsys.readouterr().out, shell.user_ns["B"], shell.user_ns["d"]) == ("10\n", 10, 3)
     assert pickle.loads(pickle.dumps(shell.user_ns["F"]))() == 10
+
+
+@pytest.mark.parametrize(
+    ("value", "use"),
+    [
+        ("&HFFFF0000", "I32(-1) AND C"),
+        ("ARANGE(3) / 10", "F64(C)[1]"),
+        ("MEAN(ARANGE(4) / 10)", "F64(C)"),
+        ("(BF16(ONES(2)), TRUE, 1)", "SUM(C[0]) + C[1] + C[2]"),
+        ("IDENTITY(2, 3)", "C[1, 2]"),
+    ],
+)
+def test_a_cells_constant_keeps_its_value(value, use):
+    shell = Shell()
+    shell.run("", f"CONST C = {value}\nFUNCTION F()\nRETURN {use}\nEND FUNCTION")
+    function = shell.user_ns["F"]
+    assert repr(pickle.loads(pickle.dumps(function))()) == repr(function())

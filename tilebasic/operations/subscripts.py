@@ -117,7 +117,7 @@ def _subscript(b: Builder, array: Array, axis: int, x: Any) -> Any:
     if not isinstance(x, Slice):
         at = as_index(b, x)
         if array.pad is None:
-            b.check(b.within(at, extent), (OUT_OF_RANGE, at, where, extent))
+            b.check(b.within(at, extent), (OUT_OF_RANGE, at, where, extent), _past_end(at, extent))
         return at
     start, stop, step = (as_index(b, b.scalar(part, "a slice's bound")) for part in x)
     part = Range(start, count_steps(b, start, stop, step), step)
@@ -126,8 +126,15 @@ def _subscript(b: Builder, array: Array, axis: int, x: Any) -> Any:
         inside = b.all(b.within(start, extent), b.within(last, extent))
         is_empty = part.length == 0 if is_known(part.length) else b.index("eq", part.length, 0)
         inside = b.index("or", is_empty, inside)
-        b.check(inside, (OUT_OF_RANGE, start, " TO ", stop, where, extent))
+        b.check(inside, (OUT_OF_RANGE, start, " TO ", stop, where, extent), _past_end(stop, extent))
     return part
+
+
+def _past_end(at: Any, extent: Any) -> str:
+    """The hint for someone who knows classic BASIC, in which DIM gives the last index."""
+    if type(at) is not int or type(extent) is not int or not 0 < at == extent:
+        return ""
+    return f"DIM gives a size, not the last index, so the indices run from 0 to {extent - 1}"
 
 
 def count_steps(b: Builder, start: Any, stop: Any, step: Any) -> Any:

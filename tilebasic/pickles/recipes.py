@@ -32,11 +32,13 @@ from tilebasic.host.module import Module
 from tilebasic.layout.core import Layout
 from tilebasic.runtime.arrays import storage_of
 from tilebasic.semantics.dtypes import BY_NUMPY_NAME, DType
+from tilebasic.semantics.promotion import Hexadecimal
 from tilebasic.syntax import ast
 from tilebasic.syntax.parser import parse
 from tilebasic.syntax.source import make_source, quoted, read_text, text_of
 from tilebasic.values.core import HostArray, Routine
 from tilebasic.values.nested_arrays import NestedArray
+from tilebasic.values.unrounded import is_unrounded, unrounded
 
 FORMAT = 1
 
@@ -89,10 +91,15 @@ def plain(value: Any, convert: Callable[[Any], object] | None = None) -> object:
     convert = convert or plain
     if type(value) is tuple:
         return "tuple", [convert(part) for part in value]
+    if isinstance(value, Hexadecimal):
+        return "hexadecimal", int(value)
+    if is_unrounded(value):
+        return "unrounded", plain(value.exact)
     if isinstance(value, np.generic | np.ndarray):
         return "tile", value.dtype.name, value.shape, value.tobytes()
     if isinstance(value, HostArray):
-        return plain_array(vars(value), value.storage.read())
+        exact = value.storage.exact
+        return plain_array(vars(value), value.storage.read(), exact.read() if exact else None)
     if isinstance(value, DType):
         return "type", value.numpy_name
     if isinstance(value, Layout):
@@ -100,9 +107,12 @@ def plain(value: Any, convert: Callable[[Any], object] | None = None) -> object:
     return ("function", value.name.upper()) if hasattr(value, "name") else value
 
 
-def plain_array(fields: Mapping[str, Any], storage: NDArray[Any]) -> object:
+def plain_array(
+    fields: Mapping[str, Any], storage: NDArray[Any], exact: NDArray[Any] | None = None
+) -> object:
     kept = {name: fields[name] for name in (*_ARRAY_FIELDS, "leaf_strides") if name in fields}
-    return "array", fields["dtype"].numpy_name, storage.tobytes(), plain(fields["pad"]), kept
+    data = storage.tobytes(), None if exact is None else exact.tobytes()
+    return "array", fields["dtype"].numpy_name, *data, plain(fields["pad"]), kept
 
 
 def used_constants(
@@ -119,13 +129,19 @@ def _value(held: Any, module: Module) -> object:
             return tuple(_value(part, module) for part in parts)
         case ("tile", kind, shape, data):
             return np.frombuffer(data, BY_NUMPY_NAME[kind].numpy).reshape(shape)[()]
-        case ("array", kind, data, pad, fields):
+        case ("hexadecimal", number):
+            return Hexadecimal(number)
+        case ("unrounded", exact):
+            return unrounded(_value(exact, module))
+        case ("array", kind, data, exact, pad, fields):
             dtype, make = (
                 BY_NUMPY_NAME[kind],
                 NestedArray if "leaf_strides" in fields else HostArray,
             )
             fields = fields | {"pad": _value(pad, module), "readonly": True, "in_constant": True}
-            return make(dtype=dtype, storage=storage_of(np.frombuffer(data, dtype.numpy)), **fields)
+            storage = storage_of(np.frombuffer(data, dtype.numpy))
+            storage.exact = storage_of(np.frombuffer(exact, np.float64)) if exact else None
+            return make(dtype=dtype, storage=storage, **fields)
         case ("type", kind):
             return BY_NUMPY_NAME[kind]
         case ("layout", shape, stride):
