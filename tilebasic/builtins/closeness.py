@@ -1,13 +1,17 @@
 """CLOSE, which compares a result with what was expected."""
 
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilebasic.builtins.declaration import builtin
 from tilebasic.operations.builder import Builder
+from tilebasic.semantics.casts import cast
 from tilebasic.semantics.dtypes import BF16, F8E4M3, F8E5M2, F16, F32, F64
-from tilebasic.values.core import dtype_of, shape_of
+from tilebasic.semantics.pieces import pieces
+from tilebasic.values.core import Term, dtype_of, shape_of
+from tilebasic.values.unrounded import widest
 
 _TOLERANCES = {F64: 1e-10, F32: 1e-4, F16: 5e-3, BF16: 3e-2, F8E4M3: 0.15, F8E5M2: 0.15}
 
@@ -23,19 +27,27 @@ _TOLERANCES = {F64: 1e-10, F32: 1e-4, F16: 5e-3, BF16: 3e-2, F8E4M3: 0.15, F8E5M
     "TRUE FALSE",
     only="host",
 )
-def close(builder: Builder, a: Any, b: Any, tolerance: Any = None) -> bool:
+def close(builder: Builder, a: Term, b: Term, tolerance: Term | None = None) -> bool:
     x, y = builder.typed(a), builder.typed(b)
     if shape_of(x) != shape_of(y):
         return False
     if tolerance is None:
         tolerance = max(_TOLERANCES.get(dtype_of(side), 0) for side in (x, y))
-    tolerance = float(builder.scalar(tolerance, "CLOSE's tolerance"))
-    if not (tolerance or dtype_of(x).is_float or dtype_of(y).is_float):
+    allowed = float(builder.scalar(tolerance, "CLOSE's tolerance"))
+    if not (allowed or dtype_of(x).is_float or dtype_of(y).is_float):
         return bool(np.array_equal(x, y))
-    x, y = np.asarray(builder.cast(x, F64)), np.asarray(builder.cast(y, F64))
-    finite = np.isfinite(y)
+    x, y = np.asarray(widest(x)), np.asarray(widest(y))
     with np.errstate(all="ignore"):
-        half = np.abs(y) / 2  # each sum is of parts, or it could overflow
-        mean = (half[finite] / finite.sum()).sum()
-        near = finite & np.isfinite(x) & (np.abs(x - y) <= tolerance * (half + mean) * 2)
-    return bool(np.all(near | (x == y) | (np.isnan(x) & np.isnan(y))))
+        # Halves and parts are summed, since the magnitudes themselves could overflow.
+        count = sum(int(np.isfinite(run).sum()) for (run,) in _in_f64(y))
+        mean = sum((np.abs(run[np.isfinite(run)]) / 2 / count).sum() for (run,) in _in_f64(y))
+        for found, wanted in _in_f64(x, y):
+            near = np.abs(found - wanted) <= allowed * (np.abs(wanted) / 2 + mean) * 2
+            near &= np.isfinite(found) & np.isfinite(wanted)
+            if not np.all(near | (found == wanted) | (np.isnan(found) & np.isnan(wanted))):
+                return False
+    return True
+
+
+def _in_f64(*arrays: NDArray[np.generic]) -> Iterator[list[NDArray[np.float64]]]:
+    return ([cast(run, F64) for run in runs] for runs in pieces(*arrays))

@@ -1,13 +1,17 @@
 """Constants, and new tiles and arrays."""
 
 import math
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from tilebasic.builtins.declaration import builtin
 from tilebasic.operations.builder import Builder
 from tilebasic.semantics.dtypes import F32, U32, U64
+from tilebasic.semantics.pieces import piecewise
 from tilebasic.semantics.promotion import WrongType
-from tilebasic.values.core import dtype_of
+from tilebasic.values.core import dtype_of, shape_of
 
 
 def _constant(name: str, value: float, help: str, example: str, output: str) -> None:
@@ -74,6 +78,14 @@ def random(b: Builder, seed: Any, counters: Any) -> Any:
     b.common_shape((seed, counters))
     if dtype_of(seed).is_float or dtype_of(counters).is_float:
         raise WrongType("RANDOM's seed and counters must be integers", hint="use INT(x)")
+    if b.in_kernel or not shape_of(seed) + shape_of(counters):
+        return _philox(b, seed, counters)
+    b.reserve(b.common_shape((seed, counters)), F32)
+    arrays = (np.asarray(x if shape_of(x) else b.convert(x, U64)) for x in (seed, counters))
+    return piecewise(partial(_philox, b), *arrays)
+
+
+def _philox(b: Builder, seed: Any, counters: Any) -> Any:
     keys = _words(b, b.convert(seed, U64))
     state = [*_words(b, b.convert(counters, U64)), *[b.typed(0, U32)] * 2]
     for _ in range(_PHILOX_ROUNDS):

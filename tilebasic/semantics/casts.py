@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilebasic.semantics.dtypes import BOOL, BY_NUMPY_NAME, F8_LARGEST, F8E5M2, F16, DType
+from tilebasic.semantics.pieces import piecewise
 
 
 def cast(x: NDArray[Any], to: DType) -> NDArray[Any]:
@@ -22,9 +23,9 @@ def cast(x: NDArray[Any], to: DType) -> NDArray[Any]:
         if to is BOOL:
             return np.asarray(x != 0)
         if source.is_float and to.is_integer:
-            return _saturate(x.astype(np.float64), to)
+            return piecewise(lambda run: _saturate(run.astype(np.float64), to), x)
         if to.is_float and to.is_narrow and to is not F16:
-            x = x if x.dtype == np.float32 else _round_to_odd(x)
+            x = x if x.dtype == np.float32 else piecewise(_round_to_odd, x)
             if to in F8_LARGEST:
                 clipped = np.clip(x, -F8_LARGEST[to], F8_LARGEST[to])
                 x = np.where(np.isinf(x), x, clipped) if to is F8E5M2 else clipped

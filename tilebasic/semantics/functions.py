@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilebasic.semantics.dtypes import BOOL, F32, F64, I32, I64, U32, U64, DType
+from tilebasic.semantics.pieces import piecewise
 
 WHOLE = frozenset({I32, I64, U32, U64})
 REAL = frozenset({F32, F64})
@@ -38,7 +39,10 @@ def _shift_right(x: NDArray[Any], count: NDArray[Any]) -> Any:
 
 
 def _erf(x: NDArray[Any]) -> Any:
-    return np.vectorize(math.erf, otypes=[np.float64])(x).astype(x.dtype)
+    def erf(run: NDArray[Any]) -> NDArray[Any]:
+        return np.fromiter(map(math.erf, run.ravel().tolist()), x.dtype).reshape(run.shape)
+
+    return piecewise(erf, x)
 
 
 FUNCTIONS: dict[str, Function] = {

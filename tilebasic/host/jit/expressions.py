@@ -86,8 +86,9 @@ class ExpressionTranslator:
             case ast.Power(operands=(base, exponent)):
                 return operators.power(s, self.value(base), self.value(exponent), self.seen(node))
             case ast.Tuple():
-                items = "".join(f"{self.plain(item).code}, " for item in node.items)
-                return Operand.of(s.temporary(f"({items})"), tuple)
+                items = list(map(self.plain, node.items))
+                made = Operand.of(s.temporary(f"({''.join(x.code + ', ' for x in items)})"), tuple)
+                return made._replace(is_flat=not any(tuple in x.types for x in items))
             case ast.Call() | ast.Index() if self.seen(node):
                 if array := self.array_of(node):
                     return self._result(node, s.temporary(self.element(array, node)))
@@ -300,7 +301,7 @@ class ExpressionTranslator:
 
     def owned(self, x: Operand) -> Operand:
         """A tuple's arrays are copied."""
-        if tuple not in x.types:
+        if tuple not in x.types or x.is_flat:
             return x
         copy = f"evaluator.outside(depth, evaluator.owned, {x.code})"
         code = f"{x.code} if evaluator.is_immutable({x.code}) else {copy}"

@@ -4,6 +4,7 @@ Result types are not worked out here. They are found by trying the real operator
 Translated code runs with NumPy's overflow and division by zero set to raise, so those are exits.
 """
 
+import sys
 from contextlib import suppress
 from functools import cache
 from itertools import product
@@ -29,7 +30,7 @@ _COMPARISONS = ("=", "<>", "<", "<=", ">", ">=")
 _WIDE = {dtype.numpy.type: dtype for dtype in DType if not dtype.is_narrow}
 _SAMPLES = {DType: F32, tuple: (), str: "1", type(unrounded(1.0)): unrounded(1.0)}
 _LONGEST_CODE = 80  # Python's parser recurses on each bracket
-_LONG = 1 << 19  # a string or a tuple of this length is worth checking against the memory
+_BYTES_AN_ITEM = 32  # at most, while strings or tuples are joined
 _SCALARS = HostBuilder(Launcher())  # it never meets an array, so it never looks for a device
 
 
@@ -97,22 +98,29 @@ def _promoted(
     """Operands of narrow or mixed types, converted to the type that they meet in."""
     kinds = x.types | y.types
     typed = [kind for kind in kinds - {int, float} if np.dtype(kind).name in BY_NUMPY_NAME]
+    if op in _COMPARISONS and float in kinds and all(issubclass(t, np.integer) for t in typed):
+        x, y = (converted(s, side, int) if side.types <= {*typed} else side for side in (x, y))
+        return x, y  # Python compares these exactly
     if len(types) != 1 or not typed or any(kind is not np.dtype(kind).type for kind in typed):
         return x, y
     with suppress(TileBasicError):
         wide = promote(*(kind_of(_sample(kind)) for kind in kinds)).dtype.numpy.type
         is_exact = all(np.can_cast(kind, wide) and np.dtype(kind).itemsize < 8 for kind in typed)
+        is_exact &= float not in kinds or all(kind_of(_sample(t)).dtype.is_float for t in typed)
         is_right = is_exact if op in _COMPARISONS else types == {wide}
         sides = [side.types <= {int, float, wide} or side.types <= {*typed} for side in (x, y)]
         if is_right and all(sides):
             x, y = (
-                side if side.types <= {int, float, wide} else _converted(s, side, wide)
+                side if side.types <= {int, float, wide} else converted(s, side, wide)
                 for side in (x, y)
             )
     return x, y
 
 
-def _converted(s: PythonSource, x: Operand, kind: type) -> Operand:
+def converted(s: PythonSource, x: Operand, kind: type) -> Operand:
+    """To a type that holds it. An `int` that does not fit is an exit."""
+    if issubclass(kind, np.integer):  # ten times as quick as a cast
+        return Operand.of(s.temporary(f"{s.name(kind(0))} + {x.code}"), kind)
     return Operand.of(f"{s.name(kind)}({x.code})", kind)
 
 
@@ -123,6 +131,8 @@ def _native(s: PythonSource, op: str, x: Operand, y: Operand, types: Types) -> O
             exact = 1 << (24 if dtype is F32 and op in _COMPARISONS else 53)
             limits = (-exact, exact) if dtype.is_float else dtype.limits
             x, y = within(s, x, *limits), within(s, y, *limits)
+    if len(set(wides)) == 1 and types <= {wides[0].numpy.type}:
+        x, y = (_typed_constant(s, side, wides[0]) for side in (x, y))
     if op in _SHIFTS:
         x, y = within(s, _as_int(x), 1 - 2**63, 2**63 - 1), within(s, _as_int(y), 0, 63)
     code = f"({x.code} {_SHIFTS.get(op) or _SYMBOLS.get(op, op)} {y.code})"
@@ -131,6 +141,14 @@ def _native(s: PythonSource, op: str, x: Operand, y: Operand, types: Types) -> O
     result = result if shrinks or op == "SHR" else s.in_64_bits(result)
     may_fail = wides or op in ("\\", "MOD")  # and must do so before any later call
     return s.held(result) if may_fail or len(code) > _LONGEST_CODE else result
+
+
+def _typed_constant(s: PythonSource, x: Operand, dtype: DType) -> Operand:
+    """NumPy is quicker when it need not convert."""
+    if isinstance(x.constant, int | float):
+        with suppress(TileBasicError):
+            return s.constant(_SCALARS.convert(_SCALARS.typed(x.constant, dtype), dtype))
+    return x
 
 
 def _as_int(x: Operand) -> Operand:
@@ -148,8 +166,12 @@ def within(s: PythonSource, x: Operand, low: int, high: int) -> Operand:
 
 def check_length(s: PythonSource, x: Operand, y: Operand) -> None:
     """Before two strings or tuples are joined."""
-    length = f"len({x.code}) + len({y.code})"
-    s.add(f"if {length} > {_LONG}: evaluator.builder.reserve(({length}, 32), {s.name(U8)})")
+    longest = 1
+    with suppress(TileBasicError):
+        while longest < sys.maxsize:
+            _SCALARS.reserve((2 * longest, _BYTES_AN_ITEM), U8)
+            longest *= 2
+    s.exit_if(f"len({x.code}) + len({y.code}) > {longest}")
 
 
 def unary(s: PythonSource, op: str, x: Operand) -> Operand:

@@ -5,7 +5,9 @@ Each gives the built-in's own result, or raises an exception, and then the built
 
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import product
+from operator import add
 
 import numpy as np
 
@@ -17,6 +19,7 @@ Shortcuts = dict[tuple[str | type, ...], Callable[..., object]]  # by name and a
 _NUMBERS = (int, float)
 _FLOATS = (np.float32, np.float64)
 _INTEGERS = (np.int32, np.int64)
+_to_i64 = partial(add, np.int64(0))  # ten times as quick as a cast
 _MATHS = {
     **{name: name.lower() for name in ("SIN", "COS", "TAN", "SINH", "COSH", "TANH", "ERF")},
     "SQR": "sqrt",
@@ -59,7 +62,7 @@ SHORTCUTS: Shortcuts = {
     **{(name, kind): FUNCTIONS[f].meaning for name, f in _MATHS.items() for kind in _FLOATS},
     **_each("ABS", abs, (*_NUMBERS, *_FLOATS, *_INTEGERS)),
     **_each("INT", math.floor, _NUMBERS),
-    **_each("INT", lambda x: np.int64(math.floor(x)), _FLOATS),
+    **_each("INT", lambda x: _to_i64(math.floor(x)), _FLOATS),
     **_each("SGN", lambda x: type(x)(1 if x > 0 else -1 if x < 0 else x), _NUMBERS),
     **{("MIN", kind, kind): min for kind in (int, *_INTEGERS)},
     **{("MAX", kind, kind): max for kind in (int, *_INTEGERS)},
@@ -72,8 +75,8 @@ SHORTCUTS: Shortcuts = {
     ("FLOOR", float): lambda x: x // 1,
     ("CLAMP", int, int, int): lambda x, low, high: min(max(x, low), high),
     ("CDIV", int, int): lambda x, y: -(-x // y),
-    **_each("I32", np.int32, (int, np.int32)),
-    **_each("I64", np.int64, (int, *_INTEGERS)),
+    **_each("I32", partial(add, np.int32(0)), (int, np.int32)),
+    **_each("I64", _to_i64, (int, *_INTEGERS)),
     **_each("F32", np.float32, (float, *_FLOATS, np.int32)),
     **_each("F64", np.float64, (*_NUMBERS, *_FLOATS, *_INTEGERS)),
     **_each("SIZE", len, (tuple, list)),

@@ -19,6 +19,7 @@ class Operand(NamedTuple):
     code: str  # a Python expression with no effects
     types: Types
     constant: object = None  # its value, if that is known
+    is_flat: bool = False  # it is a tuple with no tuple or array in it
 
     @classmethod
     def of(cls, code: str, *types: type) -> "Operand":

@@ -18,6 +18,7 @@ are one `if`, and each loop is a `while` round its own:
 The interpreter can enter at any of these `if`s. A step that has not run often is an exit.
 """
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -147,8 +148,8 @@ class StepTranslator(ExpressionTranslator):
             local, types = self.local(name.key), self.seen(name.key)
             if name.key[-1] == "%":
                 self.needs_frame |= types != {np.int32}
-                integer = self.source.name(np.int32)
-                self.source.add(f"if type({local}) is int: {local} = {integer}({local})")
+                zero = self.source.name(np.int32(0))
+                self.source.add(f"if type({local}) is int: {local} = {zero} + {local}")
             self.source.guarded(local, types)
 
     # ------------------------------------------------------------ control flow
@@ -180,8 +181,12 @@ class StepTranslator(ExpressionTranslator):
                 continue
             outer, self._head_of_loop = self._head_of_loop, head
             with s.block(f"if pc >= {head} and pc < {last}"), s.block("while True"):
-                self._between(head, last, depth + 1)
-                s.add(f"if pc < {head} or pc >= {last}: break")
+                if self.heads[at + 1] == last:
+                    self._run(head, last)
+                    s.add("break")
+                else:
+                    self._between(head, last, depth + 1)
+                    s.add(f"if pc < {head} or pc >= {last}: break")
             at, self._head_of_loop = bisect_left(self.heads, last), outer
 
     def _run(self, start: int, end: int) -> None:
@@ -200,7 +205,8 @@ class StepTranslator(ExpressionTranslator):
         s, following = self.source, self.source.step + 1 if otherwise is None else otherwise
         if target == self._head_of_loop:
             with s.block(f"if {condition}"):
-                s.add(f"pc = {target}")
+                if self.heads[bisect_left(self.heads, target) + 1] <= s.step:  # or it is so still
+                    s.add(f"pc = {target}")
                 s.add("continue")
             s.add(f"pc = {following}")
         else:
@@ -328,11 +334,14 @@ class StepTranslator(ExpressionTranslator):
         s, counter = self.source, step.loop.counter
         before, (stop, by) = self._number(counter), self._bounds(step.loop)
         types = frozenset(type(x(1) + y(1)) for x in before.types for y in by.types)
-        value = Operand(s.temporary(f"{before.code} + {by.code}"), types)
+        value = Operand(f"({before.code} + {by.code})", types)
         value = s.narrowed(value, self.seen(counter.key) | {int})
+        if float in value.types or counter.key[-1] == "%":
+            value = s.held(value)
         if float in value.types:
             s.exit_if(f"{value.code} == {before.code}")
         s.add(f"{self.local(counter.key)} = {self._storable(counter, value).code}")
+        value = value if counter.key[-1] == "%" else Operand(self.local(counter.key), types)
         self._jump(step.target.index, self._goes_on(value, stop, by))
 
     # ------------------------------------------------------------ assignment
@@ -344,9 +353,11 @@ class StepTranslator(ExpressionTranslator):
             return s.narrowed(x, frozenset({str}))
         if name.key[-1] != "%" or x.types == {np.int32}:
             return x
-        code = f"evaluator.suited({s.name(name)}, {x.code})"
-        code = f"{s.name(np.int32)}({x.code})" if x.types <= {int, np.int32} else code
-        return Operand.of(s.temporary(code), np.int32)
+        if x.types == {float}:
+            x = Operand.of(f"{s.name(math.floor)}({x.code})", int)
+        if x.types <= {int, np.int32}:
+            return operators.converted(s, x, np.int32)
+        return Operand.of(s.temporary(f"evaluator.suited({s.name(name)}, {x.code})"), np.int32)
 
     def _storable(self, name: ast.Name, x: Operand) -> Operand:
         """After this, nothing can stop the assignment."""
@@ -379,7 +390,7 @@ class StepTranslator(ExpressionTranslator):
 
     def _scalar(self, x: Operand) -> Operand:
         """A tuple that holds arrays is the evaluator's, which knows when they need no copy."""
-        if tuple in x.types:
+        if tuple in x.types and not x.is_flat:
             x = self.source.held(x)
             self.source.exit_if(f"not evaluator.is_immutable({x.code})")
         return x

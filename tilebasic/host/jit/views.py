@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from tilebasic.semantics.dtypes import BOOL, F64
 from tilebasic.values.core import HostArray
 
-Elements = NDArray[np.generic]
+Elements = NDArray[np.generic] | memoryview
 
 
 class Unusual(Exception):
@@ -32,7 +32,9 @@ class _ViewsFor(dict[HostArray, Elements]):
             raise Unusual
         if array.storage.exact and not self._stored:
             raise Unusual
-        return self.setdefault(array, array.numpy(write=bool(self._stored)))
+        elements = array.numpy(write=bool(self._stored))
+        is_quicker = self._stored and not (array.dtype.is_float and array.dtype.is_narrow)
+        return self.setdefault(array, elements.data if is_quicker else elements)
 
 
 def _takes(array: HostArray, kind: type) -> bool:
