@@ -74,6 +74,7 @@ def test_output_into_a_pipe_leaves_nothing_out():
     planes = output_of("A = RESHAPE(ARANGE(10 * 40 * 40), 10, 40, 40) : OUTPUT A").split("\n\n")
     numbers = [np.loadtxt(plane.splitlines()[1:]) for plane in planes]
     assert np.ravel(numbers).tolist() == list(range(10 * 40 * 40))
+    assert output_of("t = (ARANGE(99), 99) : OUTPUT t").split() == list(map(str, range(100)))
     small = "A = RESHAPE(ARANGE(12), 2, 2, 3) * 7 : "
     assert output_of(small + "OUTPUT A") == output_of(small + "PRINT A")
 

@@ -58,7 +58,7 @@ def new_draft(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 @contextmanager
-def taking_turns(path: str | os.PathLike[str]) -> Iterator[None]:
+def locked(path: str | os.PathLike[str]) -> Iterator[None]:
     """For reading a file and then replacing it. It locks the folder, if the system can."""
     with ExitStack() as stack:
         with suppress(OSError, ImportError):

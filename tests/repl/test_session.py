@@ -142,6 +142,7 @@ def test_a_changed_definition_never_runs_as_it_was(fault):
         ),
         ("CONST A = 2\nCONST B = A * 2\nx = B\nCONST C = 5\nx = 0\nB", "4"),
         ("SUB S\n20 PRINT 2\nEND SUB\nS\n20 PRINT 3\nS", "2 3"),
+        ("X = ONES(3)\nCONST A = 2\nCONST B = A * SIZE(X)\nCONST A = 5\nB", "15"),
         ("10 DATA 1\nRUN\n10 DATA 2\nRESTORE : READ x : PRINT x", "2"),
         (
             "SUB S\nDATA 1\nRESTORE : READ x : PRINT x\nEND SUB\nS\n"

@@ -3,6 +3,7 @@
 import os
 import re
 import select
+import shlex
 import signal
 import struct
 import subprocess
@@ -211,6 +212,16 @@ def test_what_is_in_the_editor_outlasts_a_kill_and_keeps_its_imports(command, st
     assert "Recovered 4 lines" in prompt.enter("RECOVER")
     prompt.enter("", ESC_ENTER)
     assert prompt.enter("F()") == "42\n"
+
+
+def test_what_the_users_editor_saved_outlasts_a_kill(start):
+    script = "import os, sys; open(sys.argv[1], 'w').write('PRINT 42'); os.kill(os.getppid(), 9)"
+    killed = start(VISUAL=shlex.join([sys.executable, "-c", script]))
+    killed.enter("EDIT")
+    killed.press("\x18\x05")
+    assert killed.process.wait(60) == -signal.SIGKILL
+    prompt = start()
+    assert "Recovered 1 line" in prompt.enter("RECOVER") and prompt.enter("RUN") == "42\n"
 
 
 def test_a_dumb_terminal_gets_no_controls(start):

@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from tilebasic.atomic import check_writable, new_draft, replacing, taking_turns, writing
+from tilebasic.atomic import check_writable, locked, new_draft, replacing, writing
 from tilebasic.errors import TileBasicError
 from tilebasic.formats import npy, png, safetensors
 from tilebasic.memory import is_out_of_memory
@@ -116,13 +116,13 @@ def saving(path: str, array: NDArray[Any], name: str, in_any_case: bool = True) 
     An archive keeps the other arrays that it has by then.
     """
     kind = format_of(path)
-    with ExitStack() as turn, replacing(path) as draft:
+    with ExitStack() as lock, replacing(path) as draft:
         with writing(path), draft.open("wb") as file:
             kind.save(file, name, array)
         yield
         if not kind.archive:
             return
-        turn.enter_context(taking_turns(path))
+        lock.enter_context(locked(path))
         if names := names_to_keep(path):
             name = _spelt_as_in(names, name) if in_any_case else name
             with _reading(path) as old, new_draft(path) as merged, writing(path):

@@ -21,7 +21,7 @@ _TYPES = {name: dtype for dtype, name in _TYPE_NAMES.items()}
 _METADATA = "__metadata__"
 
 
-class _Tensor(NamedTuple):
+class _Entry(NamedTuple):
     dtype: str
     shape: list[int]
     size: int  # in bytes
@@ -35,18 +35,18 @@ def names(file: IO[bytes]) -> Collection[str]:
         return list(checked.keys())
 
 
-def _read_header(file: IO[bytes]) -> tuple[dict[str, _Tensor], object]:
+def _read_header(file: IO[bytes]) -> tuple[dict[str, _Entry], object]:
     """With its metadata, if any."""
     file.seek(0)
     header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
     metadata, tensors = header.pop(_METADATA, None), {}
     for name, entry in header.items():
         start, end = entry["data_offsets"]
-        tensors[name] = _Tensor(entry["dtype"], entry["shape"], end - start, file.tell() + start)
+        tensors[name] = _Entry(entry["dtype"], entry["shape"], end - start, file.tell() + start)
     return tensors, metadata
 
 
-def _write_header(file: IO[bytes], tensors: Mapping[str, _Tensor], metadata: object) -> None:
+def _write_header(file: IO[bytes], tensors: Mapping[str, _Entry], metadata: object) -> None:
     header, end = {} if metadata is None else {_METADATA: metadata}, 0
     for name, (dtype, shape, size, _) in tensors.items():
         header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [end, end + size]}
@@ -69,7 +69,7 @@ def save(file: IO[bytes], name: str, array: NDArray[Any]) -> None:
     if name == _METADATA:
         raise TileBasicError(f"a .safetensors file keeps the name {_METADATA} for itself")
     dtype = _TYPE_NAMES[BY_NUMPY_NAME[array.dtype.name]]
-    _write_header(file, {name: _Tensor(dtype, list(array.shape), array.nbytes)}, None)
+    _write_header(file, {name: _Entry(dtype, list(array.shape), array.nbytes)}, None)
     write_elements(file, array, array.dtype)
 
 

@@ -1,4 +1,13 @@
-"""One-kernel programs: a file in the dialect of cuTile BASIC, rewritten as an ordinary KERNEL."""
+"""One-kernel programs: a file in the dialect of cuTile BASIC, rewritten as an ordinary KERNEL.
+
+Its INPUTs and OUTPUTs become parameters, shaped by their DIMs, and the other statements the body:
+
+    INPUT N, A()                    KERNEL Program(OUT B(N) AS F32, A(N))
+    DIM A(N), B(N)                    TILE A(4), B(4)
+    TILE A(4), B(4)          ->       B(BID) = A(BID) + 1
+    B(BID) = A(BID) + 1             END KERNEL
+    OUTPUT B
+"""
 
 import re
 from collections.abc import Iterator

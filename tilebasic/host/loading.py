@@ -1,4 +1,9 @@
-"""Makes modules of programs, of the files they import, and of the standard library."""
+"""Makes modules of programs, of the files they import, and of the standard library.
+
+Imports are read breadth first, each file once, so they may form a cycle. A module sees all that it
+can reach. After `IMPORT "a"` and `IMPORT "b"`, a name is looked for in the program, then in b, then
+in a, then in what those import, and last in the library.
+"""
 
 import os
 import re
@@ -112,7 +117,7 @@ def _evaluate_constant(constant: ast.Const, frame: Frame) -> None:
 def check_routine(routine: Routine, allow_effects: bool = False) -> None:
     """What can be checked before a call. One that needs a constant still to come is left alone.
 
-    `allow_effects` is for a file whose lines will never run, so that its constants have no turn.
+    `allow_effects` is for a file whose lines will never run, and so never set its constants.
     """
     from tilebasic.check.definition import check_definition
 

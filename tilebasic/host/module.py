@@ -9,7 +9,7 @@ from tilebasic.evaluator.frame import Frame
 from tilebasic.host.data import DataList
 from tilebasic.runtime.locks import compiling
 from tilebasic.syntax import ast
-from tilebasic.values.core import Resolver, Routine
+from tilebasic.values.core import HostArray, Resolver, Routine
 
 _T = TypeVar("_T")
 
@@ -145,8 +145,11 @@ class Module:
     def _early_value(self, constant: ast.Const) -> Any:
         key = constant.name.key
         if constant not in self._early_values:
-            frame, read = Frame(self), self._variables_read.get(key, {})
-            frame.variables.update({k: v for k, v in read.items() if not self.declaration_of(k)})
+            frame = Frame(self)
+            for name, value in self._variables_read.get(key, {}).items():
+                value = self.frame.variables.get(name) if value is None else value
+                if value is not None and not self.declaration_of(name):
+                    frame.variables[name] = value
             self._evaluating.add(key)
             try:
                 self._evaluate(constant, frame)
@@ -167,7 +170,9 @@ class Module:
         if constant not in self._early_values:
             keys = {name.key for name in ast.walk(constant.value) if isinstance(name, ast.Name)}
             read = {k: frame.variables[k] for k in keys - frame.constants if k in frame.variables}
-            self._variables_read[key] = read
+            self._variables_read[key] = {  # holding an array would keep it in memory
+                k: None if isinstance(v, HostArray | tuple) else v for k, v in read.items()
+            }
             return False
         frame.variables[key] = self._early_values[constant]
         frame.constants.add(key)

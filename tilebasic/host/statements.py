@@ -20,7 +20,7 @@ from tilebasic.host.ports import Ports
 from tilebasic.operations.subscripts import WHOLE_AXIS
 from tilebasic.runtime.arrays import from_numpy
 from tilebasic.semantics.dtypes import F64, I32
-from tilebasic.semantics.formatting import format_value, whole_grid
+from tilebasic.semantics.formatting import MOST_PLANES, format_value, whole_grid
 from tilebasic.syntax import ast
 from tilebasic.values.core import NUMERIC, HostArray, describe, dtype_of, format_shape, shape_of
 from tilebasic.values.nested_arrays import element_text
@@ -71,11 +71,14 @@ class HostStatements:
 
     def _show(self, value: Any) -> None:
         self.ports.end_line()
-        if isinstance(value, HostArray) and all(value.shape) and not self.ports.is_watched():
+        if self.ports.is_watched() or not _has_elements(value):
+            self.ports.write(self.text(value) + "\n")
+        elif isinstance(value, tuple):
+            for item in value:
+                self._show(item)
+        else:
             for row in whole_grid(self.evaluator.builder.data(value), element_text(value)):
                 self.ports.write(row + "\n")
-        else:
-            self.ports.write(self.text(value) + "\n")
 
     def _output(self, node: ast.Output) -> None:
         for name in node.names:
@@ -232,6 +235,14 @@ class HostStatements:
         if isinstance(seed, float):
             seed = int(seed) if seed.is_integer() else int.from_bytes(struct.pack(">d", seed))
         DICE.seed(None if seed is None else seed % (1 << 64))
+
+
+def _has_elements(value: object) -> bool:
+    """Whether it is an array with any, or a tuple that holds one that PRINT might shorten."""
+    if isinstance(value, tuple):
+        large = (x for x in value if math.prod(shape_of(x)) > MOST_PLANES or isinstance(x, tuple))
+        return any(map(_has_elements, large))
+    return isinstance(value, HostArray) and all(value.shape)
 
 
 def _unquoted(text: str) -> str:

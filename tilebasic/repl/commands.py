@@ -19,7 +19,7 @@ from tilebasic.repl.recovery import discard, last_abandoned, read_draft
 from tilebasic.repl.state import PromptState
 from tilebasic.repl.workspace import Workspace, moved
 from tilebasic.runtime.devices import check_device_name
-from tilebasic.syntax.outline import Line
+from tilebasic.syntax.outline import TextLine
 from tilebasic.syntax.source import make_source, read_text
 from tilebasic.values.core import Routine
 
@@ -100,7 +100,7 @@ def _new(session: PromptState, rest: str) -> None:
         session.workspace, session.stepper = Workspace(), None
 
 
-def _lines_named(listing: Listing, text: str) -> list[Line] | None:
+def _lines_named(listing: Listing, text: str) -> list[TextLine] | None:
     """Those that a number or a range names, or None if the text is neither."""
     found = _RANGE.fullmatch(text)
     if not found or not (found[1] or found[3]) or (found[3] and not found[2]):

@@ -1,6 +1,7 @@
 """What a session needs of the person at the prompt. This one is a pipe, with nobody to ask."""
 
 import sys
+import traceback
 from collections.abc import Callable
 
 from tilebasic.errors import TileBasicError
@@ -43,5 +44,6 @@ class Console:
             raise
         except Exception as error:
             self.complain(str(TileBasicError.of(error)))
+            traceback.clear_frames(error.__traceback__)  # in a cycle, they would keep arrays alive
             return False
         return True

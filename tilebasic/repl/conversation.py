@@ -4,7 +4,7 @@ import sys
 from functools import partial
 
 from tilebasic.repl.session import Session
-from tilebasic.syntax.outline import Line, open_brackets
+from tilebasic.syntax.outline import TextLine, open_brackets
 
 
 def converse(session: Session, first: str = "") -> int:
@@ -37,7 +37,7 @@ def _read_entry(session: Session) -> str:
         brackets += open_brackets(row)
         if brackets > 0:
             continue
-        line = Line("".join(rows[start:]))
+        line = TextLine("".join(rows[start:]))
         start, brackets = len(rows), 0
         if blocks or (line.number is None and not session.command_in(line)):
             line.follow(blocks)

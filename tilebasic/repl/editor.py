@@ -22,13 +22,13 @@ from tilebasic.repl import completion
 from tilebasic.repl.highlighting import STYLE, Highlighter
 from tilebasic.repl.outside_editor import edited
 from tilebasic.repl.session import Session
-from tilebasic.syntax.outline import INDENT, Line, indentation
+from tilebasic.syntax.outline import INDENT, TextLine, indentation
 from tilebasic.syntax.source import Incomplete
 
 _SECONDS_UNSAVED = 0.2  # the most typing that a kill can lose
 
 
-class _History(FileHistory):
+class _SafeHistory(FileHistory):
     """Lasts only for the session if its file cannot be used."""
 
     def __init__(self) -> None:
@@ -52,6 +52,7 @@ class Editor:
         self.session = session
         self.names = completion.Names(session)
         self._is_whole_program = self._is_editing = self._is_save_due = False
+        self._is_handed_over = False  # to the user's own editor
         # What is typed must stay in sight when the results go to a pipe.
         self._output = None if sys.stdout.isatty() else create_output(always_prefer_tty=True)
         self._prompt: PromptSession[str] = PromptSession(
@@ -61,7 +62,7 @@ class Editor:
             completer=self.names,
             complete_while_typing=False,
             reserve_space_for_menu=4,
-            history=_History(),
+            history=_SafeHistory(),
             key_bindings=self._keys(),
             style=STYLE,
             include_default_pygments_style=False,
@@ -80,7 +81,7 @@ class Editor:
         try:
             with before_dying(self._set_aside):
                 text = self._prompt.prompt(
-                    [("class:prompt", mark)], default=start, pre_run=self._save
+                    [("class:prompt", mark)], default=start, pre_run=self._save_soon
                 )
         except BaseException as error:
             self._set_aside()
@@ -95,19 +96,19 @@ class Editor:
         self._prompt.default_buffer.append_to_history()
         self._save()
 
-    def _save_soon(self, buffer: Buffer) -> None:
+    def _save_soon(self, buffer: Buffer | None = None) -> None:
         if not self._is_save_due and (loop := self._prompt.app.loop):
             self._is_save_due = True
             loop.call_later(_SECONDS_UNSAVED, self._save)
 
-    def _save(self) -> None:
+    def _save(self) -> bool:
         """One line that was begun at the prompt is not worth a draft."""
         self._is_save_due = False
         text = self._prompt.default_buffer.text.encode(errors="replace").decode()
         if self._is_whole_program:
-            self.session.keep_draft(program=text)
-        else:
-            self.session.keep_draft(typing=text if self._is_editing or "\n" in text else "")
+            return self.session.keep_draft(program=text, even_if_saved=self._is_handed_over)
+        typing = text if self._is_editing or "\n" in text else ""
+        return self.session.keep_draft(typing=f"{text}\n" if self._is_handed_over else typing)
 
     def agrees(self, question: str) -> bool:
         asking: PromptSession[str] = PromptSession(f"{question}? (y/n) ", output=self._output)
@@ -122,13 +123,17 @@ class Editor:
         return keys
 
     async def _hand_over(self, event: KeyPressEvent) -> None:
-        buffer = event.current_buffer
+        buffer, draft = event.current_buffer, self.session.draft
         async with in_terminal():
+            self._is_handed_over = True
+            kept = draft.path if draft and self._save() else None
             try:
-                buffer.document = Document(edited(buffer.text))
+                buffer.document = Document(edited(buffer.text, kept))
             except TileBasicError as error:
                 self.session.console.complain(str(error))
                 return
+            finally:
+                self._is_handed_over = False
         buffer.validate_and_handle()
 
     def _is_in_margin(self) -> bool:
@@ -227,7 +232,7 @@ def _align_row(buffer: Buffer) -> None:
     document = buffer.document
     row = document.current_line
     start = document.cursor_position - document.cursor_position_col
-    if not start or Line(row).number is not None:
+    if not start or TextLine(row).number is not None:
         return
     aligned = indentation(document.text[: start - 1], row) + row.lstrip() if row.strip() else ""
     text = document.text[:start] + aligned + document.text[start + len(row) :]

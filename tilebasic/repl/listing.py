@@ -1,4 +1,9 @@
-"""The program at the prompt: the text that LIST shows, RUN runs and SAVE writes."""
+"""The program at the prompt: the text that LIST shows, RUN runs and SAVE writes.
+
+It is kept as text, so that comments and faulty lines survive. A numbered line goes in by its
+number. A declaration goes in by its key: with `CONST a = 1, b = 2` in the listing, `find("B")` is
+the `Stretch` of `b = 2`, and `forget("B")` leaves `CONST a = 1`.
+"""
 
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -7,7 +12,7 @@ from typing import NamedTuple
 
 from tilebasic.errors import TileBasicError
 from tilebasic.syntax.lexer import Token
-from tilebasic.syntax.outline import MOST_DIGITS, Line, closes, lines_of, split, tokens
+from tilebasic.syntax.outline import MOST_DIGITS, TextLine, closes, lines_of, split, tokens
 from tilebasic.syntax.words import DEFINITIONS
 
 
@@ -34,10 +39,10 @@ class Listing:
     def text(self) -> str:
         return "".join(f"{line.text}\n" for line in self.lines)
 
-    def between(self, low: int, high: int) -> list[Line]:
+    def between(self, low: int, high: int) -> list[TextLine]:
         return [x for x in self.lines if x.number is not None and low <= x.number <= high]
 
-    def store(self, line: Line) -> tuple[int, Line | None]:
+    def store(self, line: TextLine) -> tuple[int, TextLine | None]:
         """In the place of the line with its number, or before the next. Returns that line too."""
         assert line.number is not None
         lines = self.lines
@@ -57,7 +62,7 @@ class Listing:
         lines.insert(outside, line)
         return outside, None
 
-    def remove(self, lines: list[Line]) -> None:
+    def remove(self, lines: list[TextLine]) -> None:
         gone = set(lines)
         self.lines = [line for line in self.lines if line not in gone]
 
@@ -143,10 +148,10 @@ class Listing:
                     hint = f"nothing was changed; the jump is in: {line.text.strip()}"
                     raise TileBasicError(f"there is no line {target.key}", hint=hint)
                 edits.append((target, nearby.get((homes.get(line), old), moved[old])))
-            changed.append(Line(_with_numbers(line.text, edits)) if edits else line)
+            changed.append(TextLine(_with_numbers(line.text, edits)) if edits else line)
         self.lines, self._is_sorted = changed, None
 
-    def homes(self) -> dict[Line, Stretch]:
+    def homes(self) -> dict[TextLine, Stretch]:
         """The definition that holds each line. Two that were typed apart may share numbers."""
         places = (place for _, place in self.declarations() if place.first < place.last)
         return {
@@ -174,7 +179,7 @@ class Listing:
 
     def _replace(self, old: Stretch, text: str, comments: str) -> None:
         """The line keeps its number, since it may be a jump's target, and its comment."""
-        if (after := self._around(old)[1]).strip() and Line(text).tokens[-1].type != "COMMENT":
+        if (after := self._around(old)[1]).strip() and TextLine(text).tokens[-1].type != "COMMENT":
             text += after
         number = self.lines[old.first].number
         first = self._first_comment(old.first) if comments else old.first
@@ -205,13 +210,13 @@ class Listing:
         return outside
 
 
-def _order(line: Line) -> int:
+def _order(line: TextLine) -> int:
     return -1 if line.number is None else line.number
 
 
-def _by_number(lines: list[Line]) -> list[Line]:
+def _by_number(lines: list[TextLine]) -> list[TextLine]:
     """A comment moves with the line below it, unless it is at the start or the end."""
-    groups: list[list[Line]] = [[]]
+    groups: list[list[TextLine]] = [[]]
     for line in lines:
         groups[-1].append(line)
         groups += [[]] * (line.number is not None)

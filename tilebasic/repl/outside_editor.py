@@ -12,12 +12,16 @@ from tilebasic.errors import TileBasicError
 _USUAL = ("editor", "nano", "pico", "vi", "emacs", "notepad")
 
 
-def edited(text: str) -> str:
-    """The text as it was saved, with a mark for any byte that is not UTF-8."""
+def edited(text: str, beside: Path | None = None) -> str:
+    """The text as it was saved, with a mark for any byte that is not UTF-8.
+
+    The editor's file is in a folder that is named for the draft `beside`, for RECOVER to find.
+    """
     usual = next(filter(shutil.which, _USUAL), "vi")
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or usual
     try:
-        with TemporaryDirectory() as folder:
+        prefix, parent = (f"{beside.stem}.edit-", beside.parent) if beside else (None, None)
+        with TemporaryDirectory(prefix=prefix, dir=parent) as folder:
             path = Path(folder, "program.tbas")
             path.write_text(text.removesuffix("\n") + "\n", "utf-8", errors="replace")
             if status := subprocess.call([*shlex.split(editor), path]):

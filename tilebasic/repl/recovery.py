@@ -5,6 +5,7 @@ A draft is `<process>-<random>.tbas`. A `.json` file beside it has the rest of `
 
 import json
 import os
+import shutil
 import sys
 import time
 from contextlib import suppress
@@ -60,16 +61,21 @@ class Draft:
 
 
 def read_draft(path: Path) -> Unsaved:
-    program = read_text(path)
+    work = Unsaved(read_text(path))
     with suppress(OSError, ValueError, LookupError, TypeError):
         notes = json.loads(path.with_suffix(".json").read_bytes())
-        return Unsaved(program, str(notes["home"]), str(notes["typing"]))
-    return Unsaved(program)
+        work = work._replace(home=str(notes["home"]), typing=str(notes["typing"]))
+    for saved in path.parent.glob(f"{path.stem}.edit-*/*.tbas"):  # by the user's own editor
+        text = saved.read_text("utf-8-sig", errors="replace")
+        work = work._replace(typing=text.rstrip()) if work.typing else work._replace(program=text)
+    return work
 
 
 def discard(path: Path) -> None:
     path.unlink(missing_ok=True)
     path.with_suffix(".json").unlink(missing_ok=True)
+    for folder in path.parent.glob(f"{path.stem}.edit-*"):
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def last_abandoned() -> Path | None:

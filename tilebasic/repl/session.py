@@ -1,4 +1,8 @@
-"""What the prompt does with what is typed, apart from any terminal."""
+"""What the prompt does with what is typed, apart from any terminal.
+
+The text is cut into runs of three kinds. Numbered lines (`10 PRINT x`) are stored, commands (`RUN`)
+are obeyed, and statements (`x = 1`) are parsed together and run.
+"""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +14,7 @@ from tilebasic.errors import StrayWord, TileBasicError
 from tilebasic.repl.commands import COMMANDS
 from tilebasic.repl.state import PromptState
 from tilebasic.syntax import ast
-from tilebasic.syntax.outline import Line, lines_of, open_brackets
+from tilebasic.syntax.outline import TextLine, lines_of, open_brackets
 from tilebasic.syntax.parser import parse_prompt
 from tilebasic.syntax.source import Incomplete, make_source
 from tilebasic.syntax.words import DEFINITIONS
@@ -53,7 +57,7 @@ class Session(PromptState):
                     raise Incomplete("a bracket is never closed")
                 skipped += sum(line.text.count("\n") + 1 for line in lines)
 
-    def command_in(self, line: Line) -> tuple[str, str] | None:
+    def command_in(self, line: TextLine) -> tuple[str, str] | None:
         """A command's word and the rest. A name of the user's hides one that is not in capitals."""
         code = [token for token in line.tokens if token.type != "COMMENT"]
         found = _WORD.fullmatch(line.text[: code[-1].end]) if code else None
@@ -90,19 +94,19 @@ class Session(PromptState):
 
     def _with_comments(self, text: str) -> str:
         comments, self._comments = self._comments, ""
-        line = Line(text)
+        line = TextLine(text)
         if line.is_comment:
             self._comments = f"{comments}{text.strip()}\n"
         return comments + text if line.tokens and line.tokens[0].key in _DECLARING else text
 
-    def _parts(self, text: str) -> Iterator[tuple[str, list[Line]]]:
+    def _parts(self, text: str) -> Iterator[tuple[str, list[TextLine]]]:
         """Runs of commands, of numbered lines and of statements."""
         lines = lines_of(make_source(text, "what was typed").text[:-1])
         targets = {int(t.key) for line in lines if line.number is None for t in line.targets}
         is_one_program = any(line.number in targets for line in lines)
         blocks: list[str] = []
 
-        def kind_of(line: Line) -> str:
+        def kind_of(line: TextLine) -> str:
             if not blocks and line.number is not None and not is_one_program:
                 return "numbered"
             if not blocks and self.command_in(line):
@@ -112,15 +116,15 @@ class Session(PromptState):
 
         return ((kind, list(run)) for kind, run in groupby(lines, kind_of))
 
-    def _parse(self, lines: list[Line], skipped: int = 0) -> ast.Program:
+    def _parse(self, lines: list[TextLine], skipped: int = 0) -> ast.Program:
         return parse_prompt("\n" * skipped + "\n".join(line.text for line in lines), self.names)
 
-    def _store(self, line: Line) -> None:
+    def _store(self, line: TextLine) -> None:
         if open_brackets(line.text) > 0:
             raise TileBasicError(f"a bracket in line {line.number} is never closed")
         self.workspace.store(line)
 
-    def _obey(self, line: Line) -> None:
+    def _obey(self, line: TextLine) -> None:
         if not self.has_left and (command := self.command_in(line)):
             self.keep_draft()
             COMMANDS[command[0]](self, command[1])

@@ -41,13 +41,15 @@ class PromptState:
     def names(self) -> Set[str]:
         return self.workspace.names | self.stepper.names if self.stepper else self.workspace.names
 
-    def keep_draft(self, program: str | None = None, typing: str = "") -> bool:
+    def keep_draft(self, program: str = "", typing: str = "", even_if_saved: bool = False) -> bool:
         """Whether it is safe. `program` is the whole of it in the editor, and `typing` a part."""
         if not self.draft:
             return False
         workspace = self.workspace
-        text = workspace.listing.text if program is None else program
-        is_unsaved = typing or text.strip() not in ("", workspace.saved_text.strip())
+        text = program if program.strip() else workspace.listing.text
+        is_unsaved = (
+            even_if_saved or typing or text.strip() not in ("", workspace.saved_text.strip())
+        )
         return self.draft.keep(Unsaved(text, workspace.home, typing) if is_unsaved else None)
 
     def leave(self) -> None:

@@ -23,7 +23,7 @@ from tilebasic.host.program import run_program
 from tilebasic.host.spelling import check_spellings
 from tilebasic.repl.listing import Listing
 from tilebasic.syntax import ast
-from tilebasic.syntax.outline import Line, lines_of
+from tilebasic.syntax.outline import TextLine, lines_of
 from tilebasic.syntax.parser import parse
 from tilebasic.syntax.source import quoted, rows_of, text_of
 from tilebasic.syntax.words import DEFINITIONS
@@ -40,7 +40,7 @@ class Workspace:
         self.saved_text = ""
         self._adopted: dict[str, str] = {}  # the text of each declaration that the module has
         self._changed: set[str] | None = None  # words of the lines that are yet to be adopted
-        self._in_definitions: set[Line] = set()  # as of the last adoption
+        self._in_definitions: set[TextLine] = set()  # as of the last adoption
         self._listed_data: list[ast.Datum] = []  # likewise
         self._parsed: tuple[int, int] | None = None  # lines and rows, if all changes come after
         self._unready: set[str] = set()  # declared, in a program whose error keeps them from use
@@ -64,7 +64,7 @@ class Workspace:
             self.module.frame.variables, self.module.routines, self._adopted
         ).keys()
 
-    def store(self, line: Line) -> None:
+    def store(self, line: TextLine) -> None:
         at, old = self.listing.store(line)
         words, lines = line.keys | (old.keys if old else set()), self.listing.lines
         beside = [old] if old else [lines[at - 1], lines[(at + 1) % len(lines)]]
@@ -142,7 +142,8 @@ class Workspace:
         """For another program. The variables stay, and so do the imports, until a RUN."""
         old, self.module = self.module, new_module()
         self.path, self.saved_text, self._adopted, self._listed_data = path, saved_text, {}, []
-        self._earlier_imports, self.module.imports = old.imports, list(old.imports)
+        self._earlier_imports, old.imports = old.imports, []  # so that they are not released
+        self.module.set_imports(self._earlier_imports)
         self._take_variables(old)
 
     def _take_variables(self, old: Module) -> None:
@@ -283,11 +284,11 @@ def _source(node: _Declaration) -> str:
 def comments_above(span: Span) -> str:
     rows = rows_of(span.source)[: span.line - 1]
     start = len(rows)
-    while start and Line(rows[start - 1]).is_comment:
+    while start and TextLine(rows[start - 1]).is_comment:
         start -= 1
     return "".join(f"{row}\n" for row in rows[start:])
 
 
 def _comment_after(span: Span) -> str:
     rest = span.source.line(span.end_line)[span.end_column - 1 :]
-    return rest.rstrip() if Line(rest).is_comment else ""
+    return rest.rstrip() if TextLine(rest).is_comment else ""

@@ -1,7 +1,7 @@
 """The lines, statements and blocks of text that may be unfinished or wrong, as an editor needs.
 
-`10 FOR i = 1 TO 3 : IF x THEN 40` is a `Line` with the number 10, three statements and a jump to
-40. It leaves a FOR open. Nothing here raises an error.
+`10 FOR i = 1 TO 3 : IF x THEN 40` is a `TextLine` with the number 10, three statements and a jump
+to 40. It leaves a FOR open. Nothing here raises an error.
 """
 
 from collections.abc import Iterable, Iterator
@@ -38,7 +38,7 @@ def open_brackets(text: str) -> int:
     return sum(_BRACKETS.get(token.key, 0) for token in tokens(text))
 
 
-class Line:
+class TextLine:
     """A line of a program, with the lines that an open bracket joins to it."""
 
     def __init__(self, text: str) -> None:
@@ -104,18 +104,18 @@ def _is_line_number(token: Token) -> bool:
     return token.type == "NUMBER" and token.isdigit() and len(token) <= MOST_DIGITS
 
 
-def lines_of(text: str) -> list[Line]:
+def lines_of(text: str) -> list[TextLine]:
     lines, joined, depth = [], [], 0
     for row in text.split("\n"):
         joined.append(row)
         depth += open_brackets(row)
         if depth <= 0:
-            lines.append(Line("\n".join(joined)))
+            lines.append(TextLine("\n".join(joined)))
             joined, depth = [], 0
-    return [*lines, Line("\n".join(joined))] if joined else lines
+    return [*lines, TextLine("\n".join(joined))] if joined else lines
 
 
-def open_blocks(lines: Iterable[Line]) -> list[str]:
+def open_blocks(lines: Iterable[TextLine]) -> list[str]:
     blocks: list[str] = []
     for line in lines:
         line.follow(blocks)
@@ -127,6 +127,6 @@ def indentation(before: str, row: str = "") -> str:
     lines = lines_of(before)
     if open_brackets(lines[-1].text) > 0:
         return INDENT * (len(open_blocks(lines[:-1])) + 2)
-    first = next(iter(Line(row).statements), None)
+    first = next(iter(TextLine(row).statements), None)
     steps_out = first is not None and bool(closes(first) or first[0].key in ("ELSE", "ELSEIF"))
     return INDENT * (len(open_blocks(line for line in lines if line.number is None)) - steps_out)
