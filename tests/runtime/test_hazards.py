@@ -128,9 +128,12 @@ def test_a_race_is_refused_on_every_device(device):
 
 
 def test_the_tools_still_run_a_race(capsys):
-    run(SUMMING + "DEBUG Total(ONES(8), T) : TRACE Total(ONES(8), T) : PRINT T", "reference")
+    twice = "SUB Twice(X, T) : Total(X, T) : Total(X, T) : END SUB\n"
+    run(
+        SUMMING + twice + "DEBUG Total(ONES(8), T) : TRACE Twice(ONES(8), T) : PRINT T", "reference"
+    )
     out = capsys.readouterr().out
-    assert "race between blocks" in out and out.endswith("16\n")
+    assert "race between blocks" in out and out.endswith("24\n")
 
 
 OVERLAPS = """

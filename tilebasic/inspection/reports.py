@@ -97,12 +97,16 @@ def debug(launches: Launches, show: OnPart = None) -> DebugReport:
 
 def trace(launches: Launches) -> Report[Trace]:
     from tilebasic.inspection.trace import report as tracer
+    from tilebasic.ir.hazards.races import Race
 
     report = Report["Trace"]()
 
     def look(launch: Launch) -> Made:
         if launch.is_repeat:
-            return launches.pass_on(launch)
+            try:
+                return launches.pass_on(launch)
+            except Race:
+                return tracer.trace(launch.call)[1]
         if report.launches:
             report.remark("")
         result, made = tracer.trace(launch.call)

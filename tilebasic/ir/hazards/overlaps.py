@@ -9,7 +9,8 @@ block are counted out, so that no launch is refused only because its indices are
 """
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ _MOST_WORK = 1 << 16  # for NumPy's exact test, which may take exponential time
 _LANES_AT_ONCE = 1 << 20
 _MOST_LANES = 1 << 27  # that are counted out for one access, in a few seconds
 _MOST_TRIPS = 1 << 14
+_SAMPLE = 8
 _SEVERAL = -1  # in place of the block that writes an element
 
 
@@ -77,7 +79,8 @@ def inputs_to_copy(
             continue
         for op, write, distance in clashes:
             try:
-                meet = _blocks_meet(kernel, dependence, setup, op, write, distance)
+                ways = (partial(_touched, kernel, dependence, setup, x) for x in (True, False))
+                meet = any(_blocks_meet(touched, op, write, distance) for touched in ways)
             except _Uncountable:
                 # A block that writes just what it reads meets another only if their writes do.
                 meet = not any(ownership.is_same(op, x, distance) for x in writes[write.view.array])
@@ -125,9 +128,7 @@ def _read_after_store(body: Block, array: Array, outs: Collection[Array]) -> ops
 
 
 def _blocks_meet(
-    kernel: Kernel,
-    dependence: Dependence,
-    setup: Mapping[Value, Lanes],
+    touched: Callable[[ops.Access], Iterator[tuple[Lanes, Lanes]]],
     op: ops.Access,
     write: ops.Access,
     distance: int,
@@ -138,7 +139,7 @@ def _blocks_meet(
     def cells(access: ops.Access, start: int) -> Iterator[tuple[Lanes, Lanes]]:
         """Units of memory, and the block that touches each, counted from 1."""
         size = access.view.array.dtype.size
-        for offsets, blocks in _touched(kernel, dependence, setup, access):
+        for offsets, blocks in touched(access):
             for part in range(0, size, unit):
                 yield (start + offsets * size + part) // unit, blocks + 1
 
@@ -161,18 +162,28 @@ def _blocks_meet(
 
 
 def _touched(
-    kernel: Kernel, dependence: Dependence, setup: Mapping[Value, Lanes], op: ops.Access
+    kernel: Kernel,
+    dependence: Dependence,
+    setup: Mapping[Value, Lanes],
+    is_sample: bool,
+    op: ops.Access,
 ) -> Iterator[tuple[Lanes, Lanes]]:
-    """Offsets that an access may touch, and the block of each, a batch at a time."""
+    """Offsets that an access may touch, and the block of each, a batch at a time.
+
+    A sample has only the first blocks and trips, which is where most clashes show.
+    """
     address, room = address_of(op), _MOST_LANES
     needed = dependence.slice([*dependence.steering, *address])
     lanes = max(math.prod(box_of(op) or ()), *(value.size for value in needed))
     count = math.prod(int(setup[extent]) for extent in kernel.grid)
     batch = max(_LANES_AT_ONCE // (lanes * (kernel.threads or 1)), 1)
+    count, trips = (min(count, _SAMPLE), _SAMPLE) if is_sample else (count, _MOST_TRIPS)
     for first in range(0, count, batch):
         blocks = np.arange(first, min(first + batch, count))
-        footprints = Footprints(kernel, setup, blocks, needed, _MOST_TRIPS)
-        for _, active, _ in footprints.visits([op]):
+        footprints = Footprints(kernel, setup, blocks, needed, trips)
+        for _, active, is_certain in footprints.visits([op]):
+            if is_sample and not is_certain:
+                return
             offsets = footprints.offsets(op)
             room -= max(offsets.size, 1 << 10)
             if room < 0 or not all(value in footprints.known for value in address):

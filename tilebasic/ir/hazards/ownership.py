@@ -20,6 +20,7 @@ from tilebasic.ir.hazards.footprints import Lanes
 from tilebasic.ir.threads import ThreadIndex
 
 _DEPTH = 64  # of an index's expression; what lies deeper is an atom
+_FAR = 1 << 44  # beyond any index
 
 
 class Atom(NamedTuple):
@@ -73,6 +74,8 @@ class Ownership:
         """With `by_thread`, each element must even be one thread's."""
         self._setup = setup
         self._loops = {op.body.args[0]: op for op in kernel.walk() if isinstance(op, ops.For)}
+        loops = (op for op in kernel.walk() if isinstance(op, ops.For | ops.While))
+        self._carried = {x[1]: (x[0], x[2]) for loop in loops for x in ops.carried_by(loop)}
         self._sums: dict[tuple[Value, tuple[Sum, ...]], Sum] = {
             (coordinate, ()): _atom(coordinate, 0, int(setup[extent]) - 1)
             for coordinate, extent in zip(kernel.body.args, kernel.grid, strict=True)
@@ -166,6 +169,8 @@ class Ownership:
             stops = op.args if isinstance(op, ops.Map) and op.function == "min" else [loop.stop]
             trips = min(_bounds(_add((self._sum(x, (), depth), 1), (start, -1)))[1] for x in stops)
             return _add((start, 1), (_atom(value, 0, trips - 1), 1))
+        if value in self._carried and not value.shape:
+            return self._induction(value, *self._carried[value], depth)
         match value.op:
             case ops.Constant(number):
                 return _number(int(number))
@@ -187,6 +192,16 @@ class Ownership:
                 x, y = (self._sum(operand, lanes, depth) for operand in (a, b))
                 return _combined(function, x, y)
         return None
+
+    def _induction(self, value: Value, first: Value, following: Value, depth: int) -> Sum | None:
+        """A variable that moves by a fixed step on each trip, as `j += BLOCKS` does."""
+        itself, kept = _atom((value, "at a trip"), -_FAR, _FAR), (self._sums, self._carried)
+        self._sums, self._carried = self._sums | {(value, ()): itself}, {}
+        step = _constant(_add((self._sum(following, (), depth), 1), (itself, -1)))
+        self._sums, self._carried = kept  # without what was worked out from the stand-in
+        if not step:
+            return None
+        return _add((self._sum(first, (), depth), 1), (_atom(value, 0, _FAR // abs(step)), step))
 
 
 def _reshaped(lanes: Sequence[Sum], shape: Sequence[int], old: Sequence[int]) -> tuple[Sum, ...]:
