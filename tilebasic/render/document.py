@@ -1,23 +1,40 @@
 """What there is to draw, apart from how it is drawn.
 
 A `Document` is a title and a list of blocks. A block is a paragraph (a `str`), a row of panels, or
-one of the classes below. This is a heat map with a caption:
+a class of `blocks`. This is a heat map with a caption:
 
     Document("A: 2 x 2", [[Heat("", np.eye(2))], "The diagonal is 1."]).save("a.html")
 """
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple, Self
+from typing import Self
 
 from tilebasic.atomic import write_file
 from tilebasic.errors import TileBasicError
-from tilebasic.render.panels import Panel
+from tilebasic.render.blocks import (
+    Card,
+    Cards,
+    DocumentBlock,
+    Hanging,
+    Section,
+    TextStyle,
+    Verbatim,
+)
 from tilebasic.render.streams import notebook_display
 
-TextStyle = Literal["plain", "strong", "value", "remark", "comment"]
+__all__ = [
+    "Card",
+    "Cards",
+    "Document",
+    "DocumentBlock",
+    "Drawable",
+    "Hanging",
+    "TextStyle",
+    "Verbatim",
+    "format_of",
+    "message",
+]
 
 
 class Drawable(ABC):
@@ -70,55 +87,9 @@ def format_of(path: str | os.PathLike[str]) -> str:
     return name.lower().rpartition(".")[2]
 
 
-@dataclass(frozen=True)
-class Verbatim:
-    """Lines whose spacing matters. A terminal wraps them only if `wraps`, and a pipe never does."""
-
-    text: str
-    style: TextStyle = "plain"
-    wraps: bool = True
-    figure: "Document | None" = None  # HTML and PNG draw this instead
-
-
-@dataclass(frozen=True)
-class Hanging:
-    """A paragraph that wraps to the right of its lead, such as a line's number or a row's name."""
-
-    lead: str
-    text: str
-    style: TextStyle = "plain"
-
-
-class Card(NamedTuple):
-    title: str
-    panels: Sequence[Panel]
-
-
-@dataclass(frozen=True)
-class Cards:
-    """Like things to compare: framed and in columns on a page, one under another in a terminal."""
-
-    cards: Sequence[Card]
-
-
-@dataclass(frozen=True)
-class Document(Drawable):
-    title: str
-    blocks: Sequence["DocumentBlock"]
-    lines: int = 24  # the most that one panel takes in a terminal
-
+class Document(Section, Drawable):
     def document(self) -> Self:
         return self
-
-    @property
-    def has_panels(self) -> bool:
-        return any(
-            block.has_panels if isinstance(block, Document) else isinstance(block, Cards | list)
-            for block in self.blocks
-        )
-
-
-DocumentBlock = str | Verbatim | Hanging | list[Panel] | Cards | Document
 
 
 def message(*lines: str) -> Document:

@@ -12,8 +12,8 @@ from html import escape
 
 import numpy as np
 
+from tilebasic.render.blocks import Cards, DocumentBlock, Hanging, Section, Verbatim
 from tilebasic.render.colours import Colours, ink_on
-from tilebasic.render.document import Cards, Document, DocumentBlock, Hanging, Verbatim
 from tilebasic.render.panels import GAP, CellGrid, Panel, Scale, Space
 
 _SPACE = Space(columns=140, lines=32, across=512, down=512)
@@ -46,11 +46,11 @@ _STYLE = """
 """.replace("&", ".tilebasic.tilebasic")
 
 
-def fragment(document: Document) -> str:
+def fragment(document: Section) -> str:
     return f'<div class="tilebasic"><style>{_STYLE}</style>{_block(document)}</div>'
 
 
-def page(document: Document) -> str:
+def page(document: Section) -> str:
     return (
         '<!doctype html>\n<html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width">'
@@ -71,7 +71,7 @@ def _element(tag: str, content: str, kind: str = "") -> str:
 
 def _block(block: DocumentBlock) -> str:
     match block:
-        case Document(title, blocks):
+        case Section(title, blocks):
             return _element("section", _text("h4", title) + "\n".join(map(_block, blocks)))
         case str():
             return _text("p", block) or _element("div", "", "gap")

@@ -7,8 +7,8 @@ from itertools import accumulate, groupby
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from tilebasic.render.blocks import Cards, DocumentBlock, Hanging, Section, Verbatim
 from tilebasic.render.colours import ink_on
-from tilebasic.render.document import Cards, Document, DocumentBlock, Hanging, Verbatim
 from tilebasic.render.panels import GAP, CellGrid, Panel, Scale, Space
 from tilebasic.render.streams import wrapped
 
@@ -23,7 +23,7 @@ _FINER = 4  # Words are drawn this much larger and shrunk, since a small font sp
 _WORDS_FONT, _TITLE_FONT = (ImageFont.load_default(size * _FINER) for size in (14, 20))
 
 
-def draw_png(document: Document) -> bytes:
+def draw_png(document: Section) -> bytes:
     file = io.BytesIO()
     ImageOps.expand(_block(document), _MARGIN, _PAPER).save(file, "PNG")
     return file.getvalue()
@@ -31,7 +31,7 @@ def draw_png(document: Document) -> bytes:
 
 def _block(block: DocumentBlock) -> Image.Image:
     match block:
-        case Document(title, blocks):
+        case Section(title, blocks):
             parts = [_text(title, font=_TITLE_FONT)]
             for is_text, run in groupby(blocks, lambda x: x and isinstance(x, str | Hanging)):
                 parts.append(_joined(list(map(_block, run)), 1, 0 if is_text else _MARGIN // 2))

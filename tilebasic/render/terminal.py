@@ -13,8 +13,8 @@ from rich.console import Console, RenderableType
 from rich.style import Style
 from rich.text import Text
 
+from tilebasic.render.blocks import Cards, Hanging, Section, Verbatim
 from tilebasic.render.colours import Colours, ink_on
-from tilebasic.render.document import Cards, Document, Hanging, Verbatim
 from tilebasic.render.panels import GAP, SHADES, CellGrid, Panel, Space
 from tilebasic.render.streams import fitted
 
@@ -33,18 +33,18 @@ def has_colour(terminal: Console) -> bool:
     return terminal.color_system in ("256", "truecolor") and not terminal.no_color
 
 
-def draw(content: Document | RenderableType) -> None:
+def draw(content: Section | RenderableType) -> None:
     """Through `print`, so that a closed pipe ends the program as it does for PRINT."""
     print(rendered(content, console()), end="")
 
 
-def plain_text(document: Document) -> str:
+def plain_text(document: Section) -> str:
     plain = Console(file=io.StringIO(), color_system=None, force_jupyter=False)
     return rendered(document, plain).removesuffix("\n")
 
 
-def rendered(content: Document | RenderableType, terminal: Console) -> str:
-    if isinstance(content, Document):
+def rendered(content: Section | RenderableType, terminal: Console) -> str:
+    if isinstance(content, Section):
         parts = _Painter(terminal, content.lines).document(content)
         return "".join(f"{x}\n" if isinstance(x, str) else rendered(x, terminal) for x in parts)
     with terminal.capture() as captured:
@@ -79,13 +79,13 @@ class _Painter:
         dots = (self._width, 2 * lines) if self._has_halves else (self._width // 2, lines)
         self._space = Space(self._width, lines, *dots)
 
-    def document(self, document: Document) -> Iterator[str | Text | Document]:
+    def document(self, document: Section) -> Iterator[str | Text | Section]:
         """A `str` is ready to print."""
         if document.title:
             yield from self.words(document.title, "bold")
         for block in document.blocks:
             match block:
-                case Document():
+                case Section():
                     yield block
                 case str():
                     yield from self.words(block)
