@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -73,12 +74,20 @@ def _die(number: int, frame: FrameType | None) -> None:
         signal.raise_signal(number)
 
 
+def _has_handler(number: int) -> bool:
+    """Or is ignored. `signal.getsignal` misses a handler that a C library has set, as JAX may."""
+    import ctypes
+
+    ask = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
+    return bool(ask(number))
+
+
 @contextmanager
 def before_dying(action: Callable[[], object]) -> Iterator[None]:
     """Of a closed terminal, or of `kill`. A signal that already has a handler keeps it."""
     known = [getattr(signal, name) for name in ("SIGHUP", "SIGTERM") if hasattr(signal, name)]
-    is_main = threading.current_thread() is threading.main_thread()
-    deadly = [number for number in known if is_main and signal.getsignal(number) == signal.SIG_DFL]
+    is_main = threading.current_thread() is threading.main_thread() and sys.platform != "emscripten"
+    deadly = [number for number in known if is_main and not _has_handler(number)]
     _last_actions.append(entry := (os.getpid(), action))
     for number in deadly:
         signal.signal(number, _die)

@@ -98,3 +98,12 @@ def test_a_fork_while_another_thread_holds_a_lock(lock):
         finally:
             os._exit(1)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 42
+
+
+def test_writing_a_file_leaves_a_c_librarys_handler_in_place():
+    script = """if True:
+        import faulthandler, os, signal, tilebasic.atomic
+        faulthandler.register(signal.SIGTERM)
+        tilebasic.atomic.write_file("a", "")
+        os.kill(os.getpid(), signal.SIGTERM)"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0

@@ -202,7 +202,10 @@ def test_what_is_in_the_editor_outlasts_a_kill_and_keeps_its_imports(command, st
     killed.enter(command)
     killed.press(f"{UP * (1 + (command == 'EDIT'))}{END} + 40")
     deadline, drafts = time.monotonic() + 30, tmp_path / "state" / "unsaved"
-    while not any("+ 40" in path.read_text() for path in drafts.glob("[0-9]*")):
+    while not any(
+        "+ 40" in path.read_text() + path.with_suffix(".json").read_text()
+        for path in drafts.glob("*.tbas")
+    ):
         assert time.monotonic() < deadline
         time.sleep(0.05)
     killed.process.kill()
