@@ -33,6 +33,12 @@ FUNCTION Total(n)
   NEXT
   RETURN s
 END FUNCTION
+FUNCTION Last(A(n), x AS F32, by = -1, on = TRUE)
+  RETURN A[n + by] * x + on
+END FUNCTION
+FUNCTION Through(G, x)
+  RETURN G(x)
+END FUNCTION
 FUNCTION Pair(x, y)
   RETURN y, x
 END FUNCTION
@@ -64,6 +70,7 @@ INDICES = ["i", "i", "7 - i", "i / 2", "L[2]", "2", "n% MOD 8"]
 OPERATORS = ["+", "-", "*", "+", "-", "*", "/", "\\", "MOD", "^"]
 RELATIONS = ["=", "<>", "<", "<=", ">", ">="]
 FUNCTIONS = ["ABS", "INT", "SGN", "SQR", "EXP", "LOG", "SIN", "FLOOR", "ERF", "I32", "I64", "F32"]
+FUNCTIONS += ["CEIL", "ROUND", "RSQRT", "F64", "TANH"]
 
 
 class Writer(random.Random):
@@ -82,7 +89,9 @@ class Writer(random.Random):
                 *[f"{self.choice(FUNCTIONS)}({x})"] * 4,
                 f"(INT({x}) {self.choice(['AND', 'OR', 'XOR', 'SHL', 'SHR'])} INT({y}))",
                 *(f"{self.choice(['MIN', 'MAX', 'ATAN2'])}({x}, {y})", f"INT({x} / {y})"),
-                *(f"(-{x})", f"({x} ^ {self.choice('0235')})", f"({x} < {y})", f"F64({x})"),
+                *(f"(-{x})", f"({x} ^ {self.choice('02345')})", f"({x} < {y})", f"Last(D, {x})"),
+                *(f"WHERE(i > 3, {x}, {y})", f"CLAMP({x}, 0, {y})", f"({x} ^ 0.5)"),
+                f"Through({self.choice(['Total', 'Half%', 'Twice', 'ABS'])}, i)",
                 *(f"Twice({x})", f"Twice(by := {x}, x := {y})", f"Noisy({x})", f"Half%({x})"),
                 *(f"Bumped({self.choice('FDW')}, i)", "Total(i)", "Table[i]", "SUM(F)"),
                 *(

@@ -86,8 +86,8 @@ def normal(b: Any, first: Any, /, *rest: Any) -> Any:
     "TRUE",
     bare=True,
 )
-def random_number(b: Any, classic: Any = 1, /) -> float:
-    if b.integer(classic, "RND's argument") != 1:
+def random_number(b: Any, classic: Any = None, /) -> float:
+    if classic is not None and b.integer(classic, "RND's argument") != 1:
         hint = "write INT(RND * n) for an integer below n, and RANDOMIZE seed to start again"
         raise TileBasicError("RND takes no argument, or 1", hint=hint)
     return DICE.generator.random()

@@ -5,7 +5,7 @@ the types that it sees. Once a loop or a FUNCTION has repaid the cost, its steps
 function, in which variables are locals and names are already resolved. `s = s + A[i] * 2` becomes
 
     if i < 0: raise Unusual
-    t0 = views[None][A][i]
+    t0 = views["read"][A][i]
     if type(t0) is not float32: raise Unusual
     s = s + t0 * 2
 

@@ -13,7 +13,7 @@ from tilebasic.evaluator.calls import called_from
 from tilebasic.evaluator.frame import Frame
 from tilebasic.host import flow
 from tilebasic.host.jit.profile import Profile
-from tilebasic.host.jit.views import Views
+from tilebasic.host.jit.views import Unusual, Views
 from tilebasic.host.module import derived
 from tilebasic.syntax import ast
 from tilebasic.values.core import Routine, Term
@@ -102,7 +102,7 @@ class Body:
         self._translated_at = self.profile.version
         node = self.routine.node if self.routine else None
         translator = StepTranslator(self.steps, self.profile, frame, node, _callee)
-        self._code = code = translator.translation(self._leave)
+        self._code = code = translator.translation(self._leave, _entry)
         is_direct = code and not code.needs_frame
         self.call = code.run if code and is_direct else self._call_slowly
 
@@ -160,10 +160,17 @@ def _new_body(routine: Routine) -> Body:
     return Body(routine.node.body, routine)
 
 
+def _entry(routine: Routine, call: ast.Call) -> Body:
+    """For a call through a variable. An error in another file would need a note of the call."""
+    node = routine.node
+    is_near = isinstance(node, ast.Function) and node.span.source is call.span.source
+    if not is_near or len(node.parameters) != len(call.args):
+        raise Unusual
+    return body_of(routine)
+
+
 def _callee(routine: Routine) -> Body | None:
-    """Its body, unless only the evaluator can bind its parameters or it is known to need it."""
-    if any(p.is_array or p.is_const or p.dtype for p in routine.node.parameters):
-        return None
+    """Its body, unless that is known to need the evaluator."""
     body = body_of(routine)
     if body.profile.hot:
         body._translate(Frame(routine.resolve))

@@ -15,9 +15,11 @@ from tilebasic.host.jit.operators import BOOLS, is_plain
 from tilebasic.host.jit.profile import NOTHING, Profile, Types, mentioned, subscripted
 from tilebasic.host.jit.shortcuts import SHORTCUTS
 from tilebasic.host.jit.source import Operand, PythonSource, Untranslatable
+from tilebasic.host.jit.views import UNROUNDED
 from tilebasic.semantics.dtypes import DType
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Resolver, Routine
+from tilebasic.values.unrounded import unrounded
 
 _SHAPE_QUESTIONS = ("SIZE", "SHAPE", "RANK", "STRIDE", "TYPEOF")  # they read no elements
 
@@ -191,7 +193,10 @@ class ExpressionTranslator:
         return isinstance(self._global(name.key), Routine | Builtin | DType)
 
     def element(self, array: Operand, node: ast.Call | ast.Index) -> str:
-        return f"views[None][{array.code}]{self.subscripts(node)}"
+        if self.seen(node) == {UNROUNDED}:
+            exact = f"views['exact'][{array.code}]{self.subscripts(node)}"
+            return f"{self.source.name(unrounded)}({exact})"
+        return f"views['read'][{array.code}]{self.subscripts(node)}"
 
     def subscripts(self, node: ast.Call | ast.Index) -> str:
         """NumPy checks the upper bounds."""
@@ -227,6 +232,8 @@ class ExpressionTranslator:
         name = node.callee
         if not isinstance(name, ast.Name) or node.along:
             raise Untranslatable
+        if self.seen(name.key) == {Routine} and not node.keywords:
+            return self._indirect(node, self.variable(name.key))
         if (held := self.seen(name.key)) and (DType in held or not is_plain(held)):
             raise Untranslatable
         function = self._global(name.key)
@@ -282,12 +289,12 @@ class ExpressionTranslator:
 
     def _routine(self, node: ast.Call, routine: Routine) -> str:
         s, parameters = self.source, routine.node.parameters
-        args = [s.held(self.value(arg)) for arg in node.args]
-        named = {k.name.key: s.held(self.value(k.value)) for k in node.keywords}
+        args = list(map(self._argument, node.args))
+        named = {k.name.key: self._argument(k.value) for k in node.keywords}
         given = {p.name.key: x for p, x in zip(parameters, args, strict=False)} | named
         for parameter in parameters:
-            if isinstance(parameter.default, ast.Number | ast.String):
-                given.setdefault(parameter.name.key, s.constant(parameter.default.value))
+            if parameter.name.key not in given and (default := self._default(routine, parameter)):
+                given[parameter.name.key] = default
         callee = self._callee(routine) if len(given) == len(parameters) else None
         if callee is None:
             keywords = ", ".join(f"{s.name(key)}: {x.code}" for key, x in named.items())
@@ -298,6 +305,32 @@ class ExpressionTranslator:
         s.exit_if(f"depth == {MAX_CALLS}")
         call = f"{s.name(callee)}.call(evaluator, None, 0, depth + 1, {codes})"
         return s.temporary(call, node, routine)
+
+    def _argument(self, node: ast.Expr) -> Operand:
+        """As `value`, but it may be a FUNCTION's name."""
+        is_global = isinstance(node, ast.Name) and not self.seen(node.key) and not self.seen(node)
+        if is_global and isinstance(node, ast.Name):
+            if not isinstance(found := self._global(node.key), Routine | Builtin):
+                raise Untranslatable
+            return self.source.constant(found)
+        return self.source.held(self.value(node))
+
+    def _default(self, routine: Routine, parameter: ast.Parameter) -> Operand | None:
+        """If it is written as a constant."""
+        match parameter.default:
+            case ast.Number() | ast.String() | ast.Unary(op="-", operand=ast.Number()):
+                return self.source.held(self._translated(parameter.default))
+            case ast.Name(key="TRUE" | "FALSE" as key) if routine.resolve(key) is None:
+                return self.source.constant(key == "TRUE")
+        return None
+
+    def _indirect(self, node: ast.Call, function: Operand) -> str:
+        """A call of a FUNCTION that a variable holds."""
+        s, args = self.source, [self.owned(self._argument(arg)) for arg in node.args]
+        body = s.temporary(f"entry({function.code}, {s.name(node)})")
+        s.exit_if(f"depth == {MAX_CALLS}")
+        codes = ", ".join(x.code for x in args)
+        return s.temporary(f"{body}.call(evaluator, None, 0, depth + 1, {codes})", node)
 
     def owned(self, x: Operand) -> Operand:
         """A tuple's arrays are copied."""

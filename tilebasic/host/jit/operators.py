@@ -13,12 +13,14 @@ import numpy as np
 
 from tilebasic.errors import TileBasicError
 from tilebasic.host.builder import HostBuilder
-from tilebasic.host.jit.profile import Types
+from tilebasic.host.jit.profile import NOTHING, Types
 from tilebasic.host.jit.source import Operand, PythonSource, Untranslatable
+from tilebasic.host.jit.views import UNROUNDED
 from tilebasic.operations import operators
 from tilebasic.runtime.launcher import Launcher
-from tilebasic.semantics.dtypes import BY_NUMPY_NAME, F32, U8, DType
-from tilebasic.semantics.promotion import promote
+from tilebasic.semantics.dtypes import F32, U8, DType
+from tilebasic.semantics.functions import FUNCTIONS
+from tilebasic.semantics.promotion import holds, promote
 from tilebasic.values.core import kind_of
 from tilebasic.values.unrounded import unrounded
 
@@ -28,7 +30,8 @@ _SYMBOLS = {"=": "==", "<>": "!=", "\\": "//", "MOD": "%", "AND": "&", "OR": "|"
 _SHIFTS = {"SHL": "<<", "SHR": ">>"}
 _COMPARISONS = ("=", "<>", "<", "<=", ">", ">=")
 _WIDE = {dtype.numpy.type: dtype for dtype in DType if not dtype.is_narrow}
-_SAMPLES = {DType: F32, tuple: (), str: "1", type(unrounded(1.0)): unrounded(1.0)}
+_SAMPLES = {DType: F32, tuple: (), str: "1", UNROUNDED: unrounded(1.0)}
+_MOST_CASES = 6
 _LONGEST_CODE = 80  # Python's parser recurses on each bracket
 _BYTES_AN_ITEM = 32  # at most, while strings or tuples are joined
 _SCALARS = HostBuilder(Launcher())  # it never meets an array, so it never looks for a device
@@ -68,6 +71,8 @@ def _is_native(op: str, x: type, y: type) -> bool:
     if wide := _WIDE.get(x) or _WIDE.get(y):
         weak = float if wide.is_float else int
         is_alike = {x, y} <= {wide.numpy.type, weak, int}
+        if op in _SHIFTS:
+            return is_alike and not wide.is_float
         return is_alike and op in operators.QUICK[weak, weak] and (wide.is_float or op != "/")
     if op in _SHIFTS:
         return _is_integer(x) and _is_integer(y)
@@ -80,45 +85,77 @@ def _is_native(op: str, x: type, y: type) -> bool:
 def binary(s: PythonSource, op: str, x: Operand, y: Operand) -> Operand:
     if op == "@":
         raise Untranslatable
-    types = _results(op, x, y)
+    types, pairs = _results(op, x, y), list(product(x.types, y.types))
     if op == "+" and x.types == y.types and types in JOINABLE:
         x, y = s.held(x), s.held(y)
         check_length(s, x, y)
         return Operand(s.temporary(f"{x.code} + {y.code}"), types)
-    for left, right in ((x, y), _promoted(s, op, x, y, types)):
-        if all(_is_native(op, *pair) for pair in product(left.types, right.types)):
-            return _native(s, op, left, right, types)
+    if all(_is_native(op, *pair) for pair in pairs):
+        return _native(s, op, x, y, types)
+    if 1 < len(pairs) <= _MOST_CASES:
+        return _by_cases(s, op, s.held(x), s.held(y))
+    if len(pairs) == 1 and types:
+        with s.attempt():
+            return _mixed(s, op, x, y, *pairs[0], *types)
+    return _called(s, op, x, y, types)
+
+
+def _called(s: PythonSource, op: str, x: Operand, y: Operand, types: Types) -> Operand:
     call = f"{s.name(operators.binary)}(evaluator.builder, {s.name(op)}, {x.code}, {y.code})"
     return s.guarded(s.temporary(call), types)
 
 
-def _promoted(
-    s: PythonSource, op: str, x: Operand, y: Operand, types: Types
-) -> tuple[Operand, Operand]:
-    """Operands of narrow or mixed types, converted to the type that they meet in."""
-    kinds = x.types | y.types
-    typed = [kind for kind in kinds - {int, float} if np.dtype(kind).name in BY_NUMPY_NAME]
-    if op in _COMPARISONS and float in kinds and all(issubclass(t, np.integer) for t in typed):
-        x, y = (converted(s, side, int) if side.types <= {*typed} else side for side in (x, y))
-        return x, y  # Python compares these exactly
-    if len(types) != 1 or not typed or any(kind is not np.dtype(kind).type for kind in typed):
-        return x, y
-    with suppress(TileBasicError):
-        wide = promote(*(kind_of(_sample(kind)) for kind in kinds)).dtype.numpy.type
-        is_exact = all(np.can_cast(kind, wide) and np.dtype(kind).itemsize < 8 for kind in typed)
-        is_exact &= float not in kinds or all(kind_of(_sample(t)).dtype.is_float for t in typed)
-        is_right = is_exact if op in _COMPARISONS else types == {wide}
-        sides = [side.types <= {int, float, wide} or side.types <= {*typed} for side in (x, y)]
-        if is_right and all(sides):
-            x, y = (
-                side if side.types <= {int, float, wide} else converted(s, side, wide)
-                for side in (x, y)
-            )
-    return x, y
+def _by_cases(s: PythonSource, op: str, x: Operand, y: Operand) -> Operand:
+    result, types, word = s.temporary("None"), NOTHING, "if"
+    for left, right in product(x.types, y.types):
+        test = f"type({x.code}) is {s.name(left)} and type({y.code}) is {s.name(right)}"
+        with s.block(f"{word} {test}"):
+            case = binary(s, op, x.of_type(left), y.of_type(right))
+            s.add(f"{result} = {case.code}")
+        types, word = types | case.types, "elif"
+    return Operand(result, types)
+
+
+def _mixed(
+    s: PythonSource, op: str, x: Operand, y: Operand, left: type, right: type, result: type
+) -> Operand:
+    """Numbers of narrow or different types are first converted to the type that they meet in."""
+    kinds = {left, right}
+    if not all(issubclass(kind, int | float | np.generic) for kind in kinds):
+        raise Untranslatable
+    is_typed_float = any(kind_of(_sample(t)).dtype.is_float for t in kinds - {float, UNROUNDED})
+    if op in _COMPARISONS and not is_typed_float and kinds & {float, UNROUNDED}:
+        return binary(s, op, _as_python(s, x), _as_python(s, y))  # which compares them exactly
+    if result is UNROUNDED and op in ("+", "-", "*", "/"):
+        exact = binary(s, op, *(converted(s, side, float) for side in (x, y)))
+        return Operand.of(s.temporary(f"{s.name(unrounded)}({exact.code})"), UNROUNDED)
+    if result is float and op == "\\":
+        x, y = s.held(x), s.held(y)
+        s.exit_if(f"not (abs({x.code}) < 1e15 and 1e-15 < {y.code} < 1e15)")  # no INF, and no -0
+        return Operand.of(f"({x.code} // {y.code})", float)
+    if result is float and op == "/":
+        return binary(s, op, converted(s, x, float), converted(s, y, float))
+    wide = promote(*(kind_of(_sample(kind)) for kind in kinds)).dtype.numpy.type
+    typed = kinds - {int, float}
+    is_exact = all(holds(_WIDE[wide], kind_of(_sample(kind)).dtype) for kind in typed)
+    if not (is_exact if op in _COMPARISONS else result is wide):
+        raise Untranslatable
+    x, y = (side if side.types <= {int, float} else converted(s, side, wide) for side in (x, y))
+    if not _is_native(op, *x.types, *y.types) or any(map(_is_integer, typed)):
+        raise Untranslatable
+    return _native(s, op, x, y, frozenset({result}))
+
+
+def _as_python(s: PythonSource, x: Operand) -> Operand:
+    return converted(s, x, float if x.types <= {float, UNROUNDED} else int)
 
 
 def converted(s: PythonSource, x: Operand, kind: type) -> Operand:
     """To a type that holds it. An `int` that does not fit is an exit."""
+    if x.types == {kind}:
+        return x
+    if x.types == {UNROUNDED} and kind is not float:
+        return x.of_type(kind) if kind is np.float32 else converted(s, converted(s, x, float), kind)
     if issubclass(kind, np.integer):  # ten times as quick as a cast
         return Operand.of(s.temporary(f"{s.name(kind(0))} + {x.code}"), kind)
     return Operand.of(f"{s.name(kind)}({x.code})", kind)
@@ -134,7 +171,8 @@ def _native(s: PythonSource, op: str, x: Operand, y: Operand, types: Types) -> O
     if len(set(wides)) == 1 and types <= {wides[0].numpy.type}:
         x, y = (_typed_constant(s, side, wides[0]) for side in (x, y))
     if op in _SHIFTS:
-        x, y = within(s, _as_int(x), 1 - 2**63, 2**63 - 1), within(s, _as_int(y), 0, 63)
+        x = x if wides else within(s, x.of_type(int), 1 - 2**63, 2**63 - 1)
+        y = within(s, y.of_type(int), 0, min((dtype.bits for dtype in wides), default=64) - 1)
     code = f"({x.code} {_SHIFTS.get(op) or _SYMBOLS.get(op, op)} {y.code})"
     result = Operand(f"(True if {code} else False)" if wides and bool in types else code, types)
     shrinks = op == "MOD" and type(y.constant) is int and abs(y.constant) < 2**63
@@ -149,10 +187,6 @@ def _typed_constant(s: PythonSource, x: Operand, dtype: DType) -> Operand:
         with suppress(TileBasicError):
             return s.constant(_SCALARS.convert(_SCALARS.typed(x.constant, dtype), dtype))
     return x
-
-
-def _as_int(x: Operand) -> Operand:
-    return x._replace(types=frozenset({int}))
 
 
 def within(s: PythonSource, x: Operand, low: int, high: int) -> Operand:
@@ -192,11 +226,21 @@ def power(s: PythonSource, x: Operand, y: Operand, types: Types) -> Operand:
     """Its type depends on the exponent's sign, so `types` are those that have been seen."""
     if not (is_plain(x.types) and is_plain(y.types)):
         raise Untranslatable
-    if type(y.constant) is int and x.types == {int} and 0 <= y.constant < 64:
+    if x.types == y.types == types == {int}:
+        y = within(s, y, 0, 63)
         return s.in_64_bits(Operand.of(f"({x.code} ** {y.code})", int))
-    if type(y.constant) is int and y.constant in (2, 3) and x.types <= {int, float, *_WIDE}:
+    if (
+        type(y.constant) is int
+        and y.constant in (2, 3, 4)
+        and x.types <= {int, float, UNROUNDED, *_WIDE}
+    ):
         x = s.held(x)
         square = binary(s, "*", x, x)
-        return square if y.constant == 2 else binary(s, "*", square, x)
-    call = f"{s.name(operators.binary)}(evaluator.builder, '^', {x.code}, {y.code})"
-    return s.guarded(s.temporary(call), types)
+        square = s.held(square)
+        return (
+            square if y.constant == 2 else binary(s, "*", square, x if y.constant == 3 else square)
+        )
+    if x.types | y.types <= {int, float} and type(y.constant) is float and y.constant % 1:
+        power = FUNCTIONS["pow"].meaning
+        return Operand.of(s.temporary(f"float({s.name(power)}(float({x.code}), {y.code}))"), float)
+    return _called(s, "^", x, y, types)

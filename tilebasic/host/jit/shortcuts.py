@@ -36,16 +36,37 @@ def _each(name: str, function: Callable[..., object], *types: Iterable[type]) ->
 
 
 def _least(x: float, y: float) -> float:
-    """NaN and the two zeros are the built-in's."""
-    return x if x < y or x == y != 0 else y if y < x else _unusual()
+    return x if x < y else y if y < x else _same(x, y)
 
 
 def _greatest(x: float, y: float) -> float:
-    return x if x > y or x == y != 0 else y if y > x else _unusual()
+    return x if x > y else y if y > x else _same(x, y)
+
+
+def _same(x: float, y: float) -> float:
+    """NaN, and zeros of two signs, are the built-in's."""
+    return x if x == y and math.copysign(1, x) == math.copysign(1, y) else _unusual()
+
+
+def _mixed(function: Callable[[float, float], float], kind: type) -> Callable[..., object]:
+    """For a float with a plain number."""
+    return lambda x, y: function(kind(x), kind(y))
+
+
+def _rounding(function: Callable[[float], int]) -> Callable[..., object]:
+    return lambda x: math.copysign(function(x), x)
 
 
 def _unusual() -> float:
     raise ValueError
+
+
+def _clamp(x: float, low: float, high: float) -> float:
+    return _least(_greatest(x, low), high)
+
+
+def _where(condition: bool, x: object, y: object) -> object:
+    return x if condition else y
 
 
 def _middle(s: str, start: int, count: int) -> object:
@@ -68,11 +89,21 @@ SHORTCUTS: Shortcuts = {
     **{("MAX", kind, kind): max for kind in (int, *_INTEGERS)},
     **{("MIN", kind, kind): _least for kind in (float, *_FLOATS)},
     **{("MAX", kind, kind): _greatest for kind in (float, *_FLOATS)},
-    ("MIN", float, int): lambda x, y: _least(x, float(y)),
-    ("MIN", int, float): lambda x, y: _least(float(x), y),
-    ("MAX", float, int): lambda x, y: _greatest(x, float(y)),
-    ("MAX", int, float): lambda x, y: _greatest(float(x), y),
-    ("FLOOR", float): lambda x: x // 1,
+    **{
+        (name, *pair): _mixed(function, kind)
+        for name, function in (("MIN", _least), ("MAX", _greatest))
+        for kind in (float, *_FLOATS)
+        for other in {int, float} - {kind}
+        for pair in ((kind, other), (other, kind))
+    },
+    ("MIN", int, int, int): min,
+    ("MAX", int, int, int): max,
+    ("FLOOR", float): _rounding(math.floor),
+    ("CEIL", float): _rounding(math.ceil),
+    ("ROUND", float): _rounding(round),
+    **_each("CLAMP", lambda *xs: _clamp(*map(float, xs)), (float,), _NUMBERS, _NUMBERS),
+    **{("WHERE", bool, kind, kind): _where for kind in (*_NUMBERS, *_FLOATS, *_INTEGERS)},
+    **_each("RSQRT", lambda x: 1 / math.sqrt(x), _NUMBERS),
     ("CLAMP", int, int, int): lambda x, low, high: min(max(x, low), high),
     ("CDIV", int, int): lambda x, y: -(-x // y),
     **_each("I32", partial(add, np.int32(0)), (int, np.int32)),
@@ -88,5 +119,7 @@ SHORTCUTS: Shortcuts = {
     ("STR$", int): str,
     ("CHR$", int): lambda code: chr(code) if code < 0xD800 else _unusual(),
     ("MID$", str, int, int): _middle,
+    ("RIGHT$", str, int): lambda s, count: _middle(s, max(len(s) - count, 0) + 1, count),
+    ("INSTR", str, str): lambda s, part: s.find(part) + 1,
     ("LEFT$", str, int): lambda s, count: _middle(s, 1, count),
 }

@@ -25,6 +25,9 @@ class Operand(NamedTuple):
     def of(cls, code: str, *types: type) -> "Operand":
         return cls(code, frozenset(types))
 
+    def of_type(self, kind: type) -> "Operand":
+        return self._replace(types=frozenset({kind}))
+
 
 class Site(NamedTuple):
     """Where an exception on a line leaves the program."""

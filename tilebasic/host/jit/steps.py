@@ -28,6 +28,7 @@ from typing import Protocol, cast
 import numpy as np
 
 from tilebasic.check.names import assigned
+from tilebasic.evaluator.expressions import TYPES
 from tilebasic.evaluator.frame import Frame
 from tilebasic.host import flow
 from tilebasic.host.jit import operators
@@ -36,7 +37,7 @@ from tilebasic.host.jit.operators import is_plain
 from tilebasic.host.jit.profile import Profile, Types
 from tilebasic.host.jit.source import Operand, Site, Untranslatable
 from tilebasic.syntax import ast
-from tilebasic.values.core import HostArray, Routine, Term
+from tilebasic.values.core import HostArray, Routine, Term, dtype_of
 
 _DEEPEST = 16  # loops; Python allows 20 blocks, and an outer loop can do an inner one's jumps
 _NUMBERS: Types = frozenset({int, float})
@@ -96,19 +97,23 @@ class StepTranslator(ExpressionTranslator):
             for at in self.hot
             if (name := _appended_to(steps[at])) and tuple in self.seen(name.key)
         }
-        self._parameters = [p.name for p in definition.parameters] if definition else []
-        for name in self._parameters:
-            self.local(name.key)
-        at_start = [name.key for name in self._parameters] if definition else frame.variables
+        self._parameters = definition.parameters if definition else ()
+        at_start = [p.name.key for p in self._parameters] if definition else frame.variables
+        for parameter in self._parameters:
+            self.local(parameter.name.key)
         self.always_set = set(filter(self.seen, at_start))
         self.heads, self._ends = self._layout()
         self._head_of_loop = -1
 
-    def translation(self, leave: Callable[..., Term | None]) -> Translation | None:
+    def translation(
+        self, leave: Callable[..., Term | None], entry: Callable[[Routine, ast.Call], Callee]
+    ) -> Translation | None:
         """`leave` takes over at any exception. None if Python cannot compile the text."""
         s = self.source
         with s.block("try"):
-            self._check_arguments()
+            with s.block("if not activation"):
+                s.add("pass")
+                self._check_arguments()
             with s.block("while True"):
                 self._between(0, len(self.steps) + 1, 0)
         with s.block("except BaseException as stop"):
@@ -139,18 +144,50 @@ class StepTranslator(ExpressionTranslator):
             s.results,
             self.loops,
         )
-        s.globals |= {"leave": leave, "this": code}
+        s.globals |= {"leave": leave, "entry": entry, "this": code}
         return code
 
     def _check_arguments(self) -> None:
-        """Other translated code passes them as they are. The evaluator would bind them."""
-        for name in self._parameters:
+        """Other translated code passes them unbound. What binding would refuse is an exit."""
+        s, bound = self.source, set[str]()
+        for parameter in self._parameters:
+            name = parameter.name
             local, types = self.local(name.key), self.seen(name.key)
+            self.needs_frame |= name.key in bound or not self._is_simple(parameter, types)
+            if self.needs_frame:
+                return
             if name.key[-1] == "%":
-                self.needs_frame |= types != {np.int32}
-                zero = self.source.name(np.int32(0))
-                self.source.add(f"if type({local}) is int: {local} = {zero} + {local}")
-            self.source.guarded(local, types)
+                s.add(f"if type({local}) is int: {local} = {s.name(np.int32(0))} + {local}")
+            elif parameter.dtype:
+                dtype = s.name(dtype_of(next(iter(types))(0)))
+                typed = (
+                    f"evaluator.builder.convert(evaluator.builder.typed({local}, {dtype}), {dtype})"
+                )
+                s.add(f"if type({local}) in (int, float): {local} = {typed}")
+            s.guarded(local, types)
+            bound.add(name.key)
+            if parameter.extents:
+                s.exit_if(f"len({local}.shape) != {len(parameter.extents)}")
+            for axis, size in enumerate(parameter.extents or ()):
+                assert isinstance(size, ast.Name)
+                if size.key in bound:
+                    s.exit_if(f"{self.local(size.key)} != {local}.shape[{axis}]")
+                else:
+                    s.add(f"{self.local(size.key)} = {local}.shape[{axis}]")
+                bound.add(size.key)
+
+    def _is_simple(self, parameter: ast.Parameter, types: Types) -> bool:
+        """Whether `_check_arguments` can do all that binding it does."""
+        dtype, is_integer = parameter.dtype, parameter.name.key[-1] == "%"
+        if parameter.is_array:
+            sizes = all(isinstance(size, ast.Name) for size in parameter.extents or ())
+            return sizes and types == {HostArray} and not (dtype or parameter.like or is_integer)
+        if dtype:
+            is_fixed = (
+                isinstance(dtype, ast.Name) and dtype.key in TYPES and not self.seen(dtype.key)
+            )
+            return is_fixed and not is_integer and len(types) == 1 and is_plain(types)
+        return not parameter.is_const and (types == {np.int32} or not is_integer)
 
     # ------------------------------------------------------------ control flow
 
@@ -419,7 +456,7 @@ class StepTranslator(ExpressionTranslator):
             raise Untranslatable
         at = self.subscripts(target)
         if op:
-            old = s.guarded(s.temporary(f"views[None][{array.code}]{at}"), self.seen(target))
+            old = s.guarded(s.temporary(f"views['read'][{array.code}]{at}"), self.seen(target))
             x = operators.binary(s, op, old, x)
         if not all(issubclass(kind, int | float | np.generic) for kind in x.types):
             raise Untranslatable

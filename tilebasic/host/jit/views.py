@@ -1,11 +1,21 @@
-"""NumPy views of the host's arrays, through which translated code reads and writes elements."""
+"""Views of the host's arrays, through which translated code reads and writes elements."""
+
+from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilebasic.semantics.dtypes import BOOL, F64
+from tilebasic.semantics.dtypes import BOOL, F16, F64
 from tilebasic.values.core import HostArray
+from tilebasic.values.unrounded import unrounded
 
+UNROUNDED: type = type(unrounded(1.0))
+
+# NumPy converts through a `float`, which holds these exactly. Translated code checks an `int`.
+_EXACT = (int, float, np.float32, np.float64, np.int8, np.int16, np.int32, np.uint8, np.uint16)
+
+Use = Literal["read", "exact"] | type
 Elements = NDArray[np.generic] | memoryview
 
 
@@ -13,41 +23,46 @@ class Unusual(Exception):
     """Translated code has met a case that is the evaluator's."""
 
 
-class Views(dict[type | None, "_ViewsFor"]):
-    """`views[None][A]` is for reading A, and `views[float][A]` for storing a `float` in it.
+class Views(dict[Use, dict[HostArray, Elements]]):
+    """`views["read"][A]` has A's elements, and `views[float][A]` is for storing a `float` in it.
 
-    Anything else that touches an array may move it to a device, so this is cleared after that.
+    `views["exact"][A]` has the F64 behind unrounded elements. Anything else that touches an array
+    may move it to a device, so all the views are cleared after that.
     """
 
-    def __missing__(self, stored: type | None) -> "_ViewsFor":
-        return self.setdefault(stored, _ViewsFor(stored))
+    def __missing__(self, use: Use) -> dict[HostArray, Elements]:
+        return self.setdefault(use, _ViewsFor(use, self))
 
 
 class _ViewsFor(dict[HostArray, Elements]):
-    def __init__(self, stored: type | None) -> None:
-        self._stored = stored
+    def __init__(self, use: Use, views: Views) -> None:
+        self._use, self._views = use, views
 
     def __missing__(self, array: HostArray) -> Elements:
-        if array.nesting or array.coordinates or (self._stored and not _takes(array, self._stored)):
+        use, exact = self._use, array.storage.exact
+        if array.nesting or array.coordinates:
             raise Unusual
-        if array.storage.exact and not self._stored:
+        if use == "read" and not exact:
+            return self.setdefault(array, array.numpy())
+        if use == "exact" and exact:
+            return self.setdefault(array, replace(array, dtype=F64, storage=exact).numpy().data)
+        if isinstance(use, str) or not _takes(array, use):
             raise Unusual
-        elements = array.numpy(write=bool(self._stored))
-        is_quicker = self._stored and not (array.dtype.is_float and array.dtype.is_narrow)
-        return self.setdefault(array, elements.data if is_quicker else elements)
+        self._views.pop("exact", None)  # a write rounds them all
+        elements = array.numpy(write=True)
+        is_standard = not (array.dtype.is_float and array.dtype.is_narrow)
+        return self.setdefault(array, elements.data if is_standard else elements)  # it is quicker
 
 
 def _takes(array: HostArray, kind: type) -> bool:
-    """Whether NumPy stores such a scalar as we do, when it does not raise an exception."""
+    """Whether such a scalar is stored as the evaluator stores it, if no exception is raised."""
     dtype = array.dtype
     if array.readonly or (array.name.endswith("%") and dtype.is_float):
         return False
     if kind in (dtype.numpy.type, bool):
         return True
-    if dtype.is_float:
-        return not dtype.is_narrow and (kind in _EXACT or (dtype is F64 and kind is np.int64))
-    return kind is int or (dtype is not BOOL and issubclass(kind, np.integer))
-
-
-# NumPy converts through a `float`, which holds these exactly. Translated code checks an `int`.
-_EXACT = (int, float, np.float32, np.float64, np.int8, np.int16, np.int32, np.uint8, np.uint16)
+    if not dtype.is_float:
+        return kind is int or (dtype is not BOOL and issubclass(kind, np.integer))
+    if dtype.is_narrow:
+        return dtype is F16 and kind in (int, float, np.float32)
+    return kind in (*_EXACT, UNROUNDED) or (dtype is F64 and kind is np.int64)
