@@ -2,18 +2,18 @@
 
 import re
 import sys
-from typing import Any
 
 from tilebasic.builtins.declaration import builtin
 from tilebasic.errors import TileBasicError
 from tilebasic.layout.core import Layout
+from tilebasic.operations.builder import Builder
 from tilebasic.semantics.dtypes import DType
 from tilebasic.semantics.formatting import format_value
-from tilebasic.values.core import describe, shape_of
+from tilebasic.values.core import Term, describe, shape_of
 
 _NUMBER = re.compile(
-    r"\s*([-+]?)(?:&H(?P<hex>[0-9A-F]{1,16})|(?P<whole>[0-9]{1,19})(?![0-9.]|E[-+]?[0-9])"
-    r"|(?P<real>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:E[-+]?[0-9]+)?|INF\b|NAN\b))\s*",
+    r"\s*([-+]?)(?:&H(?P<hex>[0-9A-F]{1,16})|(?P<integer>[0-9]{1,19})(?![0-9.]|E[-+]?[0-9])"
+    r"|(?P<float>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:E[-+]?[0-9]+)?|INF\b|NAN\b))\s*",
     re.IGNORECASE,
 )
 
@@ -24,20 +24,20 @@ def leading_number(text: str) -> tuple[int | float | None, str]:
     if not found:
         return None, text
     number: int | float
-    if found["real"]:
-        number = float(found["real"])
+    if found["float"]:
+        number = float(found["float"])
     else:
-        number = int(found["whole"]) if found["whole"] else int(found["hex"], 16)
+        number = int(found["integer"]) if found["integer"] else int(found["hex"], 16)
     return -number if found[1] == "-" else number, text[found.end() :]
 
 
-def string(value: Any, what: str) -> str:
+def string(value: Term, what: str) -> str:
     if not isinstance(value, str):
         raise TileBasicError(f"{what} must be a string, but it is {describe(value)}")
     return value
 
 
-def _at_least(b: Any, least: int, value: Any, what: str) -> int:
+def _at_least(b: Builder, least: int, value: Term, what: str) -> int:
     number: int = b.integer(value, what)
     if number < least:
         raise TileBasicError(f"{what} must be {least} or more, but it is {number}")
@@ -47,7 +47,7 @@ def _at_least(b: Any, least: int, value: Any, what: str) -> int:
 @builtin(
     "Host", "LEN(s$)", "How many characters a string has.", 'PRINT LEN("tile")', "4", only="host"
 )
-def length(b: Any, s: Any) -> int:
+def length(b: Builder, s: Term) -> int:
     if shape_of(s) or isinstance(s, tuple):
         raise TileBasicError(f"LEN takes a string, not {describe(s)}", hint="use SIZE")
     return len(string(s, "LEN's argument"))
@@ -61,7 +61,7 @@ def length(b: Any, s: Any) -> int:
     "1.5!",
     only="host",
 )
-def to_text(b: Any, x: Any) -> str:
+def to_text(b: Builder, x: Term) -> str:
     return str(x) if isinstance(x, DType | Layout) else format_value(b.data(x))
 
 
@@ -73,14 +73,14 @@ def to_text(b: Any, x: Any) -> str:
     "13",
     only="host",
 )
-def to_number(b: Any, s: Any) -> int | float:
+def to_number(b: Builder, s: Term) -> int | float:
     return leading_number(string(s, "VAL's argument"))[0] or 0
 
 
 @builtin(
     "Host", "CHR$(code)", "The character with a Unicode number.", "PRINT CHR$(65)", "A", only="host"
 )
-def character(b: Any, code: Any) -> str:
+def character(b: Builder, code: Term) -> str:
     number = b.integer(code, "CHR$'s argument")
     if not 0 <= number <= sys.maxunicode or 0xD800 <= number <= 0xDFFF:
         raise TileBasicError(f"no character has the number {number}")
@@ -95,10 +95,10 @@ def character(b: Any, code: Any) -> str:
     "65",
     only="host",
 )
-def character_code(b: Any, s: Any) -> int:
-    if not string(s, "ASC's argument"):
+def character_code(b: Builder, s: Term) -> int:
+    if not (text := string(s, "ASC's argument")):
         raise TileBasicError("ASC needs a character, but the string is empty")
-    return ord(s[0])
+    return ord(text[0])
 
 
 @builtin(
@@ -109,7 +109,7 @@ def character_code(b: Any, s: Any) -> int:
     "BAS",
     only="host",
 )
-def middle(b: Any, s: Any, start: Any, count: Any = None) -> str:
+def middle(b: Builder, s: Term, start: Term, count: Term | None = None) -> str:
     rest = string(s, "MID$'s first argument")[_at_least(b, 1, start, "MID$'s start") - 1 :]
     return rest if count is None else rest[: _at_least(b, 0, count, "MID$'s count")]
 
@@ -122,7 +122,7 @@ def middle(b: Any, s: Any, start: Any, count: Any = None) -> str:
     "Tile",
     only="host",
 )
-def left(b: Any, s: Any, count: Any) -> str:
+def left(b: Builder, s: Term, count: Term) -> str:
     return string(s, "LEFT$'s first argument")[: _at_least(b, 0, count, "LEFT$'s count")]
 
 
@@ -134,7 +134,7 @@ def left(b: Any, s: Any, count: Any) -> str:
     "BASIC",
     only="host",
 )
-def right(b: Any, s: Any, count: Any) -> str:
+def right(b: Builder, s: Term, count: Term) -> str:
     text = string(s, "RIGHT$'s first argument")
     return text[max(len(text) - _at_least(b, 0, count, "RIGHT$'s count"), 0) :]
 
@@ -147,7 +147,7 @@ def right(b: Any, s: Any, count: Any) -> str:
     "5",
     only="host",
 )
-def find(b: Any, first: Any, second: Any, third: Any = None, /) -> int:
+def find(b: Builder, first: Term, second: Term, third: Term | None = None, /) -> int:
     start, s, part = (1, first, second) if third is None else (first, second, third)
     skipped = _at_least(b, 1, start, "INSTR's start") - 1
     return string(s, "what INSTR searches").find(string(part, "what INSTR seeks"), skipped) + 1

@@ -4,10 +4,12 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 from tilebasic.errors import TileBasicError
+from tilebasic.operations.builder import Builder
 from tilebasic.operations.subscripts import plural
+from tilebasic.values.core import Place, Term
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +22,7 @@ class Builtin:
     help: str
     example: str  # a whole program
     output: str  # what that prints
-    build: Callable[..., Any]
+    build: Callable[..., Term | None]
     aliases: tuple[str, ...] = ()
     only: Literal["host", "kernel", None] = None
     bare: bool = False  # its name alone calls it, as with PI
@@ -32,7 +34,7 @@ class Builtin:
         return inspect.signature(self.build)
 
     @cached_property
-    def _accepted_forms(self) -> set[tuple[Any, ...]]:
+    def _accepted_forms(self) -> set[tuple[object, ...]]:
         return set()
 
     @property
@@ -68,7 +70,9 @@ class Builtin:
             hint = f"an axis is given with ALONG: {self.signature}"
         return TileBasicError(f"{self.name} cannot take {plural(given, 'argument')}", hint=hint)
 
-    def __call__(self, builder: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    def __call__(
+        self, builder: Builder, args: Sequence[Term | Place], keywords: Mapping[str, Term]
+    ) -> Term | None:
         self.check_call(len(args), tuple(keywords))
         return self.build(builder, *args, **{_parameter(k): x for k, x in keywords.items()})
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from tilebasic.errors import CheckFailed, Span, TileBasicError
 from tilebasic.evaluator.expressions import suggestion
@@ -10,6 +10,8 @@ from tilebasic.folders import data_folder
 from tilebasic.operations.subscripts import plural
 from tilebasic.syntax import ast
 from tilebasic.values.core import Routine
+
+_T = TypeVar("_T")
 
 _MOST_NOTES = 4
 
@@ -63,10 +65,10 @@ def is_in_library(span: Span) -> bool:
 
 def match_arguments(
     routine: Routine,
-    args: Sequence[Any],
-    keywords: Mapping[str, Any],
-    skips: Callable[[ast.Parameter, Any], bool] = lambda parameter, value: False,
-) -> dict[str, Any]:
+    args: Sequence[_T],
+    keywords: Mapping[str, _T],
+    skips: Callable[[ast.Parameter, _T], bool] = lambda parameter, value: False,
+) -> dict[str, _T]:
     """Each given argument by its parameter's key. `skips` lets an argument pass a parameter by."""
     parameters = routine.node.parameters
     given = {}

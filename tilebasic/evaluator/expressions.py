@@ -1,15 +1,20 @@
-"""Evaluates expressions: now on the host, and into IR in a kernel."""
+"""Evaluates expressions: at once on the host, and into IR in a kernel.
+
+One walk of the tree serves both, because every operation goes through a builder. For `A[i] + 1` the
+host's builder reads an element and adds in NumPy, and a kernel's emits a check, a load and an add.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from tilebasic.errors import NoValue, Span, TileBasicError
 from tilebasic.evaluator.builtin import Builtin
 from tilebasic.evaluator.frame import Frame, Unsettled
+from tilebasic.ir.core import Value
 from tilebasic.layout.core import Layout
 from tilebasic.operations import operators, subscripts, tensors
 from tilebasic.operations.builder import Builder, flatten
@@ -25,10 +30,13 @@ from tilebasic.values.core import (
     HostArray,
     Place,
     Routine,
+    Term,
     describe,
     dtype_of,
     shape_of,
 )
+
+_T = TypeVar("_T")
 
 TYPES = DType.__members__
 _FOREIGN_TYPES = {dtype.numpy_name.upper(): dtype for dtype in DType} | {
@@ -51,7 +59,7 @@ class Expressions(ABC):
         self.builtins = builtins
         self.frame = frame
         builder.call = lambda function, args: self.call(function, args, {}, builder.span)
-        self.expressions: dict[type, Callable[[Any], Any]] = {
+        self.expressions: dict[type, Callable[..., Term]] = {
             ast.Number: lambda node: node.value,
             ast.String: lambda node: node.value,
             ast.Name: self._name,
@@ -67,20 +75,26 @@ class Expressions(ABC):
 
     @abstractmethod
     def call_routine(
-        self, routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any], span: Span | None
-    ) -> Any:
+        self,
+        routine: Routine,
+        args: Sequence[Term],
+        keywords: Mapping[str, Term],
+        span: Span | None,
+    ) -> Term | None:
         """What the FUNCTION, SUB or KERNEL returns: a value, a tuple or None."""
 
-    def evaluate(self, node: ast.Expr) -> Any:
+    def evaluate(self, node: ast.Expr) -> Term:
         """An array or a slice of one comes back unread."""
+        if type(node) is ast.Number:
+            return node.value
         with node.span:
             return self.expressions[type(node)](node)
 
-    def argument(self, node: ast.Expr) -> Any:
+    def argument(self, node: ast.Expr) -> Term:
         """As `evaluate`, but it may be a function's name."""
         if type(node) is ast.Name:
             held = self.frame.variables.get(node.key)
-            if type(held) in (HostArray, int):  # most of a launch's arguments
+            if type(held) is HostArray or type(held) is int:  # most of a launch's arguments
                 return held
             if held is not None:
                 return self.evaluate(node)
@@ -90,21 +104,21 @@ class Expressions(ABC):
                 return found
         return self.evaluate(node)
 
-    def arguments(self, call: ast.Call) -> tuple[list[Any], dict[str, Any]]:
+    def arguments(self, call: ast.Call) -> tuple[list[Term], dict[str, Term]]:
         return [self.argument(node) for node in call.args], self._keywords(call)
 
-    def _keywords(self, call: ast.Call) -> dict[str, Any]:
+    def _keywords(self, call: ast.Call) -> dict[str, Term]:
         return {keyword.name.key: self.argument(keyword.value) for keyword in call.keywords}
 
     def scalar(self, node: ast.Expr, what: str = "this") -> Any:
         """One number. On the host it is a Python number."""
-        value = self.evaluate(node)
+        value: Any = self.evaluate(node)
         if type(value) in (int, float, Hexadecimal):
             return +value
         value = self.at(node, self.builder.scalar, value, what)
         return value if self.builder.in_kernel or type(value) is bool else value.item()
 
-    def condition(self, node: ast.Expr) -> Any:
+    def condition(self, node: ast.Expr) -> bool | Value:
         """A `bool`, or a kernel's BOOL scalar."""
         value = self.evaluate(node)
         if type(value) is bool:
@@ -117,9 +131,11 @@ class Expressions(ABC):
                     node.span,
                     "WHERE(c, a, b) chooses for each element; ANY(c) and ALL(c) give one value",
                 )
-        return self.builder.truth(self.at(node, self.builder.scalar, value, "a condition"))
+        value = self.at(node, self.builder.scalar, value, "a condition")
+        truth: bool | Value = self.builder.truth(value)
+        return truth
 
-    def at(self, node: ast.Node, action: Callable[..., Any], *args: Any) -> Any:
+    def at(self, node: ast.Node, action: Callable[..., _T], *args: object) -> _T:
         """Do something whose ops and errors belong to `node`."""
         self.builder.span = node.span
         with node.span:
@@ -127,15 +143,15 @@ class Expressions(ABC):
 
     # ------------------------------------------------------------ names
 
-    def variable(self, name: ast.Name) -> Any:
-        value = self.frame.variables.get(name.key)
-        if isinstance(value, Unsettled):
-            return self.at(name, value.settle, self.builder, name)
-        return value
+    def variable(self, name: ast.Name) -> Term:
+        held: Term | Unsettled = self.frame.variables[name.key]
+        return (
+            self.at(name, held.settle, self.builder, name) if isinstance(held, Unsettled) else held
+        )
 
-    def _name(self, name: ast.Name) -> Any:
-        value = self.frame.variables.get(name.key)
-        if type(value) in (int, float, HostArray):
+    def _name(self, name: ast.Name) -> Term:
+        value: Term | Unsettled | None = self.frame.variables.get(name.key)
+        if type(value) is int or type(value) is float or type(value) is HostArray:
             return value
         if value is not None:
             return self.variable(name) if isinstance(value, Unsettled) else value
@@ -146,7 +162,7 @@ class Expressions(ABC):
         if value is None:
             value = TYPES.get(name.key) or self.builtins.get(name.key)
         if isinstance(value, Builtin) and value.bare:
-            return self.call(value, (), {}, name.span)
+            value = self.call(value, (), {}, name.span)
         if isinstance(value, Builtin | Routine):
             hint = f"assign it first, or call the function: {value.name}(…)"
             raise NoValue(f"{name.text} has no value", hint=hint)
@@ -154,7 +170,7 @@ class Expressions(ABC):
             raise no_value(name, self.frame.variables, self.frame.label)
         return value
 
-    def callee(self, node: ast.Expr) -> Any:
+    def callee(self, node: ast.Expr) -> Term:
         """What stands before round brackets."""
         if not isinstance(node, ast.Name):
             return self.evaluate(node)
@@ -173,10 +189,12 @@ class Expressions(ABC):
 
     # ------------------------------------------------------------ operators
 
-    def _unary(self, node: ast.Unary) -> Any:
-        return self.at(node, operators.unary, self.builder, node.op, self.evaluate(node.operand))
+    def _unary(self, node: ast.Unary) -> Term:
+        return cast(
+            Term, self.at(node, operators.unary, self.builder, node.op, self.evaluate(node.operand))
+        )
 
-    def _chain(self, node: ast.Chain, count: int | None = None) -> Any:
+    def _chain(self, node: ast.Chain, count: int | None = None) -> Term:
         """With its first `count` links, or all."""
         b = self.builder
         value = self.evaluate(node.first)
@@ -193,13 +211,13 @@ class Expressions(ABC):
                     value = operators.binary(b, link.op, value, right)
         return value
 
-    def short_circuit(self, left: Any, link: ast.Link) -> Any:
+    def short_circuit(self, left: Term, link: ast.Link) -> Term:
         if bool(left) == (link.op == "OR"):
             return bool(left)
         right = self.evaluate(link.operand)
-        return self.at(link, operators.binary, self.builder, link.op, bool(left), right)
+        return cast(Term, self.at(link, operators.binary, self.builder, link.op, bool(left), right))
 
-    def _power(self, node: ast.Power) -> Any:
+    def _power(self, node: ast.Power) -> Term:
         b = self.builder
         *bases, value = map(self.evaluate, node.operands)
         b.span = node.span
@@ -222,7 +240,7 @@ class Expressions(ABC):
         start, stop = self.evaluate(node.start), self.evaluate(node.stop)
         return subscripts.Slice(start, stop, self.evaluate(node.step) if node.step else 1)
 
-    def _index(self, node: ast.Index) -> Any:
+    def _index(self, node: ast.Index) -> Term:
         base = self.evaluate(node.base)
         given = [self.evaluate(index) for index in node.indices]
         self.builder.span = node.span
@@ -230,26 +248,26 @@ class Expressions(ABC):
             return self._read(node, base, given)
         if isinstance(base, tuple | Layout):
             items = tuple(base.modes) if isinstance(base, Layout) else base
-            return subscripts.item_of(self.builder, items, given)
-        return self.builder.read_tile(base, self.part_of_tile(base, node.base, given))
+            return cast(Term, subscripts.item_of(self.builder, items, given))
+        return cast(Term, self.builder.read_tile(base, self.part_of_tile(base, node.base, given)))
 
-    def _read(self, node: ast.Call | ast.Index, array: Array, given: Sequence[Any]) -> Any:
+    def _read(self, node: ast.Call | ast.Index, array: Array, given: Sequence[Term]) -> Term:
         if isinstance(array, HostArray) and (at := flat_position(node, array, given)) is not None:
-            return tensors.as_read(self.builder, array, array.storage.read()[at])
+            return cast(Term, tensors.as_read(self.builder, array, array.storage.read()[at]))
         place = self.locate(node, array, given)
         if place.is_tile or place.is_gather or not place.ranges:
-            return tensors.as_read(self.builder, array, self.builder.load(place))
-        return tensors.view(self.builder, place)
+            return cast(Term, tensors.as_read(self.builder, array, self.builder.load(place)))
+        return cast(Term, tensors.view(self.builder, place))
 
-    def part_of_tile(self, tile: Any, node: ast.Expr, given: Sequence[Any]) -> Place:
+    def part_of_tile(self, tile: Term, node: ast.Expr, given: Sequence[Term]) -> Place:
         name = node.text if isinstance(node, ast.Name) else "this value"
         if not shape_of(tile):
             hint = "MID$(s$, i, n) takes part of a string" if isinstance(tile, str) else ""
             raise TileBasicError(f"{name} is {describe(tile)}, and has no elements", hint=hint)
-        frame = Array(dtype=dtype_of(tile), shape=tile.shape, name=name)
+        frame = Array(dtype=dtype_of(tile), shape=shape_of(tile), name=name)
         return subscripts.locate(self.builder, frame, given)
 
-    def parts(self, node: ast.Call | ast.Index) -> tuple[Any, list[Any]]:
+    def parts(self, node: ast.Call | ast.Index) -> tuple[Term, list[Term]]:
         """What is subscripted, and the subscripts."""
         if isinstance(node, ast.Index):
             return self.evaluate(node.base), [self.evaluate(index) for index in node.indices]
@@ -258,15 +276,14 @@ class Expressions(ABC):
             raise _not_an_array(node.callee, base)
         return base, self._coordinates(node)
 
-    def _coordinates(self, node: ast.Call) -> list[Any]:
+    def _coordinates(self, node: ast.Call) -> list[Term]:
         if node.keywords or node.along:
             raise TileBasicError("an array takes only subscripts")
         return [self.evaluate(arg) for arg in node.args]
 
-    def locate(self, node: ast.Expr, array: Array, given: Sequence[Any]) -> Place:
+    def locate(self, node: ast.Expr, array: Array, given: Sequence[Term]) -> Place:
         find = subscripts.locate_tile if isinstance(node, ast.Call) else subscripts.locate
-        place: Place = self.at(node, find, self.builder, array, given)
-        return place
+        return self.at(node, find, self.builder, array, given)
 
     def _place(self, node: ast.Expr, function: Builtin) -> Place:
         if not isinstance(node, ast.Call | ast.Index):
@@ -286,21 +303,24 @@ class Expressions(ABC):
 
     # ------------------------------------------------------------ calls
 
-    def _call(self, node: ast.Call) -> Any:
+    def _call(self, node: ast.Call) -> Term:
         value = self.call_or_tile(node)
         if value is None:
             name = node.callee.text if isinstance(node.callee, ast.Name) else "this"
             raise TileBasicError(f"{name} returns no value here")
         return value
 
-    def call_or_tile(self, node: ast.Call) -> Any:
+    def call_or_tile(self, node: ast.Call) -> Term | None:
         function = self.callee(node.callee)
         if isinstance(function, Array):
             return self._read(node, function, self._coordinates(node))
         if isinstance(function, Layout):
-            return self.at(node, apply_layout, self.builder, function, self._coordinates(node))
+            return cast(
+                Term, self.at(node, apply_layout, self.builder, function, self._coordinates(node))
+            )
         if not isinstance(function, _CALLABLE):
             raise _not_an_array(node.callee, function)
+        args: list[Any]  # a built-in may take a `Place`
         if isinstance(function, Builtin) and function.place and node.args:
             args = [self._place(node.args[0], function), *map(self.argument, node.args[1:])]
         elif function is self.builtins["INT"] and len(node.args) == 1:
@@ -314,18 +334,22 @@ class Expressions(ABC):
             keywords["ALONG"] = self.evaluate(node.along)
         return self.call(function, args, keywords, node.span)
 
-    def _quotient(self, node: ast.Expr) -> Any:
+    def _quotient(self, node: ast.Expr) -> Term:
         """INT's argument. A division of integers there is exact."""
         if not (isinstance(node, ast.Chain) and node.links[-1].op == "/"):
             return self.evaluate(node)
         last = node.links[-1]
         x, y = self._chain(node, -1), self.evaluate(last.operand)
-        whole = all(isinstance(v, (*NUMERIC, Array)) and not dtype_of(v).is_float for v in (x, y))
-        return self.at(last, operators.binary, self.builder, "\\" if whole else "/", x, y)
+        is_integer = all(
+            isinstance(v, (*NUMERIC, Array)) and not dtype_of(v).is_float for v in (x, y)
+        )
+        return cast(
+            Term, self.at(last, operators.binary, self.builder, "\\" if is_integer else "/", x, y)
+        )
 
     def call(
-        self, function: Any, args: Sequence[Any], keywords: Mapping[str, Any], span: Span | None
-    ) -> Any:
+        self, function: Term, args: Sequence[Term], keywords: Mapping[str, Term], span: Span | None
+    ) -> Term | None:
         b = self.builder
         b.span = span
         if isinstance(function, Routine):
@@ -337,7 +361,7 @@ class Expressions(ABC):
         if isinstance(function, DType):
             if len(args) != 1 or keywords:
                 raise TileBasicError(f"a cast takes one argument: {function}(x)")
-            return operators.cast(b, args[0], function)
+            return cast(Term, operators.cast(b, args[0], function))
         if not isinstance(function, Builtin):
             raise TileBasicError(f"a function is needed here, not {describe(function)}")
         check_side(function, b.in_kernel)
@@ -377,7 +401,7 @@ def suggestion(key: str, known: Iterable[str]) -> str:
     return f"did you mean {close[0]}?" if close else ""
 
 
-def flat_position(node: ast.Expr, array: HostArray, given: Sequence[Any]) -> int | None:
+def flat_position(node: ast.Expr, array: HostArray, given: Sequence[Term]) -> int | None:
     """The quick way to one element of a host array, when nothing is unusual."""
     if (
         len(given) != len(array.shape)
@@ -394,18 +418,18 @@ def flat_position(node: ast.Expr, array: HostArray, given: Sequence[Any]) -> int
     return at
 
 
-def _is_bool_scalar(x: Any) -> bool:
+def _is_bool_scalar(x: Term) -> bool:
     return isinstance(x, NUMERIC) and dtype_of(x) is BOOL and not shape_of(x)
 
 
-def _not_an_array(node: ast.Expr, value: Any) -> TileBasicError:
+def _not_an_array(node: ast.Expr, value: Term) -> TileBasicError:
     name = node.text if isinstance(node, ast.Name) else "this"
     has_parts = isinstance(value, tuple | np.ndarray) or shape_of(value)
     hint = f"its parts are written with square brackets: {name}[…]" if has_parts else ""
     return TileBasicError(f"{name} is {describe(value)}, not an array", node.span, hint)
 
 
-def _released(result: Any, args: Sequence[Any]) -> Any:
+def _released(result: Term, args: Sequence[Term]) -> Term:
     """Mark as temporary the arrays that a call made, since its variables are gone."""
     if not isinstance(result, (tuple, HostArray)):
         return result
@@ -419,7 +443,7 @@ def _released(result: Any, args: Sequence[Any]) -> Any:
     return each_array(result, release)
 
 
-def each_array(value: Any, change: Callable[[HostArray], HostArray]) -> Any:
+def each_array(value: Term, change: Callable[[HostArray], HostArray]) -> Term:
     """The value, with each of the host's arrays in it changed."""
     if isinstance(value, tuple):
         return tuple([each_array(item, change) for item in value])

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from tilebasic.values.core import (
     HostArray,
     Place,
     Routine,
+    Term,
     describe,
     dtype_of,
     is_known,
@@ -38,7 +39,7 @@ _UNCHANGING = frozenset({int, float, bool, str, DType, type(subscripts.WHOLE_AXI
 class Evaluator(Expressions):
     def __init__(self, builder: Builder, frame: Frame, builtins: Mapping[str, Builtin]) -> None:
         super().__init__(builder, frame, builtins)
-        self.statements: dict[type, Callable[[Any], Any]] = {
+        self.statements: dict[type, Callable[..., object]] = {
             ast.Assign: self._assign,
             ast.Update: self._update,
             ast.Const: self._const,
@@ -50,8 +51,10 @@ class Evaluator(Expressions):
             ast.CallStatement: self._call_statement,
         }
 
-    def execute(self, node: ast.Statement) -> Any:
-        return self.at(node, self.statements[type(node)], node)
+    def execute(self, node: ast.Statement) -> None:
+        self.builder.span = node.span
+        with node.span:
+            self.statements[type(node)](node)
 
     # ------------------------------------------------------------ assignment
 
@@ -68,10 +71,10 @@ class Evaluator(Expressions):
                 f"{wanted} values are needed, not {describe(value)}", node.value.span
             )
         # All are read before any is written, so that `a, b = b, a` swaps.
-        for target, item in zip(node.targets, self.owned(value), strict=True):
+        for target, item in zip(node.targets, list(map(self.owned, value)), strict=True):
             self.assign(target, each_array(item, lambda array: replace(array, temporary=True)))
 
-    def _moved(self, value: Any, targets: Sequence[ast.Expr]) -> Any:
+    def _moved(self, value: Term, targets: Sequence[ast.Expr]) -> Term:
         """Mark as temporary the arrays that the targets give up, so that they need no copy."""
         if self.is_immutable(value):
             return value
@@ -91,31 +94,31 @@ class Evaluator(Expressions):
 
         return each_array(value, move)
 
-    def assign(self, target: ast.Expr, value: Any) -> None:
+    def assign(self, target: ast.Expr, value: Term) -> None:
         if isinstance(target, ast.Name):
             self.check_assignable(target)
             if target.key in self.frame.declared:
-                value = self._in_declared_type(self.frame.variables.get(target.key), value)
+                value = self._in_declared_type(self.frame.variables[target.key], value)
             self.at(target, self.bind, target, value)
         else:
             self._change_part(target, value)
 
-    def _in_declared_type(self, old: Any, value: Any) -> Any:
+    def _in_declared_type(self, old: Term, value: Term) -> Term:
         """Floats that have met no type yet take that of the DIM which they replace."""
         b = self.builder
         if shape_of(old) and shape_of(value) and dtype_of(old).is_float and b.is_unrounded(value):
-            return b.convert(b.data(value), dtype_of(old))
+            return cast(Term, b.convert(b.data(value), dtype_of(old)))
         return value
 
     def _update(self, node: ast.Update) -> None:
         b, target = self.builder, node.target
         operand = self.evaluate(node.value)
 
-        def updated(old: Any) -> Any:
-            return self.at(node, operators.binary, b, node.op, old, operand)
+        def updated(old: Term) -> Term:
+            return cast(Term, self.at(node, operators.binary, b, node.op, old, operand))
 
         if not isinstance(target, ast.Name):
-            self._change_part(target, None, updated)
+            self._change_part(target, operand, updated)
             return
         old = self.evaluate(target)
         new = updated(old)
@@ -127,7 +130,7 @@ class Evaluator(Expressions):
         self.assign(target, self._moved(new, [target]) if isinstance(new, tuple) else new)
 
     def _change_part(
-        self, target: ast.Expr, value: Any, update: Callable[[Any], Any] | None = None
+        self, target: ast.Expr, value: Term, update: Callable[[Term], Term] | None = None
     ) -> None:
         assert isinstance(target, ast.Call | ast.Index)
         b = self.builder
@@ -157,7 +160,7 @@ class Evaluator(Expressions):
         part = self.at(target, subscripts.fitted, b, place, value)
         self.assign(name, b.write_tile(base, place, part))
 
-    def _store(self, place: Place, value: Any) -> None:
+    def _store(self, place: Place, value: Term) -> None:
         b = self.builder
         floors = place.array.name.endswith("%")
         if floors or not (isinstance(value, Array) and b.copy(place, value)):
@@ -182,7 +185,7 @@ class Evaluator(Expressions):
         if is_constant:
             raise constant_assigned(name)
 
-    def bind(self, name: ast.Name, value: Any) -> None:
+    def bind(self, name: ast.Name, value: Term) -> None:
         """Give a variable its own copy of the value."""
         if type(value) not in (int, float) or name.key[-1] in "%$":
             value = self.owned(self.suited(name, value))
@@ -190,22 +193,22 @@ class Evaluator(Expressions):
                 value = replace(value, name=name.text)
         self.frame.variables[name.key] = value
 
-    def is_immutable(self, value: Any) -> bool:
+    def is_immutable(self, value: Term) -> bool:
         """Whether it holds no array, and no tile that might become one."""
         if not isinstance(value, tuple):
-            return not isinstance(value, Array | np.ndarray)
+            return not shape_of(value)
         return _UNCHANGING.issuperset(map(type, value)) or all(map(self.is_immutable, value))
 
-    def owned(self, value: Any) -> Any:
+    def owned(self, value: Term) -> Term:
         if isinstance(value, tuple):
             if _UNCHANGING.issuperset(map(type, value)):
                 return value
             return tuple([x if type(x) in _UNCHANGING else self.owned(x) for x in value])
         if value is subscripts.WHOLE_AXIS:
             raise TileBasicError("_ stands for a whole axis, and only in a subscript")
-        return self.builder.own(value)
+        return cast(Term, self.builder.own(value))
 
-    def suited(self, name: ast.Name, value: Any) -> Any:
+    def suited(self, name: ast.Name, value: Term) -> Term:
         """A name that ends in $ holds a string, and one that ends in % holds I32."""
         b = self.builder
         if name.key[-1] == "$" and not isinstance(value, str):
@@ -213,12 +216,12 @@ class Evaluator(Expressions):
             raise TileBasicError(f"{name.text} holds a string, not {describe(value)}", hint=hint)
         if name.key[-1] != "%":
             return value
-        whole = value if type(value) in (int, np.int32) else operators.floor_to_integer(b, value)
-        return b.typed(int(whole) if not b.in_kernel and not shape_of(whole) else whole, I32)
+        x: Any = value if type(value) in (int, np.int32) else operators.floor_to_integer(b, value)
+        return cast(Term, b.typed(int(x) if not b.in_kernel and not shape_of(x) else x, I32))
 
     # ------------------------------------------------------------ declarations
 
-    def declare(self, name: ast.Name, value: Any, borrowed: bool = False) -> None:
+    def declare(self, name: ast.Name, value: Term, borrowed: bool = False) -> None:
         """Name an array, or a tile that hides calls as an array does."""
         frame = self.frame
         if name.key in frame.constants:
@@ -236,7 +239,7 @@ class Evaluator(Expressions):
     def _const(self, node: ast.Const) -> None:
         self.define(node.name, self.argument(node.value))
 
-    def define(self, name: ast.Name, value: Any) -> None:
+    def define(self, name: ast.Name, value: Term) -> None:
         if name.key in self.frame.borrowed:
             self.check_assignable(name)
         self.bind(name, self.builder.constant(value, f"CONST {name.text}"))
@@ -250,7 +253,7 @@ class Evaluator(Expressions):
     def _dim(self, node: ast.Dim) -> None:
         self.declare(node.name, self.new_array(node, self.builder.zeros))
 
-    def new_array(self, node: ast.Dim, make: Callable[[Shape, DType, Any], Any]) -> Any:
+    def new_array(self, node: ast.Dim, make: Callable[[Shape, DType, Term | None], Term]) -> Term:
         b, name = self.builder, node.name
         if name.key[-1] == "$":
             raise TileBasicError("an array cannot hold strings", name.span, "a tuple can")
@@ -344,16 +347,16 @@ class Evaluator(Expressions):
             raise TileBasicError(f"{callee.text} is an array, and cannot be called", hint=hint)
         self.call_or_tile(node.call)
 
-    def enter(self, routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any]) -> Frame:
+    def enter(self, routine: Routine, args: Sequence[Term], keywords: Mapping[str, Term]) -> Frame:
         """The frame in which a FUNCTION or SUB starts."""
         given = match_arguments(routine, args, keywords)
         caller, self.frame = self.frame, Frame(routine.resolve, routine.name)
         try:
             for parameter in routine.node.parameters:
                 value = given.get(parameter.name.key)
-                if value is None and parameter.default is None:
-                    raise missing_argument(routine, parameter)
-                if value is None and parameter.default:
+                if value is None:
+                    if parameter.default is None:
+                        raise missing_argument(routine, parameter)
                     value = self.argument(parameter.default)
                 if parameter.is_array:
                     self._check_array(routine, parameter, value)
@@ -362,11 +365,11 @@ class Evaluator(Expressions):
         finally:
             self.frame = caller
 
-    def returned(self, routine: Routine, value: Any) -> Any:
+    def returned(self, routine: Routine, value: Term | None) -> Term | None:
         """A FUNCTION whose name ends in $ or % gives what a variable of that name would hold."""
         return value if value is None else self.suited(routine.node.name, value)
 
-    def _check_array(self, routine: Routine, parameter: ast.Parameter, value: Any) -> None:
+    def _check_array(self, routine: Routine, parameter: ast.Parameter, value: Term) -> None:
         """Hold an argument to its parameter's extents and type, and name its sizes."""
         b, frame, shape = self.builder, self.frame, shape_of(value)
         needs = f"{routine.name} needs {parameter.name.text}"
@@ -388,7 +391,7 @@ class Evaluator(Expressions):
             message = (f"{needs}'s size along axis {axis} to be ", expected, ", not ", extent)
             b.check(b.index("eq", expected, extent), message)
 
-    def _bind_parameter(self, parameter: ast.Parameter, value: Any) -> None:
+    def _bind_parameter(self, parameter: ast.Parameter, value: Term) -> None:
         b, name = self.builder, parameter.name
         if isinstance(value, Array) and not getattr(value, "temporary", False):
             self.declare(name, value, borrowed=True)
@@ -407,7 +410,7 @@ def _elements(array: HostArray) -> tuple[object, ...]:
     return id(array.storage), array.offset, array.shape, array.strides, array.nesting
 
 
-def _is_ready_for(array: HostArray, value: Any) -> bool:
+def _is_ready_for(array: HostArray, value: Term) -> bool:
     """Whether a scalar can be stored as it is."""
     return type(value) is array.dtype.numpy.type and not array.readonly and array.name[-1:] != "%"
 

@@ -69,15 +69,15 @@ class _RecordingEvaluator(KernelEvaluator):
     builder: RecordingBuilder
     outcomes: dict[ast.Statement, Outcome]
 
-    def execute(self, node: ast.Statement) -> Any:
+    def execute(self, node: ast.Statement) -> None:
         if len(self.flow.calls) > 1:
-            return super().execute(node)
+            super().execute(node)
+            return
         before, count = dict(self.frame.variables), len(self.builder.stores)
-        result = super().execute(node)
+        super().execute(node)
         # A loop's body is lowered until its types settle, so the last time is the one that counts.
         stores = self.builder.stores[count:]
         self.outcomes[node] = Outcome(before, dict(self.frame.variables), stores)
-        return result
 
 
 @dataclass(frozen=True)
