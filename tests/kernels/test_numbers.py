@@ -137,6 +137,9 @@ def test_large_integers_in_a_kernel_with_no_f64(device):
         "U32(T) - 1700000001.5": centred[3],
         "T > start": centred[3] > 0,
         "R > MEAN(R ALONG 1)": centred > 0,
+        "T / 2 = T \\ 2": T % 2 == 0,
+        "T / (1 - ARANGE(4)) >= -T \\ 2": np.array([True, True, False, True]),
+        "T * 0.5 > T \\ 2": T % 2 == 1,
         "E < F": np.array([True, False, False, False]),
         "E >= F": np.array([False, True, True, False]),
         "E <> F": np.full(4, True),
@@ -152,6 +155,8 @@ def test_a_kernel_with_no_f64_gains_no_f64_tiles_or_accumulators():
           t = X(BID) : i = BID * 64 + ARANGE(64) : s = 0
           FOR k = 1 TO N : s += 1.0 / k : NEXT
           far = i * dt < N OR t > 1700000001.5 OR t > MEAN(t) OR SQR(i) > 4 OR s > 2.5
+          far = far OR t / 3 > i OR t > t / (i + 1)
+          r = RESHAPE(t, 2, 32) : PRINT r < MEAN(r ALONG 1), r / ARANGE(32) > r
           Y(BID) = WHERE(far, t - MEAN(t), t / 3 + 2 * PI / N) + INT(t * 0.5) + (t - dt)
         END KERNEL
     """

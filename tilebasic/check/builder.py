@@ -112,6 +112,9 @@ class KernelBuilder(Builder):
         low, high, _ = Facts().range(x)
         return low, high
 
+    def as_ratio(self, x: Any) -> Sequence[Any] | None:
+        return self.precision.as_ratio(x) if isinstance(x, Value) else None
+
     def note_comparison(self, x: Any) -> None:
         if isinstance(x, Value):
             self.precision.note_comparison(x)

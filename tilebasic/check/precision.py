@@ -24,7 +24,7 @@ from tilebasic.ir import ops
 from tilebasic.ir.builder import Builder
 from tilebasic.ir.core import Block, Kernel, Op, Type, Value
 from tilebasic.ir.threads import Shuffle
-from tilebasic.semantics.dtypes import F32, F64
+from tilebasic.semantics.dtypes import F32, F64, U64
 
 _MOVES = (ops.Broadcast, ops.Reshape, ops.Permute)
 _EXACT_IN_F32 = 2**24
@@ -46,6 +46,29 @@ class Precision:
         """As far as is known before the loops round it are closed."""
         flows = _reached([value], lambda v: () if v in self.origins else _floats_behind(v))
         return all(v in self.origins or _floats_behind(v) for v in flows)
+
+    def as_ratio(self, value: Value) -> tuple[Value | int, ...] | None:
+        """A tile that would need F64 to be compared, as integers: `offset + dividend / divisor`."""
+        parts: tuple[Value | None, ...] = ()
+        match value.op:
+            case ops.Map("div", (a, b)):
+                parts = (None, a, b)
+            case ops.Map("add", (offset, Value(op=ops.Map("div", (a, b))))):
+                parts = (offset, a, b)
+        origins = [self._origin(part) if part else 0.0 for part in parts]
+        if self.has_f64 or value.size == 1 or not any(map(_may_be_large, origins)):
+            return None
+        integers = [int(x) if isinstance(x, float) else x for x in origins if _is_integer(x)]
+        return tuple(x for x in integers if x is not None) if len(integers) == 3 else None
+
+    def _origin(self, value: Value) -> Value | float | None:
+        """Of a value, or of what it has been broadcast from."""
+        if isinstance(value.op, ops.Broadcast):
+            value = value.op.source
+        match value.op:
+            case ops.Reshape(source, shape) if source.shape == shape[-len(source.shape) :]:
+                value = source
+        return self.origins.get(value)
 
     def restore(self, kernel: Kernel) -> None:
         """In place: every value of the kernel stays in it."""
@@ -245,6 +268,12 @@ def _unmoved(value: Value) -> Value:
     while isinstance(value.op, _MOVES):
         value = value.op.source
     return value
+
+
+def _is_integer(origin: Value | float | None) -> bool:
+    if isinstance(origin, float):
+        return origin.is_integer() and abs(origin) < 2**53
+    return origin is not None and not origin.dtype.is_float and origin.dtype is not U64
 
 
 def _may_be_large(origin: Value | float | None) -> bool:

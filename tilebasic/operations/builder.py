@@ -93,6 +93,10 @@ class Builder(ABC):
         """Two numbers that every lane of integers lies between."""
         return (int(np.min(x)), int(np.max(x))) if np.size(x) else (0, 0)
 
+    def as_ratio(self, x: Any) -> Sequence[Any] | None:
+        """Integers that give a float as `offset + dividend / divisor`, if that spares it F64."""
+        return None
+
     def note_comparison(self, x: Any) -> None:  # noqa: B027
         """This float is about to be compared with integers."""
 

@@ -4,10 +4,11 @@
 truncated, and the integers are compared. Only where they are equal does the fraction decide.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from tilebasic.operations.builder import Builder
-from tilebasic.semantics.dtypes import F32, F64, I64, U64
+from tilebasic.semantics.dtypes import F32, F64, I32, I64, U64
 from tilebasic.values.core import dtype_of, is_known, is_weak
 
 _RELATIONS = {"=": "eq", "<>": "ne", "<": "lt", "<=": "le", ">": "lt", ">=": "le"}
@@ -40,6 +41,8 @@ def _mixed(b: Builder, relation: str, integer: Any, real: Any, order: int) -> An
     if is_weak(integer) and is_known(integer) and integer > I64.limits[1]:
         dtype = U64
     integer, real = b.typed(integer, dtype), b.typed(real, held)
+    if (ratio := b.as_ratio(real)) and dtype is not U64:
+        return _with_ratio(b, relation, integer, real, order, ratio)
     b.note_comparison(real)
     truncated = b.cast(real, dtype)
     # Past the greatest integer, the cast has saturated, and any smaller float stands for it.
@@ -47,5 +50,24 @@ def _mixed(b: Builder, relation: str, integer: Any, real: Any, order: int) -> An
     back = b.map("select", is_past, 0.0, b.typed(truncated, held))
     is_tie = b.map("or", b.map("eq", integer, truncated), b.map("ne", real, real))
     fine = b.map(relation, *(back, real)[::order])
-    coarse = b.map(relation, *(integer, truncated)[::order])
-    return b.map("or", b.map("and", is_tie, fine), b.map("and", b.map("not", is_tie), coarse))
+    return _either(b, is_tie, fine, b.map(relation, *(integer, truncated)[::order]))
+
+
+def _with_ratio(
+    b: Builder, relation: str, integer: Any, real: Any, order: int, ratio: Sequence[Any]
+) -> Any:
+    """In integers alone, for a float that is `offset + dividend / divisor`."""
+    integer, offset, dividend, divisor = (b.typed(x, I64) for x in (integer, *ratio))
+    floor = b.map("add", offset, b.map("floordiv", dividend, divisor))
+    excess = b.cast(b.map("ne", b.map("mod", dividend, divisor), 0), I32)
+    fine = b.map(relation, *(0, excess)[::order])
+    exact = _either(
+        b, b.map("eq", integer, floor), fine, b.map(relation, *(integer, floor)[::order])
+    )
+    unbounded = b.map(relation, *(0.0, b.rounded(real))[::order])
+    return _either(b, b.map("eq", divisor, 0), unbounded, exact)
+
+
+def _either(b: Builder, condition: Any, yes: Any, no: Any) -> Any:
+    """`select`, in a form that folds when one side is constant."""
+    return b.map("or", b.map("and", condition, yes), b.map("and", b.map("not", condition), no))
