@@ -31,6 +31,7 @@ BOTH_SIDES = {
     "x = ARANGE(2) / 10 : x[0] = 0.3 : x += 1 : PRINT F64(x), F64(x[1])": "1.3  1.1      1.1",
     "DIM x(2) : x[_] = ARANGE(2) / 10 : PRINT F64(x)": "0  0.100000001490116",
     "DIM x(2) AS F64 : x = ARANGE(2) / 10 : PRINT x, TYPEOF(x)": "0  0.1        F64",
+    "PRINT F64(CAT(ARANGE(2) + 16777216, ARANGE(2) / 10))": "16777216  16777217  0  0.1",
     "PRINT SUM(FULL(I32(2000000000), 4)), TYPEOF(SUM(FULL(U8(1), 4)))": "8000000000    I64",
     "PRINT CUMSUM(FULL(U32(4000000000), 2))": "4000000000  8000000000",
     "PRINT PROD(FULL(U8(200), 5))": "320000000000",
@@ -64,12 +65,31 @@ def test_the_host_and_a_kernel_print_the_right_value(statements):
         ("a = ARANGE(2) / 10 : b = a : DIM X(1) AS F64 : X[_] = b[1 TO 1] : PRINT X", "0.1"),
         ("a = RESHAPE(ARANGE(4) / 10, 2, 2) : PRINT F64(TRANSPOSE(a)[1, 0])", "0.1"),
         ("a = ARANGE(3) / 10 : TILE a(2) PAD 0.7 : PRINT F64(a(1))", "0.2  0.7"),
+        ("PRINT CLOSE(F32(ARANGE(9) / 7), ARANGE(9) / 7, 0)", "TRUE"),
         ("DIM A(1) AS U8 : A[0] = 200 : A += 100 : PRINT A", "44"),
         ("FOR i = &HFE TO &HFF : PRINT i; : NEXT : PRINT", "254255"),
     ],
 )  # fmt: skip
 def test_on_the_host(statements, expected):
     assert printed(statements) == expected
+
+
+def test_a_hot_loop_keeps_the_bits():
+    text = """
+        X = ARANGE(3000) / 10 : K = ARANGE(3000) : s = 0
+        DIM Y(3000) AS F64, Z(3000)
+        FOR i = 0 TO 2999
+          X[i] += 0.1 : Y[i] = X[i] : Z[i] = X[i] : s += K[i] * 0.1
+        NEXT
+        PRINT F64(X[2990]); " "; Y[2990]; " "; F64(Z[2990]); " "; F64(s) - 449850 < 1E-8
+        FOR i = 0 TO 2999
+          IF i = 2000 THEN X[0] = Z[0]
+          Y[i] = X[i]
+        NEXT
+        PRINT Y[1990]; " "; Y[2990]
+    """
+    rounded = f"{float(np.float32(299.1)):.15G}"
+    assert printed(text).split() == ["299.1", "299.1", rounded, "TRUE", "199.1", rounded]
 
 
 def test_a_kernel_takes_f32_and_what_it_writes_is_what_the_host_reads():

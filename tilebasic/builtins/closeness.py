@@ -36,6 +36,8 @@ def close(builder: Builder, a: Term, b: Term, tolerance: Term | None = None) -> 
     allowed = float(builder.scalar(tolerance, "CLOSE's tolerance"))
     if not (allowed or dtype_of(x).is_float or dtype_of(y).is_float):
         return bool(np.array_equal(x, y))
+    if dtype_of(x) is dtype_of(y) is F32 and builder.is_unrounded(x) != builder.is_unrounded(y):
+        x, y = builder.rounded(x), builder.rounded(y)  # one has met the other's type
     x, y = np.asarray(widest(x)), np.asarray(widest(y))
     with np.errstate(all="ignore"):
         # Halves and parts are summed, since the magnitudes themselves could overflow.

@@ -10,7 +10,9 @@ from tilebasic.semantics.promotion import WrongType
 from tilebasic.values.core import dtype_of, shape_of
 
 
-def _real(name: str, function: str, help: str, argument: str, output: str, **options: Any) -> None:
+def _float_function(
+    name: str, function: str, help: str, argument: str, output: str, **options: Any
+) -> None:
     declare = builtin("Maths", f"{name}(x)", help, f"PRINT {name}({argument})", output, **options)
     declare(lambda b, x: operators.maths(b, function, x))
 
@@ -48,17 +50,17 @@ def to_integer(b: Builder, x: Any) -> Any:
 
 _rounding("FLOOR", "floor", "Rounds down. A float stays a float.", "-2.5", "-3")
 _rounding("CEIL", "ceil", "Rounds up. A float stays a float.", "2.1", "3")
-_rounding("ROUND", "round", "Rounds to the nearest whole value, a tie to the even one.", "2.5", "2")
-_real("SQR", "sqrt", "The square root.", "2.25", "1.5", aliases=("SQRT",))
-_real("RSQRT", "rsqrt", "1 / SQR(x).", "16", "0.25")
-_real("EXP", "exp", "e to the power x.", "F32(2)", "7.389056")
-_real("EXP2", "exp2", "2 to the power x.", "10", "1024")
-_real("LOG", "log", "The natural logarithm.", "F32(10)", "2.302585")
-_real("LOG2", "log2", "The logarithm to base 2.", "8", "3")
-_real("SIN", "sin", "The sine of an angle in radians.", "PI / 2", "1")
-_real("COS", "cos", "The cosine of an angle in radians.", "PI", "-1")
-_real("TAN", "tan", "The tangent of an angle in radians.", "PI / 4", "1")
-_real("ATN", "atan", "The arctangent, in radians.", "INF", "1.5707963267949")
+_rounding("ROUND", "round", "Rounds to the nearest integer, a tie to the even one.", "2.5", "2")
+_float_function("SQR", "sqrt", "The square root.", "2.25", "1.5", aliases=("SQRT",))
+_float_function("RSQRT", "rsqrt", "1 / SQR(x).", "16", "0.25")
+_float_function("EXP", "exp", "e to the power x.", "F32(2)", "7.389056")
+_float_function("EXP2", "exp2", "2 to the power x.", "10", "1024")
+_float_function("LOG", "log", "The natural logarithm.", "F32(10)", "2.302585")
+_float_function("LOG2", "log2", "The logarithm to base 2.", "8", "3")
+_float_function("SIN", "sin", "The sine of an angle in radians.", "PI / 2", "1")
+_float_function("COS", "cos", "The cosine of an angle in radians.", "PI", "-1")
+_float_function("TAN", "tan", "The tangent of an angle in radians.", "PI / 4", "1")
+_float_function("ATN", "atan", "The arctangent, in radians.", "INF", "1.5707963267949")
 
 
 @builtin(
@@ -72,10 +74,10 @@ def atan2(b: Builder, y: Any, x: Any) -> Any:
     return operators.maths(b, "atan2", y, x)
 
 
-_real("SINH", "sinh", "The hyperbolic sine.", "LOG(2)", "0.75")
-_real("COSH", "cosh", "The hyperbolic cosine.", "LOG(2)", "1.25")
-_real("TANH", "tanh", "The hyperbolic tangent.", "LOG(2)", "0.6")
-_real("ERF", "erf", "The error function.", "F32(1)", "0.8427008")
+_float_function("SINH", "sinh", "The hyperbolic sine.", "LOG(2)", "0.75")
+_float_function("COSH", "cosh", "The hyperbolic cosine.", "LOG(2)", "1.25")
+_float_function("TANH", "tanh", "The hyperbolic tangent.", "LOG(2)", "0.6")
+_float_function("ERF", "erf", "The error function.", "F32(1)", "0.8427008")
 
 
 @builtin("Maths", "ISNAN(x)", "Whether x is not a number.", "PRINT ISNAN(SQR(-1))", "TRUE")

@@ -127,7 +127,7 @@ def cat(builder: Builder, a: Any, b: Any, *others: Any, along: Any = 0) -> Any:
             contrast = builder.contrast(a, first, value, shape)
             raise TileBasicError(f"{contrast}: CAT needs them equal except along axis {axis}")
     dtype = promote(*map(kind_of, parts), widen=False).dtype
-    return builder.concatenate([builder.cast(part, dtype) for part in parts], axis)
+    return builder.concatenate([builder.typed(part, dtype) for part in parts], axis)
 
 
 @builtin(

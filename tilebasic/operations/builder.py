@@ -34,7 +34,7 @@ from tilebasic.values.core import (
     kind_of,
     shape_of,
 )
-from tilebasic.values.unrounded import is_unrounded, keeping_bits, rounded, unrounded, widest
+from tilebasic.values.unrounded import is_unrounded, rounded, unrounded, widest
 
 Combine = Callable[[Sequence[Any]], Sequence[Any]]
 
@@ -71,8 +71,10 @@ class Builder(ABC):
         data = [self.typed(x, dtype) if is_weak(x) else self.typed(x) for x in operands]
         return self._map(function, data)
 
-    @keeping_bits
     def _map(self, function: str, operands: Sequence[Any]) -> Any:
+        if all(map(is_unrounded, operands[function == "select" :])):
+            result = apply(function, *(np.asarray(widest(x)) for x in operands))[()]
+            return unrounded(result) if dtype_of(result) is F64 else result
         return apply(function, *map(np.asarray, operands))[()]
 
     def cast(self, x: Any, dtype: DType) -> Any:

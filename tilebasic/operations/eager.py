@@ -28,7 +28,7 @@ from tilebasic.values.core import (
     shape_of,
 )
 from tilebasic.values.nested_arrays import NestedArray, cut, strided
-from tilebasic.values.unrounded import is_unrounded, keeping_bits, unrounded
+from tilebasic.values.unrounded import exact_array, is_unrounded, keeping_bits, unrounded
 
 _PRODUCTS_AT_ONCE = 1 << 27
 
@@ -348,12 +348,7 @@ def _host(array: Array) -> HostArray:
 
 
 def _exact(array: Array) -> HostArray | None:
-    """The F64 elements behind an array of unrounded ones."""
-    storage = _host(array).storage.exact
-    if storage is None or array.nesting:
-        return None
-    pad = None if array.pad is None else np.float64(float(array.pad))
-    return replace(_host(array), dtype=F64, storage=storage, pad=pad)
+    return exact_array(_host(array))
 
 
 def _repeated(array: HostArray, shape: Shape) -> HostArray:

@@ -24,6 +24,7 @@ from tilebasic.values.core import (
     is_weak,
     shape_of,
 )
+from tilebasic.values.unrounded import Unrounded, rounded, unrounded, widest
 
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "=": operator.eq,
@@ -60,6 +61,8 @@ _PLAIN = (int, float, Hexadecimal)
 _ARITHMETIC = {"+": "add", "-": "sub", "*": "mul"}
 _DIVISIONS = ("/", "\\", "MOD")
 _WIDE_SCALARS: dict[type, DType] = {t.numpy.type: t for t in DType if not t.is_narrow}
+_INTEGERS = {t.numpy.type for t in DType if t.is_integer}
+_UNTYPED = {int, float, Unrounded, *_INTEGERS}
 _EXACT_IN_F64 = 2**53
 _LEAST, _GREATEST = I64.limits
 _MOST_MULTIPLIES = 8  # the highest power of a float that is worked out by multiplying
@@ -118,7 +121,7 @@ def _on_elements(op: str, x: Any, y: Any) -> Any:
     kind, other = (type(x), y) if type(x) in _WIDE_SCALARS else (type(y), x)
     dtype = _WIDE_SCALARS.get(kind)
     if dtype is None or type(other) not in (kind, int, float if dtype.is_float else int):
-        return None
+        return _on_unrounded(op, x, y)
     if dtype.is_float:
         if op not in _ON_FLOATS or not abs(other) < _EXACT_IN_F64:
             return None
@@ -132,6 +135,23 @@ def _on_elements(op: str, x: Any, y: Any) -> Any:
         return None
     result = QUICK[int, int][op](int(x), int(y))
     return result if type(result) is not int else kind(result) if low <= result <= high else None
+
+
+def _on_unrounded(op: str, x: Any, y: Any) -> Any:
+    """The same, for scalars that are integers, plain numbers or unrounded, and give a float."""
+    kinds = {type(x), type(y)}
+    if op not in _ON_FLOATS:
+        return None
+    if Unrounded in kinds and kinds & {np.float32, np.float64}:
+        meet = rounded if np.float32 in kinds else widest
+        return _on_elements(op, meet(x), meet(y))
+    if not kinds <= _UNTYPED or not (Unrounded in kinds or (float in kinds and kinds & _INTEGERS)):
+        return None
+    x, y = (float(v) if type(v) in (float, Unrounded) else int(v) for v in (x, y))
+    if y == 0 and op in _DIVISIONS:
+        return None
+    result = _ON_FLOATS[op](x, y)
+    return result if op in _COMPARISONS else unrounded(result)
 
 
 def unary(b: Builder, op: str, x: Any) -> Any:

@@ -7,27 +7,34 @@ module, sees the F32. A kernel's run-time values get the same meaning from `chec
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from tilebasic.values.core import dtype_of
+from tilebasic.semantics.dtypes import F64
+from tilebasic.values.core import HostArray, dtype_of
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 _SAFELY_FINITE = 1e38
 
 
-class _Scalar(np.float32):
+class Unrounded(np.float32):
+    """A scalar."""
+
     exact: np.float64
 
     def __float__(self) -> float:
         return float(self.exact)
 
+    def __repr__(self) -> str:
+        return f"unrounded({float(self)})"  # constants are told apart by this
+
     def item(self, *index: Any) -> float:
         return float(self.exact)
 
-    def copy(self, order: Any = "C") -> "_Scalar":
+    def copy(self, order: Any = "C") -> "Unrounded":
         return self
 
 
@@ -40,23 +47,23 @@ class _Tile(np.ndarray[Any, Any]):
 
 def unrounded(exact: Any) -> Any:
     """A number, or an array of integers or F64, as F32."""
-    result: _Scalar | _Tile
+    result: Unrounded | _Tile
     if isinstance(exact, np.ndarray):
         result = _Tile(exact.shape, np.float32)
         with np.errstate(all="ignore"):
             result[...], result.exact = exact, exact
         return result
     if abs(float(exact)) < _SAFELY_FINITE:
-        result = _Scalar(exact)
+        result = Unrounded(exact)
     else:
         with np.errstate(all="ignore"):
-            result = _Scalar(exact)
+            result = Unrounded(exact)
     result.exact = np.float64(exact)
     return result
 
 
 def is_unrounded(x: Any) -> bool:
-    return type(x) is _Scalar or (type(x) is _Tile and x.exact is not None)
+    return type(x) is Unrounded or (type(x) is _Tile and x.exact is not None)
 
 
 def widest(x: Any) -> Any:
@@ -66,7 +73,15 @@ def widest(x: Any) -> Any:
 
 def rounded(x: Any) -> Any:
     """The plain F32."""
-    return np.asarray(x)[()] if type(x) in (_Scalar, _Tile) else x
+    return np.asarray(x)[()] if type(x) in (Unrounded, _Tile) else x
+
+
+def exact_array(array: HostArray) -> HostArray | None:
+    """The F64 elements behind an array of unrounded ones."""
+    if array.storage.exact is None or array.nesting:
+        return None
+    pad = None if array.pad is None else np.float64(float(array.pad))
+    return replace(array, dtype=F64, storage=array.storage.exact, pad=pad)
 
 
 def keeping_bits(method: _Method) -> _Method:

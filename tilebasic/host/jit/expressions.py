@@ -15,11 +15,10 @@ from tilebasic.host.jit.operators import BOOLS, is_plain
 from tilebasic.host.jit.profile import NOTHING, Profile, Types, mentioned, subscripted
 from tilebasic.host.jit.shortcuts import SHORTCUTS
 from tilebasic.host.jit.source import Operand, PythonSource, Untranslatable
-from tilebasic.host.jit.views import UNROUNDED
 from tilebasic.semantics.dtypes import DType
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Resolver, Routine
-from tilebasic.values.unrounded import unrounded
+from tilebasic.values.unrounded import Unrounded, unrounded
 
 _SHAPE_QUESTIONS = ("SIZE", "SHAPE", "RANK", "STRIDE", "TYPEOF")  # they read no elements
 
@@ -193,7 +192,7 @@ class ExpressionTranslator:
         return isinstance(self._global(name.key), Routine | Builtin | DType)
 
     def element(self, array: Operand, node: ast.Call | ast.Index) -> str:
-        if self.seen(node) == {UNROUNDED}:
+        if self.seen(node) == {Unrounded}:
             exact = f"views['exact'][{array.code}]{self.subscripts(node)}"
             return f"{self.source.name(unrounded)}({exact})"
         return f"views['read'][{array.code}]{self.subscripts(node)}"

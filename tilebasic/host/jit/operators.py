@@ -15,14 +15,13 @@ from tilebasic.errors import TileBasicError
 from tilebasic.host.builder import HostBuilder
 from tilebasic.host.jit.profile import NOTHING, Types
 from tilebasic.host.jit.source import Operand, PythonSource, Untranslatable
-from tilebasic.host.jit.views import UNROUNDED
 from tilebasic.operations import operators
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.semantics.dtypes import F32, U8, DType
 from tilebasic.semantics.functions import FUNCTIONS
 from tilebasic.semantics.promotion import holds, promote
 from tilebasic.values.core import kind_of
-from tilebasic.values.unrounded import unrounded
+from tilebasic.values.unrounded import Unrounded, unrounded
 
 BOOLS: Types = frozenset({bool, np.bool_})
 JOINABLE: tuple[Types, ...] = (frozenset({str}), frozenset({tuple}))
@@ -30,7 +29,7 @@ _SYMBOLS = {"=": "==", "<>": "!=", "\\": "//", "MOD": "%", "AND": "&", "OR": "|"
 _SHIFTS = {"SHL": "<<", "SHR": ">>"}
 _COMPARISONS = ("=", "<>", "<", "<=", ">", ">=")
 _WIDE = {dtype.numpy.type: dtype for dtype in DType if not dtype.is_narrow}
-_SAMPLES = {DType: F32, tuple: (), str: "1", UNROUNDED: unrounded(1.0)}
+_SAMPLES = {DType: F32, tuple: (), str: "1", Unrounded: unrounded(1.0)}
 _MOST_CASES = 6
 _LONGEST_CODE = 80  # Python's parser recurses on each bracket
 _BYTES_AN_ITEM = 32  # at most, while strings or tuples are joined
@@ -123,12 +122,12 @@ def _mixed(
     kinds = {left, right}
     if not all(issubclass(kind, int | float | np.generic) for kind in kinds):
         raise Untranslatable
-    is_typed_float = any(kind_of(_sample(t)).dtype.is_float for t in kinds - {float, UNROUNDED})
-    if op in _COMPARISONS and not is_typed_float and kinds & {float, UNROUNDED}:
+    is_typed_float = any(kind_of(_sample(t)).dtype.is_float for t in kinds - {float, Unrounded})
+    if op in _COMPARISONS and not is_typed_float and kinds & {float, Unrounded}:
         return binary(s, op, _as_python(s, x), _as_python(s, y))  # which compares them exactly
-    if result is UNROUNDED and op in ("+", "-", "*", "/"):
+    if result is Unrounded and op in ("+", "-", "*", "/"):
         exact = binary(s, op, *(converted(s, side, float) for side in (x, y)))
-        return Operand.of(s.temporary(f"{s.name(unrounded)}({exact.code})"), UNROUNDED)
+        return Operand.of(s.temporary(f"{s.name(unrounded)}({exact.code})"), Unrounded)
     if result is float and op == "\\":
         x, y = s.held(x), s.held(y)
         s.exit_if(f"not (abs({x.code}) < 1e15 and 1e-15 < {y.code} < 1e15)")  # no INF, and no -0
@@ -147,14 +146,14 @@ def _mixed(
 
 
 def _as_python(s: PythonSource, x: Operand) -> Operand:
-    return converted(s, x, float if x.types <= {float, UNROUNDED} else int)
+    return converted(s, x, float if x.types <= {float, Unrounded} else int)
 
 
 def converted(s: PythonSource, x: Operand, kind: type) -> Operand:
     """To a type that holds it. An `int` that does not fit is an exit."""
     if x.types == {kind}:
         return x
-    if x.types == {UNROUNDED} and kind is not float:
+    if x.types == {Unrounded} and kind is not float:
         return x.of_type(kind) if kind is np.float32 else converted(s, converted(s, x, float), kind)
     if issubclass(kind, np.integer):  # ten times as quick as a cast
         return Operand.of(s.temporary(f"{s.name(kind(0))} + {x.code}"), kind)
@@ -232,7 +231,7 @@ def power(s: PythonSource, x: Operand, y: Operand, types: Types) -> Operand:
     if (
         type(y.constant) is int
         and y.constant in (2, 3, 4)
-        and x.types <= {int, float, UNROUNDED, *_WIDE}
+        and x.types <= {int, float, Unrounded, *_WIDE}
     ):
         x = s.held(x)
         square = binary(s, "*", x, x)

@@ -7,6 +7,7 @@ from functools import lru_cache
 from tilebasic.host import flow
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray
+from tilebasic.values.unrounded import Unrounded
 
 Types = frozenset[type]
 NOTHING: Types = frozenset()
@@ -44,7 +45,7 @@ class Profile:
         if isinstance(step, ast.Update) and (name := subscripted(step.target)):
             array = variables.get(name.key)
             if isinstance(array, HostArray):
-                self.note(step.target, array.dtype.numpy.type)
+                self.note(step.target, Unrounded if array.storage.exact else array.dtype.numpy.type)
 
     def note_exit(self, at: int) -> None:
         self.exits[at] += 1

@@ -1,6 +1,5 @@
 """Views of the host's arrays, through which translated code reads and writes elements."""
 
-from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -8,15 +7,25 @@ from numpy.typing import NDArray
 
 from tilebasic.semantics.dtypes import BOOL, F16, F64
 from tilebasic.values.core import HostArray
-from tilebasic.values.unrounded import unrounded
-
-UNROUNDED: type = type(unrounded(1.0))
+from tilebasic.values.unrounded import Unrounded, exact_array
 
 # NumPy converts through a `float`, which holds these exactly. Translated code checks an `int`.
 _EXACT = (int, float, np.float32, np.float64, np.int8, np.int16, np.int32, np.uint8, np.uint16)
 
+
+class _BothForms:
+    """For storing a number that has no float type in an array of unrounded elements."""
+
+    def __init__(self, array: HostArray, exact: HostArray) -> None:
+        self._shown, self._exact = array.numpy(write=True), exact.numpy(write=True)
+        array.storage.exact = exact.storage
+
+    def __setitem__(self, at: int | tuple[int, ...], x: float) -> None:
+        self._shown[at], self._exact[at] = x, float(x)
+
+
 Use = Literal["read", "exact"] | type
-Elements = NDArray[np.generic] | memoryview
+Elements = NDArray[np.generic] | memoryview | _BothForms
 
 
 class Unusual(Exception):
@@ -39,16 +48,18 @@ class _ViewsFor(dict[HostArray, Elements]):
         self._use, self._views = use, views
 
     def __missing__(self, array: HostArray) -> Elements:
-        use, exact = self._use, array.storage.exact
+        use, exact = self._use, exact_array(array)
         if array.nesting or array.coordinates:
             raise Unusual
         if use == "read" and not exact:
             return self.setdefault(array, array.numpy())
         if use == "exact" and exact:
-            return self.setdefault(array, replace(array, dtype=F64, storage=exact).numpy().data)
+            return self.setdefault(array, exact.numpy().data)
         if isinstance(use, str) or not _takes(array, use):
             raise Unusual
-        self._views.pop("exact", None)  # a write rounds them all
+        if exact and (use is Unrounded or not issubclass(use, np.floating)):
+            return self.setdefault(array, _BothForms(array, exact))
+        self._views.pop("exact", None)  # a typed float rounds them all
         elements = array.numpy(write=True)
         is_standard = not (array.dtype.is_float and array.dtype.is_narrow)
         return self.setdefault(array, elements.data if is_standard else elements)  # it is quicker
@@ -65,4 +76,4 @@ def _takes(array: HostArray, kind: type) -> bool:
         return kind is int or (dtype is not BOOL and issubclass(kind, np.integer))
     if dtype.is_narrow:
         return dtype is F16 and kind in (int, float, np.float32)
-    return kind in (*_EXACT, UNROUNDED) or (dtype is F64 and kind is np.int64)
+    return kind in (*_EXACT, Unrounded) or (dtype is F64 and kind is np.int64)
