@@ -51,7 +51,7 @@ def test_a_loop_whose_body_moves_its_counter_needs_no_help_from_its_step():
         ("FUNCTION F$()\nRETURN 1\nEND FUNCTION\nPRINT F$()", 4, "F$ holds a string"),
         ("PRINT 1\nPRINT BID", 2, "one kernel, but it has no OUTPUT"),
         ("DIM C(4)\nC(BID) = 1\nOUTPUT C", 3, "C has no TILE"),
-        ("x = Map(ARANGE(3), SQR)", 1, "Map: the result is real"),
+        ("x = Map(ARANGE(3), SQR)", 1, "Map: the result is a float"),
         ("DO\nLOOP", 1, "WHILE … WEND"),
         ("SELECT CASE 1", 1, "ELSEIF"),
         ("A = [1, 2]", 1, "READ A()"),
