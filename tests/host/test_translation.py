@@ -91,6 +91,7 @@ class Writer(random.Random):
                 *(f"{self.choice(['MIN', 'MAX', 'ATAN2'])}({x}, {y})", f"INT({x} / {y})"),
                 *(f"(-{x})", f"({x} ^ {self.choice('02345')})", f"({x} < {y})", f"Last(D, {x})"),
                 *(f"WHERE(i > 3, {x}, {y})", f"CLAMP({x}, 0, {y})", f"({x} ^ 0.5)"),
+                f"WHERE(i <> 5, {x} \\ (i - 5), 0)",
                 f"Through({self.choice(['Total', 'Half%', 'Twice', 'ABS'])}, i)",
                 *(f"Twice({x})", f"Twice(by := {x}, x := {y})", f"Noisy({x})", f"Half%({x})"),
                 *(f"Bumped({self.choice('FDW')}, i)", "Total(i)", "Table[i]", "SUM(F)"),

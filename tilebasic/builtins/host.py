@@ -2,7 +2,7 @@
 
 import time
 from functools import partial
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -10,11 +10,13 @@ from tilebasic.builtins.declaration import builtin
 from tilebasic.builtins.strings import string
 from tilebasic.errors import TileBasicError
 from tilebasic.operations.builder import element_type
+from tilebasic.operations.eager import EagerBuilder
 from tilebasic.semantics.dtypes import F32
+from tilebasic.values.core import HostArray, Term
 
 
-class Dice:
-    """The source of RND, RAND and RANDN. NumPy's generators are imported on the first throw."""
+class RandomSource:
+    """The source of RND, RAND and RANDN. NumPy's generators are imported at the first use."""
 
     def __init__(self) -> None:
         self.seed(0)
@@ -30,13 +32,13 @@ class Dice:
         return self._generator
 
 
-DICE = Dice()
+DICE = RandomSource()
 
 _declare = partial(builtin, only="host", has_effects=True)
 
 
-def _blank(b: Any, shape: tuple[Any, ...]) -> Any:
-    return b.zeros(b.extents(shape), F32)
+def _blank(b: EagerBuilder, shape: tuple[Term, ...]) -> HostArray:
+    return cast(HostArray, b.zeros(b.extents(shape), F32))
 
 
 @builtin(
@@ -48,7 +50,7 @@ def _blank(b: Any, shape: tuple[Any, ...]) -> Any:
     "1  1  1",
     only="host",
 )
-def empty(b: Any, element: Any, first: Any, /, *rest: Any) -> Any:
+def empty(b: EagerBuilder, element: Term, first: Term, /, *rest: Term) -> HostArray:
     return b.empty(b.extents((first, *rest)), element_type(element))
 
 
@@ -59,7 +61,7 @@ def empty(b: Any, element: Any, first: Any, /, *rest: Any) -> Any:
     "PRINT ALL(RAND(2, 3) < 1)",
     "TRUE",
 )
-def uniform(b: Any, first: Any, /, *rest: Any) -> Any:
+def uniform(b: EagerBuilder, first: Term, /, *rest: Term) -> HostArray:
     array = _blank(b, (first, *rest))
     DICE.generator.random(dtype=np.float32, out=array.numpy(write=True))
     return array
@@ -72,7 +74,7 @@ def uniform(b: Any, first: Any, /, *rest: Any) -> Any:
     "PRINT ABS(MEAN(RANDN(10000))) < 0.1",
     "TRUE",
 )
-def normal(b: Any, first: Any, /, *rest: Any) -> Any:
+def normal(b: EagerBuilder, first: Term, /, *rest: Term) -> HostArray:
     array = _blank(b, (first, *rest))
     DICE.generator.standard_normal(dtype=np.float32, out=array.numpy(write=True))
     return array
@@ -86,7 +88,7 @@ def normal(b: Any, first: Any, /, *rest: Any) -> Any:
     "TRUE",
     bare=True,
 )
-def random_number(b: Any, classic: Any = None, /) -> float:
+def random_number(b: EagerBuilder, classic: Term | None = None, /) -> float:
     if classic is not None and b.integer(classic, "RND's argument") != 1:
         hint = "write INT(RND * n) for an integer below n, and RANDOMIZE seed to start again"
         raise TileBasicError("RND takes no argument, or 1", hint=hint)
@@ -101,7 +103,7 @@ def random_number(b: Any, classic: Any = None, /) -> float:
     "TRUE",
     bare=True,
 )
-def timer(b: Any) -> float:
+def timer(b: EagerBuilder) -> float:
     b.synchronize()
     return time.perf_counter()
 
@@ -113,7 +115,7 @@ def timer(b: Any) -> float:
     'SAVEARRAY("a.npz", ONES(2, 3)) : PRINT SHAPE(LOADARRAY("a.npz"))',
     "(2, 3)",
 )
-def load(b: Any, path: Any, name: Any = None) -> Any:
+def load(b: EagerBuilder, path: Term, name: Term | None = None) -> Term:
     from tilebasic.formats.array_files import load_array
 
     wanted = None if name is None else string(name, "an array's name")
@@ -128,7 +130,7 @@ def load(b: Any, path: Any, name: Any = None) -> Any:
     'SAVEARRAY("a.npz", ONES(2, 3)) : PRINT ARRAYNAMES("a.npz")[0]',
     "array",
 )
-def names(b: Any, path: Any) -> tuple[str, ...]:
+def names(b: EagerBuilder, path: Term) -> tuple[str, ...]:
     from tilebasic.formats.array_files import array_names
 
     return array_names(string(path, "a file's name"))
@@ -142,10 +144,10 @@ def names(b: Any, path: Any) -> tuple[str, ...]:
     'SAVEARRAY("a.npy", ARANGE(3)) : PRINT LOADARRAY("a.npy")',
     "0  1  2",
 )
-def save(b: Any, path: Any, a: Any, name: Any = None) -> None:
+def save(b: EagerBuilder, path: Term, a: Term, name: Term | None = None) -> None:
     from tilebasic.formats.array_files import format_of, save_array
 
-    format_of(string(path, "a file's name"))
+    format_of(file := string(path, "a file's name"))
     called = None if name is None else string(name, "an array's name")
     b.synchronize()
-    save_array(path, np.asarray(b.typed(a)), called)
+    save_array(file, np.asarray(b.typed(a)), called)

@@ -1,4 +1,4 @@
-"""Matches a call's arguments to a definition's parameters."""
+"""Matches a call's arguments to parameters, and shows in an error which call led to it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -67,14 +67,16 @@ def match_arguments(
     routine: Routine,
     args: Sequence[_T],
     keywords: Mapping[str, _T],
-    skips: Callable[[ast.Parameter, _T], bool] = lambda parameter, value: False,
+    skips: Callable[[ast.Parameter, _T], bool] | None = None,
 ) -> dict[str, _T]:
-    """Each given argument by its parameter's key. `skips` lets an argument pass a parameter by."""
+    """Each argument by its parameter's key. If `skips` holds, it goes to a later parameter."""
     parameters = routine.node.parameters
+    if not keywords and not skips and len(args) <= len(parameters):
+        return {parameter.name.key: x for parameter, x in zip(parameters, args, strict=False)}
     given = {}
     remaining = iter(parameters)
     for value in args:
-        parameter = next((p for p in remaining if not skips(p, value)), None)
+        parameter = next((p for p in remaining if not (skips and skips(p, value))), None)
         if parameter is None:
             most = plural(len(parameters), "parameter")
             message = f"too many arguments: {routine.name} has {most} and is given {len(args)}"

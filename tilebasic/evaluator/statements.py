@@ -227,7 +227,8 @@ class Evaluator(Expressions):
         if name.key in frame.constants:
             raise constant_assigned(name)
         if isinstance(value, HostArray):
-            value = replace(value, name=name.text, temporary=False)
+            is_same = value.name == name.text and not value.temporary
+            value = value if is_same else replace(value, name=name.text, temporary=False)
         elif isinstance(value, Array):
             value = replace(value, name=name.text)
         frame.variables[name.key] = value
@@ -388,8 +389,9 @@ class Evaluator(Expressions):
             axes = plural(len(wanted), "axis", "axes")
             raise TileBasicError(f"{needs} to have {axes}, not {len(shape)}")
         for axis, (expected, extent) in enumerate(zip(wanted, shape, strict=False)):
-            message = (f"{needs}'s size along axis {axis} to be ", expected, ", not ", extent)
-            b.check(b.index("eq", expected, extent), message)
+            if expected is not extent:
+                message = (f"{needs}'s size along axis {axis} to be ", expected, ", not ", extent)
+                b.check(b.index("eq", expected, extent), message)
 
     def _bind_parameter(self, parameter: ast.Parameter, value: Term) -> None:
         b, name = self.builder, parameter.name

@@ -37,10 +37,12 @@ def refuse_lost_writes(
 ) -> None:
     if not any(map(is_temporary, (*args, *keywords.values()))):
         return
+    node, uses = routine.node, derived(routine, _surveyed)
+    if not uses.written:
+        return
     given: dict[str, object] = {}
     with suppress(TileBasicError):  # the call itself will say what is wrong
-        given = match_arguments(routine, args, keywords, _passes_by)
-    node, uses = routine.node, derived(routine, _surveyed)
+        given = match_arguments(routine, args, keywords, _skips)
     kept = any(not is_temporary(given[key]) for key in uses.written & given.keys())
     has_outlet = isinstance(node, ast.Function) and (kept or uses.has_output or not node.is_sub)
     for parameter in node.parameters:
@@ -54,7 +56,7 @@ def refuse_lost_writes(
             raise TileBasicError(f"{message}, so the result would be lost", hint=hint)
 
 
-def _passes_by(parameter: ast.Parameter, value: object) -> bool:
+def _skips(parameter: ast.Parameter, value: object) -> bool:
     return parameter.is_out and not isinstance(value, HostArray | np.ndarray)
 
 
@@ -149,12 +151,12 @@ class _Survey:
         self.uses.has_output |= uses.has_output
         given: dict[str, ast.Expr] = {}
         with suppress(TileBasicError):
-            given = match_arguments(found, node.args, named, self.may_pass_by)
+            given = match_arguments(found, node.args, named, self.may_skip)
         bases = {name: base for name, value in given.items() if (base := self.base(value))}
         self.uses.written |= {bases[name] for name in uses.written & bases.keys()}
         return [value for name, value in given.items() if name in uses.read or name not in bases]
 
-    def may_pass_by(self, parameter: ast.Parameter, value: ast.Expr) -> bool:
+    def may_skip(self, parameter: ast.Parameter, value: ast.Expr) -> bool:
         return parameter.is_out and isinstance(value, ast.Number)
 
 

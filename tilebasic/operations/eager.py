@@ -14,7 +14,7 @@ from tilebasic.ir.core import Shape
 from tilebasic.layout.nested import Modes
 from tilebasic.operations import subscripts, tensors
 from tilebasic.operations.builder import Builder, Combine, check_size
-from tilebasic.semantics.dtypes import BOOL, F32, F64, I64
+from tilebasic.semantics.dtypes import BOOL, F32, F64, I64, DType
 from tilebasic.semantics.functions import FUNCTIONS
 from tilebasic.values.core import (
     Array,
@@ -44,6 +44,14 @@ class EagerBuilder(Builder):
     @abstractmethod
     def _copy(self, target: HostArray, source: HostArray) -> bool:
         """Convert and move elements between arrays of one shape, or decline with False."""
+
+    @abstractmethod
+    def empty(self, shape: Shape, dtype: DType) -> HostArray:
+        """A new array whose elements may be anything."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for the kernels that are running."""
 
     def array(self, elements: NDArray[Any]) -> HostArray:
         """A new array, which takes over the elements if they are writable and in order."""

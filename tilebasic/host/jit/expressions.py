@@ -42,6 +42,7 @@ class ExpressionTranslator:
         self.always_set: set[str] = set()
         self.growing: set[str] = set()  # tuples that are appended to, and may be held as lists
         self.needs_frame = False
+        self._in_where = False  # where only the evaluator knows which divisions by zero count
 
     def local(self, key: str) -> str:
         return self.locals.setdefault(key, f"v{len(self.locals)}")
@@ -53,7 +54,7 @@ class ExpressionTranslator:
         if isinstance(node, ast.Name) or is_plain(self.seen(node)) or not self.seen(node):
             with self.source.attempt():
                 return self._translated(node)
-        if not is_plain(self.seen(node)):
+        if not is_plain(self.seen(node)) or self._in_where:
             raise Untranslatable
         return self._result(node, self.ask("evaluate", node))
 
@@ -243,7 +244,12 @@ class ExpressionTranslator:
         if function.name == "INT":
             return self._built_in(node, function, [self._quotient(node.args[0])])
         argument = self._sequence if function.name == "SIZE" and not node.args[1:] else self.value
-        return self._built_in(node, function, [self.source.held(argument(x)) for x in node.args])
+        outer, self._in_where = self._in_where, self._in_where or function.name == "WHERE"
+        try:
+            args = [self.source.held(argument(x)) for x in node.args]
+        finally:
+            self._in_where = outer
+        return self._built_in(node, function, args)
 
     def _quotient(self, node: ast.Expr) -> Operand:
         if not (isinstance(node, ast.Chain) and node.links[-1].op == "/"):
