@@ -15,7 +15,6 @@ import torch
 import tilebasic as tb
 from tests.kernels.helpers import TYPES
 from tests.runtime.separate import Separate
-from tilebasic.devices.cpu.executable import CpuExecutable
 from tilebasic.devices.gpu.discovery import why_no_gpu
 from tilebasic.runtime import dlpack
 from tilebasic.runtime.libraries import as_numpy
@@ -227,13 +226,12 @@ assert (tb.compile("FUNCTION F(X)\\nRETURN 2 * X\\nEND FUNCTION").F(x) + x).toli
 
 def test_no_array_is_copied_on_the_way_in_or_out(monkeypatch):
     jnp, pointers = pytest.importorskip("jax.numpy"), []
-    copy, launch = tb.compile(SOURCE, "cpu").Copy, CpuExecutable._start
+    copy = tb.compile(SOURCE, "reference").Copy
 
-    def watched(self, scalars, given, stream):
-        pointers[:] = given
-        launch(self, scalars, given, stream)
+    def watched(self, arrays, scalars, stream):
+        pointers[:] = [array.pointer for array in arrays]
 
-    monkeypatch.setattr(CpuExecutable, "_start", watched)
+    monkeypatch.setattr("tilebasic.devices.reference.device._Interpreted.launch", watched)
     for x in (np.ones(99, np.float32), torch.ones(99), jnp.ones(99)):
         y = copy(x)
         assert pointers == [np.from_dlpack(array).ctypes.data for array in (x, y)]

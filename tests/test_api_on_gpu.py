@@ -96,7 +96,7 @@ def test_jax(kernels):
     assert (y.device, y.dtype, y.tolist()) == (x.device, x.dtype, x.tolist())
     with pytest.raises(tb.TileBasicError, match="read-only"):
         kernels.Copy(x, y)
-    assert dlpack.borrow(x, 0).address == x.unsafe_buffer_pointer()
+    assert dlpack.borrow(x, 0).pointer == x.unsafe_buffer_pointer()
 
 
 def test_cupy(kernels):
@@ -139,3 +139,30 @@ def test_threads_launch_on_streams_of_their_own(kernels):
 def test_a_lazily_negated_tensor(kernels):
     z = torch.tensor([1 + 2j, 3 + 4j], device="cuda")
     assert kernels.Copy(z.conj().imag).tolist() == [-2, -4]
+
+
+def test_an_error_belongs_to_the_thread_that_launched(kernels):
+    bad, good = torch.tensor([13.0], device="cuda"), torch.ones(1, device="cuda")
+    kernels.Apply(good)
+    with ThreadPoolExecutor(1) as other:
+        other.submit(kernels.Apply, bad).result()
+        torch.cuda.synchronize()
+        assert kernels.Apply(good)[0].item() == 1
+        tb.sync()
+        with pytest.raises(tb.TileBasicError, match="unlucky"):
+            other.submit(kernels.Apply, good).result()
+
+
+def test_one_plan_in_machine_code_serves_every_size_and_stream():
+    """With tensor maps and clusters, on Hopper."""
+    matmul = tb.api.standard_library("gpu").MatMul
+    a, b = torch.randn(2, 4096, 4096, device="cuda", dtype=torch.float16)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda.synchronize()
+        for m, k in [(4096, 4096), (4000, 1024), (3968, 64), (2222, 512), (4096, 8)]:
+            expected = a[:m, :k].float() @ b[:k].float()
+            torch.testing.assert_close(
+                matmul(a[:m, :k], b[:k]).float(), expected, atol=0.1, rtol=2e-3
+            )
+    if hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
+        assert 1 <= len(matmul._caller._plans.routes) <= 2

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 from functools import lru_cache, partial
 from typing import Any, Self
@@ -12,7 +13,7 @@ from tilebasic.errors import TileBasicError
 from tilebasic.evaluator.calls import blame_caller, is_in_library
 from tilebasic.host import loading
 from tilebasic.host.dialect import OneKernel, as_one_kernel
-from tilebasic.host.interpreter import Interpreter
+from tilebasic.host.interpreter import Interpreter, dry_run
 from tilebasic.host.module import Module
 from tilebasic.host.ports import Ports
 from tilebasic.host.program import call_one_kernel, run_program
@@ -21,9 +22,8 @@ from tilebasic.inspection.methods import Runner, ToolMethods
 from tilebasic.inspection.statements import handlers
 from tilebasic.pickles import recipes
 from tilebasic.runtime.devices import check_device_name, find_device, synchronize_all
-from tilebasic.runtime.direct import DirectCaller
+from tilebasic.runtime.direct import NAMES, DirectCaller
 from tilebasic.runtime.loans import Loan
-from tilebasic.runtime.replay import Recorder
 from tilebasic.syntax import ast
 from tilebasic.syntax.parser import parse, parse_file
 from tilebasic.values.core import HostArray, Routine
@@ -68,7 +68,7 @@ def run(
 
 
 def sync() -> None:
-    """Wait for every launch so far, and raise the first run-time error among them."""
+    """Wait for every launch so far, and raise the first run-time error among this thread's."""
     synchronize_all()
 
 
@@ -79,9 +79,8 @@ class JitFunction(ToolMethods):
         self, routine: Routine, device: DeviceName, owner: "Definitions | None" = None
     ) -> None:
         self.routine, self._device, self._owner = routine, device, owner
-        call = DirectCaller(routine, device, partial(_interpret, routine, device)).call
-        is_ours = is_in_library(routine.node.span)
-        self._call = partial(_call_library, routine, call) if is_ours else call
+        general, around = partial(_interpret, routine, device), partial(_blaming_caller, routine)
+        self._caller = DirectCaller(routine, device, general, dry_run, around)
         self.__name__ = routine.name
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -100,16 +99,17 @@ class JitFunction(ToolMethods):
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         """A kernel returns the OUT arrays that were left out: None, one, or a tuple."""
-        call = sys.modules["torch"].compiler.disable(self._call) if _is_traced() else self._call
-        return call((*args, *keywords.values()) if keywords else args, keywords)
+        call = self._caller.call
+        if "torch._dynamo" in sys.modules and _is_traced():
+            call = sys.modules["torch"].compiler.disable(call)
+        return call((*args, *keywords.values(), NAMES, *keywords) if keywords else args)
 
     def _call_through(
         self, run: Runner, args: Sequence[object], keywords: Mapping[str, object]
     ) -> object:
-        call = partial(_interpret, self.routine, self._device, recorder=None, run=run)
-        if is_in_library(self.routine.node.span):
-            call = partial(_call_library, self.routine, call)
-        return call((*args, *keywords.values()), keywords)
+        with _blaming_caller(self.routine):
+            values = (*args, *keywords.values())
+            return _interpret(self.routine, self._device, values, keywords, run)
 
 
 def _is_traced() -> bool:
@@ -121,13 +121,13 @@ def _is_traced() -> bool:
     return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
 
 
-def _call_library(
-    routine: Routine, call: Callable[..., Any], arguments: Sequence[Any], names: Collection[str]
-) -> Any:
+@contextmanager
+def _blaming_caller(routine: Routine) -> Iterator[None]:
     try:
-        return call(arguments, names)
+        yield
     except TileBasicError as error:
-        blame_caller(error, routine, None)
+        if is_in_library(routine.node.span):
+            blame_caller(error, routine, None)
         raise
 
 
@@ -136,7 +136,6 @@ def _interpret(
     device: DeviceName,
     arguments: Sequence[Any],
     names: Collection[str],
-    recorder: Recorder | None,
     run: Runner = Interpreter.call_from_python,
 ) -> Any:
     """The last arguments are named."""
@@ -145,14 +144,8 @@ def _interpret(
     with loan.own_errors():
         values = _unboxed(loan.values, routine.node, keys)
         named = dict(zip(keys, values[count:], strict=True))
-        if recorder:
-            loan.launcher.recorder = recorder
-            recorder.start(values)
         interpreter = Interpreter(loan.launcher, handlers=handlers())
-        result = run(interpreter, routine, values[:count], named)
-        if recorder:
-            recorder.finish(result)
-        return loan.finish(result)
+        return loan.finish(run(interpreter, routine, values[:count], named))
 
 
 class NoSuchDefinition(TileBasicError, AttributeError):

@@ -251,7 +251,7 @@ def _run(path: str, options: argparse.Namespace, parser: argparse.ArgumentParser
         from tilebasic.inspection.statements import handlers
         from tilebasic.syntax.parser import parse_file
 
-        on_launch = _dumper(options, parser)
+        dump = _dumper(options, parser)
         try:
             program = parse_file(path)
         except TileBasicError as error:
@@ -259,14 +259,20 @@ def _run(path: str, options: argparse.Namespace, parser: argparse.ArgumentParser
             raise
     _check_ports(program, options, parser)
     launcher = open_launcher(options.device)
-    if options.debug:
-        from tilebasic.inspection.debug.report import DebugLauncher
+    if dump:
+        from tilebasic.inspection.calls import KernelCall
 
-        launcher = DebugLauncher(options.device, lambda finding: _complain(str(finding)))
-    launcher.on_launch = on_launch
+        launcher.observers.append(
+            lambda *call: dump(KernelCall.of(*call).kernel_on(launcher.place.device))
+        )
+    debugger = None
+    if options.debug:
+        from tilebasic.inspection.debug.report import Debugger
+
+        launcher.observers.append(debugger := Debugger(lambda finding: _complain(str(finding))))
     ports = Ports(options.input, dict(options.output), "give it with --input {name}={value}")
     run_program(program, Interpreter(launcher, ports, handlers()))
-    return 1 if getattr(launcher, "findings", None) else 0
+    return 1 if debugger and debugger.findings else 0
 
 
 def _dumper(options: argparse.Namespace, parser: argparse.ArgumentParser) -> Any:

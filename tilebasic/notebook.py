@@ -19,8 +19,6 @@ from tilebasic.runtime.arrays import movable
 from tilebasic.runtime.devices import check_device_name
 from tilebasic.runtime.libraries import library_of, type_named
 from tilebasic.runtime.loans import Loan
-from tilebasic.runtime.replay import only_launches
-from tilebasic.runtime.variants import variants_of
 from tilebasic.syntax import ast
 from tilebasic.syntax.parser import parse_prompt
 from tilebasic.values.core import HostArray, Routine
@@ -102,10 +100,7 @@ class _Cells:
             nodes = self._module.declarations()
             kept = tuple(node for node in nodes if node.name.key not in program.definitions)
             self._module.data.add(ast.Program(program.source, (*kept, *program.block)))
-        only_launches.cache_clear()
         for key, routine in self._module.routines.items():
-            if isinstance(routine.node, ast.Kernel):
-                variants_of(routine).refresh()
             if key in program.definitions:
                 self._functions[key] = self._namespace[routine.name] = _Redefinable(routine, device)
             self._functions[key].redefine(routine)

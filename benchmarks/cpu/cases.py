@@ -14,6 +14,7 @@ import threadpoolctl
 import torch
 from torch.nn import functional
 
+from benchmarks import shapes
 from benchmarks.cpu.timing import best_times
 from benchmarks.gpt2 import tokens_per_second
 from benchmarks.kernels import path_of, program
@@ -168,6 +169,11 @@ def launch(setting: Setting) -> Rivals:
     kernel(a, b, c)
     _check(c, a + b)
     return {OURS: lambda: kernel(a, b, c), "torch": lambda: torch.add(a, b, out=c)}
+
+
+CASES["new-length"] = lambda name, setting: shapes.new_length_row("cpu")
+CASES["matmul-variants"] = lambda name, setting: shapes.variant_row("MatMul")
+CASES["attention-variants"] = lambda name, setting: shapes.variant_row("Attention")
 
 
 def second_thread(name: str, setting: Setting) -> Row:

@@ -16,6 +16,7 @@ from multiprocessing.connection import Connection
 import torch
 import triton
 
+from benchmarks import shapes
 from benchmarks.gpt2 import tokens_per_second
 from benchmarks.gpu import attention, host, matmul, rows, serving, streams, threads, training
 from benchmarks.gpu.contest import Contest, measure, warm_up
@@ -27,6 +28,7 @@ CONTESTS |= {f"serving/{name}": make for name, make in serving.CONTESTS.items()}
 CONTESTS |= {f"training/{name}": make for name, make in training.CONTESTS.items()}
 _JOBS = {name: lambda quick, n=name: measure(n, _contest(n), quick) for name in CONTESTS}
 _JOBS |= {"launch": host.launch_rows, "compile": host.compile_rows}
+_JOBS |= {"new-length": lambda quick: [shapes.new_length_row("cuda")]}
 _JOBS |= {"gpt2": lambda quick: [tokens_per_second("cuda", 5 if quick else 15)]}
 _WARM_UP_SECONDS = 150
 _JOB_SECONDS = 40

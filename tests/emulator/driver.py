@@ -4,6 +4,7 @@ import ctypes
 import random
 import re
 import threading
+import weakref
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from tests.emulator.machine import Launch
 from tests.emulator.memory import SHARED_START, GlobalMemory
 from tests.emulator.operands import literal
 from tests.emulator.parse import Symbol, aligned, parse
-from tilebasic.devices.gpu.driver import Driver, Module
+from tilebasic.devices.gpu.driver import ENCODE, IS_CAPTURING, LAUNCH, Driver, Module
 from tilebasic.devices.gpu.target import TARGETS
 from tilebasic.errors import TileBasicError
 
@@ -26,10 +27,77 @@ def emulated_gpu(arch="sm_90a", **options):
     return GpuDevice(EmulatedDriver(arch, **options), TARGETS[arch])
 
 
+# The functions that a launch calls directly, with the types and the numbers of cuda.h.
+
+_UINT, _ADDRESS = ctypes.c_uint, ctypes.c_void_p
+_UINTS, _WORDS = ctypes.POINTER(_UINT), ctypes.POINTER(ctypes.c_uint64)
+_ENTRY_POINTS, _raised, _modules = {}, {}, weakref.WeakValueDictionary()
+capturing = set()  # the streams that record a graph
+
+
+class _Attribute(ctypes.Structure):
+    _fields_ = (("id", _UINT), ("pad", _UINT), ("value", _UINT * 16))
+
+
+class _Configuration(ctypes.Structure):
+    _fields_ = (
+        *(("grid", _UINT * 3), ("block", _UINT * 3), ("shared_bytes", _UINT)),
+        *(("stream", _ADDRESS), ("attributes", ctypes.POINTER(_Attribute)), ("count", _UINT)),
+    )
+
+
+def _entry_point(name, *types):
+    def register(function):
+        def call(*arguments):
+            try:
+                function(*arguments)
+            except BaseException as trouble:  # it cannot pass through C, so `retry` raises it
+                _raised[threading.get_ident()] = trouble
+                return 999
+            return 0
+
+        _ENTRY_POINTS[name] = ctypes.CFUNCTYPE(ctypes.c_int, *types)(call)
+
+    return register
+
+
+@_entry_point(LAUNCH, ctypes.POINTER(_Configuration), _ADDRESS, _ADDRESS, _ADDRESS)
+def _launch(configuration, function, parameters, extra):
+    module, given = _modules[function], configuration.contents
+    program, (blocks, *rest) = module.program, given.grid
+    attributes = {it.id: it.value[:3] for it in given.attributes[: given.count]}
+    cluster, *more = attributes.pop(4, [1, 1, 1])
+    require(attributes == ({6: [1, 0, 0]} if program.persistent else {}), f"{attributes}")
+    require((rest, more, extra) == ([1, 1], [1, 1], None), "a grid of several axes")
+    require(
+        [*given.block, given.shared_bytes] == [program.threads, 1, 1, program.shared_bytes],
+        "a block",
+    )
+    module.start(blocks, cluster, parameters, given.stream or 0)
+
+
+@_entry_point(
+    ENCODE, _ADDRESS, _UINT, _UINT, _ADDRESS, _WORDS, _WORDS, _UINTS, _UINTS, *[_UINT] * 4
+)
+def _encode(target, dtype, rank, pointer, extents, strides, box, steps, *options):
+    interleave, swizzle, promotion, fill = options
+    require(target % 64 == 0, "a tensor map must be aligned to 64 bytes")
+    require((steps[:rank], interleave, fill) == ([1] * rank, 0, 0) and promotion < 4, "options")
+    width, swizzle = {0: 1, 1: 2, 2: 4, 4: 8}[dtype], (0, 32, 64, 128)[swizzle]
+    layout = width, extents[:rank], strides[: rank - 1], box[:rank], swizzle
+    ctypes.memmove(target, encode_tensor_map(pointer or 0, layout), 128)
+
+
+@_entry_point(IS_CAPTURING, _ADDRESS, _UINTS)
+def _is_capturing(stream, status):
+    status[0] = stream in capturing
+
+
 class EmulatedModule(Module):
     def __init__(self, driver, program):
         self.driver, self.program = driver, program
-        self.tables, self.static_bytes = [], 0
+        self.tables, self.static_bytes, self.function = [], 0, id(self)
+        _modules[self.function] = self
         self.code = Code(parse(program.ptx, self._place))
         directives, target = self.code.directives, driver.target
         arch = re.search(r"\.target\s+(\w+)", program.ptx)[1]
@@ -54,20 +122,16 @@ class EmulatedModule(Module):
     def resident_blocks(self, cluster):
         return self.driver.processors // cluster * cluster
 
-    def starter(self, blocks, cluster, parameters):
+    def start(self, blocks, cluster, parameters, stream):
         require(0 < blocks < 1 << 31 and blocks % cluster == 0, f"{blocks} blocks in {cluster}s")
         require(cluster == 1 or self.driver.target.has_warpgroups, "this GPU has no clusters")
+        require(self.code, "the module was unloaded")
         required = self.code.directives.get("reqnctapercluster", cluster)
         require(cluster == required, f"the kernel needs clusters of {required}")
-
-        def start(stream):
-            require(self.code, "the module was unloaded")
-            with self.driver.lock:
-                launch = Launch(self, blocks, cluster, self._gather(parameters))
-                launch.run()
-                self.driver.executed += launch.executed
-
-        return start
+        with self.driver.lock:
+            launch = Launch(self, blocks, cluster, self._gather(parameters))
+            launch.run()
+            self.driver.executed += launch.executed
 
     def _gather(self, table):
         data = b""
@@ -89,6 +153,7 @@ class EmulatedDriver(Driver):
     ordinal = 0
 
     def __init__(self, arch="sm_90a", processors=4, seed=0, budget=20_000_000, capacity=4 << 30):
+        super().__init__()
         self.name, self.target = f"emulated {arch}", TARGETS[arch]
         self.processors, self.budget, self.capacity = processors, budget, capacity
         self.memory, self.random = GlobalMemory(), random.Random(seed)
@@ -99,8 +164,11 @@ class EmulatedDriver(Driver):
     def load(self, program):
         return EmulatedModule(self, program)
 
-    def encode_tensor_map(self, pointer, layout):
-        return encode_tensor_map(pointer, layout)
+    def address_of(self, function):
+        return ctypes.cast(_ENTRY_POINTS[function], ctypes.c_void_p).value
+
+    def retry(self, function, arguments):
+        raise _raised.pop(threading.get_ident())
 
     def allocate(self, size, stream):
         if size > self.capacity:
@@ -138,4 +206,4 @@ class EmulatedDriver(Driver):
             pass
 
     def is_capturing(self, stream):
-        return False
+        return stream in capturing

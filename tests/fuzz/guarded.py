@@ -3,7 +3,7 @@
 import ctypes
 import mmap
 
-from tilebasic.devices.base import Executable, placed
+from tilebasic.devices.base import Executable
 from tilebasic.devices.cpu.device import CpuDevice
 from tilebasic.runtime.strides import reach
 
@@ -44,10 +44,7 @@ class _Guarded(Executable):
     def __init__(self, executable, at_end):
         self.executable, self.at_end = executable, at_end
 
-    def prepare(self, arrays, scalars):
-        return lambda pointers, stream: self._fenced(placed(arrays, pointers), scalars, stream)
-
-    def _fenced(self, arrays, scalars, stream):
+    def launch(self, arrays, scalars, stream=0):
         stretches = []  # arrays that overlap must go on overlapping
         for start, end in sorted(map(_bytes_of, arrays)):
             if stretches and start < stretches[-1][1]:

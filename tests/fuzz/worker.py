@@ -24,6 +24,7 @@ from tilebasic.devices.gpu.target import TARGETS
 from tilebasic.errors import TileBasicError
 from tilebasic.host.interpreter import Interpreter
 from tilebasic.host.program import check_program, run_program
+from tilebasic.inspection.calls import KernelCall
 from tilebasic.inspection.statements import handlers
 from tilebasic.runtime import storage
 from tilebasic.runtime.launcher import Launcher
@@ -93,7 +94,12 @@ def _read_error(error, text):
 def _run(program, device, seconds=RUN_SECONDS):
     """The kernels that it launched, and whether it ended in time."""
     launched = {}
-    launcher = Launcher(device, lambda kernel: launched.setdefault(id(kernel), kernel))
+
+    def note(*call):
+        kernel = KernelCall.of(*call).kernel_on(launcher.place.device)
+        launched[id(kernel)] = kernel
+
+    launcher = Launcher(device, note)
     try:
         with _time_limit(seconds):
             run_program(program, Interpreter(launcher, handlers=handlers()))

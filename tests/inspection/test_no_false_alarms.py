@@ -13,7 +13,8 @@ from tests.inspection.helpers import run
 from tilebasic.host.interpreter import Ended, Interpreter
 from tilebasic.host.ports import Ports
 from tilebasic.host.program import run_program
-from tilebasic.inspection.debug.report import DebugLauncher
+from tilebasic.inspection.debug.report import Debugger
+from tilebasic.runtime.launcher import Launcher
 from tilebasic.syntax.parser import parse
 
 # Ragged sizes, on each of an entry's kernels. `Low` is all negative, which 0 would beat.
@@ -58,16 +59,16 @@ SMALLER = {
 }
 
 
-class FirstLaunches(DebugLauncher):
+class FirstLaunches(Debugger):
     """Ends the program when it is only repeating itself."""
 
     counts: Counter
 
-    def call(self, routine, *rest):
+    def __call__(self, routine, *rest):
         self.counts[routine] += 1
         if self.counts[routine] > 6:
             raise Ended
-        return super().call(routine, *rest)
+        return super().__call__(routine, *rest)
 
 
 def tiny_gpt2(path, width=64):
@@ -97,7 +98,7 @@ def test_the_programs(path):
     np.save("tokens.npy", np.arange(5))
     inputs = {"Picture": "picture.npy", "P": "square.npy", "Q": "square.npy"}
     inputs |= {"Weights": tiny_gpt2("gpt2.safetensors"), "Tokens": "tokens.npy", "Count": "3"}
-    launcher = FirstLaunches("reference")
-    launcher.counts = Counter()
+    debugger = FirstLaunches()
+    debugger.counts, launcher = Counter(), Launcher("reference", debugger)
     run_program(parse(text, str(path)), Interpreter(launcher, Ports(inputs.items())))
-    assert launcher.counts and "\n".join(map(str, launcher.findings)) == ""
+    assert debugger.counts and "\n".join(map(str, debugger.findings)) == ""

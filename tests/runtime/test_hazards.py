@@ -9,7 +9,7 @@ import torch
 import tilebasic as tb
 from tests.kernels.helpers import assert_equal, kernel, wholes
 from tilebasic.ir.hazards.races import Race
-from tilebasic.runtime import guards
+from tilebasic.runtime import copying
 
 HELPERS = "SUB Put(T, x)\nT[0] = x\nEND SUB\n"
 
@@ -196,8 +196,8 @@ def kernels():
 
 @pytest.fixture
 def copies(monkeypatch):
-    made, copy = [], guards._copied
-    monkeypatch.setattr(guards, "_copied", lambda array: made.append(array) or copy(array))
+    made, copy = [], copying.launch_for
+    monkeypatch.setattr(copying, "launch_for", lambda *it: made.append(it) or copy(*it))
     return made
 
 

@@ -11,6 +11,7 @@ import torch
 import tilebasic as tb
 from tests.runtime.separate import Counting, Separate
 from tilebasic.host import loading
+from tilebasic.inspection.calls import KernelCall
 from tilebasic.runtime.devices import find_device
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.syntax.parser import parse
@@ -51,6 +52,7 @@ def test_a_kernel_is_specialised_on_kinds_of_argument_and_not_on_values(convert)
         return len(device.compiled) - before
 
     assert [compiles(numbers(n)) for n in (32, 48, 1024, 33, 35)] == [1, 0, 0, 1, 0]
+    assert [compiles(numbers(n)) for n in range(2, 20)] == [0] * 18
     assert [compiles(numbers(32), by) for by in (3, 4, 1000, 0.5, 0.25)] == [0, 0, 0, 1, 0]
     assert compiles(numbers(33)[1:]) == 1
     assert compiles(numbers(64)[::2]) == 1
@@ -65,7 +67,7 @@ def test_overlap_is_seen_at_every_launch(convert):
     for start, groups in [(32, 2), (0, 1), (48, 2), (16, 1)]:
         scale(memory[:32], memory[start : start + 32])
         assert len({array.group for array in device.compiled[2 - groups].arrays}) == groups
-    assert len(device.compiled) == 2
+    assert [kernel.name for kernel in device.compiled] == ["Scale", "Scale", "Copy"]
 
 
 def test_scalars_are_converted_and_checked_at_every_launch():
@@ -85,7 +87,7 @@ def test_every_f8_arrives_as_it_is(device):
         x = ml_dtypes.float8_e5m2(number)
         assert keep(x).tobytes() == x.tobytes()
     assert np.isnan(keep(ml_dtypes.float8_e5m2(np.nan)))
-    assert keep(np.inf).item() == 57344  # this one is cast, and a cast saturates
+    assert keep(1e9).item() == 57344  # this one is cast, and a cast saturates
 
 
 @pytest.mark.parametrize(
@@ -116,17 +118,18 @@ def test_a_redefinition_takes_effect():
     assert result() == [-2, -4]
 
 
-def test_over_a_forced_choice_and_the_hook():
+def test_an_observer_sees_a_launch_and_may_stand_in_for_it():
     module, seen = loading.load(parse(SOURCE)), []
-    launcher = Launcher("reference", seen.append)
-    (y,) = launcher.call(module("FILL"), [12, 0, 0], {"EXTRA": 0}, over=(2,), choice=(2,))
-    assert y.numpy().tolist() == [4000] * 8 + [0] * 4
-    assert [kernel.name for kernel in seen] == ["Fill"]
+    launcher = Launcher("reference", lambda routine, *rest: seen.append(routine.name))
+    (y,) = launcher.call(module("FILL"), [130, 0, 0], {"EXTRA": 0}, over=(2,))
+    assert (y.numpy().tolist(), seen) == ([64000] * 128 + [0] * 2, ["Fill"])
+    launcher.observers.append(lambda *call: ())
+    assert (launcher.call(module("FILL"), [], {}), seen) == ((), ["Fill"] * 2)
 
 
 def test_a_call_can_be_lowered_without_moving_or_running():
     module, device = loading.load(parse(SOURCE)), Separate()
-    call = Launcher(device).bind(module("SCALE"), [numbers(40)], {})
+    call = KernelCall.of(module("SCALE"), [numbers(40)]).bind(device)
     assert call.grid(call.variant(()).lowered) == (3,)
     assert device.compiled == device.memory.log == []
 

@@ -76,8 +76,21 @@ def kernels():
 
 @pytest.fixture
 def interpreted(monkeypatch):
+    """The calls that the interpreter makes, for real or as a dry run."""
     calls, call = [], Interpreter.call_from_python
     monkeypatch.setattr(Interpreter, "call_from_python", lambda *a: calls.append(a) or call(*a))
+    return calls
+
+
+def interpreted_launches(monkeypatch):
+    """A dry run's do not count."""
+    calls, call = [], Launcher.call
+
+    def counted(launcher, *rest):
+        calls.extend([rest] * (not launcher.observers))
+        return call(launcher, *rest)
+
+    monkeypatch.setattr(Launcher, "call", counted)
     return calls
 
 
@@ -86,13 +99,13 @@ def tensor(*numbers):
 
 
 @pytest.mark.parametrize("convert", [torch.Tensor.numpy, torch.Tensor.detach])
-def test_new_elements_and_addresses_but_the_same_layouts(kernels, interpreted, convert):
+def test_new_elements_addresses_and_numbers(kernels, interpreted, convert):
     for start, by in [(0, 1), (10, 1), (20, 1), (0, 2), (10, 2)]:
         x = convert(tensor([0, 1, 2], [3, 4, 5]) + start)
         sums, turned, size = kernels.Chain(x, by)
         assert (sums.tolist(), size) == ([2 * by, 12 + 3 * start + 2 * by], 6)
         assert (type(turned), turned.tolist()) == (type(x), (x.T + by).tolist())
-    assert len(interpreted) == 2
+    assert len(interpreted) == 1
 
 
 def test_overlap_is_seen_at_every_call(kernels, interpreted):
@@ -130,8 +143,7 @@ def test_a_program_repeats_the_librarys_launches(device, tmp_path, monkeypatch):
           X = Softmax(Y)
         NEXT
     """)
-    calls, call = [], Launcher.call
-    monkeypatch.setattr(Launcher, "call", lambda *a: calls.append(a) or call(*a))
+    calls = interpreted_launches(monkeypatch)
     x, w = floats(2, 4), floats(4, 4)
     history = tb.run(path, device, {"X": x.copy(), "W": w.copy()})["History"]
     for i in range(6):
@@ -146,23 +158,22 @@ def run_counting_launches(lines, tmp_path, monkeypatch):
     """The program's A, and how many of its launches were interpreted."""
     path = tmp_path / "program.tbas"
     path.write_text(f"{SOURCE}\nDIM A(2), B(2)\n{lines}")
-    calls, call = [], Launcher.call
-    monkeypatch.setattr(Launcher, "call", lambda *a: calls.append(a) or call(*a))
+    calls = interpreted_launches(monkeypatch)
     return tb.run(path, "reference")["A"].tolist(), len(calls)
 
 
 @pytest.mark.parametrize(
-    ("body", "by", "total", "interpreted_launches"),
+    ("body", "by", "total", "count"),
     [
         ("Shift(A, B, by) : Shift(B, A)", "2", 30, 4),
-        ("Shift(A, B, by) : Shift(B, A)", "i", 65, 20),
+        ("Shift(A, B, by) : Shift(B, A)", "i", 65, 4),
         ("Shift(A, B, by) : Shift(B, A, B[0])", "1", 2046, 20),
         ("Shift(A, B, by) : A[_] = B", "1", 10, 10),
         ("Shift(Shift(A), A) : IF by < 0 THEN PRINT Late", "1", 20, 20),
     ],
 )
 def test_a_programs_own_sub_is_repeated_when_it_can_be(
-    body, by, total, interpreted_launches, tmp_path, monkeypatch
+    body, by, total, count, tmp_path, monkeypatch
 ):
     lines = f"""
         SUB Advance(A, B, by)
@@ -172,7 +183,7 @@ def test_a_programs_own_sub_is_repeated_when_it_can_be(
         CONST Late = i
     """
     outcome = run_counting_launches(lines, tmp_path, monkeypatch)
-    assert outcome == ([total, total], interpreted_launches)
+    assert outcome == ([total, total], count)
 
 
 def test_a_repeated_sub_follows_a_redefinition_at_the_prompt():

@@ -20,10 +20,7 @@ class Idle(Device, Executable):
     def compile(self, kernel):
         return self
 
-    def prepare(self, arrays, scalars):
-        return self.count
-
-    def count(self, pointers, stream):
+    def launch(self, arrays, scalars, stream=0):
         self.launches += 1
 
 

@@ -8,7 +8,7 @@ from tests.threads.test_running import LADDER
 from tilebasic.devices.gpu.compiler import compile_kernel
 from tilebasic.devices.gpu.target import TARGETS
 from tilebasic.host import loading
-from tilebasic.runtime.launcher import Launcher
+from tilebasic.inspection.calls import KernelCall
 from tilebasic.syntax.parser import parse_file
 
 
@@ -23,7 +23,7 @@ from tilebasic.syntax.parser import parse_file
 )
 def test_the_main_loop_is_unrolled_and_in_registers(name, arch, products, most_loads):
     routine = loading.load(parse_file(str(LADDER))).routines[name]
-    call = Launcher("reference").bind(routine, list(np.zeros((2, 256, 256), np.float32)), {})
+    call = KernelCall.of(routine, list(np.zeros((2, 256, 256), np.float32))).bind()
     program = compile_kernel(call.variant(()).lowered.kernel, TARGETS[arch]).program
     code = Listing(program.ptx, arch)
     (loop,) = code.innermost_loops("FFMA")

@@ -8,13 +8,20 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from tilebasic.ir.core import Kernel, Shape
+from tilebasic.ir.symbols import Symbol
 from tilebasic.layout.nested import Modes
 from tilebasic.semantics.dtypes import DType
-from tilebasic.values.core import Resolver, dtype_of, is_weak
+from tilebasic.values.core import Resolver, Weak, dtype_of, is_weak
 from tilebasic.values.core import collapse as collapse
 
 SMALL = 2**31
 LARGEST_DIVISOR = 16
+
+
+def divisor_of(number: Any, largest: int = LARGEST_DIVISOR) -> int:
+    """The greatest power of two, up to `largest`, that divides it."""
+    rest = number % largest
+    return int(rest & -rest) if rest > 0 else largest
 
 
 class Whole(NamedTuple):
@@ -25,9 +32,8 @@ class Whole(NamedTuple):
     negative: bool
 
     @classmethod
-    def of(cls, number: int) -> "Whole":
-        bits = number | LARGEST_DIVISOR
-        return cls(bits & -bits, abs(number) < SMALL, number < 0)
+    def of(cls, number: Any, largest: int = LARGEST_DIVISOR) -> "Whole":
+        return cls(divisor_of(number, largest), abs(number) < SMALL, number < 0)
 
 
 class ArrayArgument(NamedTuple):
@@ -51,11 +57,14 @@ class ArrayArgument(NamedTuple):
         pointer: int,
         group: int,
         new: bool = False,
+        divisors: Sequence[int] = (),
     ) -> "ArrayArgument":
+        """`divisors` are the greatest that matter for each extent."""
         reach = sum((n - 1) * abs(stride) for n, stride in zip(shape, strides, strict=True))
-        steps = tuple(None if stride == 1 else Whole.of(stride) for stride in strides)
-        extents = tuple(map(Whole.of, shape))
-        return cls(dtype, extents, steps, Whole.of(pointer).divisor, reach < SMALL, group, new)
+        vector = LARGEST_DIVISOR // dtype.size  # the elements that one instruction can move
+        steps = tuple(None if stride == 1 else Whole.of(stride, vector) for stride in strides)
+        extents = tuple(map(Whole.of, shape, divisors or [LARGEST_DIVISOR] * len(shape)))
+        return cls(dtype, extents, steps, divisor_of(pointer), reach < SMALL, group, new)
 
 
 class ScalarArgument(NamedTuple):
@@ -68,8 +77,16 @@ class ScalarArgument(NamedTuple):
         """`value` is one of `Binding.values`."""
         dtype = dtype_of(value)
         # Not its divisor: a counter passed to each launch would compile the kernel five times.
-        whole = Whole.of(int(value))._replace(divisor=1) if dtype.is_integer else None
+        whole = Whole.of(_integer(value), largest=1) if dtype.is_integer else None
         return cls(dtype, is_weak(value), whole)
+
+
+def _integer(value: Any) -> Any:
+    number: Any = value.value if isinstance(value, Weak) else value
+    if not isinstance(number, Symbol):
+        return int(number)
+    word = number.retyped(DType.I64)
+    return SMALL if number.is_opaque and word < 0 else word  # any large U64 will do
 
 
 @dataclass(frozen=True, eq=False)

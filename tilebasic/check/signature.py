@@ -10,10 +10,13 @@ from tilebasic.check.builder import KernelBuilder
 from tilebasic.check.evaluator import KernelEvaluator
 from tilebasic.errors import TileBasicError
 from tilebasic.evaluator.calls import match_arguments, missing_argument
+from tilebasic.evaluator.statements import Evaluator
 from tilebasic.ir.core import Shape
+from tilebasic.ir.symbols import Symbol
 from tilebasic.layout.core import Layout
 from tilebasic.operations.builder import check_rank, element_type, flatten
 from tilebasic.operations.subscripts import plural
+from tilebasic.operations.symbolic import SymbolicScalars, pinned_value, unwrapped
 from tilebasic.semantics.dtypes import BOOL, F32, F64, I64, DType
 from tilebasic.semantics.promotion import Hexadecimal, holds
 from tilebasic.syntax import ast
@@ -21,6 +24,7 @@ from tilebasic.values.core import (
     NUMERIC,
     Array,
     Routine,
+    Weak,
     describe,
     dtype_of,
     format_shape,
@@ -96,11 +100,14 @@ class Signature:
         return _Binder(self, given).bind()
 
 
+class _Calculator(SymbolicScalars, KernelBuilder):
+    """With every value known, a kernel's checker is a calculator that can call FUNCTIONs."""
+
+
 class _Binder:
     def __init__(self, signature: Signature, given: Mapping[str, Any]) -> None:
         self.signature, self.given, self.name = signature, given, signature.routine.name
-        # With every value known, a kernel's checker is a calculator that can call FUNCTIONs.
-        self.evaluator = KernelEvaluator(KernelBuilder(), signature.routine)
+        self.evaluator = KernelEvaluator(_Calculator(), signature.routine)
         self.variables = self.evaluator.frame.variables
         self.sources: dict[str, Array] = {}  # the array that gave each size
 
@@ -125,7 +132,12 @@ class _Binder:
         return value
 
     def _extent(self, node: ast.Expr) -> int:
-        extent: int = self._evaluate(node, lambda x: self.evaluator.builder.integer(x, "an extent"))
+        def integer(x: Any) -> Any:
+            extent = b.extent(x, "an extent")
+            return extent if isinstance(extent, Symbol) else b.integer(x, "an extent")
+
+        b = self.evaluator.builder
+        extent: int = self._evaluate(node, integer)
         return extent
 
     def _refusal(self, parameter: ast.Parameter, message: str, hint: str = "") -> TileBasicError:
@@ -149,7 +161,7 @@ class _Binder:
             if key is None:
                 continue
             first = self.sources.setdefault(key, array)
-            if self.variables.setdefault(key, np.int64(extent)) != extent:
+            if self.variables.setdefault(key, self.evaluator.builder.size(extent)) != extent:
                 size, known = self.signature.sizes[key].text, self.variables[key]
                 raise self._refusal(
                     parameter,
@@ -162,8 +174,10 @@ class _Binder:
         value = self.given.get(name.key)
         if value is None and parameter.default:
             value = self._evaluate(parameter.default, lambda x: x)
+        value = pinned_value(value) if parameter.is_const else value
         has_array = any(
-            hasattr(x, "shape") and not isinstance(x, np.generic | Layout) for x in flatten([value])
+            hasattr(x, "shape") and not isinstance(x, np.generic | Layout | Symbol)
+            for x in flatten([value])
         )
         if has_array or value is None or not (parameter.is_const or isinstance(value, NUMERIC)):
             wanted = "a constant" if parameter.is_const else "a number"
@@ -178,13 +192,15 @@ class _Binder:
                 message = f"{self.name} needs {dtype} for {name.text}, not a float"
                 raise self._refusal(parameter, message, "INT(x) rounds down")
             value = b.convert(b.typed(value, dtype), dtype)
+        elif isinstance(symbol := unwrapped(value), Symbol):
+            value = Weak(b.cast(symbol, F64 if symbol.dtype.is_float else I64))
         elif isinstance(value, np.generic | int) and not (
             parameter.is_const and type(value) in (int, Hexadecimal)
         ):
             dtype = dtype_of(value)
             held = F64 if dtype.is_float else I64 if dtype.is_integer else BOOL
             value = b.typed(int(value) if dtype.is_integer else value, held).item()
-        self.evaluator.bind(name, value)
+        Evaluator.bind(self.evaluator, name, value)  # the checker's would hash a symbol, and pin it
         return self.variables[name.key]
 
     def _expected_shape(self, parameter: ast.Parameter) -> Shape:

@@ -32,7 +32,6 @@ from tilebasic.inspection.watching import WatchedLaunch
 from tilebasic.ir.core import Shape
 from tilebasic.render.document import Document
 from tilebasic.runtime.launcher import Launcher
-from tilebasic.runtime.variants import Choice
 from tilebasic.semantics.formatting import format_shape
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Routine
@@ -85,27 +84,9 @@ def grade(lesson: Lesson, program: ast.Program, seed: int | None = None) -> Verd
     return _Grader(lesson, program, random.getrandbits(64) if seed is None else seed).verdict()
 
 
-class _WatchingLauncher(Launcher):
-    def __init__(self, grader: "_Grader") -> None:
-        super().__init__("reference")
-        self._grader = grader
-
-    def call(
-        self,
-        routine: Routine,
-        args: Sequence[Any],
-        keywords: Mapping[str, Any],
-        over: Shape = (),
-        choice: Choice | None = None,
-    ) -> tuple[HostArray, ...]:
-        if routine.resolve is not self._grader.answer:
-            return super().call(routine, args, keywords, over, choice)
-        return self._grader.watch(KernelCall.of(routine, args, keywords, over))
-
-
 class _Grader(ScriptInterpreter, answer.LimitedInterpreter):
     def __init__(self, lesson: Lesson, program: ast.Program, seed: int) -> None:
-        super().__init__(_WatchingLauncher(self), answer.Deadline(SECONDS_A_CASE))
+        super().__init__(Launcher("reference", self._observe), answer.Deadline(SECONDS_A_CASE))
         self._lesson, self._program = lesson, program
         self._random = random.Random(seed)
         self.answer = answer.load_answer(program, self.deadline, self.launcher)
@@ -169,6 +150,13 @@ class _Grader(ScriptInterpreter, answer.LimitedInterpreter):
             yield
         except TileBasicError as error:
             raise _Failed(error) from None
+
+    def _observe(
+        self, routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any], over: Shape
+    ) -> tuple[HostArray, ...] | None:
+        if routine.resolve is not self.answer:
+            return None
+        return self.watch(KernelCall.of(routine, args, keywords, over))
 
     def watch(self, call: KernelCall) -> tuple[HostArray, ...]:
         before = call.detached()

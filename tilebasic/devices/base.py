@@ -1,11 +1,14 @@
 """What the runtime needs of a device."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilebasic.ir.core import Kernel, Number, Shape
 from tilebasic.semantics.dtypes import DType
+
+if TYPE_CHECKING:
+    from tilebasic.devices.tape import Tape
 
 
 class ArrayRef(NamedTuple):
@@ -16,32 +19,26 @@ class ArrayRef(NamedTuple):
     shape: Shape
     strides: tuple[int, ...]  # in elements, and of any sign
     owner: object  # keeps the memory alive
-
-
-def placed(arrays: Sequence[ArrayRef], pointers: Sequence[int]) -> list[ArrayRef]:
-    return [array._replace(pointer=at) for array, at in zip(arrays, pointers, strict=True)]
-
-
-# A launch that lacks only its arrays' addresses and its stream. It may change the list.
-Prepared = Callable[[list[int], int], None]
+    readonly: bool = False
 
 
 class Executable(ABC):
-    """A compiled kernel."""
+    """A compiled kernel. Its arguments follow the kernel's `arrays` and `scalars`.
+
+    PRINT goes to `sys.stdout`. A failed check is raised as a TileBasicError, in the thread that
+    launched: by the launch or, on a device that runs ahead of the host, by a later one or by
+    `Device.synchronize`.
+    """
 
     @abstractmethod
-    def prepare(self, arrays: Sequence[ArrayRef], scalars: Sequence[Number]) -> Prepared:
-        """A launch on arrays that are laid out as these are. Its caller keeps their memory alive.
-
-        The arguments follow the kernel's `arrays` and `scalars`. PRINT goes to `sys.stdout`. A
-        failed check is raised as a TileBasicError, by the launch or, on a device that runs ahead
-        of the host, by a later one or by `Device.synchronize`.
-        """
-
     def launch(
         self, arrays: Sequence[ArrayRef], scalars: Sequence[Number], stream: int = 0
     ) -> None:
-        self.prepare(arrays, scalars)([array.pointer for array in arrays], stream)
+        """The caller keeps the arrays' memory alive."""
+
+    def record(self, tape: "Tape", arrays: Sequence[ArrayRef], scalars: Sequence[Any]) -> None:
+        """Add a launch to a tape. Any number may be a `Symbol`. This way calls back into Python."""
+        tape.stop(self.launch, arrays, scalars, tape.stream)
 
 
 class Allocation(ABC):
@@ -73,6 +70,7 @@ class Device(ABC):
     description: str  # for people: the processor's name
     processors: int  # how many blocks it takes to keep it busy
     has_threads = True  # if not, the reference device runs thread kernels for it
+    uses_llvm = False  # if so, its launches may as well be played by machine code
     memory: Memory | None = None  # None if kernels work on the host's memory
 
     @abstractmethod
@@ -80,4 +78,7 @@ class Device(ABC):
         """Raises `DoesNotFit` if the kernel's tiles are too large for the device."""
 
     def synchronize(self) -> None:  # noqa: B027
-        """Wait for all launches, and raise the first run-time error among them."""
+        """Wait for all launches, and raise the first run-time error among this thread's."""
+
+    def raise_unclaimed(self) -> None:  # noqa: B027
+        """After `synchronize`: raise an error of a thread that cannot ask for it any more."""

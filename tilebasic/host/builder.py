@@ -1,6 +1,7 @@
 """The eager builder, on arrays that stay on the device until the host needs their elements."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -33,15 +34,20 @@ class HostBuilder(EagerBuilder):
     def reserve(self, shape: Shape, dtype: DType) -> None:
         require_memory(math.prod(shape) * dtype.size)
 
+    def _new(
+        self, shape: Shape, dtype: DType, order: Sequence[int] | None, zeroed: bool
+    ) -> HostArray:
+        return arrays.new_array(dtype, shape, order, zeroed)
+
     def zeros(self, shape: Shape, dtype: DType, like: Any = None) -> HostArray:
         if not isinstance(like, HostArray):
-            return arrays.new_array(dtype, shape)
+            return self._new(shape, dtype, None, True)
         order = sorted(range(len(shape)), key=lambda axis: -abs(like.strides[axis]))
-        return arrays.new_array(dtype, shape, order)
+        return self._new(shape, dtype, order, True)
 
     def empty(self, shape: Shape, dtype: DType) -> HostArray:
-        array = arrays.new_array(dtype, shape, zeroed=False)
-        if self.launcher.place.device.name == "reference":
+        array = self._new(shape, dtype, None, False)
+        if self.launcher.place.device.name == "reference" and 0 not in shape:
             array.storage.write().view(np.uint8)[...] = 1 if dtype is BOOL else 0xFF
         return array
 

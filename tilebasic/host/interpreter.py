@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -29,11 +29,13 @@ from tilebasic.host.statements import HostStatements
 from tilebasic.host.writes import refuse_lost_writes
 from tilebasic.ir.core import Shape
 from tilebasic.runtime.launcher import Launcher, Settled
-from tilebasic.runtime.replay import only_launches
 from tilebasic.runtime.stack import deep_stack
 from tilebasic.semantics.formatting import format_value
 from tilebasic.syntax import ast
 from tilebasic.values.core import Routine, Term, describe
+
+if TYPE_CHECKING:
+    from tilebasic.runtime.recorder import Recorder
 
 _T = TypeVar("_T")
 
@@ -55,16 +57,21 @@ class Interpreter(Evaluator):
     refuses_lost_writes = True
 
     def __init__(
-        self, launcher: Launcher, ports: Ports | None = None, handlers: Handlers | None = None
+        self,
+        launcher: Launcher,
+        ports: Ports | None = None,
+        handlers: Handlers | None = None,
+        builder: HostBuilder | None = None,
     ) -> None:
-        super().__init__(HostBuilder(launcher), Frame(lambda key: None), BUILTINS)
+        super().__init__(builder or HostBuilder(launcher), Frame(lambda key: None), BUILTINS)
         self.launcher = launcher
         self.ports = ports or Ports()
         self.handlers = handlers or {}
         self.depth = 0
         self.views = Views()
         self._programs: list[Body] = []  # that are running
-        self._translates = type(self) is Interpreter  # translated code would bypass an override
+        # Translated code would bypass an override, or another builder.
+        self._translates = type(self) is Interpreter and builder is None
         self._watch: _Watch | None = None
         self.io = HostStatements(self, self.ports)
         self.statements |= self.io.table()
@@ -132,15 +139,11 @@ class Interpreter(Evaluator):
                 return self.launch(routine, args, keywords)
             except TileBasicError as error:
                 raise called_from(error, routine, span) from None
-        if _is_final(routine):
-            lasting, is_repeatable = None, only_launches(routine)
-        else:
-            lasting = self.launcher.settled
-            is_repeatable = lasting is not None and lasting.is_worth_replaying(routine)
-        if is_repeatable and all(map(_is_final, (*args, *keywords.values()))):
-            interpret = partial(self._interpret, routine, args, keywords, span)
-            return self.launcher.call_function(routine, args, keywords, interpret, lasting)
-        return self._interpret(routine, args, keywords, span)
+        if not self.launcher.may_record(routine):
+            return self._interpret(routine, args, keywords, span)
+        interpret = partial(self._interpret, routine, args, keywords, span)
+        blame = partial(called_from, routine=routine, call=span)
+        return self.launcher.call_function(routine, args, keywords, interpret, dry_run, blame)
 
     def _interpret(
         self,
@@ -344,6 +347,12 @@ def _stalled(loop: ast.For, value: float, by: float) -> TileBasicError:
     )
 
 
-def _is_final(value: Any) -> bool:
-    """Whether it is anything but a routine that may yet be redefined."""
-    return not isinstance(value, Routine) or getattr(value.resolve, "is_final", False)
+def dry_run(
+    recorder: "Recorder", routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any]
+) -> Any:
+    """Call a routine on a recorder's stand-ins. Nothing runs, and nothing is allocated."""
+    from tilebasic.host.symbolic import DryBuilder
+
+    launcher = Launcher(recorder.device, recorder.launch)
+    interpreter = Interpreter(launcher, builder=DryBuilder(launcher, recorder))
+    return interpreter.call_from_python(routine, args, keywords)

@@ -113,6 +113,7 @@ class Module:
         for module in (self, *self.imports):
             module.frame.variables.clear()
             module.frame.constants.clear()
+            module._constants.clear()
             module._early_values.clear()
             module.derived.clear()
             module._variables_read.clear()

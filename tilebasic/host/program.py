@@ -8,7 +8,7 @@ from tilebasic.errors import TileBasicError
 from tilebasic.host.dialect import OneKernel, as_one_kernel, name_of
 from tilebasic.host.interpreter import Interpreter
 from tilebasic.host.loading import check_routine, load
-from tilebasic.host.module import Module
+from tilebasic.host.module import Module, derived
 from tilebasic.host.ports import Ports, port_key
 from tilebasic.host.spelling import check_spellings
 from tilebasic.runtime.devices import find_device
@@ -93,10 +93,16 @@ def call_one_kernel(
             _check_size(name, inputs, *one.sizes[name.key])
     try:
         with deep_stack():
-            made = iter(interpreter.launcher.call(Routine(one.kernel, module), [], keywords))
+            routine = derived(Routine(one.kernel, module), _first_made)
+            made = iter(interpreter.launcher.call(routine, [], keywords))
     except TileBasicError as error:
         raise error.at(one.inputs[0].span if one.inputs else one.kernel.span) from None
     return tuple(inputs[name.key] if name.key in inputs else next(made) for name in one.outputs)
+
+
+def _first_made(routine: Routine) -> Routine:
+    """Compiled code is kept on the object, so every call must have the same one."""
+    return routine
 
 
 def _check_size(name: ast.Name, inputs: Mapping[str, Any], array: str, axis: int) -> None:

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tilebasic.devices.base import Device
-from tilebasic.ir.core import Shape
-from tilebasic.runtime.arrays import address_on, from_numpy, new_array, new_storage
+from tilebasic.ir.core import Kernel, Shape
+from tilebasic.runtime.arrays import new_storage, strided_array
 from tilebasic.runtime.binding import Call
 from tilebasic.runtime.devices import find_device
-from tilebasic.runtime.guards import overlapping, placements, snapshot
-from tilebasic.runtime.launcher import Launcher
+from tilebasic.runtime.hazards import inputs_to_copy, snapshot
+from tilebasic.runtime.launcher import as_argument
 from tilebasic.runtime.stack import deep_stack
-from tilebasic.runtime.variants import variants_of
+from tilebasic.runtime.variants import current_variants, variants_of
 from tilebasic.semantics.formatting import format_shape, format_value
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Routine, Storage
@@ -36,11 +36,20 @@ class KernelCall(NamedTuple):
         over: Shape = (),
     ) -> Self:
         """Arrays may be NumPy's."""
-        named = {key: _argument(value) for key, value in (keywords or {}).items()}
-        return cls(routine, list(map(_argument, args)), named, over)
+        named = {key: as_argument(value) for key, value in (keywords or {}).items()}
+        return cls(routine, list(map(as_argument, args)), named, over)
 
     def bind(self, device: str | Device = "reference") -> Call:
-        return Launcher(device).bind(*self)
+        """Checked, and ready to be lowered. No array moves, and nothing runs."""
+        variants = current_variants(self.routine)
+        return Call(variants, self.args, self.keywords, self.over, find_device(device))
+
+    def kernel_on(self, device: Device) -> Kernel:
+        """What a launch would run."""
+        from tilebasic.runtime import tuning
+
+        with deep_stack():
+            return tuning.choose(self.unspoilt().bind(device), device).lowered.kernel
 
     def given(self) -> dict[str, Any]:
         """Each argument, by its parameter's key."""
@@ -51,7 +60,7 @@ class KernelCall(NamedTuple):
         """Every array parameter's value. Those left out are made here, as zeros."""
         given = self.given()
         for key, output in bound.outputs.items():
-            given[key] = replace(new_array(output.dtype, output.shape), strides=output.strides)
+            given[key] = strided_array(output.dtype, output.shape, output.strides)
         return {key: given[key] for key in bound.arrays}
 
     def unspoilt(self) -> Self:
@@ -61,13 +70,8 @@ class KernelCall(NamedTuple):
         device, given = find_device("reference"), self.given()
         bound = self.bind(device)
         with deep_stack(), suppress(Race):  # which the tools are there to show
-            variant = bound.choose(device)
-            lowered = variant.lowered
-            addresses = {key: address_on(device, given[key]) for key in overlapping(lowered)}
-            placed = placements(bound, lowered, addresses)
-            for at in variant.hazards.inputs_to_copy(bound.scalars(lowered), placed):
-                given[lowered.arrays[at]] = snapshot(given[lowered.arrays[at]])
-            return self._replace(args=[], keywords=given)
+            spoilt = inputs_to_copy(bound, bound.choose(device), may_race=True)
+            return self._replace(args=[], keywords=given | {k: snapshot(given[k]) for k in spoilt})
         return self
 
     def detached(self) -> Self:
@@ -88,12 +92,6 @@ class KernelCall(NamedTuple):
 
         keywords = {key: moved(value) for key, value in self.keywords.items()}
         return self._replace(args=list(map(moved, self.args)), keywords=keywords)
-
-
-def _argument(value: Any) -> Any:
-    if not isinstance(value, np.ndarray):
-        return value
-    return from_numpy(value) if value.ndim else value[()]
 
 
 def format_constant(value: Any) -> str:

@@ -1,21 +1,18 @@
 """Finds the launches that a statement is to look at: its kernel's, or each of its FUNCTION's."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, Self
 
 from tilebasic.errors import TileBasicError
 from tilebasic.host.interpreter import Interpreter
 from tilebasic.inspection.calls import KernelCall, format_constant
-from tilebasic.ir.core import Shape
 from tilebasic.operations.subscripts import plural
-from tilebasic.runtime.launcher import Launcher
+from tilebasic.runtime.launcher import Launcher, Made
 from tilebasic.runtime.stack import deep_stack
 from tilebasic.runtime.storage import Place
-from tilebasic.runtime.variants import Choice, variants_of
+from tilebasic.runtime.variants import variants_of
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Routine, describe
-
-Made = tuple[HostArray, ...]  # the OUT arrays that a call left out
 
 
 class Launch(NamedTuple):
@@ -64,7 +61,9 @@ class Launches:
                 made = look(self._next(self._call, None))
             return made[0] if len(made) == 1 else made or None
         _, args, keywords, _ = self._call.detached() if on_copies else self._call
-        interpreter.launcher = _Diverted(self._launcher, lambda c: look(self._next(c, callee)))
+        interpreter.launcher = Launcher(
+            self.place, lambda *it: look(self._next(KernelCall.of(*it), callee))
+        )
         try:
             if node:
                 value = interpreter.call_routine(callee, args, keywords, node.span)
@@ -125,19 +124,3 @@ def _kind_of(call: KernelCall) -> Hashable:
         else:
             parts.append(parameter.is_const and format_constant(value))
     return call.routine, call.over, *parts
-
-
-class _Diverted(Launcher):
-    def __init__(self, own: Launcher, look: Callable[[KernelCall], Made]) -> None:
-        super().__init__(own.place)
-        self._look = look
-
-    def call(
-        self,
-        routine: Routine,
-        args: Sequence[Any],
-        keywords: Mapping[str, Any],
-        over: Shape = (),
-        choice: Choice | None = None,
-    ) -> Made:
-        return self._look(KernelCall.of(routine, args, keywords, over))

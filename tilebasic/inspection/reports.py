@@ -11,9 +11,10 @@ from functools import cache
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from tilebasic.inspection.findings import Finding
-from tilebasic.inspection.launches import Launch, Launches, Made, skip
+from tilebasic.inspection.launches import Launch, Launches, skip
 from tilebasic.inspection.units import format_seconds
 from tilebasic.render.document import Document, Drawable, message
+from tilebasic.runtime.launcher import Made
 
 if TYPE_CHECKING:
     from tilebasic.inspection.debug.report import Diagnosis

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from tilebasic.errors import TileBasicError
 from tilebasic.host.interpreter import Handlers, Interpreter
-from tilebasic.inspection.launches import Launch, Launches, Made
+from tilebasic.inspection.launches import Launch, Launches
+from tilebasic.runtime.launcher import Made
 from tilebasic.syntax import ast
 
 if TYPE_CHECKING:

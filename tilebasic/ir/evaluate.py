@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from tilebasic.ir import ops
 from tilebasic.ir.core import Kernel, Number, Op, Value
+from tilebasic.ir.symbols import map_integers, pinned
 from tilebasic.semantics.casts import cast
 from tilebasic.semantics.dtypes import DType
-from tilebasic.semantics.functions import apply
+from tilebasic.semantics.functions import FUNCTIONS, apply
 
 # An integer; ("scalar", place); ("constant", number, type); ("cast" or "bitcast", operand,
 # type); or a function's name and its operands. Unlike a `Value` it can be stored as JSON.
@@ -45,9 +46,22 @@ def evaluate_setup(kernel: Kernel, scalars: Sequence[Number]) -> dict[Value, NDA
     return known
 
 
-def evaluate_grid(kernel: Kernel, scalars: Sequence[Number]) -> tuple[int, ...]:
-    known = evaluate_setup(kernel, scalars)
-    return tuple(int(known[extent]) for extent in kernel.grid)
+def evaluate_grid(kernel: Kernel, scalars: Sequence[Any]) -> tuple[Any, ...]:
+    """From numbers, or from `Symbol`s."""
+    needed = set(kernel.grid)
+    for op in reversed(kernel.setup.ops):
+        needed.update(op.operands if op.result in needed else ())
+    known = {scalar.value: x for scalar, x in zip(kernel.scalars, scalars, strict=True)}
+    for op in kernel.setup.ops:
+        if op.result in needed:
+            result = None
+            if isinstance(op, ops.Map) and op.args[-1].dtype is DType.I64:
+                result = map_integers(op.function, *(known[x] for x in op.args))
+            if result is None:
+                typed = (np.asarray(pinned(known[x]), x.dtype.numpy) for x in op.operands)
+                result = evaluate_op(op, list(typed)).item()
+            known[op.result] = result
+    return tuple(known[extent] for extent in kernel.grid)
 
 
 def formula_of(kernel: Kernel, value: Value) -> Formula | None:
@@ -77,19 +91,32 @@ def _formula(kernel: Kernel, value: Value, room: Iterator[int]) -> Formula | Non
     return (type(op).__name__.lower(), *operands, value.dtype.name)
 
 
-def evaluate_formula(formula: Formula, kernel: Kernel, scalars: Sequence[Number]) -> int:
-    def evaluate(part: Formula) -> NDArray[Any]:
+def evaluate_formula(formula: Formula, kernel: Kernel, scalars: Sequence[Any]) -> Any:
+    """From numbers, or from `Symbol`s."""
+
+    def evaluate(part: Formula) -> Any:
+        """An I64 is an `int` or a symbol, and any other type is NumPy's."""
         match part:
             case int():
-                return np.asarray(part, np.int64)
+                return part
             case ("scalar", place):
-                return np.asarray(scalars[place], kernel.scalars[place].value.dtype.numpy)
+                dtype = kernel.scalars[place].value.dtype
+                return scalars[place] if dtype is DType.I64 else typed(scalars[place], dtype)
             case ("constant", number, dtype):
-                return np.asarray(number, DType[dtype].numpy)
+                return typed(number, DType[dtype])
             case ("cast", operand, dtype):
-                return cast(evaluate(operand), DType[dtype])
+                return cast(typed(evaluate(operand)), DType[dtype])
             case ("bitcast", operand, dtype):
-                return evaluate(operand).view(DType[dtype].numpy)
-        return apply(part[0], *map(evaluate, part[1:]))
+                return typed(evaluate(operand)).view(DType[dtype].numpy)
+        operands = list(map(evaluate, part[1:]))
+        is_index = not any(isinstance(x, np.ndarray) for x in operands)
+        result = map_integers(part[0], *operands) if is_index else None
+        if result is None:
+            return apply(part[0], *map(typed, operands))
+        return np.asarray(bool(result)) if FUNCTIONS[part[0]].gives_bool else result
 
-    return int(evaluate(formula))
+    def typed(x: Any, dtype: DType = DType.I64) -> NDArray[Any]:
+        return x if isinstance(x, np.ndarray) else np.asarray(pinned(x), dtype.numpy)
+
+    result = evaluate(formula)
+    return int(result) if isinstance(result, np.ndarray) else result

@@ -10,11 +10,11 @@ from tilebasic.devices.base import ArrayRef, Device
 from tilebasic.errors import TileBasicError
 from tilebasic.ir.core import Shape
 from tilebasic.runtime.storage import Place, Retyped, Storage, address_of, bytes_at, require_memory
-from tilebasic.runtime.strides import axis_order, dense_strides, reach
+from tilebasic.runtime.strides import Strides, axis_order, dense_strides, reach
 from tilebasic.semantics.casts import cast
 from tilebasic.semantics.dtypes import BY_NUMPY_NAME, DType
 from tilebasic.values.core import MAX_AXES, HostArray
-from tilebasic.values.nested_arrays import on_common_axes
+from tilebasic.values.nested_arrays import NestedArray, on_common_axes
 
 _TYPES: dict[object, DType] = {}
 
@@ -52,7 +52,12 @@ def new_array(
     dtype: DType, shape: Shape, order: Sequence[int] | None = None, zeroed: bool = True
 ) -> HostArray:
     """`order` lists the axes from the slowest to the fastest."""
-    storage, strides = new_storage(dtype, math.prod(shape), zeroed), dense_strides(shape, order)
+    return strided_array(dtype, shape, dense_strides(shape, order), zeroed)
+
+
+def strided_array(dtype: DType, shape: Shape, strides: Strides, zeroed: bool = True) -> HostArray:
+    """The strides must be dense."""
+    storage = new_storage(dtype, math.prod(shape), zeroed)
     return HostArray(
         dtype=dtype, shape=shape, storage=storage, offset=0, strides=strides, temporary=True
     )
@@ -83,6 +88,11 @@ def movable(array: HostArray) -> Storage:
         return storage
     assert isinstance(storage, Retyped)
     return storage.base
+
+
+def fine(array: HostArray) -> HostArray:
+    """With an axis for each leaf, if it is nested."""
+    return array.fine if isinstance(array, NestedArray) else array
 
 
 def address_on(device: Device, array: HostArray) -> int:
@@ -121,7 +131,6 @@ def copy_on_device(target: HostArray, source: HostArray) -> bool:
     from tilebasic.runtime import copying  # which brings the IR, and so slows a start
 
     assert place
-    written.kernels_only = read.kernels_only = False
     if 0 in target.shape:
         return True
     if not read.on_device and not any(source.strides):

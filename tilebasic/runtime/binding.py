@@ -2,13 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tilebasic.check.arguments import (
+    LARGEST_DIVISOR,
     Argument,
     ArrayArgument,
     ConstantArgument,
@@ -21,11 +23,17 @@ from tilebasic.check.arguments import (
 from tilebasic.devices.base import Device
 from tilebasic.errors import DoesNotFit, TileBasicError
 from tilebasic.ir.core import Number, Shape
+from tilebasic.ir.symbols import compute
 from tilebasic.layout import nested
-from tilebasic.runtime.strides import Strides, axis_order, dense_strides, overlaps_itself
+from tilebasic.operations.symbolic import unwrapped
+from tilebasic.runtime.arrays import address_on, fine
+from tilebasic.runtime.strides import Strides, axis_order, dense_strides, overlaps_itself, reach
 from tilebasic.runtime.variants import Choice, Variant, Variants
 from tilebasic.semantics.formatting import format_shape
-from tilebasic.values.core import Array
+from tilebasic.values.core import Array, HostArray
+
+if TYPE_CHECKING:
+    from tilebasic.check.signature import Signature
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -33,7 +41,7 @@ class Described(Array):
     """An array argument, with no hold on its memory. A nested one has an axis for each leaf."""
 
     strides: Strides
-    address: int = 0  # only its alignment counts
+    address: int = 0  # or a stand-in that is as aligned, and overlaps the same arrays
 
 
 def by_mode(value: Any) -> Any:
@@ -50,45 +58,113 @@ def _flat(array: Described) -> Described:
     return replace(array, shape=shape, strides=strides, nesting=None)
 
 
-def plain_number(value: Any) -> Number:
-    number: Number = value.item() if isinstance(value, np.generic) else value
-    return number
+def _described(value: Any, device: Device) -> Any:
+    if not isinstance(value, HostArray):
+        return value
+    return Described(
+        dtype=value.dtype,
+        shape=fine(value).shape,
+        strides=fine(value).strides,
+        nesting=value.nesting,
+        readonly=value.readonly,
+        address=address_on(device, value),
+    )
+
+
+def _overlapping(given: Mapping[str, Any], written: set[str]) -> dict[str, str]:
+    """For each array, one that stands for all that it overlaps. Two inputs do not count."""
+    spans = {
+        key: [array.address + end * array.dtype.size for end in reach(array.shape, array.strides)]
+        for key, array in given.items()
+        if isinstance(array, Described) and 0 not in array.shape and written & given.keys()
+    }
+    leaders = {key: key for key in spans}
+    for a, b in itertools.combinations(spans, 2):
+        if a in written or b in written:
+            (a_low, a_high), (b_low, b_high) = spans[a], spans[b]
+            # One guard, and not two, since which array lies first changes from call to call.
+            if compute("lt", a_low, b_high) & compute("lt", b_low, a_high):
+                old, new = leaders[a], leaders[b]
+                leaders = {key: new if leader == old else leader for key, leader in leaders.items()}
+    return leaders
+
+
+def _divisors_that_matter(
+    signature: "Signature", arrays: Mapping[str, Described]
+) -> dict[str, list[int]]:
+    """A size's divisor changes the code only where vectors run along it, and up to their length.
+
+    So a batch, a count of rows or a count of keys may vary freely. A vector's length is a
+    multiple of a whole vector or it is not: it has no rows for a smaller divisor to align. A
+    thread kernel's tiles are its author's own, so each of its sizes is a multiple of 16 or not.
+    """
+
+    def size_at(key: str, axis: int) -> object:
+        model = signature.model(key)
+        extents = () if arrays[key].nesting else model.extents
+        return (extents and signature.size_at(extents[axis])) or (model.name.key, axis)
+
+    is_thread = getattr(signature.routine.node, "is_thread", False)
+    longest: dict[object, int] = defaultdict(lambda: LARGEST_DIVISOR if is_thread else 1)
+    has_rows = set()
+    for key, array in arrays.items():
+        for size in (size_at(key, axis) for axis, step in enumerate(array.strides) if step == 1):
+            longest[size] = max(longest[size], LARGEST_DIVISOR // array.dtype.size)
+            has_rows |= {size} if len(array.shape) > 1 else set()
+
+    def divisor(size: object, extent: int) -> int:
+        return longest[size] if size in has_rows or extent % longest[size] == 0 else 1
+
+    return {
+        key: [divisor(size_at(key, axis), extent) for axis, extent in enumerate(array.shape)]
+        for key, array in arrays.items()
+    }
 
 
 class Call:
-    """A kernel and its arguments. Nothing here touches memory, so it needs no device."""
+    """A kernel and its arguments, whose numbers may be `Symbol`s. No array moves."""
 
     def __init__(
         self,
         variants: Variants,
-        given: Mapping[str, Any],
-        over: Shape = (),
-        groups: Mapping[str, str] | None = None,
+        args: Sequence[Any],
+        keywords: Mapping[str, Any],
+        over: Shape,
+        device: Device,
     ) -> None:
-        """`groups` takes each array that overlaps others to one that stands for them all."""
+        if any(n < 0 for n in over) or math.prod(filter(None, over)) >= 1 << 63:
+            raise TileBasicError(f"OVER cannot make a grid of {' x '.join(map(str, over))}")
         self.variants, self.over = variants, over
         signature = variants.signature
+        self.given = signature.match(args, keywords, lambda x: isinstance(x, HostArray))
+        given = {key: _described(value, device) for key, value in self.given.items()}
         binding = signature.bind({key: by_mode(value) for key, value in given.items()})
+        groups = _overlapping(given, {key for key, p in signature.arrays.items() if p.is_out})
         self.values: Mapping[str, Any] = binding.values
         self.outputs = {key: _new_output(output, given) for key, output in binding.outputs.items()}
         self.arrays: dict[str, Described] = {}  # as the kernel sees them
+        for key, parameter in signature.arrays.items():
+            array = self.outputs.get(key) or given[key]
+            _check_array(array, parameter.name.text, variants.routine.name, parameter.is_out)
+            self.arrays[key] = _flat(array) if key in signature.flat else array
+        divisors, numbers = _divisors_that_matter(signature, self.arrays), dict[str, int]()
         self.arguments: dict[str, Argument] = {}
-        numbers: dict[str, int] = {}
         for parameter in signature.parameters:
             key = parameter.name.key
             if not parameter.is_array:
                 kind = ConstantArgument if parameter.is_const else ScalarArgument.of
                 self.arguments[key] = kind(self.values[key])
                 continue
-            array = self.outputs.get(key) or given[key]
-            _check_array(array, parameter.name.text, variants.routine.name, parameter.is_out)
-            if key in signature.flat:
-                array = _flat(array)
-            self.arrays[key] = array
-            group = numbers.setdefault((groups or {}).get(key, key), len(numbers))
+            it, group = self.arrays[key], numbers.setdefault(groups.get(key, key), len(numbers))
             self.arguments[key] = ArrayArgument.of(
-                array.dtype, array.shape, array.strides, array.address, group, key in self.outputs
-            )._replace(nesting=array.nesting)
+                it.dtype,
+                it.shape,
+                it.strides,
+                it.address,
+                group,
+                key in self.outputs,
+                divisors[key],
+            )._replace(nesting=it.nesting)
 
     @property
     def choices(self) -> list[Choice]:
@@ -139,15 +215,16 @@ class Call:
                 refusals.append(refusal)
         raise refusals[-1]
 
-    def _number(self, origin: Origin) -> Number:
+    def _number(self, origin: Origin) -> Any:
         match origin.kind:
             case "extent":
-                return int(self.arrays[origin.key].shape[origin.axis])
+                return self.arrays[origin.key].shape[origin.axis]
             case "stride":
                 return self.arrays[origin.key].strides[origin.axis]
             case "over":
                 return self.over[origin.axis]
-        return plain_number(self.values[origin.key])
+        value = self.values[origin.key]
+        return value.item() if isinstance(value, np.generic) else unwrapped(value)
 
 
 def _new_output(output: Any, given: Mapping[str, Any]) -> Described:

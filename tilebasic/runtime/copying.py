@@ -28,6 +28,13 @@ def fill(place: Place, target: ArrayRef, element: NDArray[Any]) -> None:
 
 def copy(place: Place, target: ArrayRef, source: ArrayRef | int) -> None:
     """Convert and copy an array of the target's shape that is apart from it, or repeat a number."""
+    executable, arrays, scalars = launch_for(place.device, target, source)
+    executable.launch(arrays, scalars, place.stream)
+
+
+def launch_for(
+    device: Device, target: ArrayRef, source: ArrayRef | int
+) -> tuple[Executable, list[ArrayRef], list[Number]]:
     order = axis_order(target.shape, target.strides)
     arrays = [target, source] if isinstance(source, ArrayRef) else [target]
     shape, all_strides = merge_axes(
@@ -40,7 +47,7 @@ def copy(place: Place, target: ArrayRef, source: ArrayRef | int) -> None:
     if not isinstance(source, ArrayRef):
         scalars.append(source)
     tile = _tile_shape(shape, all_strides[-1])
-    _compile(place.device, tile, sides).launch(arrays, scalars, place.stream)
+    return _compile(device, tile, sides), arrays, scalars
 
 
 def _describe(array: ArrayRef) -> _Side:

@@ -47,6 +47,7 @@ def synchronize_all() -> None:
         devices = list(_in_use)
     for device in devices:
         device.synchronize()
+        device.raise_unclaimed()
 
 
 @cache

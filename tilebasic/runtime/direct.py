@@ -1,168 +1,144 @@
-"""Python calls on arrays that are already where the kernels run, with next to no host work."""
+"""Python calls on arrays that are already where the kernels run, so that nothing need be lent."""
 
 import sys
-from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
+from functools import partial
+from typing import Any
 
-import numpy as np
-
-from tilebasic.devices.base import Device
-from tilebasic.operations.builder import flatten
-from tilebasic.runtime.binding import Described
-from tilebasic.runtime.devices import default_setting, find_device
-from tilebasic.runtime.libraries import NumPy, Torch, library_of, unseen_by_jit
+from tilebasic.devices.base import ArrayRef, Device
+from tilebasic.devices.tape import STREAM, Frame
+from tilebasic.errors import TileBasicError
+from tilebasic.runtime import native
+from tilebasic.runtime.devices import find_device
+from tilebasic.runtime.launcher import DryRun, record_function
+from tilebasic.runtime.libraries import Library, library_of, unseen_by_jit
 from tilebasic.runtime.loans import constant_from_python, device_for
-from tilebasic.runtime.plans import Plan, Site, kind_of
-from tilebasic.runtime.replay import FunctionSite, Recorder, only_launches
-from tilebasic.runtime.storage import address_of
-from tilebasic.runtime.strides import reach
-from tilebasic.runtime.variants import PlanTable, remember, variants_of
+from tilebasic.runtime.plans import LaunchPlan, Maker, PlanTable
+from tilebasic.runtime.purity import only_launches
+from tilebasic.runtime.words import Description
 from tilebasic.syntax import ast
 from tilebasic.values.core import MAX_AXES, Routine
 
-# Makes any call, through the interpreter. The last values are named.
-GeneralCall = Callable[[Sequence[Any], Collection[str], Recorder | None], Any]
+# Makes any call, through the interpreter. The last values are those that the names name.
+GeneralCall = Callable[[Sequence[Any], Sequence[str]], Any]
 
-_UNSEEN: Any = object()
-_tensor_types: set[type] = set()
+NAMES = object()  # in a call's one tuple, it stands after the values and before the names
 
 
-class _Route(NamedTuple):
-    site: Site | FunctionSite
-    current_stream: Callable[[int], int] | None
-    gpu: int
-    new_array: Callable[[Described, bool], tuple[Any, int]]
-    setting: str | None  # of the default device, if that is the one it runs on
-    tensors: dict[int, Callable[[tuple[Any]], None]]  # by slot, what tells autograd of a write
-    spans: list[tuple[int, int]]  # each tensor's slot, and the bytes from its first to its last
+class _NotDirect(Exception):
+    pass
 
 
 class DirectCaller:
-    """For a routine whose definitions never change, on torch's arrays and NumPy's."""
+    """For a routine whose definitions never change. Each call is made inside `around()`."""
 
-    def __init__(self, routine: Routine, wanted: str | Device | None, general: GeneralCall) -> None:
+    def __init__(
+        self,
+        routine: Routine,
+        wanted: str | Device | None,
+        general: GeneralCall,
+        dry_run: DryRun,
+        around: Callable[[], AbstractContextManager[None]],
+    ) -> None:
         self._routine, self._wanted, self._general = routine, wanted, general
-        self._routes = PlanTable[_Route | None]()
+        self._dry_run, self._around = dry_run, around
+        self._plans = PlanTable()
+        self._only_launches: bool | None = None
+        self.call: Callable[[tuple[Any, ...]], Any] = self._call  # until machine code takes over
 
-    def call(self, values: Sequence[Any], names: Collection[str]) -> Any:
-        kinds: list[Any] = [*names]
-        words = []
-        for value in values:
-            kind = type(value)
-            if kind in _tensor_types:
-                try:
-                    word = value.data_ptr()
-                    where = value.get_device()  # torch has one kind of accelerator at a time
-                    kinds += (value.dtype, value.shape, value.stride(), where, word & 15)
-                    if (library := library_of(value)) and library.derivative_of(value):
-                        return self._general(values, names, None)
-                except RuntimeError:  # it has no memory or no strides, which `general` reports
-                    return self._general(values, names, None)
-                if not word or value.is_neg():  # its values are not in its memory
-                    return self._general(values, names, None)
-            elif kind is float or kind is int:
-                word = value
-                kinds.append(kind_of(word))
-            elif kind is np.ndarray:
-                word = address_of(value)
-                kinds += (value.dtype, value.shape, value.strides, value.flags.writeable, word & 15)
-            elif library_of(value):
-                return self._call_with_new_kind(value, values, names)
-            else:
-                word = constant_from_python(value)
-                kinds.append(kind_of(word))
-            words.append(word)
-        key = tuple(kinds)
-        route = self._routes.get(key, _UNSEEN)
-        if route is _UNSEEN or (route and route.setting and route.setting != default_setting()):
-            if _tensor_types and sys.modules["torch"].jit.is_tracing():
-                with unseen_by_jit(sys.modules["torch"]):
-                    return self.call(values, names)
-            route = self._route(values, words, names)
-            remember(self._routes, key, route)
-        if route is None:
-            return self._general(values, names, None)
-        site, current_stream, gpu, new_array, _, tensors, spans = route
-        if not _lie_in_their_storages(values, words, spans):
-            return self._general(values, names, None)
-        plan = site.plan(words)
-        if plan is None:
-            assert isinstance(site, FunctionSite)
-            return self._general(values, names, site.recorder(words))
-        if type(plan) is Plan and plan.guard and plan.inputs_to_copy(words):
-            return self._general(values, names, None)
-        owners = [*values]
-        for output, zeroed in plan.outputs:
-            array, address = new_array(output, zeroed)
-            owners.append(array)
-            words.append(address)
-        for slot in plan.written:
-            if slot in tensors:
-                tensors[slot]((values[slot],))
-        plan.launch(words, current_stream(gpu) if current_stream else 0)
-        return plan.result(owners)
+    def _call(self, given: tuple[Any, ...]) -> Any:
+        torch = sys.modules.get("torch")
+        if torch and torch._C._is_tracing():
+            with unseen_by_jit(torch):
+                return self._call(given)
+        count = next((at for at, value in enumerate(given) if value is NAMES), len(given))
+        values, names = given[:count], given[count + 1 :]
+        with self._around():
+            with suppress(_NotDirect):
+                return self._call_directly(values, names, given)
+            return self._general(values, names)
 
-    def _call_with_new_kind(self, array: Any, values: Sequence[Any], names: Collection[str]) -> Any:
-        library = library_of(array)
-        if not isinstance(library, Torch):
-            return self._general(values, names, None)
-        library.borrow(array, None)  # refuses a subclass that only poses as a tensor
-        _tensor_types.add(type(array))
-        return self.call(values, names)
+    def _call_directly(self, values: Sequence[Any], names: Sequence[str], given: Any) -> Any:
+        if self._only_launches is None:
+            self._only_launches = only_launches(self._routine)
+        keys, seen = [name.upper() for name in names], _Seen()
+        if not self._only_launches or len(set(keys)) < len(keys):
+            raise _NotDirect
+        try:
+            described = Description(map(_with_constants, values), seen.locate)
+            device = seen.device(self._wanted)
+        except TileBasicError:  # the general call has the last word on what is wrong
+            raise _NotDirect from None
+        plan, frame = self._plan(described, keys, device)
+        library, gpu = seen.libraries[0], seen.gpu
+        make, stream = library.maker(gpu), 0 if gpu is None else library.stream(gpu)
+        written = [use.place for use in plan.uses if use.is_written]
+        frame[STREAM] = stream
+        if device.uses_llvm:
+            finish = partial(self._finish, plan, make)
+            if native.add_route(self._plans.routes, given, frame, described, plan, finish, NAMES):
+                self.call = native.caller(self._plans.routes, self._call)
+        for place in written:
+            seen.libraries[place].note_change(described.arrays[place])
+        return plan.run(frame, stream, make)
 
-    def _route(
-        self, values: Sequence[Any], words: list[Any], names: Collection[str]
-    ) -> _Route | None:
-        libraries = {slot: found for slot, v in enumerate(values) if (found := library_of(v))}
-        keys = [name.upper() for name in names]
-        if not libraries or len(set(keys)) < len(keys):
+    def _plan(
+        self, described: Description, keys: Sequence[str], device: Device
+    ) -> tuple[LaunchPlan, Frame]:
+        key, routine = (device, *keys, *described.kinds), self._routine
+        found = self._plans.find(key, described.words)
+        is_kernel = isinstance(routine.node, ast.Kernel)
+        if found is None and (is_kernel or self._plans.is_worth_recording(key)):
+            plan = record_function(routine, keys, described, device, self._dry_run)
+            found = self._plans.add(key, described.words, plan)
+        if found is None or found[0].interprets:
+            raise _NotDirect
+        return found
+
+    def _finish(self, plan: LaunchPlan, make: Maker, address: int, stopped_before: int) -> Any:
+        """What the machine code leaves to Python: new arrays and results, or a stop."""
+        frame = plan.playback.frame_type.from_address(address)
+        try:
+            if stopped_before:
+                return plan.playback.resume(frame, stopped_before)
+            return plan.run(frame, frame[STREAM], make)
+        except TileBasicError:
+            with self._around():
+                raise
+
+
+def _with_constants(value: Any) -> Any:
+    return value if library_of(value) else constant_from_python(value)
+
+
+class _Seen:
+    """The libraries of a call's arrays, and the one GPU, or None, that they are all on."""
+
+    def __init__(self) -> None:
+        self.libraries: list[Library] = []
+        self.gpu: int | None = None
+
+    def locate(self, value: Any) -> tuple[ArrayRef, None] | None:
+        library = library_of(value)
+        if library is None:
             return None
-        gpus = [library.gpu_of(values[slot]) for slot, library in libraries.items()]
-        gpu, first = gpus[0], next(iter(libraries.values()))
-        assert isinstance(first, Torch | NumPy)
-        device = device_for(gpus, self._wanted) or find_device(self._wanted)
-        if gpu is None and device.memory:
-            return None
-        described = words.copy()
-        for slot, library in libraries.items():
-            address, dtype, shape, strides, readonly, _ = library.borrow(values[slot], None)
-            if address != words[slot] or not 0 < len(shape) <= MAX_AXES:
-                return None
-            described[slot] = Described(
-                dtype=dtype, shape=shape, strides=strides, readonly=readonly, address=address
-            )
-        site: Site | FunctionSite
-        if isinstance(self._routine.node, ast.Kernel):
-            site = Site(variants_of(self._routine), described, keys, (), device)
-        elif all(
-            only_launches(r) for r in flatten([self._routine, *words]) if isinstance(r, Routine)
-        ):
-            site = FunctionSite(described)
-        else:
-            return None
-        tensors = {at: it.count_changes for at, it in libraries.items() if isinstance(it, Torch)}
-        spans = [(slot, _bytes_spanned(described[slot])) for slot in tensors]
-        if isinstance(first, Torch) and gpu is not None:
-            return _Route(site, first.current_stream, gpu, first.maker(gpu), None, tensors, spans)
-        setting = None if self._wanted else default_setting()
-        return _Route(site, None, 0, first.maker(None), setting, tensors, spans)
+        gpu, first = library.gpu_of(value), (*self.libraries, library)[0]
+        is_alike = gpu == self.gpu and (gpu is None or library.package == first.package)
+        if not library.makes_arrays or (self.libraries and not is_alike):
+            raise _NotDirect
+        array = library.borrow(value, None if gpu is None else library.stream(gpu))
+        is_plain = array.owner is value and 0 < len(array.shape) <= MAX_AXES
+        if not is_plain or library.derivative_of(value):
+            raise _NotDirect
+        self.libraries.append(library)
+        self.gpu = gpu
+        return array, None
 
-
-def _lie_in_their_storages(
-    values: Sequence[Any], words: Sequence[int], spans: Sequence[tuple[int, int]]
-) -> bool:
-    """A storage can be freed or shrunk with no change to the tensors on it."""
-    try:
-        for slot, span in spans:
-            storage = values[slot].untyped_storage()
-            start = storage.data_ptr()
-            if not start or words[slot] + span > start + len(storage):
-                return False
-    except RuntimeError:  # it only poses as memory
-        return False
-    return True
-
-
-def _bytes_spanned(tensor: Described) -> int:
-    """From its address on, since torch has no negative strides."""
-    return reach(tensor.shape, tensor.strides)[1] * tensor.dtype.size
+    def device(self, wanted: str | Device | None) -> Device:
+        if not self.libraries:
+            raise _NotDirect
+        device = device_for([self.gpu], wanted) or find_device(wanted)
+        if self.gpu is None and device.memory:
+            raise _NotDirect
+        return device

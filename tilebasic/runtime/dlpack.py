@@ -3,14 +3,14 @@
 import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from tilebasic.devices.base import ArrayRef
 from tilebasic.errors import TileBasicError
-from tilebasic.ir.core import Shape
 from tilebasic.runtime.storage import bytes_at
-from tilebasic.runtime.strides import Strides, dense_strides, reach
+from tilebasic.runtime.strides import dense_strides, reach
 from tilebasic.semantics.dtypes import BF16, BOOL, F8E4M3, F8E5M2, DType
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
@@ -25,17 +25,6 @@ _CODES = {
     for dtype in DType
 }
 _TYPES = {(code, dtype.bits, 1): dtype for dtype, code in _CODES.items()}
-
-
-class Foreign(NamedTuple):
-    """An array in another library's memory."""
-
-    address: int
-    dtype: DType
-    shape: Shape
-    strides: Strides
-    readonly: bool
-    owner: object
 
 
 class _Tensor(ctypes.Structure):
@@ -103,7 +92,7 @@ def device_of(array: Any) -> tuple[int, int]:
     return kind, ordinal
 
 
-def borrow(array: Any, stream: int | None) -> Foreign:
+def borrow(array: Any, stream: int | None) -> ArrayRef:
     """`stream` is the one that will use an array on a GPU.
 
     The capsule is left unconsumed, so that its producer's destructor frees it with the `owner`.
@@ -122,13 +111,15 @@ def borrow(array: Any, stream: int | None) -> Foreign:
     shape = tuple(tensor.shape[: tensor.ndim])
     strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else dense_strides(shape)
     address = (tensor.data or 0) + tensor.byte_offset
-    return Foreign(address, dtype, shape, strides, bool(flags & (_READ_ONLY | _IS_COPIED)), capsule)
+    return ArrayRef(
+        address, dtype, shape, strides, capsule, bool(flags & (_READ_ONLY | _IS_COPIED))
+    )
 
 
 class Exported:
     """Offers finished work, with no negative strides, to any library's `from_dlpack`."""
 
-    def __init__(self, array: Foreign, gpu: int | None) -> None:
+    def __init__(self, array: ArrayRef, gpu: int | None) -> None:
         self._array = array
         self._device = (CPU, 0) if gpu is None else (CUDA, gpu)
 
@@ -147,7 +138,7 @@ class Exported:
             raise BufferError("this array can be shared where it is, but not copied")
         # NumPy makes the capsule and its deleter, and never looks at the elements. So it can be
         # given any address and a stand-in type, which are then corrected.
-        address, dtype, shape, strides, _readonly, owner = self._array
+        address, dtype, shape, strides, owner, _ = self._array
         memory = bytes_at(address, reach(shape, strides)[1] * dtype.size, owner)
         steps = [stride * dtype.size for stride in strides]
         stand_in: Any = np.ndarray(shape, f"u{dtype.size}", memory, 0, steps)

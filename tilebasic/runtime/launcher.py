@@ -1,74 +1,77 @@
 """Launches kernels on the host's arrays."""
 
-import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tilebasic.devices.base import Device
+from tilebasic.devices.base import ArrayRef, Device
 from tilebasic.errors import TileBasicError
-from tilebasic.ir.core import Kernel, Shape
-from tilebasic.runtime.arrays import address_on, from_numpy, is_whole_storage, movable, new_storage
-from tilebasic.runtime.binding import Call, Described
-from tilebasic.runtime.devices import find_device
-from tilebasic.runtime.guards import snapshot
-from tilebasic.runtime.plans import NUMBERS, Plan, Site, kind_of
-from tilebasic.runtime.replay import (
-    FunctionSite,
-    Recorder,
-    Replay,
-    is_worth_replaying,
-    only_launches,
+from tilebasic.ir.core import Shape
+from tilebasic.layout.nested import Modes
+from tilebasic.operations.builder import flatten
+from tilebasic.runtime.arrays import (
+    address_on,
+    fine,
+    from_numpy,
+    is_whole_storage,
+    movable,
+    strided_array,
 )
-from tilebasic.runtime.storage import Place
-from tilebasic.runtime.variants import Choice, PlanTable, Variants, remember, variants_of
+from tilebasic.runtime.devices import find_device
+from tilebasic.runtime.plans import LaunchPlan, PlanTable
+from tilebasic.runtime.purity import only_launches
+from tilebasic.runtime.storage import Place, Storage
+from tilebasic.runtime.variants import current_variants
+from tilebasic.runtime.words import Description
 from tilebasic.semantics.dtypes import DType
+from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Routine
-from tilebasic.values.nested_arrays import NestedArray
 
-_PLAIN = (*NUMBERS, str, DType)
+if TYPE_CHECKING:
+    from tilebasic.devices.tape import Frame
+    from tilebasic.runtime.recorder import Recorder
+
+Made = tuple[HostArray, ...]  # the OUT arrays that a call left out
+
+# How a tool sees each launch: its kernel, arguments, named arguments and OVER. It gives None to let
+# the launch go ahead, or else stands in for it.
+Observer = Callable[[Routine, Sequence[Any], Mapping[str, Any], Shape], Made | None]
+
+# Calls a routine on a recorder's stand-ins: the arguments, and the named ones.
+DryRun = Callable[["Recorder", Routine, Sequence[Any], Mapping[str, Any]], Any]
 
 
 class Settled:
     """What stays true for as long as nothing is redefined."""
 
     def __init__(self) -> None:
-        self.variants_of = cache(_fresh_variants)
-        self.is_worth_replaying = cache(is_worth_replaying)
+        self.variants_of = cache(current_variants)
+        self.function_plans = cache(_function_plans)
 
 
-def _fresh_variants(routine: Routine) -> Variants:
-    variants = variants_of(routine)
-    variants.refresh()
-    return variants
+def _function_plans(routine: Routine) -> PlanTable | None:
+    return PlanTable() if only_launches(routine) else None
+
+
+def _is_final(value: Any) -> bool:
+    """Whether it is anything but a routine that may yet be redefined."""
+    return not isinstance(value, Routine) or getattr(value.resolve, "is_final", False)
 
 
 class Launcher:
-    """`on_launch` sees each kernel just before it runs."""
-
-    def __init__(
-        self,
-        device: str | Device | Place | None = None,
-        on_launch: Callable[[Kernel], None] | None = None,
-    ) -> None:
+    def __init__(self, device: str | Device | Place | None = None, *observers: Observer) -> None:
         self._wanted = None if isinstance(device, Place) else device
         self._place = device if isinstance(device, Place) else None
-        self.on_launch = on_launch
-        self.on_found: Callable[[Device], None] | None = None  # before the device's first use
-        self.recorder: Recorder | None = None
-        self.function_sites = PlanTable[FunctionSite]()
+        self.observers = list(observers)
         self.settled: Settled | None = None  # set by an owner that knows of every redefinition
 
     @property
     def place(self) -> Place:
         """The device is not looked for until this is first asked."""
         if self._place is None:
-            device = find_device(self._wanted)
-            if self.on_found:
-                self.on_found(device)
-            self._place = Place(device)
+            self._place = Place(find_device(self._wanted))
         return self._place
 
     def synchronize(self) -> None:
@@ -76,32 +79,38 @@ class Launcher:
             self._place.device.synchronize()
 
     def call(
-        self,
-        routine: Routine,
-        args: Sequence[Any],
-        keywords: Mapping[str, Any],
-        over: Shape = (),
-        choice: Choice | None = None,
-    ) -> tuple[HostArray, ...]:
-        """Launch, and give the OUT arrays that were left out. A `choice` overrules CHOOSE."""
-        site, values, words = self._site(routine, args, keywords, over)
-        if choice is None:
-            plan = site.plan(words)
-        else:
-            call = site.call(words)
-            plan = Plan(site, call, call.variant(choice), self.place.device)
-        if plan.guard and (spoilt := plan.inputs_to_copy(words)):
-            self.recorder = None  # a replay could not repeat the copies
-            values = [snapshot(x) if slot in spoilt else x for slot, x in enumerate(values)]
-            named = dict(zip(keywords, values[len(args) :], strict=True))
-            return Launcher.call(self, routine, values[: len(args)], named, over, choice)
-        made = [_new_output(output, zeroed) for output, zeroed in plan.outputs]
-        if self.recorder and not self.recorder.add(plan, [*values, *made]):
-            self.recorder = None  # which lets what it calls be replayed instead
-        if self.on_launch:
-            self.on_launch(plan.kernel)
-        self._run(plan, [*values, *made], [*words, *made])
-        return tuple(made)
+        self, routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any], over: Shape = ()
+    ) -> Made:
+        for observer in self.observers:
+            if (made := observer(routine, args, keywords, over)) is not None:
+                return made
+        variants = (self.settled.variants_of if self.settled else current_variants)(routine)
+        values = [*map(as_argument, (*args, *keywords.values())), *over]
+        key, described = self._describe(values, keywords, len(over))
+        found = variants.plans.find(key, described.words)
+        if found is None:
+            from tilebasic.operations.symbolic import unwrapped
+            from tilebasic.runtime.recorder import record
+
+            def launch(recorder: "Recorder") -> Made:
+                given, count = recorder.values, len(args) + len(keywords)
+                named = dict(zip(keywords, given[len(args) : count], strict=True))
+                grid = tuple(map(unwrapped, given[count:]))
+                return recorder.launch(routine, given[: len(args)], named, grid)
+
+            plan = record(described, self.place.device, launch)
+            found = variants.plans.add(key, described.words, plan)
+        result: Made = self._run(*found, described.arrays)
+        return result
+
+    def may_record(self, routine: Routine) -> bool:
+        """Whether `call_function` is worth asking."""
+        return not self.observers and self._plans_of(routine, _is_final(routine)) is not None
+
+    def _plans_of(self, routine: Routine, is_final: bool) -> PlanTable | None:
+        if is_final:
+            return routine.kept(_function_plans)
+        return self.settled.function_plans(routine) if self.settled else None
 
     def call_function(
         self,
@@ -109,124 +118,97 @@ class Launcher:
         args: Sequence[Any],
         keywords: Mapping[str, Any],
         interpret: Callable[[], Any],
-        lasting: Settled | None = None,
+        dry_run: DryRun,
+        blame: Callable[[TileBasicError], TileBasicError],
     ) -> Any:
-        """Call a FUNCTION that only launches, by `interpret` or by a replay.
+        """Call a FUNCTION by a plan if it can have one, and otherwise by `interpret`.
 
-        One that may be redefined is replayed only while `lasting` does. It is recorded only
-        when that looks worthwhile: many never repeat, and recording slows them.
+        `blame` words a launch's error as `interpret` would.
         """
         values = [*args, *keywords.values()]
-        is_watched = self.recorder or self.on_launch or type(self) is not Launcher
-        if is_watched or not (self._place and all(map(_is_bare, values))):
+        leaves = flatten(values)
+        is_final = all(map(_is_final, (routine, *leaves)))
+        plans = self._plans_of(routine, is_final)
+        if not (plans and self._place and all(map(_is_bare, leaves))):
             return interpret()
-        kinds, words = _survey(values, self._place.device)
-        key = (routine, lasting, *keywords, *kinds)
-        site = self.function_sites.get(key)
-        if site is None:
-            site = FunctionSite(list(map(_describe, values, words)))
-            remember(self.function_sites, key, site)
-        if replay := site.plan(words):
-            made = [_new_output(output, zeroed) for output, zeroed in replay.outputs]
-            self._run(replay, [*values, *made], [*words, *made])
-            return replay.result([*values, *made])
-        if lasting and not site.may_repeat(words):
+        key, described = self._describe(values, keywords)
+        found = plans.find(key, described.words)
+        if found is None and plans.is_worth_recording(key, patience=not is_final):
+            plan = record_function(routine, list(keywords), described, self._place.device, dry_run)
+            found = plans.add(key, described.words, plan)
+        if found is None or found[0].interprets:
             return interpret()
-        recorder = self.recorder = site.recorder(words)
         try:
-            recorder.start(values)
-            result = interpret()
-            recorder.finish(result)
-        finally:
-            self.recorder = None
-        return result
+            return self._run(*found, described.arrays)
+        except TileBasicError as error:
+            raise blame(error) from None
 
-    def _run(self, plan: Plan | Replay, owners: list[Any], words: list[Any]) -> None:
-        place = self.place
-        for slot, array in enumerate(owners):
-            if isinstance(array, HostArray):
-                storage = movable(array)
-                needless = storage.starts_as_zeros and slot in plan.overwritten and storage.is_new
-                if needless and is_whole_storage(array):
-                    storage.starts_as_zeros = False
-                start, owners[slot] = storage.pointer(place, slot in plan.written)
-                words[slot] = start + array.offset * array.dtype.size
-        plan.launch(words, place.stream)
-
-    def bind(
-        self, routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any], over: Shape = ()
-    ) -> Call:
-        """Check a call, ready to be lowered. No array moves, and nothing runs."""
-        site, _, words = self._site(routine, args, keywords, over)
-        return site.call(words)
-
-    def _site(
-        self, routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any], over: Shape
-    ) -> tuple[Site, list[Any], list[Any]]:
+    def _describe(
+        self, values: Sequence[Any], names: Mapping[str, Any], over: int = 0
+    ) -> tuple[Hashable, Description]:
         device = self.place.device
-        variants = self.settled.variants_of(routine) if self.settled else _fresh_variants(routine)
-        values = [*args, *keywords.values()]
-        for slot, value in enumerate(values):
-            if isinstance(value, np.ndarray):
-                values[slot] = from_numpy(value) if value.ndim else value[()]
-        kinds, words = _survey(values, device)
-        key = (device, *keywords, tuple(over), *kinds)
-        site = variants.sites.get(key)
-        if site is None:
-            if min(over, default=0) < 0 or math.prod(filter(None, over)) >= 1 << 63:
-                raise TileBasicError(f"OVER cannot make a grid of {' x '.join(map(str, over))}")
-            described = list(map(_describe, values, words))
-            site = Site(variants, described, list(keywords), tuple(over), device)
-            remember(variants.sites, key, site)
-        return site, values, words
+        described = Description(values, partial(_locate, device, {}))
+        return (device, over, *names, *described.kinds), described
+
+    def _run(self, plan: LaunchPlan, frame: "Frame", arrays: Sequence[HostArray]) -> Any:
+        place, owners = self.place, []
+        for at, register, is_written, is_overwritten in plan.uses:
+            array = arrays[at]
+            storage = movable(array)
+            if is_overwritten and storage.is_new and is_whole_storage(array):
+                is_shared = sum(movable(other) is storage for other in arrays) > 1
+                storage.starts_as_zeros &= is_shared
+            start, owner = storage.pointer(place, is_written)
+            frame[register] = start + array.offset * array.dtype.size
+            owners.append(owner)
+        return plan.run(frame, place.stream, self._make)
+
+    def _make(
+        self, dtype: DType, shape: Sequence[int], strides: Sequence[int], zeroed: bool
+    ) -> tuple[HostArray, int]:
+        array = strided_array(dtype, tuple(shape), tuple(strides), zeroed)
+        return array, movable(array).pointer(self.place, writes=True)[0]
 
 
-def _survey(values: Sequence[Any], device: Device) -> tuple[list[Hashable], list[Any]]:
-    """Each argument's kind, and its word."""
-    kinds: list[Hashable] = []
-    words = []
-    for value in values:
-        if isinstance(value, HostArray):
-            word = address_on(device, value)
-            strides = value.strides or (value.nesting, _fine(value).strides)
-            kinds.append((value.dtype, value.shape, strides, value.readonly, word & 15))
-            words.append(word)
-        else:
-            kinds.append(kind_of(value))
-            words.append(value)
-    return kinds, words
+def record_function(
+    routine: Routine, names: Sequence[str], described: Description, device: Device, dry_run: DryRun
+) -> LaunchPlan:
+    """`names` are those of the last arguments."""
+    from tilebasic.runtime.recorder import NotRecordable, record
+
+    def call(recorder: "Recorder") -> Any:
+        values, count = recorder.values, len(recorder.values) - len(names)
+        if not only_launches(routine, *(x for x in flatten(values) if isinstance(x, Routine))):
+            raise NotRecordable
+        named = dict(zip(names, values[count:], strict=True))
+        return dry_run(recorder, routine, values[:count], named)
+
+    return record(described, device, call, errors_refuse=isinstance(routine.node, ast.Function))
+
+
+def as_argument(value: Any) -> Any:
+    """The result of one of the host's expressions is NumPy's."""
+    if not isinstance(value, np.ndarray):
+        return value
+    return from_numpy(value) if value.ndim else value[()]
+
+
+def _locate(
+    device: Device, away: dict[Storage, int], value: Any
+) -> tuple[ArrayRef, Modes | None] | None:
+    """`away` numbers the storages that are not on the device yet, for stand-in addresses."""
+    if not isinstance(value, HostArray):
+        return None
+    address, leaves = address_on(device, value), fine(value)
+    if address >> 63 > 0:
+        start = -(away.setdefault(movable(value), len(away) + 1) << 50)
+        address = start + value.offset * value.dtype.size
+    reference = ArrayRef(address, value.dtype, leaves.shape, leaves.strides, None, value.readonly)
+    return reference, value.nesting
 
 
 def _is_bare(value: Any) -> bool:
-    """Whether an argument's kind and word say all that a FUNCTION can see of it but elements."""
+    """Whether its description says all that a FUNCTION can see of it but elements."""
     if isinstance(value, HostArray):
-        return value.tile is None and value.pad is None and value.nesting is None
-    return only_launches(value) if isinstance(value, Routine) else isinstance(value, _PLAIN)
-
-
-def _fine(array: HostArray) -> HostArray:
-    return array.fine if isinstance(array, NestedArray) else array
-
-
-def _describe(value: Any, word: Any) -> Any:
-    if not isinstance(value, HostArray):
-        return value
-    return Described(
-        dtype=value.dtype,
-        shape=_fine(value).shape,
-        strides=_fine(value).strides,
-        nesting=value.nesting,
-        readonly=value.readonly,
-        address=word,
-    )
-
-
-def _new_output(output: Described, zeroed: bool) -> HostArray:
-    return HostArray(
-        dtype=output.dtype,
-        shape=output.shape,
-        storage=new_storage(output.dtype, math.prod(output.shape), zeroed),
-        offset=0,
-        strides=output.strides,
-        temporary=True,
-    )
+        return value.tile is value.pad is value.nesting is value.coordinates is None
+    return not isinstance(value, np.ndarray)

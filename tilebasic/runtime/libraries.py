@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from tilebasic.devices.base import Allocation
+from tilebasic.devices.base import Allocation, ArrayRef
 from tilebasic.errors import TileBasicError
 from tilebasic.runtime import dlpack
 from tilebasic.runtime.arrays import element_type, is_addressable
-from tilebasic.runtime.binding import Described
-from tilebasic.runtime.dlpack import Foreign
+from tilebasic.runtime.plans import Axes, Maker
 from tilebasic.runtime.storage import address_of, bytes_at, new_bytes, out_of_memory, require_memory
 from tilebasic.runtime.strides import reach
 from tilebasic.semantics.dtypes import BY_NUMPY_NAME, DType
@@ -28,14 +27,11 @@ _UNSEEN_BY_JIT = (
     " it is called from a torch.library operator or an autograd.Function"
 )
 
-# Makes an array, as zeros or not, and gives it with its address.
-Maker = Callable[[Described, bool], tuple[Any, int]]
-
 
 class Held(Allocation):
     """Device memory that belongs to another library's object."""
 
-    def __init__(self, pointer: int, owner: object) -> None:
+    def __init__(self, pointer: int, owner: Any) -> None:
         self.pointer = pointer
         self.owner = owner
 
@@ -52,6 +48,7 @@ class Library:
 
     # Whether its work is ordered on the stream that `stream` gives. If not, a call waits.
     shares_stream = False
+    makes_arrays = False  # whether it has a `maker`, and so may be called with no loan
 
     def __init__(self, package: str) -> None:
         self.package = package
@@ -70,7 +67,10 @@ class Library:
     def allocator(self, gpu: int) -> Callable[[int], Allocation] | None:
         return None
 
-    def borrow(self, array: Any, stream: int | None) -> Foreign:
+    def maker(self, gpu: int | None) -> Maker:
+        raise NotImplementedError
+
+    def borrow(self, array: Any, stream: int | None) -> ArrayRef:
         foreign = dlpack.borrow(array, stream)
         return foreign._replace(readonly=True) if self.package in _IMMUTABLE else foreign
 
@@ -97,7 +97,7 @@ class Library:
             hint='call jax.config.update("jax_enable_x64", True), or cast the result to 32 bits',
         )
 
-    def adopt(self, result: Foreign, gpu: int | None, example: Any) -> Any:
+    def adopt(self, result: ArrayRef, gpu: int | None, example: Any) -> Any:
         """A dense result as an array of the same kind as `example`."""
         finder = getattr(example, "__array_namespace__", None)
         namespace: Any = finder() if finder else sys.modules.get(self.package)
@@ -111,10 +111,12 @@ class Library:
 
 
 class NumPy(Library):
+    makes_arrays = True
+
     def gpu_of(self, array: Any) -> int | None:
         return None
 
-    def borrow(self, array: Any, stream: int | None) -> Foreign:
+    def borrow(self, array: Any, stream: int | None) -> ArrayRef:
         if "numpy.ma" in sys.modules and isinstance(array, np.ma.MaskedArray):
             hint = "pass what its filled() method gives"
             raise TileBasicError("TileBASIC would not see this array's mask", hint=hint)
@@ -122,47 +124,48 @@ class NumPy(Library):
         if not is_addressable(array):
             array, writable = array.astype(dtype.numpy), False
         strides = tuple(stride // dtype.size for stride in array.strides)
-        return Foreign(address_of(array), dtype, array.shape, strides, not writable, array)
+        return ArrayRef(address_of(array), dtype, array.shape, strides, array, not writable)
 
-    def adopt(self, result: Foreign, gpu: int | None, example: Any) -> Any:
+    def adopt(self, result: ArrayRef, gpu: int | None, example: Any) -> Any:
         return as_numpy(result)
 
-    def maker(self, gpu: None) -> Maker:
-        def make(output: Described, zeroed: bool) -> tuple[Any, int]:
-            size = output.dtype.size
-            memory = new_bytes(math.prod(output.shape) * size, zeroed)
-            steps = [stride * size for stride in output.strides] if memory.size else None
-            array = np.ndarray(output.shape, output.dtype.numpy, memory, 0, steps)
-            return array, address_of(memory)
+    def maker(self, gpu: int | None) -> Maker:
+        def make(dtype: DType, shape: Axes, strides: Axes, zeroed: bool) -> tuple[Any, int]:
+            memory = new_bytes(math.prod(shape) * dtype.size, zeroed)
+            steps = [stride * dtype.size for stride in strides] if memory.size else None
+            return np.ndarray(shape, dtype.numpy, memory, 0, steps), address_of(memory)
 
         return make
 
 
-def as_numpy(array: Foreign) -> np.ndarray[Any, Any]:
+def as_numpy(array: ArrayRef) -> np.ndarray[Any, Any]:
     size = array.dtype.size
     low, high = reach(array.shape, array.strides)
-    memory = bytes_at(array.address + low * size, (high - low) * size, array.owner)
+    memory = bytes_at(array.pointer + low * size, (high - low) * size, array.owner)
     steps = [stride * size for stride in array.strides] if high else None
     return np.ndarray(array.shape, array.dtype.numpy, memory, -low * size, steps)
 
 
 class CuPy(Library):
-    shares_stream = True
+    shares_stream = makes_arrays = True
+
+    def gpu_of(self, array: Any) -> int | None:
+        return int(array.device.id)
 
     def stream(self, gpu: int) -> int:
         return int(sys.modules["cupy"].cuda.get_current_stream(gpu).ptr)
 
-    def borrow(self, array: Any, stream: int | None) -> Foreign:
+    def borrow(self, array: Any, stream: int | None) -> ArrayRef:
         if stream != self.stream(array.device.id):
             return super().borrow(array, stream)
         dtype = element_type(array)
         strides = tuple(stride // dtype.size for stride in array.strides)
-        return Foreign(array.data.ptr, dtype, array.shape, strides, False, array)
+        return ArrayRef(array.data.ptr, dtype, array.shape, strides, array)
 
-    def allocator(self, gpu: int) -> Callable[[int], Allocation]:
+    def allocator(self, gpu: int) -> Callable[[int], Held]:
         cupy = sys.modules["cupy"]
 
-        def allocate(size: int) -> Allocation:
+        def allocate(size: int) -> Held:
             try:
                 with cupy.cuda.Device(gpu):
                     memory = cupy.cuda.alloc(size)
@@ -172,41 +175,49 @@ class CuPy(Library):
 
         return allocate
 
+    def maker(self, gpu: int | None) -> Maker:
+        assert gpu is not None
+        cupy, allocate = sys.modules["cupy"], self.allocator(gpu)
+
+        def make(dtype: DType, shape: Axes, strides: Axes, zeroed: bool) -> tuple[Any, int]:
+            size = math.prod(shape) * dtype.size
+            memory, steps = allocate(size).owner, [stride * dtype.size for stride in strides]
+            if zeroed and size:
+                memory.memset_async(0, size, cupy.cuda.get_current_stream(gpu))
+            return cupy.ndarray(shape, dtype.numpy, memory, steps), memory.ptr
+
+        return make
+
 
 class Torch(Library):
-    shares_stream = True
+    shares_stream = makes_arrays = True
 
     def __init__(self) -> None:
         super().__init__("torch")
         self.module = torch = sys.modules["torch"]
         self.torch_types = {dtype: getattr(torch, dtype.numpy_name) for dtype in DType}
-        self.count_changes = torch._C._increment_version  # of a tuple of tensors
+        self._types = {held: dtype for dtype, held in self.torch_types.items()}
 
     def gpu_of(self, array: Any) -> int | None:
-        if array.device.type not in ("cpu", "cuda"):
+        if not (array.is_cuda or array.is_cpu):
             raise _unreachable(f"torch's {array.device.type} device")
-        return array.device.index if array.is_cuda else None
-
-    @property
-    def current_stream(self) -> Callable[[int], int]:
-        """Private, but far faster than `torch.cuda.current_stream`."""
-        function: Callable[[int], int] = self.module._C._cuda_getCurrentRawStream
-        return function
+        return array.get_device() if array.is_cuda else None
 
     def stream(self, gpu: int) -> int:
-        return self.current_stream(gpu)
+        """Private, but far faster than `torch.cuda.current_stream`."""
+        return int(self.module._C._cuda_getCurrentRawStream(gpu))
 
     def maker(self, gpu: int | None) -> Maker:
         empty, types = self.module.empty_strided, self.torch_types
         where = self.module.device("cpu" if gpu is None else f"cuda:{gpu}")
 
-        def make(output: Described, zeroed: bool) -> tuple[Any, int]:
+        def make(dtype: DType, shape: Axes, strides: Axes, zeroed: bool) -> tuple[Any, int]:
             if gpu is None:
-                require_memory(math.prod(output.shape) * output.dtype.size)
+                require_memory(math.prod(shape) * dtype.size)
             try:
-                new = empty(output.shape, output.strides, dtype=types[output.dtype], device=where)
+                new = empty(shape, strides, dtype=types[dtype], device=where)
             except self.module.OutOfMemoryError:
-                raise out_of_memory(math.prod(output.shape) * output.dtype.size) from None
+                raise out_of_memory(math.prod(shape) * dtype.size) from None
             return new.zero_() if zeroed else new, _address_of_new(new)
 
         return make
@@ -221,8 +232,8 @@ class Torch(Library):
 
         return allocate
 
-    def borrow(self, array: Any, stream: int | None) -> Foreign:
-        dtype = type_named(array.dtype)
+    def borrow(self, array: Any, stream: int | None) -> ArrayRef:
+        dtype = self._types.get(array.dtype)
         if dtype is None:
             raise TileBasicError(f"TileBASIC has no type for elements of {array.dtype}")
         is_plain = type(array).__torch_dispatch__ is self.module.Tensor.__torch_dispatch__
@@ -238,7 +249,9 @@ class Torch(Library):
         if stream is not None and stream != self.stream(array.get_device()):
             # This makes that stream wait for torch's.
             return super().borrow(array.detach(), stream)._replace(readonly=readonly)
-        return Foreign(array.data_ptr(), dtype, tuple(array.shape), array.stride(), readonly, array)
+        return ArrayRef(
+            array.data_ptr(), dtype, tuple(array.shape), array.stride(), array, readonly
+        )
 
     def derivative_of(self, array: Any) -> str | None:
         if array.requires_grad and self.module.is_grad_enabled():
@@ -248,9 +261,9 @@ class Torch(Library):
 
     def note_change(self, array: Any) -> None:
         """So that autograd refuses to go back through the values that it saved."""
-        self.count_changes((array,))
+        self.module._C._increment_version((array,))
 
-    def adopt(self, result: Foreign, gpu: int | None, example: Any) -> Any:
+    def adopt(self, result: ArrayRef, gpu: int | None, example: Any) -> Any:
         torch, dtype = self.module, self.torch_types[result.dtype]
         if 0 in result.shape:
             return torch.empty(result.shape, dtype=dtype, device=example.device)

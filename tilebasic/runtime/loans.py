@@ -1,15 +1,15 @@
 """Lends a Python caller's arrays to one call, and hands back results of the same kind."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilebasic.devices.base import Device
+from tilebasic.devices.base import ArrayRef, Device
 from tilebasic.errors import TileBasicError
 from tilebasic.runtime.arrays import (
     check_rank,
@@ -20,10 +20,8 @@ from tilebasic.runtime.arrays import (
     new_array,
 )
 from tilebasic.runtime.devices import find_device
-from tilebasic.runtime.dlpack import Foreign
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.runtime.libraries import NUMPY, Held, as_numpy, library_of, type_named
-from tilebasic.runtime.locks import turn_on
 from tilebasic.runtime.storage import Place, Retyped, Storage, address_of, bytes_at
 from tilebasic.runtime.strides import axis_order, reach
 from tilebasic.semantics.dtypes import BY_NUMPY_NAME, U8, DType
@@ -71,16 +69,16 @@ def device_for(gpus: Sequence[int | None], wanted: str | Device | None) -> Devic
     return device
 
 
-def _span(array: Foreign) -> tuple[int, int]:
+def _span(array: ArrayRef) -> tuple[int, int]:
     low, high = reach(array.shape, array.strides)
-    return array.address + low * array.dtype.size, array.address + high * array.dtype.size
+    return array.pointer + low * array.dtype.size, array.pointer + high * array.dtype.size
 
 
 class _Lent(Storage):
     """The bytes under arrays that overlap. What lies between their elements is not ours."""
 
     def __init__(
-        self, members: Sequence[Foreign], place: Place | None, notices: list[Callable[[], None]]
+        self, members: Sequence[ArrayRef], place: Place | None, notices: list[Callable[[], None]]
     ) -> None:
         """The `notices` are given before the first write, so an error cannot skip them."""
         spans = list(map(_span, members))
@@ -93,8 +91,8 @@ class _Lent(Storage):
         else:
             self.adopt_host(bytes_at(self.start, self.size, members))
 
-    def array(self, member: Foreign) -> HostArray:
-        offset = (member.address - self.start) // member.dtype.size
+    def array(self, member: ArrayRef) -> HostArray:
+        offset = (member.pointer - self.start) // member.dtype.size
         low, high = reach(member.shape, member.strides)
         return HostArray(
             dtype=member.dtype,
@@ -138,11 +136,11 @@ class _Lent(Storage):
                 continue
             spare = np.empty(high - low, np.uint8)
             self.download(address_of(spare), low - self.start, high - low)
-            moved = member._replace(address=address_of(spare) + member.address - low)
+            moved = member._replace(pointer=address_of(spare) + member.pointer - low)
             as_numpy(member)[...] = as_numpy(moved)
 
 
-def _clusters(arrays: dict[int, Foreign]) -> list[list[int]]:
+def _clusters(arrays: dict[int, ArrayRef]) -> list[list[int]]:
     """The arrays' keys, with those that may overlap together."""
     clusters: list[list[int]] = []
     end = 0
@@ -215,33 +213,18 @@ class Loan:
 
     @contextmanager
     def own_errors(self) -> Iterator[None]:
-        """Around a call and its `finish`. One that waits raises its own errors and no others.
-
-        A GPU has one record of failure, which goes to whoever looks first. So such calls take
-        turns on it, and leave nothing there for the next.
-        """
-        if not self._waits:
+        """Around a call and its `finish`. One that waits leaves no error behind for the next."""
+        try:
             yield
-            return
-        with ExitStack() as held:
-
-            def take_turn(device: Device) -> None:
-                if device.memory:
-                    held.enter_context(turn_on(device))
-
-            self.launcher.on_found = take_turn
-            if self._place:
-                take_turn(self._place.device)
-            try:
-                yield
-            except TileBasicError:
+        except TileBasicError:
+            if self._waits:
                 self.launcher.synchronize()  # a kernel's error came first
-                raise
+            raise
 
-    def _lend(self, arrays: dict[int, Foreign], notices: dict[int, Callable[[], None]]) -> None:
+    def _lend(self, arrays: dict[int, ArrayRef], notices: Mapping[int, Callable[[], None]]) -> None:
         for array in arrays.values():
             check_rank(array.shape)
-            if array.address % array.dtype.size:
+            if array.pointer % array.dtype.size:
                 raise TileBasicError("this array is not aligned to the size of its elements")
         for slots in _clusters(arrays):
             due = [notices[slot] for slot in slots if not arrays[slot].readonly]
@@ -293,5 +276,5 @@ class Loan:
         else:
             owner = storage.read()
             address = storage.host_address
-        result = Foreign(address, value.dtype, value.shape, value.strides, False, owner)
+        result = ArrayRef(address, value.dtype, value.shape, value.strides, owner)
         return self._library.adopt(result, self._gpu, self._example)

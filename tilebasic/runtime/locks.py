@@ -15,15 +15,6 @@ if _CAN_FORK:
     )
 
 
-_turns: "dict[object, threading.RLock]" = {}
-if _CAN_FORK:
-    os.register_at_fork(after_in_child=_turns.clear)
-
-
-def turn_on(device: object) -> threading.RLock:
-    return _turns.setdefault(device, threading.RLock())
-
-
 def freed_in_children() -> threading.Lock:
     """For what is never left half changed, so that a fork need not wait."""
     lock = threading.Lock()

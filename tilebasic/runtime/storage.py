@@ -1,5 +1,6 @@
 """Elements that arrays share, and that move between the host and a device when they must."""
 
+import ctypes
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -50,8 +51,8 @@ def out_of_memory(size: int) -> TileBasicError:
 
 
 def address_of(array: NDArray[Any]) -> int:
-    address: int = array.ctypes.data
-    return address
+    """The field that follows an object's head. `array.ctypes.data` takes microseconds."""
+    return ctypes.c_void_p.from_address(id(array) + object.__basicsize__).value or 0
 
 
 class _Window:
@@ -91,11 +92,10 @@ class Storage:
         self.allocation: Allocation | None = None
         self._host: NDArray[Any] | None = None
         self.starts_as_zeros = zeroed
-        self.kernels_only = True  # only launches have read or written it since this was set
         self.exact: values.Storage | None = None
 
     def adopt_host(self, elements: NDArray[Any]) -> Self:
-        self._host, self.on_host, self.kernels_only = elements, True, False
+        self._host, self.on_host = elements, True
         return self
 
     def adopt_device(self, allocation: Allocation, place: Place) -> Self:
@@ -112,10 +112,6 @@ class Storage:
 
     def read(self) -> NDArray[Any]:
         """All the elements on the host, flat."""
-        self.kernels_only = False
-        return self._bring_to_host()
-
-    def _bring_to_host(self) -> NDArray[Any]:
         if self._host is None:
             zeroed = self.starts_as_zeros and not self.on_device
             self._host = new_bytes(self.size, zeroed).view(self.dtype.numpy)
@@ -140,7 +136,7 @@ class Storage:
         if writes:
             self.exact = None
         if place.device.memory is None:
-            owner = self._bring_to_host()
+            owner = self.read()
             self.on_device &= not writes
             return self.host_address, owner
         if not self.on_device or self.place is None or self.place.device is not place.device:

@@ -8,6 +8,8 @@ constants that the kernel uses are the same, or else its IR is. A new release ma
 import contextlib
 import hashlib
 import json
+import operator
+from functools import lru_cache, reduce
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,8 @@ from tilebasic.errors import TileBasicError
 from tilebasic.folders import cache_folder
 from tilebasic.ir.printer import format_kernel
 from tilebasic.runtime.binding import Call
-from tilebasic.runtime.variants import Variant, forget_plans
+from tilebasic.runtime.plans import forget_plans
+from tilebasic.runtime.variants import Variant
 from tilebasic.values.core import Routine
 
 VERSION = 1
@@ -33,6 +36,8 @@ def recall(call: Call, device: Device) -> Variant | None:
     if not call.variants.signature.choices:
         return None
     with contextlib.suppress(OSError, ValueError, RecursionError, TileBasicError):
+        if not _may_be_tuned(call):
+            return None
         entry = json.loads(_path(call, device).read_bytes())
         for choice in call.choices:
             if isinstance(entry, dict) and entry.get("choice") == list(choice):
@@ -43,12 +48,47 @@ def recall(call: Call, device: Device) -> Variant | None:
     return None
 
 
+def _may_be_tuned(call: Call) -> bool:
+    """An entry's name pins every size. So the sizes that no entry has are ruled out without it."""
+    kernel, sizes = _digest(repr(_content(call.variants.routine))), _sizes(call)
+    unlabelled = []  # release 0.2.0 stored no "kernel" and no "sizes"
+    for entry in _entries(_folder(), _folder().stat().st_mtime_ns):
+        if "kernel" not in entry:
+            unlabelled.append(entry)
+        elif entry["kernel"] == kernel and len(entry["sizes"]) == len(sizes):
+            differences = (a - b for a, b in zip(sizes, entry["sizes"], strict=True))
+            if not reduce(operator.or_, differences, 0):
+                return True
+    for choice in call.choices:
+        if alike := [entry for entry in unlabelled if entry.get("choice") == list(choice)]:
+            now = _entry(call, call.variant(choice))
+            if any(_holds(entry, now) for entry in alike):
+                return True
+    return False
+
+
+@lru_cache(maxsize=1)
+def _entries(folder: Path, changed: int) -> list[dict[str, Any]]:
+    entries = []
+    for path in folder.glob("*.json"):
+        with contextlib.suppress(OSError, ValueError, RecursionError, TypeError):
+            entry = dict(json.loads(path.read_bytes()))
+            entries.append(entry | {"sizes": list(map(operator.index, entry.get("sizes", ())))})
+    return entries
+
+
+def _sizes(call: Call) -> list[Any]:
+    return [*(n for array in call.arrays.values() for n in array.shape), *call.over]
+
+
 def remember(call: Call, device: Device, winner: Variant) -> None:
     """Launches from now on take the winner."""
     path = _path(call, device)
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-    write_file(path, json.dumps(_entry(call, winner)))
+    label = {"kernel": _digest(repr(_content(call.variants.routine))), "sizes": _sizes(call)}
+    write_file(path, json.dumps(_entry(call, winner) | label))
+    _entries.cache_clear()
     forget_plans()
 
 
@@ -75,7 +115,11 @@ def _path(call: Call, device: Device) -> Path:
     arrays = [(key, a.dtype, a.shape, a.strides) for key, a in call.arrays.items()]
     others = [(key, _form(x)) for key, x in call.arguments.items() if key not in call.arrays]
     key = (device.name, device.description, device.processors, text, arrays, others, call.over)
-    return cache_folder() / f"tuning-{VERSION}" / f"{_digest(repr(key))}.json"
+    return _folder() / f"{_digest(repr(key))}.json"
+
+
+def _folder() -> Path:
+    return cache_folder() / f"tuning-{VERSION}"
 
 
 class _Verbatim(str):

@@ -1,46 +1,25 @@
 """The versions of a kernel that have been lowered and compiled."""
 
+import hashlib
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, TypeVar
-from weakref import WeakValueDictionary
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from tilebasic.check.arguments import Argument, ConstantArgument, Lowered, Origin
 from tilebasic.devices.base import Device, Executable
 from tilebasic.errors import DoesNotFit
+from tilebasic.ir.symbols import peek, pinned
 from tilebasic.runtime.locks import compiling
+from tilebasic.runtime.plans import PlanTable
 from tilebasic.values.core import Resolver, Routine
 
 if TYPE_CHECKING:
     from tilebasic.ir.hazards import Hazards
 
-MOST_KERNELS = 128
-MOST_ENTRIES = 4096  # in each of one kernel's tables
+_MOST_VARIANTS = 4096  # in each of one kernel's tables
 
 Choice = tuple[int, ...]  # which alternative of each CHOOSE
-
-_Planned = TypeVar("_Planned")
-_plan_tables: "WeakValueDictionary[int, PlanTable[Any]]" = WeakValueDictionary()
-
-
-class PlanTable(dict[Hashable, _Planned]):
-    """Holds calls whose CHOOSE has been settled, until a tuning makes them out of date."""
-
-    def __init__(self) -> None:
-        _plan_tables[id(self)] = self
-
-
-def forget_plans() -> None:
-    for reference in _plan_tables.valuerefs():
-        if table := reference():
-            table.clear()
-
-
-def remember(table: dict[Any, Any], key: Hashable, value: object) -> None:
-    if len(table) >= MOST_ENTRIES:
-        table.clear()
-    table[key] = value
 
 
 def _runner(lowered: Lowered, device: Device) -> Device:
@@ -55,7 +34,7 @@ def _runner(lowered: Lowered, device: Device) -> Device:
 class Variant:
     lowered: Lowered
     choice: Choice
-    _compiled: dict[Device, Executable | DoesNotFit] = field(default_factory=dict)
+    _compiled: dict[Device, Executable | DoesNotFit]  # shared by variants that have the same IR
 
     @cached_property
     def hazards(self) -> "Hazards":
@@ -77,6 +56,16 @@ class Variant:
         return found
 
 
+def _identity(lowered: Lowered) -> Hashable:
+    """Other constants, or another CHOOSE, often come to the same code on the same lines."""
+    from tilebasic.ir.printer import format_kernel
+
+    kernel = lowered.kernel
+    return hashlib.sha256(format_kernel(kernel).encode()).digest(), *(
+        op.span for op in kernel.walk() if op.effect
+    )
+
+
 class Variants:
     """All that is kept for one kernel."""
 
@@ -87,7 +76,8 @@ class Variants:
     def _start_afresh(self) -> None:
         self._seen: dict[tuple[Resolver, str], Any] = {}
         self._variants: dict[Hashable, list[Variant]] = {}
-        self.sites = PlanTable[Any]()  # by the arguments' raw shapes, strides and alignment
+        self._code: dict[Hashable, dict[Device, Executable | DoesNotFit]] = {}
+        self.plans = PlanTable()
         # The checker is imported late: a program with no kernel starts without it.
         from tilebasic.check.signature import Signature
 
@@ -118,17 +108,34 @@ class Variants:
             alike = self._variants.get(key, [])
             for variant in alike:
                 sizes = variant.lowered.fixed.items()
-                if all(number_of(size) == value for size, value in sizes):
+                if all(peek(number_of(size)) == value for size, value in sizes):
+                    # The guards that the variant needs, and none to rule out the others.
+                    for size, _ in sizes:
+                        pinned(number_of(size))
                     return variant
             from tilebasic.check.kernel import lower
 
-            lowered = lower(self.routine, dict(arguments), number_of, choice, over_rank)
+            lowered = lower(
+                self.routine,
+                dict(arguments),
+                lambda size: pinned(number_of(size)),
+                choice,
+                over_rank,
+            )
             self._seen.update({(resolve, name): v for resolve, name, v in lowered.resolved})
-            variant = Variant(lowered, choice)
-            remember(self._variants, key, [variant, *alike[:MOST_ENTRIES]])
+            if max(len(self._variants), len(self._code)) >= _MOST_VARIANTS:
+                self._variants.clear()
+                self._code.clear()
+            variant = Variant(lowered, choice, self._code.setdefault(_identity(lowered), {}))
+            self._variants[key] = [variant, *alike[:_MOST_VARIANTS]]
             return variant
 
 
-@lru_cache(maxsize=MOST_KERNELS)
 def variants_of(routine: Routine) -> Variants:
-    return Variants(routine)
+    return routine.kept(Variants)
+
+
+def current_variants(routine: Routine) -> Variants:
+    variants = variants_of(routine)
+    variants.refresh()
+    return variants

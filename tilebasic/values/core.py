@@ -12,7 +12,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import EllipsisType
-from typing import Any, NamedTuple, Protocol, Self, TypeAlias
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,8 @@ from tilebasic.syntax import ast
 
 MAX_AXES = 8
 
+_T = TypeVar("_T")
+
 # From a name in upper case to a top-level constant's value or a `Routine`; None if there is none.
 Resolver = Callable[[str], Any]
 
@@ -36,6 +38,14 @@ class Routine:
 
     node: ast.Definition
     resolve: Resolver = field(repr=False)
+    _kept: dict[object, Any] = field(default_factory=dict, compare=False, repr=False)
+
+    def kept(self, make: Callable[["Routine"], _T]) -> _T:
+        """`make(self)`, worked out once. Unlike a cache, this keeps no routine alive."""
+        if make not in self._kept:
+            self._kept.setdefault(make, make(self))
+        result: _T = self._kept[make]
+        return result
 
     @property
     def name(self) -> str:

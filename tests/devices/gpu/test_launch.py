@@ -180,7 +180,7 @@ def test_dropped_kernels_and_arrays_are_given_back():
 
 def test_a_kernel_that_a_graph_has_captured_stays_loaded(monkeypatch):
     gpu, modules = emulated_gpu(), []
-    monkeypatch.setattr(gpu.driver, "is_capturing", lambda stream: stream == 7)
+    monkeypatch.setattr("tests.emulator.driver.capturing", {7})
     for stream in (0, 6, 7):
         add = load(gpu, ADD)
         add.launch([counter(gpu)], [1, 1], stream)
@@ -193,7 +193,7 @@ def test_a_kernel_that_a_graph_has_captured_stays_loaded(monkeypatch):
 
 def test_ctrl_c_sets_the_stop_flag_and_then_clears_it(monkeypatch):
     gpu, seen = emulated_gpu(), []
-    status = Status.from_address(gpu._monitor.address)
+    status = Status.from_address(gpu._monitor.mailbox().status)
 
     def wait(stream):
         seen.append(status.stop)
@@ -208,7 +208,11 @@ def test_ctrl_c_sets_the_stop_flag_and_then_clears_it(monkeypatch):
 
 def test_ctrl_c_in_a_kernel_that_runs_on_says_so_and_leaves_no_flag_behind(monkeypatch, capsys):
     gpu, pauses = emulated_gpu(), [0, 0.3]
-    status, add, cell = Status.from_address(gpu._monitor.address), load(gpu, ADD), counter(gpu)
+    status, add, cell = (
+        Status.from_address(gpu._monitor.mailbox().status),
+        load(gpu, ADD),
+        counter(gpu),
+    )
 
     def wait(stream):
         if pauses:
@@ -228,7 +232,7 @@ def test_ctrl_c_in_a_kernel_that_runs_on_says_so_and_leaves_no_flag_behind(monke
 def test_a_launch_goes_to_the_stream_that_it_is_given(monkeypatch):
     gpu, streams = emulated_gpu(), []
     add = load(gpu, ADD)
-    monkeypatch.setattr(add._module, "starter", lambda *_: streams.append)
+    monkeypatch.setattr(add._module, "start", lambda *given: streams.append(given[-1]))
     for stream in (0, 77):
         add.launch([counter(gpu)], [1, 5], stream)
     assert streams == [0, 77]
@@ -236,7 +240,7 @@ def test_a_launch_goes_to_the_stream_that_it_is_given(monkeypatch):
 
 def test_a_graph_is_refused_a_kernel_that_prints(monkeypatch):
     gpu = emulated_gpu()
-    monkeypatch.setattr(gpu.driver, "is_capturing", lambda stream: stream == 77)
+    monkeypatch.setattr("tests.emulator.driver.capturing", {77})
     with pytest.raises(TileBasicError, match="has a PRINT, so a CUDA graph cannot"):
         load(gpu, PRINT, fill=with_print).launch([counter(gpu)], [1, 5], 77)
 

@@ -43,8 +43,8 @@ class Compiling(Device, Executable):
         self.ptx = compile_kernel(kernel, self.target).program.ptx
         return self
 
-    def prepare(self, arrays, scalars):
-        return lambda pointers, stream: None
+    def launch(self, arrays, scalars, stream=0):
+        pass
 
 
 def clean_machine_code(name, arch):

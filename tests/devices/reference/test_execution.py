@@ -5,6 +5,7 @@ import numpy as np
 import tilebasic as tb
 from tilebasic.devices.reference.device import ReferenceDevice
 from tilebasic.devices.reference.execution import Execution, Observer
+from tilebasic.inspection.calls import KernelCall
 from tilebasic.ir import ops
 from tilebasic.runtime.arrays import from_numpy, reference_to
 from tilebasic.runtime.launcher import Launcher
@@ -35,7 +36,7 @@ def test_an_observer_sees_each_access():
 
 def test_a_block_can_be_paused_and_resumed():
     launcher, y = Launcher("reference"), np.zeros(6)
-    call = launcher.bind(tb.compile(SOURCE).Count.routine, [y], {})
+    call = KernelCall.of(tb.compile(SOURCE).Count.routine, [y]).bind()
     lowered, arrays = call.variant(()).lowered, [reference_to(from_numpy(y), launcher.place, True)]
     _, second = Execution(lowered.kernel, arrays, call.scalars(lowered)).blocks()
     before_stores = (op for op in second.steps() if isinstance(op, ops.Store))

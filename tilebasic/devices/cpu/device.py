@@ -19,6 +19,7 @@ MAX_THREADS = 1024
 class CpuDevice(Device):
     name = "cpu"
     has_threads = False
+    uses_llvm = True
 
     def __init__(self, threads: int | None = None, target: str = "host") -> None:
         """`target` is one of `target.named_target`'s names."""

@@ -1,21 +1,23 @@
 """A compiled kernel: loading it, launching it, and reading what it reported."""
 
+import ctypes
 import heapq
 import struct
 from collections.abc import Sequence
-from functools import partial
 from itertools import takewhile
+from typing import Any
 
 from tilebasic.devices import reports
-from tilebasic.devices.base import ArrayRef, Executable, Prepared
+from tilebasic.devices.base import ArrayRef, Executable
 from tilebasic.devices.cache import cached
 from tilebasic.devices.cpu import jit
-from tilebasic.devices.cpu.pool import Pool, idle_pool, library
+from tilebasic.devices.cpu.pool import Pool, cells, idle_pool, library
+from tilebasic.devices.cpu.protocol import DECLINED
 from tilebasic.devices.cpu.target import CpuTarget, host_target
+from tilebasic.devices.tape import Tape, as_word
 from tilebasic.errors import TileBasicError
 from tilebasic.ir.core import Kernel, Number
 from tilebasic.ir.evaluate import evaluate_grid
-from tilebasic.semantics.dtypes import U64
 
 _HEADER = struct.Struct("<Q")  # of a cache entry: the bytes of scratch. Object code follows.
 
@@ -39,35 +41,59 @@ class CpuExecutable(Executable):
         self._kernel = kernel
         self._threads = threads
         self._prints = bool(reports.print_sites(kernel))
-        dtypes = (scalar.value.dtype for scalar in kernel.scalars)
-        formats = ("d" if dtype.is_float else "Q" if dtype is U64 else "q" for dtype in dtypes)
-        self._pack = struct.Struct(f"={len(kernel.arrays)}Q{''.join(formats)}").pack
+        self._checks = reports.check_sites(kernel)
+        # The most words that a failed check leaves at the start of the scratch.
+        self._report_words = max((len(check.shown) for check in self._checks), default=0)
+        self.scratch_bytes = max(self.scratch_bytes, 8 * self._report_words)
 
-    def prepare(self, arrays: Sequence[ArrayRef], scalars: Sequence[Number]) -> Prepared:
-        return partial(self._start, scalars)
+    def record(self, tape: Tape, arrays: Sequence[ArrayRef], scalars: Sequence[Any]) -> None:
+        if self._prints:
+            super().record(tape, arrays, scalars)
+            return
+        report = tape.block([self._report_words], room=1 + self._report_words)
+        arguments = tape.address(tape.block(self._words(arrays, scalars)))
+        status = tape.call(
+            library()["try_launch"],
+            *(ctypes.addressof(cells[self._threads]), self.scratch_bytes),
+            *(self._count, self._run, arguments, tape.address(report)),
+        )
+        words = [tape.late(report + at) for at in range(2 + self._report_words)]
+        tape.stop(self._fall_back, status, words, arrays, scalars, when=status)
 
-    def _start(self, scalars: Sequence[Number], pointers: list[int], stream: int) -> None:
-        arguments = self._pack(*pointers, *scalars)
-        pool = idle_pool(self._threads)
-        with pool.lock:
-            if pool.scratch_bytes < self.scratch_bytes:
+    def _fall_back(
+        self, status: int, report: list[int], arrays: list[ArrayRef], scalars: list[Number]
+    ) -> None:
+        if status != DECLINED:
+            raise self._failure(report, scalars)
+        self.launch(arrays, scalars)
+
+    def _words(self, arrays: Sequence[ArrayRef], scalars: Sequence[Any]) -> list[Any]:
+        dtypes = (scalar.value.dtype for scalar in self._kernel.scalars)
+        return [*(array.pointer for array in arrays), *map(as_word, scalars, dtypes)]
+
+    def launch(
+        self, arrays: Sequence[ArrayRef], scalars: Sequence[Number], stream: int = 0
+    ) -> None:
+        words = self._words(arrays, scalars)
+        arguments = (ctypes.c_int64 * len(words))(*words)
+        report = (ctypes.c_int64 * (2 + self._report_words))(self._report_words)
+        with idle_pool(self._threads) as pool:
+            if pool.team.scratch_bytes < self.scratch_bytes:
                 pool.reserve_scratch(self.scratch_bytes)
             if self._prints:
                 pool.prepare_prints()
             try:
-                if pool.launch(pool.address, self._count, self._run, arguments):
-                    raise self._failure(pool, scalars)
+                if pool.launch(pool.address, self._count, self._run, arguments, report):
+                    raise self._failure(report[:], scalars)
             finally:  # what was printed before Ctrl-C may show why a loop is stuck
                 if self._prints:
                     self._print(pool)
 
-    def _failure(self, pool: Pool, scalars: Sequence[Number]) -> TileBasicError:
-        block, place = min((m.failed, at) for at, m in enumerate(pool.members) if m.failed >= 0)
-        check = reports.check_sites(self._kernel)[pool.members[place].site]
-        count = len(check.shown)
-        values = reports.decode_values(check, struct.unpack_from(f"{count}Q", pool.scratch[place]))
+    def _failure(self, report: Sequence[int], scalars: Sequence[Number]) -> TileBasicError:
+        block, site, *words = report
+        values = reports.decode_values(self._checks[site], [word % (1 << 64) for word in words])
         coordinates = reports.block_coordinates(block, evaluate_grid(self._kernel, scalars))
-        return reports.check_failure(self._kernel, check, values, coordinates)
+        return reports.check_failure(self._kernel, self._checks[site], values, coordinates)
 
     def _print(self, pool: Pool) -> None:
         """Up to the first block that failed or was cut."""

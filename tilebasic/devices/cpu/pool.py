@@ -2,8 +2,9 @@
 
 import ctypes
 import os
-import threading
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -15,6 +16,7 @@ from tilebasic.devices.cpu import jit, pool_code
 from tilebasic.devices.cpu.cores import usable_cores
 from tilebasic.devices.cpu.protocol import PRINT_BYTES, Member, Team
 from tilebasic.devices.cpu.target import host_target
+from tilebasic.devices.tape import python_function
 from tilebasic.ir.core import Block, Kernel
 
 _PAGE = 4096
@@ -41,9 +43,7 @@ def library() -> Any:
         return jit.object_code(pool_code.pool_module(target), target)
 
     code = cached("cpu", Kernel("the pool", (), (), Block(), Block()), repr(target), build)
-    imports = {
-        name: ctypes.cast(_python(name, None), _ADDRESS).value or 0 for name in pool_code.IMPORTS
-    }
+    imports = {name: python_function(name) for name in pool_code.IMPORTS}
     loaded = jit.load(code, pool_code.EXPORTS, imports)
     _keep_for_ever(loaded)
     return loaded
@@ -61,17 +61,15 @@ class Pool:
 
     def __init__(self, size: int) -> None:
         functions = library()
-        self.lock = threading.Lock()
         self.members = (Member * size)()
         # With too few cores, a thread that spins keeps one that has work from running.
         spins = _SPINS if size <= usable_cores() else 0
-        self._team = Team(size=size, spins=spins, members=ctypes.addressof(self.members))
-        self.address = ctypes.addressof(self._team)
+        self.team = Team(size=size, spins=spins, members=ctypes.addressof(self.members))
+        self.address = ctypes.addressof(self.team)
         self.scratch = self.prints = _pages(size, 0)
-        self.scratch_bytes = 0
         # It lets go of the GIL itself, and this kind of call raises what a signal handler raised.
-        prototype = ctypes.PYFUNCTYPE(_WORD, _ADDRESS, _ADDRESS, _ADDRESS, ctypes.c_char_p)
-        self.launch = prototype(functions["launch"])
+        self.launch = ctypes.PYFUNCTYPE(_WORD, *[_ADDRESS] * 5)(functions["launch"])
+        self.take = ctypes.PYFUNCTYPE(_WORD, _ADDRESS)(functions["take"])
         _keep_for_ever(self)
         for place, member in enumerate(self.members):
             member.team, member.poll = self.address, functions["poll"]
@@ -85,7 +83,7 @@ class Pool:
         self.scratch = _pages(len(self.members), size)
         for member, row in zip(self.members, self.scratch, strict=True):
             member.scratch = row.ctypes.data
-        self.scratch_bytes = size
+        self.team.scratch_bytes = size
 
     def prepare_prints(self) -> None:
         if not self.prints.size:
@@ -95,17 +93,30 @@ class Pool:
 
 
 _pools: dict[int, list[Pool]] = defaultdict(list)
+# For each size, a cell that holds its pool's address, or 0 while there is none. Tapes read it.
+cells: dict[int, ctypes.c_int64] = defaultdict(ctypes.c_int64)
 
 
-def idle_pool(size: int) -> Pool:
+@contextmanager
+def idle_pool(size: int) -> Iterator[Pool]:
     """The pool of that size, or while another Python thread has it, a pool of one."""
-    pools = _pools[size]
-    for pool in pools:
-        if not pool.lock.locked():
-            return pool
-    pools.append(Pool(1 if pools else size))
-    return pools[-1]
+    pools, taken = _pools[size], None
+    try:
+        while not (taken := next((pool for pool in pools if pool.take(pool.address)), None)):
+            pools.append(Pool(1 if pools else size))
+            cells[size].value = pools[0].address
+        yield taken
+    finally:
+        if taken:
+            taken.team.taken = 0
 
 
-if hasattr(os, "register_at_fork"):  # a forked child has none of its parent's threads
-    os.register_at_fork(after_in_child=_pools.clear)
+def _after_fork() -> None:
+    """A child has none of its parent's threads."""
+    _pools.clear()
+    for cell in cells.values():
+        cell.value = 0
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from tilebasic.devices.cpu.code import CpuCode
-from tilebasic.devices.cpu.memory import Struct
-from tilebasic.devices.cpu.protocol import FUEL, Member, Team
+from tilebasic.devices.cpu.memory import Pointer, Struct
+from tilebasic.devices.cpu.protocol import DECLINED, FUEL, Member, Team
 from tilebasic.devices.cpu.target import CpuTarget
 from tilebasic.devices.llvm.vectors import Variable, Vector
 from tilebasic.semantics.dtypes import I32
 
-EXPORTS = ("launch", "serve", "poll")
+EXPORTS = ("take", "launch", "try_launch", "serve", "poll")
 IMPORTS = (
     "PyEval_SaveThread",
     "PyEval_RestoreThread",
@@ -34,7 +34,7 @@ _OPEN = 1 << 31  # in the gate, between the launch's number and the count of wor
 
 def pool_module(target: CpuTarget) -> str:
     code = CpuCode(target)
-    for function in (_work, _wake, _check_signals, _poll, _serve, _launch):
+    for function in (_work, _wake, _check_signals, _poll, _serve, _take, _launch, _try_launch):
         function(code)
     return str(code)
 
@@ -156,9 +156,18 @@ def _serve(code: CpuCode) -> None:
                         code.invoke("wake", team.members.load())  # the last out of a closed gate
 
 
+def _take(code: CpuCode) -> None:
+    with code.function("take", 1) as (address,):
+        code.give(Struct(Team, address).taken.update("xchg", 1) ^ 1)
+
+
 def _launch(code: CpuCode) -> None:
-    """Called with the GIL. Gives whether any block was left unfinished."""
-    with code.function("launch", 4) as (address, count, run, arguments):
+    """Called with the GIL, on a team that has been taken. Gives 1 if a block was left unfinished.
+
+    `report` comes with a count of words in it. It gets the lowest block that failed, the check's
+    site, and that many words of the message's values.
+    """
+    with code.function("launch", 5) as (address, count, run, arguments, report):
         team = Struct(Team, address)
         member = Struct(Member, team.members.load())
         blocks = code.invoke(count, arguments)
@@ -183,4 +192,30 @@ def _launch(code: CpuCode) -> None:
                 _sleep(code, member, all_left, _NAP_MICROSECONDS)
                 code.invoke("check_signals", address)
         code.call("void", "PyEval_RestoreThread", team.python_state.load())
-        code.give(blocks - team.limit.load())
+        with code.when(blocks.equals(team.limit.load())):
+            code.give(0)
+        words = Pointer.at(report)
+        length = words.load()
+        words.store(blocks)
+        for place in code.count(0, team.size.load()):
+            other = Struct(Member, member.address + place * ctypes.sizeof(Member))
+            failed = other.failed.load()
+            with code.when((failed >= 0) & (failed < words.load())):
+                words.store(failed)
+                (words + 1).store(other.site.load())
+                (words + 2).copy_from(Pointer.at(other.scratch.load()), length)
+        code.give(1)
+
+
+def _try_launch(code: CpuCode) -> None:
+    """As `launch`, on the team that a cell points to, if that is free and has enough scratch."""
+    with code.function("try_launch", 6) as (cell, scratch_bytes, *rest):
+        address = Pointer.at(cell).load()
+        team = Struct(Team, address)
+        with code.when(address.differs(0)):  # noqa: SIM117 (each condition is written inside the last)
+            with code.when(team.scratch_bytes.load() >= scratch_bytes):
+                with code.when(code.invoke("take", address).differs(0)):
+                    result = code.invoke("launch", address, *rest)
+                    team.taken.store(0)
+                    code.give(result)
+        code.give(DECLINED)

@@ -9,6 +9,7 @@ import ctypes
 
 PRINT_BYTES = 4 << 20  # of records, for each thread
 MAX_BLOCKS = 1 << 62
+DECLINED = -1  # what `try_launch` gives for a pool that is missing, taken or short of scratch
 FUEL = 1 << 26  # work between two polls, in rough cycles
 
 
@@ -24,6 +25,7 @@ class Team(ctypes.Structure):
         *_words("spins"),  # how often a waiting thread looks before it sleeps
         *_words("limit"),  # no block from this one on need run: the lowest to fail, or -1 to stop
         *_words("invited", "python_state", "interrupted"),
+        *_words("taken", "scratch_bytes"),  # whether a launch has it, and each member's scratch
         ("_padding_1", ctypes.c_int64 * 15),
         *_words("next"),  # the first block that nobody has taken
         ("_padding_2", ctypes.c_int64 * 15),

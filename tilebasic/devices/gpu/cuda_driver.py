@@ -5,21 +5,12 @@ import ctypes
 import os
 import threading
 import time
-from collections.abc import Callable
-from functools import lru_cache, partial
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cuda.bindings import driver as cu
 
-from tilebasic.devices.gpu.driver import (
-    FORKED,
-    TENSOR_MAP_BYTES,
-    Clocks,
-    Driver,
-    Module,
-    Start,
-    TensorLayout,
-)
+from tilebasic.devices.gpu.driver import FORKED, LIBRARY, Clocks, Driver, Module
 from tilebasic.devices.gpu.program import ENTRY, Program
 from tilebasic.errors import DoesNotFit, TileBasicError
 
@@ -54,7 +45,8 @@ class _Streams(dict[int, Any]):
 
 class CudaDriver(Driver):
     def __init__(self, ordinal: int) -> None:
-        self.ordinal = ordinal
+        super().__init__()
+        self.ordinal, self._library = ordinal, ctypes.CDLL(LIBRARY)
         self._device = _answer(cu.cuDeviceGet(ordinal))
         self.name = _answer(cu.cuDeviceGetName(256, self._device)).partition(b"\0")[0].decode()
         self.processors = self._attribute(_Device.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
@@ -110,10 +102,13 @@ class CudaDriver(Driver):
     def load(self, program: Program) -> Module:
         return _CudaModule(self, program)
 
-    def encode_tensor_map(self, pointer: int, layout: TensorLayout) -> bytes:
-        before, after = _tensor_map_arguments(layout)
-        encoded = self.call(cu.cuTensorMapEncodeTiled, *before, pointer, *after)
-        return ctypes.string_at(encoded.getPtr(), TENSOR_MAP_BYTES)
+    def address_of(self, function: str) -> int:
+        return ctypes.cast(self._library[function], ctypes.c_void_p).value or 0
+
+    def retry(self, function: str, arguments: Sequence[int]) -> None:
+        """Our context is nearly always current. In another, or in none, the driver refuses."""
+        words = list(map(ctypes.c_int64, arguments))
+        self.call(lambda: (_Result(self._library[function](*words)),))
 
     # ------------------------------------------------------------ memory
 
@@ -214,7 +209,7 @@ class CudaDriver(Driver):
 
     def wait(self, stream: int | None) -> None:
         self._poll(self.streams[stream or 0])
-        if stream is None and len(self.streams) > 1:
+        if stream is None and (len(self.streams) > 1 or self.has_other_streams):
             self._wait_for_context()
 
     def _poll(self, stream: Any) -> None:
@@ -265,31 +260,12 @@ class CudaDriver(Driver):
         return Clocks(core * 1e3, 2 * memory * 1e3 * bits / 8)  # both edges of the clock carry data
 
 
-@lru_cache(256)
-def _tensor_map_arguments(layout: TensorLayout) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-    """Those of cuTensorMapEncodeTiled that come before the address, and those after it."""
-    dtype = getattr(
-        cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * layout.element_bytes}"
-    )
-    swizzle = f"{layout.swizzle}B" if layout.swizzle else "NONE"
-    return (dtype, len(layout.extents)), (
-        [*map(cu.cuuint64_t, layout.extents)],
-        [*map(cu.cuuint64_t, layout.byte_strides or (0,))],  # the driver refuses a null list
-        [*map(cu.cuuint32_t, layout.box)],
-        [cu.cuuint32_t(1)] * len(layout.extents),
-        cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
-        cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-        cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-    )
-
-
 class _CudaModule(Module):
     def __init__(self, driver: CudaDriver, program: Program) -> None:
         self._driver, self._threads, self._bytes = driver, program.threads, program.shared_bytes
-        self._starts_early = program.persistent
         self._module = self._assemble(program.ptx)
         self._function = driver.call(cu.cuModuleGetFunction, self._module, ENTRY.encode())
+        self.function = int(self._function)
         limit = _Function.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         driver.call(cu.cuFuncSetAttribute, self._function, limit, self._bytes)
         self._resident: dict[int, int] = {}
@@ -309,20 +285,15 @@ class _CudaModule(Module):
             raise TileBasicError(f"the GPU's driver refuses this kernel's PTX: {text.strip()}")
         return _answer(reply)
 
-    def _configuration(self, blocks: int, cluster: int, stream: int) -> Any:
+    def _in_clusters(self, cluster: int) -> Any:
         attribute = cu.CUlaunchAttribute()
         attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
         size = attribute.value.clusterDim
         size.x, size.y, size.z = cluster, 1, 1
         config = cu.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
+        config.gridDimX, config.gridDimY, config.gridDimZ = cluster, 1, 1
         config.blockDimX, config.blockDimY, config.blockDimZ = self._threads, 1, 1
-        config.sharedMemBytes, config.hStream = self._bytes, self._driver.streams[stream]
-        early = cu.CUlaunchAttribute()
-        early.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-        early.value.programmaticStreamSerializationAllowed = 1
-        if attributes := [attribute] * (cluster > 1) + [early] * self._starts_early:
-            config.attrs, config.numAttrs = attributes, len(attributes)
+        config.sharedMemBytes, config.attrs, config.numAttrs = self._bytes, [attribute], 1
         return config
 
     def resident_blocks(self, cluster: int) -> int:
@@ -333,21 +304,10 @@ class _CudaModule(Module):
                 count = call(occupancy, self._function, self._threads, self._bytes)
                 self._resident[cluster] = count * self._driver.processors
             else:
-                config = self._configuration(cluster, cluster, 0)
+                config = self._in_clusters(cluster)
                 count = call(cu.cuOccupancyMaxActiveClusters, self._function, config)
                 self._resident[cluster] = count * cluster
         return self._resident[cluster]
-
-    def starter(self, blocks: int, cluster: int, parameters: int) -> Start:
-        configuration = lru_cache(16)(partial(self._configuration, blocks, cluster))
-        driver, launch, function = self._driver, cu.cuLaunchKernelEx, self._function
-
-        def start(stream: int) -> None:
-            # Our context is nearly always current. In another, the driver refuses the function.
-            if driver.is_forked or launch(configuration(stream), function, parameters, 0)[0]:
-                driver.call(launch, configuration(stream), function, parameters, 0)
-
-        return start
 
     def unload(self) -> None:
         self._driver.call(cu.cuModuleUnload, self._module)

@@ -21,6 +21,7 @@ _MAX_RETIRED = 32  # unloading a module means waiting for the GPU, so they go in
 
 class GpuDevice(Device):
     name = "gpu"
+    uses_llvm = True
     memory: GpuMemory
 
     def __init__(self, driver: Driver, target: Target) -> None:
@@ -62,9 +63,13 @@ class GpuDevice(Device):
         except BaseException:
             self._retired += retired
             raise
-        for module, *_ in retired:
+        for module, number, _ in retired:
+            self._monitor.forget(number)
             module.unload()
         self._monitor.raise_failure()
+
+    def raise_unclaimed(self) -> None:
+        self._monitor.raise_unclaimed()
 
 
 def encode_program(program: Program) -> bytes:

@@ -1,19 +1,17 @@
 """Finding a GPU, or saying why there is none. Without a driver, nothing heavy is imported."""
 
 import ctypes
-import sys
 import threading
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tilebasic.devices.gpu.driver import FORKED
+from tilebasic.devices.gpu.driver import FORKED, LIBRARY
 from tilebasic.devices.gpu.target import TARGETS, Target
 from tilebasic.errors import TileBasicError
 
 if TYPE_CHECKING:
     from tilebasic.devices.gpu.device import GpuDevice
 
-_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _OLDEST_DRIVER = 12000  # CUDA 12.0, the first to read PTX 8.0
 _FIRST_WITH_PTX_86 = 12070
 _NOT_INITIALIZED, _STUB_LIBRARY, _NO_DEVICE = 3, 34, 100
@@ -93,7 +91,7 @@ def _usable_capability(ordinal: int) -> int:
 
 def _started_library() -> ctypes.CDLL:
     try:
-        library = ctypes.CDLL(_LIBRARY)
+        library = ctypes.CDLL(LIBRARY)
     except OSError:
         raise TileBasicError(_NO_DRIVER) from None
     if result := library.cuInit(0):

@@ -1,30 +1,23 @@
 """The little that running a `Program` needs of a GPU. `cuda_driver.py` has the real one."""
 
+import ctypes
+import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tilebasic.devices.gpu.program import Program
 
+LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 TENSOR_MAP_BYTES = 128
 FORKED = (
     "the GPU cannot be used after a fork from a process that has used it:"
     " start processes with the 'spawn' method, or use the cpu device"
 )
 
-# Starts a kernel on a stream. The parameters are read before it returns.
-Start = Callable[[int], None]
-
-
-class TensorLayout(NamedTuple):
-    """A tensor map but for its address. Axes are listed innermost first."""
-
-    element_bytes: int
-    extents: tuple[int, ...]
-    byte_strides: tuple[int, ...]  # of every axis but the innermost
-    box: tuple[int, ...]
-    swizzle: int
+# The functions of CUDA's driver that a tape calls by itself, as cuda.h declares them.
+LAUNCH, ENCODE, IS_CAPTURING = "cuLaunchKernelEx", "cuTensorMapEncodeTiled", "cuStreamIsCapturing"
 
 
 class Clocks(NamedTuple):
@@ -37,13 +30,11 @@ class Clocks(NamedTuple):
 class Module(ABC):
     """A loaded program."""
 
+    function: int  # its CUfunction
+
     @abstractmethod
     def resident_blocks(self, cluster: int) -> int:
         """How many CUDA blocks run at once, in clusters of this size."""
-
-    @abstractmethod
-    def starter(self, blocks: int, cluster: int, parameters: int) -> Start:
-        """`parameters` is the address of a table that holds each parameter's address."""
 
     @abstractmethod
     def unload(self) -> None:
@@ -57,11 +48,19 @@ class Driver(ABC):
     ordinal: int
     processors: int
 
+    def __init__(self) -> None:
+        self.has_other_streams = ctypes.c_int64()  # set by a launch on any but the default one
+
     @abstractmethod
     def load(self, program: Program) -> Module: ...
 
     @abstractmethod
-    def encode_tensor_map(self, pointer: int, layout: TensorLayout) -> bytes: ...
+    def address_of(self, function: str) -> int:
+        """Of `LAUNCH`, `ENCODE` or `IS_CAPTURING`."""
+
+    @abstractmethod
+    def retry(self, function: str, arguments: Sequence[int]) -> None:
+        """One of those has failed. Mend that, or raise the error."""
 
     @abstractmethod
     def allocate(self, size: int, stream: int) -> int: ...

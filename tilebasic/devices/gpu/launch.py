@@ -1,229 +1,231 @@
-"""Launching a `Program`: its grid, its tensor maps and its packed parameters."""
+"""Puts the launch of a `Program` on a tape: its grid, its tensor maps and its parameters.
+
+Sizes here may be `Symbol`s. A Python `if` on one splits the sizes between two tapes, so that is
+kept for rare cases, and `compute("select", ...)` chooses among the common ones.
+"""
 
 import ctypes
 import math
-import struct
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from operator import itemgetter
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from tilebasic.devices.base import ArrayRef, Executable, Prepared
-from tilebasic.devices.gpu.driver import TENSOR_MAP_BYTES, Driver, Start, TensorLayout
+from tilebasic.devices.base import ArrayRef, Executable
+from tilebasic.devices.gpu.driver import (
+    ENCODE,
+    IS_CAPTURING,
+    LAUNCH,
+    TENSOR_MAP_BYTES,
+    Driver,
+    Module,
+)
 from tilebasic.devices.gpu.memory import GpuAllocation
 from tilebasic.devices.gpu.program import Program, TensorMap
-from tilebasic.devices.gpu.status import Monitor, Origin
+from tilebasic.devices.gpu.status import Mailbox, Monitor
+from tilebasic.devices.tape import FIRST_INPUT, Playback, Tape
 from tilebasic.errors import TileBasicError
 from tilebasic.ir import ops
-from tilebasic.ir.core import Kernel, Number, Shape
-from tilebasic.ir.evaluate import Formula, evaluate_formula, evaluate_grid, formula_of
-from tilebasic.semantics.dtypes import F32, F64, U64, DType
+from tilebasic.ir.core import Kernel, Number
+from tilebasic.ir.evaluate import evaluate_formula, evaluate_grid
+from tilebasic.ir.symbols import Integer, Symbol, compute, pinned, word_of
+from tilebasic.semantics.dtypes import F32, I64, DType
 
 MAX_BLOCKS = 2**31 - 1
-_MAX_PLANS = 2048  # more than the launches that a stream can queue
-_MAX_ENCODINGS = 256
-_WORD = 8
+_LOW_HALF = (1 << 32) - 1
+
+# From cuda.h. A launch attribute is an id and then 8 words for its value.
+CLUSTER_DIMENSION, PROGRAMMATIC_STREAM_SERIALIZATION, ATTRIBUTE_WORDS = 4, 6, 9
+ELEMENT_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}  # the unsigned CUtensorMapDataType of each size
+SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
+L2_PROMOTION_128B = 2
 
 
-class _Encodings(dict[int, bytes]):
-    """The tensor maps of one layout, by the array's address."""
+class _Loaded:
+    """What a launch needs while it runs. When no tape holds it any more, it goes into `retired`."""
 
-    def __init__(self, encode: Callable[[int], bytes]) -> None:
-        self._encode = encode
+    def __init__(self, module: Module, number: int, retired: list[Any]) -> None:
+        self.module, self.number, self._retired = module, number, retired
+        self.zeros: dict[TensorMap, GpuAllocation] = {}
 
-    def __missing__(self, pointer: int) -> bytes:
-        if len(self) >= _MAX_ENCODINGS:
-            self.clear()
-        encoded = self[pointer] = self._encode(pointer)
-        return encoded
-
-
-class _Plan(NamedTuple):
-    """All of a launch that follows from its sizes and strides."""
-
-    start: Start | None  # None if the grid is empty
-    maps: list[tuple[_Encodings, int]]  # each with its array's place
-    origin: Origin
-
-
-def _scalar_places(formula: Formula | None) -> Iterator[int]:
-    match formula:
-        case ("scalar", place):
-            yield place
-        case (str(name), *operands) if name != "constant":
-            for operand in operands:
-                yield from _scalar_places(operand)
-
-
-def _plan_key(kernel: Kernel, program: Program) -> Callable[[Sequence[Number]], Any]:
-    """Picks out the scalars that a plan depends on, so that the others may change for free."""
-    formulas = [formula_of(kernel, extent) for extent in kernel.grid]
-    if None in formulas:
-        return tuple
-    for tensor_map in program.tensor_maps:
-        formulas += (tensor_map.offset, *tensor_map.extents, *tensor_map.strides)
-    places = {place for formula in formulas for place in _scalar_places(formula)}
-    return itemgetter(*places) if places else len
-
-
-def _scalar_format(dtype: DType) -> str:
-    return {F64: "d", F32: "f4x", U64: "Q"}.get(dtype, "8s" if dtype.is_float else "q")
-
-
-def _scalar_converter(dtype: DType) -> Callable[[Number], Any]:
-    """To what `_scalar_format` packs, for the floats that `struct` cannot round by itself."""
-    if dtype is F32:
-        return lambda number: ctypes.c_float(number).value
-    return lambda number: np.asarray(number, dtype.numpy).tobytes()
+    def __del__(self) -> None:
+        self._retired.append((self.module, self.number, self.zeros))
 
 
 class GpuExecutable(Executable):
     def __init__(
         self, kernel: Kernel, program: Program, driver: Driver, monitor: Monitor, retired: list[Any]
     ) -> None:
-        """When this is collected, what running launches may still need goes into `retired`."""
         self.kernel, self.program = kernel, program
         self._driver, self._monitor = driver, monitor
         self._module = driver.load(program)
-        self._key = _plan_key(kernel, program)
-        self._plans: dict[Any, _Plan] = {}
-        self._old_plans: dict[Any, _Plan] = {}  # kept for the failures of launches still queued
-        self._zeros: dict[TensorMap, GpuAllocation] = {}
-        self._retired = retired
+        self._loaded = _Loaded(self._module, monitor.enrol(kernel), retired)
         self._prints = any(isinstance(op, ops.Print) for op in kernel.walk())
         self._may_stick = any(isinstance(op, ops.While) for op in kernel.walk())
-        self._lock = monitor.lock if self._prints else threading.Lock()
-        self._lay_out_parameters()
+        self._playback: Playback | None = None  # the last that `launch` needed
 
-    def __del__(self) -> None:
-        if hasattr(self, "_retired"):
-            self._retired.append((self._module, self._plans, self._zeros))
+    def record(self, tape: Tape, arrays: Sequence[ArrayRef], scalars: Sequence[Any]) -> None:
+        if self._prints:
+            super().record(tape, arrays, scalars)
+        else:
+            self._record(tape, [array.pointer for array in arrays], scalars)
 
-    def _lay_out_parameters(self) -> None:
-        dtypes = [scalar.value.dtype for scalar in self.kernel.scalars]
-        self._converters = [
-            (place, _scalar_converter(dtype))
-            for place, dtype in enumerate(dtypes)
-            if dtype.is_float and dtype is not F64
-        ]
-        formats = [f"{TENSOR_MAP_BYTES}s"] * len(self.program.tensor_maps)
-        formats += ["Q"] * len(self.kernel.arrays) + [*map(_scalar_format, dtypes), "Q", "Q"]
-        layout = struct.Struct("<" + "".join(formats))
-        self._pack = layout.pack_into
-        self._buffer = (ctypes.c_uint64 * (layout.size // _WORD))()
-        self._table = (ctypes.c_void_p * len(formats))()
-        address = ctypes.addressof(self._buffer)
-        for place, text in enumerate(formats):
-            self._table[place] = address
-            address += struct.calcsize("<" + text)
-
-    def prepare(self, arrays: Sequence[ArrayRef], scalars: Sequence[Number]) -> Prepared:
-        plan, packable = self._plans.get(self._key(scalars)) or self._plan(scalars), [*scalars]
-        for place, convert in self._converters:
-            packable[place] = convert(scalars[place])
-        return partial(self._start, *plan, (*packable, self._monitor.address))
-
-    def _start(
-        self,
-        start: Start | None,
-        maps: list[tuple[_Encodings, int]],
-        origin: Origin,
-        trailing: tuple[Any, ...],
-        leading: list[Any],
-        stream: int,
+    def launch(
+        self, arrays: Sequence[ArrayRef], scalars: Sequence[Number], stream: int = 0
     ) -> None:
-        monitor = self._monitor
-        if monitor.signals.failed or self._prints:
-            self._before_waiting(stream)
-        if start is None:
+        dtypes = [I64] * len(arrays) + [scalar.value.dtype for scalar in self.kernel.scalars]
+        words = list(map(word_of, (*(array.pointer for array in arrays), *scalars), dtypes))
+        playback = self._playback
+        while playback is None or (frame := playback.check(words)) is None:
+            tape = Tape(len(words))
+            inputs = list(map(tape.input, range(FIRST_INPUT, tape.registers), words, dtypes))
+            self._record(tape, inputs[: len(arrays)], inputs[len(arrays) :])
+            playback = self._playback = tape.finish()
+        if not self._prints:
+            playback.run(frame, stream)
             return
-        if maps:
-            leading[:0] = [encodings[leading[place]] for encodings, place in maps]
-        with self._lock:
-            number = next(monitor.launches) + origin.number
-            self._pack(self._buffer, 0, *leading, *trailing, number)
-            start(stream)
-            if stream and self._driver.is_capturing(stream):  # the default stream never is
-                monitor.in_graphs.add(self)
-            if self._may_stick and not stream:
-                monitor.may_be_stuck = True
-            if self._prints:
-                monitor.write_prints(self.kernel, stream)
-                monitor.raise_failure()
-
-    def _before_waiting(self, stream: int) -> None:
-        if not self._driver.is_capturing(stream):
-            self._monitor.raise_failure()
-        elif self._prints:
+        if self._driver.is_capturing(stream):
             message = f"{self.kernel.name} has a PRINT, so a CUDA graph cannot capture it"
             raise TileBasicError(message, self.kernel.span)
+        with self._monitor.lock:
+            playback.run(frame, stream)
+            self._monitor.write_prints(self.kernel, stream)
+        self._monitor.raise_failure()
 
-    def _plan(self, scalars: Sequence[Number]) -> _Plan:
+    def _record(self, tape: Tape, pointers: Sequence[Integer], scalars: Sequence[Any]) -> None:
+        monitor, stream = self._monitor, tape.stream
+        mailbox = monitor.record_mailbox(tape)
+        capturing = tape.block([0])  # the default stream never is
+        self._call(tape, IS_CAPTURING, stream, tape.address(capturing), when=stream)
+        is_capturing = tape.late(capturing)
+        failed = tape.load(mailbox) & _LOW_HALF
+        tape.stop(monitor.before_launch, self._loaded, is_capturing, when=failed | is_capturing)
         grid = evaluate_grid(self.kernel, scalars)
-        origin = self._monitor.new_origin(self.kernel, grid)
         if 0 in grid:
-            plan = _Plan(None, [], origin)
-        else:
-            start = self._module.starter(*self._cuda_grid(grid), ctypes.addressof(self._table))
-            maps = [(self._encodings(m, scalars), m.array) for m in self.program.tensor_maps]
-            plan = _Plan(start, maps, origin)
-        if len(self._plans) >= _MAX_PLANS:
-            self._old_plans, self._plans = self._plans, {}
-        self._plans[self._key(scalars)] = plan
-        return plan
+            return
+        maps = [self._tensor_map(tape, m, pointers, scalars) for m in self.program.tensor_maps]
+        dtypes = (scalar.value.dtype for scalar in self.kernel.scalars)
+        values = [
+            *pointers,
+            *map(_low_bytes, scalars, dtypes),
+            tape.load(mailbox + Mailbox.status.offset),
+            monitor.record_number(tape, mailbox, self._loaded.number, grid),
+        ]
+        first = tape.block(values)
+        table = tape.block([*maps, *map(tape.address, range(first, first + len(values)))])
+        configuration = self._configuration(tape, *self._cuda_grid(grid))
+        tape.store(ctypes.addressof(self._driver.has_other_streams), 1, when=stream)
+        self._call(tape, LAUNCH, configuration, self._module.function, tape.address(table), 0)
+        if self._may_stick:
+            tape.store(ctypes.addressof(monitor.may_be_stuck), 1, when=compute("eq", stream, 0))
 
-    def _cuda_grid(self, grid: Shape) -> tuple[int, int]:
+    def _call(self, tape: Tape, function: str, *arguments: Integer, when: Integer = 1) -> None:
+        address = self._driver.address_of(function)
+        # A launch blocks while the stream's queue is full.
+        status = tape.call(address, *arguments, when=when, holds_gil=function != LAUNCH)
+        tape.stop(self._driver.retry, function, arguments, when=status & _LOW_HALF)
+
+    def _configuration(self, tape: Tape, blocks: Integer, cluster: Integer) -> Symbol:
+        """A CUlaunchConfig. The cluster's attribute comes last, so the count can leave it out."""
+        early = [[PROGRAMMATIC_STREAM_SERIALIZATION, 1]] * self.program.persistent
+        attributes: list[Sequence[Integer]] = [
+            *early,
+            [CLUSTER_DIMENSION, *_halves([cluster, 1, 1])],
+        ]
+        words = [x for each in attributes for x in [*each, *[0] * (ATTRIBUTE_WORDS - len(each))]]
+        sizes = [blocks, 1, 1, self.program.threads, 1, 1, self.program.shared_bytes]
+        count = len(early) + compute("lt", 1, cluster)
+        fields = [*_halves(sizes), tape.stream, tape.address(tape.block(words)), count]
+        return tape.address(tape.block(fields))
+
+    def _cuda_grid(self, grid: Sequence[Integer]) -> tuple[Integer, Integer]:
         """How many CUDA blocks to launch, and how many of them make a cluster."""
-        if self.kernel.threads and math.prod(grid) > MAX_BLOCKS:
-            message = f"the grid of {self.kernel.name} has {math.prod(grid):,} blocks"
+        program, resident = self.program, self._module.resident_blocks
+        total: Any = math.prod(grid)
+        if self.kernel.threads and total > MAX_BLOCKS:
+            message = f"the grid of {self.kernel.name} has {total:,} blocks"
             raise TileBasicError(f"{message}, and a thread kernel's may have {MAX_BLOCKS:,}")
-        axis, total, resident = (
-            self.program.cluster_axis,
-            math.prod(grid),
-            self._module.resident_blocks,
-        )
         # A cluster takes about a microsecond longer to start, which one wave does not win back.
-        is_short = self.program.persistent and total <= resident(1)
-        paired = axis is not None and grid[axis] % 2 == 0 and not is_short and resident(2) > 0
-        cluster = 2 if paired else 1
-        limit = resident(cluster) if self.program.persistent else MAX_BLOCKS
-        if (uneven := self.program.uneven_axis) is not None and not is_short:
-            # With no factor in common, each CUDA block meets every kind of pair in turn.
-            pairs = -(-grid[uneven] // 2)
-            return next(n for n in range(limit, 0, -1) if math.gcd(n, pairs) == 1), 1
-        # The fewest that need no more waves: idle processors leave power for the others' clocks.
+        is_long = compute("lt", resident(1), total) if program.persistent else 1
+        limit, cluster = resident(1) if program.persistent else MAX_BLOCKS, 1
+        if program.cluster_axis is not None and resident(2) > 0:
+            is_paired = is_long & compute("eq", grid[program.cluster_axis] & 1, 0)
+            cluster = 1 + is_paired
+            limit = (
+                compute("select", is_paired, resident(2), limit) if program.persistent else limit
+            )
+        # The fewest that need no more waves: idle SMs leave power for the others' clocks.
         waves = -(-total // (limit // cluster * cluster))
-        return -(-total // (waves * cluster)) * cluster, cluster
+        blocks = -(-total // (waves * cluster)) * cluster
+        if program.uneven_axis is None:
+            return blocks, cluster
+        # With no factor in common, each CUDA block meets every kind of pair in turn.
+        most = resident(1) if program.persistent else MAX_BLOCKS
+        coprime = _coprime_up_to(most, (grid[program.uneven_axis] + 1) // 2)
+        return compute("select", is_long, coprime, blocks), compute("select", is_long, 1, cluster)
 
-    def _encodings(self, spec: TensorMap, scalars: Sequence[Number]) -> _Encodings:
-        def evaluate(formula: Formula) -> int:
-            if isinstance(formula, int):
-                return formula
-            if formula[0] == "scalar":  # as most are, and NumPy would be slow about it
-                return int(scalars[formula[1]])
-            return evaluate_formula(formula, self.kernel, scalars)
-
-        size, encode = spec.dtype.size, self._driver.encode_tensor_map
-        extents = tuple(map(evaluate, spec.extents))
-        if min(extents) <= 0:
-            rank = len(extents)
-            single = TensorLayout(size, (1,) * rank, (16,) * (rank - 1), spec.box, spec.swizzle)
-            encoded = encode(self._zeros_for(spec), single)
-            return _Encodings(lambda pointer: encoded)
+    def _tensor_map(
+        self, tape: Tape, spec: TensorMap, pointers: Sequence[Integer], scalars: Sequence[Any]
+    ) -> Symbol:
+        offset, *extents = (
+            evaluate_formula(x, self.kernel, scalars) for x in (spec.offset, *spec.extents)
+        )
+        size, rank = spec.dtype.size, len(extents)
+        start = pointers[spec.array] + offset * size
+        if any(extent <= 0 for extent in extents):
+            start, extents = self._zeros_for(spec), [1] * rank
         # An axis of one element is never stepped along, and may have come with any stride.
-        axes = zip(extents[1:], spec.strides, strict=True)
-        strides = tuple(evaluate(stride) * size if extent > 1 else 16 for extent, stride in axes)
-        layout = TensorLayout(size, extents, strides, spec.box, spec.swizzle)
-        offset = evaluate(spec.offset) * size
-        return _Encodings(lambda pointer: encode(pointer + offset, layout))
+        strides = (evaluate_formula(stride, self.kernel, scalars) for stride in spec.strides)
+        steps = [
+            compute("select", compute("lt", 1, extent), stride, 16 // size) * size
+            for extent, stride in zip(extents[1:], strides, strict=True)
+        ]
+        lists = extents, [*steps, 0], _halves(spec.box), _halves([1] * rank)
+        encoded: Symbol = (tape.address(tape.block([], TENSOR_MAP_BYTES // 8 + 7)) + 63) & -64
+        self._call(
+            tape,
+            ENCODE,
+            *(encoded, ELEMENT_TYPES[size], rank, start),
+            *(tape.address(tape.block(words)) for words in lists),
+            *(0, SWIZZLES[spec.swizzle], L2_PROMOTION_128B, 0),
+        )
+        return encoded
 
     def _zeros_for(self, spec: TensorMap) -> int:
         """Each map has its own, since a bulk store writes to them."""
-        if spec not in self._zeros:
-            zeros = self._zeros[spec] = GpuAllocation(self._driver, 16, 0)
+        if spec not in self._loaded.zeros:
+            zeros = self._loaded.zeros[spec] = GpuAllocation(self._driver, 16, 0)
             self._driver.zero(zeros.pointer, 16, 0)
             self._monitor.wait(0)
-        return self._zeros[spec].pointer
+        return self._loaded.zeros[spec].pointer
+
+
+def _low_bytes(number: Any, dtype: DType) -> Integer:
+    """A scalar as the kernel's parameter holds it."""
+    if isinstance(number, Symbol) and not (dtype.is_float and dtype.is_narrow):
+        bits: Integer = compute("f32_bits", number) if dtype is F32 else number
+        return bits
+    with np.errstate(over="ignore"):
+        held = np.asarray(pinned(number), dtype.numpy)
+    return word_of(int.from_bytes(held.tobytes(), "little"), I64)
+
+
+def _halves(fields: Sequence[Integer]) -> list[Integer]:
+    """32-bit fields, two to a word."""
+    return [low | high << 32 for low, high in zip(fields[::2], (*fields[1::2], 0), strict=False)]
+
+
+def _coprime_up_to(most: int, number: Integer) -> Integer:
+    """The greatest of the last few counts up to `most` that has no factor in common with it."""
+    best: Integer = most
+    for count in range(max(most - 7, 1), most + 1):
+        shared: Integer = 0
+        for factor in _prime_factors(count):
+            shared = shared | compute("eq", number % factor, 0)
+        best = compute("select", shared, best, count)
+    return best
+
+
+def _prime_factors(number: int) -> list[int]:
+    least = next((n for n in range(2, math.isqrt(number) + 1) if number % n == 0), number)
+    return [least, *_prime_factors(number // least)] if number > 1 else []

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tilebasic.devices.base import ArrayRef, Device, Executable, Prepared, placed
+from tilebasic.devices.base import ArrayRef, Device, Executable
 from tilebasic.devices.reference.execution import Execution, Observer
 from tilebasic.ir.core import Kernel, Number
 
@@ -24,8 +24,7 @@ class _Interpreted(Executable):
         self._kernel = kernel
         self._observers = observers
 
-    def prepare(self, arrays: Sequence[ArrayRef], scalars: Sequence[Number]) -> Prepared:
-        def launch(pointers: list[int], stream: int) -> None:
-            Execution(self._kernel, placed(arrays, pointers), scalars, self._observers).run()
-
-        return launch
+    def launch(
+        self, arrays: Sequence[ArrayRef], scalars: Sequence[Number], stream: int = 0
+    ) -> None:
+        Execution(self._kernel, arrays, scalars, self._observers).run()

@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tilebasic.devices.base import Device
 from tilebasic.devices.reference.execution import Observer
 from tilebasic.errors import TileBasicError
 from tilebasic.inspection.calls import KernelCall, format_grid
@@ -21,9 +20,7 @@ from tilebasic.inspection.watching import WatchedLaunch
 from tilebasic.ir.core import Shape
 from tilebasic.operations.subscripts import plural
 from tilebasic.render.document import Document, Drawable, message
-from tilebasic.runtime.launcher import Launcher
-from tilebasic.runtime.storage import Place
-from tilebasic.runtime.variants import Choice
+from tilebasic.runtime.launcher import Made
 from tilebasic.values.core import HostArray, Routine
 
 
@@ -112,15 +109,10 @@ def _in_order(
     return races.findings
 
 
-class DebugLauncher(Launcher):
-    """Runs every launch as DEBUG does. A finding that a later launch repeats is reported once."""
+class Debugger:
+    """An observer that runs every launch as DEBUG does, and reports each finding once."""
 
-    def __init__(
-        self,
-        device: str | Device | Place | None = None,
-        report: Callable[[Finding], None] = lambda finding: None,
-    ) -> None:
-        super().__init__(device)
+    def __init__(self, report: Callable[[Finding], None] = lambda finding: None) -> None:
         self._report = report
         self._seen: dict[Hashable, Finding] = {}
 
@@ -128,18 +120,10 @@ class DebugLauncher(Launcher):
     def findings(self) -> list[Finding]:
         return list(self._seen.values())
 
-    def call(
-        self,
-        routine: Routine,
-        args: Sequence[Any],
-        keywords: Mapping[str, Any],
-        over: Shape = (),
-        choice: Choice | None = None,
-    ) -> tuple[HostArray, ...]:
-        call = KernelCall.of(routine, args, keywords, over)
-        report = debug(call)
-        if self.on_launch:
-            self.on_launch(report.launch.kernel)
+    def __call__(
+        self, routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any], over: Shape
+    ) -> Made:
+        report = debug(KernelCall.of(routine, args, keywords, over))
         for finding in report.warnings:
             if self._seen.setdefault(finding.key, finding) is finding:
                 self._report(finding)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from tilebasic.devices.base import ArrayRef, Device, Executable, Prepared
+from tilebasic.devices.base import ArrayRef, Device, Executable
 from tilebasic.devices.gpu.compiler import lower_kernel
 from tilebasic.devices.gpu.device import GpuDevice
 from tilebasic.devices.gpu.discovery import why_no_gpu
@@ -16,7 +16,7 @@ from tilebasic.ir.core import Kernel, Number
 from tilebasic.runtime import tuning
 from tilebasic.runtime.binding import Call
 from tilebasic.runtime.devices import find_device
-from tilebasic.runtime.replay import is_worth_replaying
+from tilebasic.runtime.purity import only_launches
 from tilebasic.runtime.variants import Variant
 from tilebasic.syntax import ast
 from tilebasic.values.core import Routine
@@ -34,7 +34,9 @@ class _Imagined(Device, Executable):
         lower_kernel(kernel, self.target)
         return self
 
-    def prepare(self, arrays: Sequence[ArrayRef], scalars: Sequence[Number]) -> Prepared:
+    def launch(
+        self, arrays: Sequence[ArrayRef], scalars: Sequence[Number], stream: int = 0
+    ) -> None:
         raise TileBasicError("there is no GPU to run this on")
 
 
@@ -65,7 +67,7 @@ def needs_results(function: Routine) -> bool:
     """Whether, if its launches were skipped, it could loop for ever, or print or save nonsense."""
     if is_in_library(function.node.span):
         return False
-    if not is_worth_replaying(function):
+    if not only_launches(function):
         return True
     called = [function]
     for routine in called:

@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 from tilebasic.devices.base import Device
 from tilebasic.devices.gpu.device import GpuDevice
+from tilebasic.devices.tape import Tape
 from tilebasic.inspection.calls import KernelCall
 from tilebasic.inspection.watching import references
 from tilebasic.ir import ops
 from tilebasic.ir.core import Effect, Kernel
 from tilebasic.ir.rewrite import written_groups
+from tilebasic.runtime import native
 from tilebasic.runtime.arrays import movable
 from tilebasic.runtime.binding import Call
 from tilebasic.runtime.storage import Place
@@ -43,14 +45,18 @@ class Rehearsal:
     def measure(self, variant: Variant, only_once: bool = False) -> Timing:
         lowered, (device, stream, _) = variant.lowered, self._place
         executable, scalars = variant.executable(device), self.bound.scalars(lowered)
+        if device.uses_llvm:
+            native.load()
         changing = self._written if _reads_what_it_writes(lowered.kernel) else ()
         originals = {storage: storage.read().copy() for storage in changing}
 
         def run() -> float:
             found = references(self.bound, self._arrays, self._place)
-            arrays = [found[key] for key in lowered.arrays]
-            launch, pointers = executable.prepare(arrays, scalars), [a.pointer for a in arrays]
-            seconds = _time(device, lambda: launch(pointers.copy(), stream), stream)
+            executable.record(tape := Tape(0), [found[key] for key in lowered.arrays], scalars)
+            playback = tape.finish()
+            frame = playback.check([])
+            assert frame is not None
+            seconds = _time(device, lambda: playback.run(frame, stream), stream)
             for storage, elements in originals.items():
                 storage.write()[:] = elements
             return seconds

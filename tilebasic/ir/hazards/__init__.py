@@ -20,14 +20,8 @@ class Hazards:
     def __init__(self, kernel: Kernel) -> None:
         self._lowered = kernel
         suspects = races.suspect_stores(kernel).values()
-        self._extents = {kernel.grid[axis] for axes in suspects for axis in axes}
-
-    def may_race(self, scalars: Sequence[Number], varying: Collection[int] = ()) -> bool:
-        """A quick test, which holds for any values of the `varying` scalars."""
-        if not self._extents:
-            return False
-        setup = _setup_without(self._lowered, scalars, varying)
-        return any(extent not in setup or setup[extent] > 1 for extent in self._extents)
+        # A race is possible only if the grid is longer than 1 along one of these.
+        self.suspect_axes = sorted({axis for axes in suspects for axis in axes})
 
     @cached_property
     def deciding(self) -> list[int]:
@@ -38,7 +32,7 @@ class Hazards:
 
     def check_races(self, scalars: Sequence[Number]) -> None:
         """Raises `Race` if two blocks are sure to."""
-        if self.may_race(scalars) and (setup := self._setup(scalars)):
+        if setup := self._setup(scalars):
             races.check_races(self._kernel, self._dependence, setup)
 
     def inputs_to_copy(self, scalars: Sequence[Number], placed: Mapping[int, Placed]) -> list[int]:

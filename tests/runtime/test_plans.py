@@ -1,0 +1,226 @@
+"""One plan serves many sizes, in machine code or in Python, and refuses what it must."""
+
+import gc
+import itertools
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import tilebasic as tb
+from benchmarks import shapes
+from tests.kernels.helpers import floats
+from tilebasic.api import standard_library
+from tilebasic.devices.tape import FIRST_INPUT, Playback, Tape
+from tilebasic.ir.symbols import OPERATIONS, compute, word_of
+from tilebasic.runtime import native, recorder
+from tilebasic.semantics.dtypes import F64
+
+SOURCE = """
+KERNEL Axpy(X(M, N), B(N), OUT Y(M, N), a AS F32 = 1, shift AS I8 = 0)
+  TILE X(4, 8), B(8), Y(4, 8)
+  Y(BID(0), BID(1)) = a * X(BID(0), BID(1)) + B(BID(1)) + shift
+END KERNEL
+
+KERNEL Ramp(count, half AS F16, seed AS U64, OUT Y(2 * count + 1) AS F64, last = count - 1)
+  GRID 2 * count + 1
+  Y[BID] = F64(half) + F64(seed MOD 10) + last
+END KERNEL
+
+FUNCTION Folded(X, B, a)
+  rows = SIZE(X) \\ SIZE(B)
+  ASSERT rows < 40, "too many rows"
+  DIM Y(rows, SIZE(B))
+  Axpy(RESHAPE(X, rows, -1), B, Y, a)
+  IF rows MOD 2 = 0 THEN RETURN RESHAPE(Y, -1), rows
+  RETURN Axpy(Y[1 TO rows - 1], B), -rows
+END FUNCTION
+
+FUNCTION Awkward(X, B)
+  RETURN Axpy(X, B, 2 ^ SIZE(X, 0) / SQR(SIZE(B))), STR$(SIZE(B))
+END FUNCTION
+"""
+compiled = pytest.mark.devices("reference", "cpu")
+libraries = pytest.mark.parametrize("convert", [np.asarray, torch.from_numpy])
+
+
+@pytest.fixture
+def recordings(monkeypatch):
+    made, plan = [], recorder.Recorder.plan
+    monkeypatch.setattr(recorder.Recorder, "plan", lambda *a: made.append(1) or plan(*a))
+    return made
+
+
+def test_machine_code_and_python_play_every_operation_alike(monkeypatch):
+    native.load()
+    edges = [
+        0,
+        1,
+        -1,
+        7,
+        -7,
+        3,
+        63,
+        2**31,
+        -(2**63),
+        2**63 - 1,
+        word_of(0.1, F64),
+        word_of(1e300, F64),
+    ]
+    for name, meaning in OPERATIONS.items():
+        count = meaning.__code__.co_argcount if hasattr(meaning, "__code__") else 2
+        tape = Tape(count)
+        inputs = tuple(tape.input(FIRST_INPUT + at, 1) for at in range(count))
+        read = tape.reader(tape.compute(name, inputs, 0))
+        playback = tape.finish()
+        for words in itertools.product(edges, repeat=count):
+            if (name in ("shl", "shr") and not 0 <= words[1] < 64) or (name, *words) == (
+                "mod",
+                -(2**63),
+                -1,
+            ):
+                continue
+            expected = meaning(*words) if -(2**63) <= meaning(*words) < 2**63 else None
+            for player in (Playback.native, None):
+                with monkeypatch.context() as patch:
+                    patch.setattr(Playback, "native", player)
+                    frame = playback.check(list(words))
+                assert (frame and read(frame)) == expected, (name, words)
+
+
+def test_a_tape_holds_for_just_the_numbers_that_go_the_same_way():
+    def code(a, b):
+        blocks = compute("max", (a + 3) // 4, 1)
+        return (blocks * b if a == b or a % 3 else -abs(b - 2)) if blocks > 1 and b != 0 else a // 3
+
+    numbers = list(itertools.product(range(-3, 10), repeat=2))
+    for sample in numbers[::5]:
+        tape = Tape(2)
+        read = tape.reader(code(*(tape.input(FIRST_INPUT + at, x) for at, x in enumerate(sample))))
+        playback = tape.finish()
+        frames = {pair: frame for pair in numbers if (frame := playback.check(list(pair)))}
+        assert sample in frames and len(frames) > 1
+        assert all(read(frame) == code(*pair) for pair, frame in frames.items())
+
+
+@libraries
+@pytest.mark.devices("reference", "cpu", "sm_90a", "gpu")
+def test_new_sizes_and_numbers_need_no_new_plan(device, convert, recordings):
+    axpy = tb.compile(SOURCE, device).Axpy
+    for m, n, a in [(3, 8, 0.5), (9, 4, 0.1), (2, 20, -3.0), (5, 12, 1e-3)]:
+        x, b = (torch.randn(shape).numpy() for shape in ((m, n), (n,)))
+        y = axpy(convert(x), convert(b), a, shift=m)
+        np.testing.assert_allclose(y, np.float32(a) * x + b + m, atol=1e-5)
+    assert len(recordings) == 1
+
+
+@compiled
+def test_scalars_that_size_an_output_or_need_converting(device, recordings):
+    ramp = tb.compile(SOURCE, device).Ramp
+    for count, half, seed in [(2, 0.1, 2**64 - 1), (5, 1000.3, 2**63 + 4), (3, -7.77, 2**63)]:
+        expected = float(np.float16(half)) + seed % 10 + count - 1
+        assert ramp(count, half, seed).tolist() == [expected] * (2 * count + 1)
+    assert len(recordings) == 1
+    for wrong, cause in [((-1, 0.1, 2**63), "negative size"), ((2, 0.1, -1), "does not fit")]:
+        with pytest.raises(tb.TileBasicError, match=cause):
+            ramp(*wrong)
+
+
+@compiled
+@libraries
+def test_a_function_follows_its_branches_at_every_size(device, convert, recordings):
+    kernels, b = tb.compile(SOURCE, device), torch.randn(8).numpy()
+    for rows in range(3, 20):
+        x = torch.randn(rows, 8).numpy()
+        y, count = kernels.Folded(convert(x.ravel()), convert(b), rows / 4)
+        first = rows / 4 * x + b
+        np.testing.assert_allclose(y, first[1:] + b if rows % 2 else first.ravel(), atol=1e-5)
+        assert (count, type(count)) == (-rows if rows % 2 else rows, int)
+    assert len(recordings) == 2
+    for size, cause in [(8 * 40, "too many rows"), (8 * 4 + 1, "RESHAPE")]:
+        with pytest.raises(tb.TileBasicError, match=cause):
+            kernels.Folded(convert(floats(size)), convert(b), 0.5)
+    for m, n in [(2, 4), (3, 4), (3, 16), (2, 4)]:  # symbols cannot do this, so numbers do
+        y, text = kernels.Awkward(convert(np.ones((m, n))), convert(np.zeros(n)))
+        assert (y.tolist(), text) == ([[2**m / n**0.5] * n] * m, str(n))
+
+
+@pytest.mark.parametrize("make", [np.ones, torch.ones])
+def test_what_is_refused_at_first_is_refused_in_machine_code(make):
+    x, b, y = make((4, 8)), make(8), make((4, 8))
+    repeated = torch.ones(8).expand(4, 8) if make is torch.ones else np.broadcast_to(b, (4, 8))
+    mistakes = [
+        *((x, make(12), y, 0.5, 1), (x, b, make((3, 8)), 0.5, 1), (x[0], b, y, 0.5, 1)),
+        *((x, b, repeated, 0.5, 1), (x, b, y, 0.5, 128), (x, b, y, 0.5, 2**70)),
+        *((x, b, y, 0.5, 1.5), (x, b, y, "a", 1), (x, b, y, 0.5, 1, 1), (x, 2, y, 0.5, 1)),
+    ]
+
+    def messages(axpy):
+        for mistake in mistakes:
+            with pytest.raises(tb.TileBasicError) as caught:
+                axpy(*mistake)
+            yield str(caught.value)
+
+    warm = tb.compile(SOURCE, "cpu").Axpy
+    warm(x, b, y, 0.5, 1)
+    warm._caller._call_directly = None  # so that the next must be made by machine code
+    warm(x[1:], b, y[1:], 2.0, 3)
+    del warm._caller._call_directly
+    assert y[:, 0].tolist() == [2.5, 6, 6, 6]
+    assert [*messages(warm)] == [*messages(tb.compile(SOURCE, "cpu").Axpy)]
+
+
+def test_machine_code_counts_versions_and_leaks_no_references():
+    axpy, (x, y), b = tb.compile(SOURCE, "cpu").Axpy, torch.ones(2, 4, 8).clone(), torch.ones(8)
+    y, storage = y.clone(), x.untyped_storage()
+    axpy(x, b, Y=y), axpy(x, b)
+    gc.collect()
+    before = [sys.getrefcount(it) for it in (x, y, storage)], sys.getallocatedblocks(), y._version
+    for _ in range(2000):
+        axpy(x, b, Y=y), axpy(x, b)
+    gc.collect()
+    assert [sys.getrefcount(it) for it in (x, y, storage)] == before[0]
+    assert (sys.getallocatedblocks() - before[1] < 200, y._version - before[2]) == (True, 2000)
+
+
+def test_memory_stays_flat_over_many_shapes(recordings):
+    softmax, memory = standard_library("cpu").Softmax, torch.ones(4000).numpy()
+    blocks = []
+    for rows in (range(2, 20), range(20, 400)):
+        for m, n in itertools.product(rows, (5, 7)):
+            softmax(memory[: m * n].reshape(m, n))
+        gc.collect()
+        blocks.append(sys.getallocatedblocks())
+    assert len(recordings) == 1 and blocks[1] - blocks[0] < 100
+
+
+def test_the_library_compiles_few_kernels_for_many_sizes():
+    assert shapes.matmul_variants() <= 4 and shapes.attention_variants() <= 4
+
+
+def test_a_tuning_serves_its_own_sizes_and_costs_the_others_nothing(
+    tmp_path, monkeypatch, recordings
+):
+    monkeypatch.setattr("tilebasic.runtime.tuning.cache_folder", lambda: tmp_path)
+    monkeypatch.setattr("tilebasic.inspection.timing.rehearsal.PATIENCE", 0.01)
+    source = (
+        "KERNEL Mark(OUT X(N))\nCHOOSE Size FROM 1, 64\nTILE X(Size)\nX(BID) = Size\nEND KERNEL"
+    )
+    mark, x = tb.compile(source, "reference").Mark, torch.ones(80).numpy()
+    mark(x[:64]), mark.tune(x[:64]), recordings.clear()
+    assert [mark(x[:n]) or x[0] for n in (60, 64, 68, 72, 64)] == [1, 64, 1, 1, 64]
+    assert len(recordings) == 2
+
+
+def test_the_reference_device_needs_no_llvm():
+    script = """
+import sys
+sys.modules["llvmlite"] = None
+import numpy as np
+from tilebasic.api import standard_library
+for n in (4, 8):
+    assert standard_library("reference").Softmax(np.ones((2, n))).tolist() == [[1 / n] * n] * 2
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

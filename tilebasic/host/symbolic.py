@@ -1,0 +1,49 @@
+"""The host's builder for a dry run, in which sizes are `Symbol`s and arrays have no elements."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tilebasic.host.builder import HostBuilder
+from tilebasic.ir.core import Shape
+from tilebasic.ir.symbols import NeedsValues, Symbol, peek, pinned
+from tilebasic.operations.builder import check_size, flatten
+from tilebasic.operations.symbolic import SymbolicScalars, pinned_value
+from tilebasic.runtime.launcher import Launcher
+from tilebasic.runtime.recorder import Recorder
+from tilebasic.runtime.strides import dense_strides
+from tilebasic.semantics.dtypes import DType
+from tilebasic.values.core import Array, HostArray, Weak
+
+
+class DryBuilder(SymbolicScalars, HostBuilder):
+    def __init__(self, launcher: Launcher, recorder: Recorder) -> None:
+        super().__init__(launcher)
+        self._recorder = recorder
+
+    def size(self, extent: Any) -> Any:
+        return Weak(extent) if isinstance(extent, Symbol) else extent
+
+    def iota(self, length: int) -> Any:
+        return super().iota(pinned(length))
+
+    def scalar(self, x: Any, what: str) -> Any:
+        """The interpreter counts a FOR in plain numbers."""
+        return super().scalar(pinned_value(x) if what.startswith(("FOR", "STEP")) else x, what)
+
+    def extents(self, args: Sequence[Any], what: str = "an extent") -> Shape:
+        shape = tuple(self.extent(x, what) for x in flatten(args))
+        super().extents([peek(n) if n >= 0 else -1 for n in shape], what)
+        check_size(shape)
+        return shape
+
+    def reshaped(self, array: Array, shape: tuple[Any, ...]) -> Any:
+        """RESHAPE itself checks only the sizes that it knows."""
+        if any(n < 0 for n in shape) or math.prod(shape) != math.prod(array.shape):
+            raise NeedsValues(*(n for n in (*shape, *array.shape) if isinstance(n, Symbol)))
+        return super().reshaped(array, shape)
+
+    def _new(
+        self, shape: Shape, dtype: DType, order: Sequence[int] | None, zeroed: bool
+    ) -> HostArray:
+        return self._recorder.new_array(dtype, shape, dense_strides(shape, order), zeroed)

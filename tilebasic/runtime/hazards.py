@@ -1,0 +1,60 @@
+"""Asks `ir.hazards` about a launch that may race, or whose arrays overlap."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+from tilebasic.ir.symbols import peek, pinned
+from tilebasic.runtime.arrays import copy_on_device, new_array
+from tilebasic.runtime.binding import Call
+from tilebasic.runtime.strides import axis_order, reach
+from tilebasic.runtime.variants import Variant
+from tilebasic.values.core import HostArray
+from tilebasic.values.nested_arrays import NestedArray
+
+
+def inputs_to_copy(call: Call, variant: Variant, may_race: bool = False) -> list[str]:
+    """Those that an OUT array would spoil. Raises `Race` if the launch must not run.
+
+    Most launches are cleared by their grid alone. The others are judged on plain numbers, so the
+    plan that is being recorded holds only for these sizes and these distances between the arrays.
+    """
+    from tilebasic.ir.hazards import Placed
+
+    lowered, hazards, grid = variant.lowered, variant.hazards, call.grid(variant.lowered)
+    members = Counter(array.group for array in lowered.kernel.arrays)
+    groups = {at: x.group for at, x in enumerate(lowered.kernel.arrays) if members[x.group] > 1}
+    is_suspect = not may_race and any(grid[axis] > 1 for axis in hazards.suspect_axes)
+    if not (groups or is_suspect):
+        return []
+    scalars = call.scalars(lowered)
+    scalars = [(pinned if at in hazards.deciding else peek)(x) for at, x in enumerate(scalars)]
+    if is_suspect:
+        hazards.check_races(scalars)
+    placed, starts = {}, dict[int, int]()
+    for at, group in groups.items():
+        array, parameter = call.arrays[lowered.arrays[at]], call.variants.signature.arrays
+        start = starts.setdefault(group, array.address)
+        address = peek(start) + pinned(array.address - start)
+        shape, strides = (tuple(map(pinned, axes)) for axes in (array.shape, array.strides))
+        placed[at] = Placed(address, shape, strides, parameter[lowered.arrays[at]].is_out)
+    return [lowered.arrays[at] for at in hazards.inputs_to_copy(scalars, placed)]
+
+
+def _copied(array: HostArray) -> HostArray:
+    copy = new_array(array.dtype, array.shape, axis_order(array.shape, array.strides), zeroed=False)
+    if not copy_on_device(copy, array):
+        copy.numpy(write=True)[...] = array.numpy()
+    return copy
+
+
+def snapshot(array: HostArray, copied: Callable[[HostArray], HostArray] = _copied) -> HostArray:
+    """A copy, made where the elements are. It keeps the strides, unless they leave wide gaps."""
+    if isinstance(array, NestedArray):
+        return NestedArray.of(snapshot(array.fine, copied), array.nesting)
+    low, high = reach(array.shape, array.strides)
+    if high - low > 2 * math.prod(array.shape):
+        return copied(array)
+    span = replace(array, shape=(high - low,), strides=(1,), offset=array.offset + low)
+    return replace(array, storage=copied(span).storage, offset=-low)

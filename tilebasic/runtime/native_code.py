@@ -1,0 +1,378 @@
+"""The launch path as machine code, written with LLVM once for each machine.
+
+- `play(code, frame, first)` plays a tape, as `devices/tape.py` describes.
+- `describe(known, values, kinds, frame)` does what `words.py` does, for a tuple of NumPy arrays,
+  torch tensors, numbers and constants. It declines whatever is unusual, and so raises no errors.
+- `call(state, values)` is a Python function. It describes the values, and plays the first route
+  whose kinds are theirs and whose guards pass. With no such route, it calls Python's own way.
+"""
+
+import ctypes
+import re
+from collections.abc import Callable
+
+from tilebasic.devices.cpu.code import CpuCode
+from tilebasic.devices.cpu.memory import Pointer, Struct
+from tilebasic.devices.cpu.target import CpuTarget
+from tilebasic.devices.llvm.vectors import Variable, Vector
+from tilebasic.devices.tape import (
+    CODES,
+    DONE,
+    FIRST_INPUT,
+    FRAME,
+    INSTRUCTION_WORDS,
+    MISSED,
+    MOST_ARGUMENTS,
+    STREAM,
+)
+from tilebasic.semantics.dtypes import BOOL, F32, F64, I32, I64, U8, U32
+from tilebasic.values.core import MAX_AXES
+
+EXPORTS = ("play", "describe", "call")
+
+_HEAD = object.__basicsize__ // 8  # the words of PyObject_HEAD, the last of which is the type
+# After the head: NumPy 2's PyArrayObject_fields, and the element size in its PyArray_Descr.
+_DATA, _RANK, _SHAPE, _STRIDES, _, _DESCRIPTOR, _FLAGS = range(_HEAD, _HEAD + 7)
+_ELEMENT_SIZE = _HEAD + 3
+_ALIGNED_AND_WRITEABLE = 0x500
+_METHOD = "PyObject_VectorcallMethod"
+_CUDA = 2  # DLPack's device type
+_ROUTE_HEAD = 4  # the tape, its first step, which tensors it writes, whether Python must finish
+
+
+def module(
+    target: CpuTarget, known: type[ctypes.Structure], frame_words: int, most_values: int
+) -> tuple[str, set[str]]:
+    """Its text, and the functions of CPython's that it calls."""
+    code = CpuCode(target)
+    _play(code)
+    with code.function("describe", 4) as (address, values, kinds, frame):
+        _Describer(code, Struct(known, address), Pointer.at(frame)).run(values, kinds, most_values)
+    _call(code, known, frame_words, most_values)
+    return str(code), set(re.findall(r"@(Py\w+)", str(code)))
+
+
+def _word(address: Vector, place: Vector | int = 0) -> Vector:
+    return (Pointer.at(address) + place).load()
+
+
+# ---------------------------------------------------------------- playing a tape
+
+
+def _play(code: CpuCode) -> None:
+    with code.function("play", 3) as (tape, frame, first):
+        (Pointer.at(frame) + FRAME).store(frame)
+        at = Variable(first)
+        with code.repeat():
+            start = tape + at.value * (8 * INSTRUCTION_WORDS)
+            operation, result, *places = (_word(start, n) for n in range(INSTRUCTION_WORDS))
+            a, b, c = (_word((place < 0).choose(tape, frame), place) for place in places)
+            at.value += 1
+            labels, done = [code.label() for _ in CODES], code.label()
+            cases = " ".join(f"i64 {number}, label %{label}" for number, label in enumerate(labels))
+            code.write(f"switch {operation}, label %{labels[0]} [{cases}]")
+            for name, label in zip(CODES, labels, strict=True):
+                code.go_on_at(label)
+                if (value := _operation(code, name, a, b, c, at)) is not None:
+                    (Pointer.at(frame) + result).store(value.resize(I64))
+                code.jump(done)
+            code.go_on_at(done)
+
+
+def _operation(
+    code: CpuCode, name: str, a: Vector, b: Vector, c: Vector, at: Variable
+) -> Vector | None:
+    match name:
+        case "end":
+            code.give(DONE)
+        case "guard":
+            with code.when((a < b) | (a > c)):
+                code.give(MISSED)
+        case "stop":
+            with code.when(a.differs(0)):
+                code.give(at.value)
+            return code.zero
+        case "store":
+            with code.when(c.differs(0)):
+                Pointer.at(a).store(b)
+        case "call" | "call_without_gil":
+            result = Variable(code.zero)
+            with code.when(c.differs(0)):
+                state = code.invoke("PyEval_SaveThread") if name != "call" else None
+                result.value = code.invoke(a, *(_word(b, n) for n in range(MOST_ARGUMENTS)))
+                if state:
+                    code.invoke("PyEval_RestoreThread", state)
+            return result.value
+        case "add" | "sub" | "mul":
+            pair = code.call("{i64, i1}", f"llvm.s{name}.with.overflow.i64", a, b)
+            parts = (code.assign(f"extractvalue {{i64, i1}} {pair}, {n}") for n in range(2))
+            value, overflows = (
+                Vector(code, t, 1, x) for t, x in zip((I64, BOOL), parts, strict=True)
+            )
+            with code.when(overflows, rarely=True):
+                code.give(MISSED)
+            return value
+        case "floordiv" | "mod":
+            with code.when(b.equals(-1) & a.equals(-(1 << 63)), rarely=True):
+                code.give(MISSED)
+            divisor = b.equals(0).choose(1, b)
+            rest = a % divisor
+            is_low = rest.differs(0) & ((rest ^ divisor) < 0)
+            if name == "mod":
+                return is_low.choose(rest + divisor, rest)
+            return b.equals(0).choose(0, a / divisor - is_low.resize(I64))
+        case _:
+            return _SIMPLE[name](a, b, c)
+    return None
+
+
+_SIMPLE: dict[str, Callable[[Vector, Vector, Vector], Vector]] = {
+    "load": lambda a, b, c: _word(a),
+    "min": lambda a, b, c: a.at_most(b),
+    "max": lambda a, b, c: a.at_least(b),
+    "and": lambda a, b, c: a & b,
+    "or": lambda a, b, c: a | b,
+    "shl": lambda a, b, c: a << b,
+    "shr": lambda a, b, c: a >> b,
+    "lt": lambda a, b, c: a < b,
+    "eq": lambda a, b, c: a.equals(b),
+    "select": lambda a, b, c: a.differs(0).choose(b, c),
+    "move": lambda a, b, c: a,
+    "to_f64": lambda a, b, c: a.convert("sitofp", F64).view(I64),
+    "round_to_f32": lambda a, b, c: _single(a).convert("fpext", F64).view(I64),
+    "f32_bits": lambda a, b, c: _single(a).view(U32),
+}
+
+
+def _single(word: Vector) -> Vector:
+    return word.view(F64).convert("fptrunc", F32)
+
+
+# ---------------------------------------------------------------- describing arguments
+
+
+class _Describer:
+    """Writes two kinds for each value, after two for the call. Gives the frame's end, or -1."""
+
+    def __init__(self, code: CpuCode, known: Struct, frame: Pointer) -> None:
+        self.code, self.known, self.frame = code, known, frame
+        self.end = Variable(code.constant(FIRST_INPUT))
+        self.device = Variable(code.zero)  # DLPack's type and number, once a tensor has been met
+        self.declined = code.label()
+
+    def run(self, values: Vector, kinds: Vector, most_values: int) -> None:
+        code, known = self.code, self.known
+        count = code.invoke("PyTuple_Size", values)
+        self._decline_if(count > most_values)
+        for place in code.count(0, count):
+            value, done = code.invoke("PyTuple_GetItem", values, place), code.label()
+            kind, own = _word(value, _HEAD - 1), Pointer.at(kinds) + (place * 2 + 2)
+            is_tensor = kind.equals(known.tensor.load()) | kind.equals(known.parameter.load())
+            for condition, describe in (
+                (is_tensor, self._tensor),
+                (kind.equals(known.ndarray.load()), self._ndarray),
+                (kind.equals(known.float.load()), self._float),
+                (kind.equals(known.int.load()), self._int),
+                (code.constant(True, BOOL), lambda value: (value, code.constant(-1))),
+            ):
+                with code.when(condition):
+                    for at, word in enumerate(describe(value)):
+                        (own + at).store(word)
+                    code.jump(done)
+            code.go_on_at(done)
+        (self.frame + STREAM).store(0)
+        with code.when(self.device.value.differs(0)):
+            self._check_torch()
+        Pointer.at(kinds).store(count)
+        (Pointer.at(kinds) + 1).store(self._stream_or_setting())
+        code.give(self.end.value)
+        code.go_on_at(self.declined)
+        # The same is asked again in Python, which says what is wrong. Ctrl-C must get through.
+        with code.when(code.invoke("PyErr_Occurred").differs(0)):
+            is_usual = code.invoke("PyErr_ExceptionMatches", known.exception.load(), gives=I32)
+            with code.when(is_usual.differs(0)):
+                code.invoke("PyErr_Clear")
+        code.give(-1)
+
+    def _decline_if(self, condition: Vector) -> None:
+        self.code.jump_if(condition, self.declined)
+
+    def _add(self, word: Vector) -> None:
+        (self.frame + self.end.value).store(word)
+        self.end.value += 1
+
+    def _add_axes(
+        self, address: Vector, rank: Vector, shape: Vector, strides: Vector, unit: Vector | int
+    ) -> None:
+        self._decline_if((rank < 1) | (rank > MAX_AXES) | strides.equals(0))
+        self._add(address)
+        for axis in self.code.count(0, rank):
+            self._add(_word(shape, axis))
+        for axis in self.code.count(0, rank):
+            self._add(_word(strides, axis) / unit)
+
+    def _float(self, value: Vector) -> tuple[Vector, Vector]:
+        self._add(_word(value, _HEAD))
+        return self.known.float.load(), self.code.zero
+
+    def _int(self, value: Vector) -> tuple[Vector, Vector]:
+        number = self.code.invoke("PyLong_AsLongLong", value)
+        with self.code.when(number.equals(-1)):
+            self._decline_if(self.code.invoke("PyErr_Occurred").differs(0))
+        self._add(number)
+        return self.known.int.load(), self.code.zero
+
+    def _ndarray(self, value: Vector) -> tuple[Vector, Vector]:
+        rank, descriptor = _word(value, _RANK) & 0xFFFFFFFF, _word(value, _DESCRIPTOR)
+        data, shape, strides = (_word(value, field) for field in (_DATA, _SHAPE, _STRIDES))
+        self._add_axes(data, rank, shape, strides, _word(descriptor, _ELEMENT_SIZE).at_least(1))
+        return descriptor, rank | _word(value, _FLAGS) & _ALIGNED_AND_WRITEABLE
+
+    def _tensor(self, value: Vector) -> tuple[Vector, Vector]:
+        code, known = self.code, self.known
+        tensor = Pointer(code, code.slot("[6 x i64]"), I64).address  # a DLTensor
+        self._decline_if(code.invoke(known.to_dltensor.load(), value, tensor, gives=I32).differs(0))
+        data, device, form, shape, strides, offset = (_word(tensor, n) for n in range(6))
+        rank, element_bytes = form & 0xFFFFFFFF, (form >> 43) & 31
+        self._add_axes(data + offset, rank, shape, strides, 1)
+        self.device.value = device
+        with code.when(self._is_true("PyObject_GetAttr", value, known.requires_grad.load())):
+            self._decline_if(self._is_true("PyObject_CallNoArgs", known.is_grad_enabled.load()))
+        self._decline_if(self._is_true(_METHOD, value, known.is_neg.load()))
+        # A storage can be freed or shrunk with no change to the tensors on it.
+        last = Variable(code.zero)
+        for axis in code.count(0, rank):
+            last.value += (_word(shape, axis) - 1) * _word(strides, axis)
+        storage = self._object(_METHOD, value, known.untyped_storage.load())
+        length = code.invoke("PyObject_Size", storage)
+        pointer = Variable(code.zero)
+        with code.when(length > 0):
+            pointer.value = self._invoke(_METHOD, storage, known.data_ptr.load())
+        code.invoke("Py_DecRef", storage)
+        self._decline_if(pointer.value.equals(0))
+        start = code.invoke("PyLong_AsVoidPtr", pointer.value)
+        code.invoke("Py_DecRef", pointer.value)
+        end = data + offset + (last.value + 1) * element_bytes
+        self._decline_if(start.equals(0) | (data + offset < start) | (end > start + length))
+        return form, device
+
+    def _invoke(self, function: str, *arguments: Vector) -> Vector:
+        if function != _METHOD:
+            return self.code.invoke(function, *arguments)
+        owner, name = arguments
+        cell = Pointer(self.code, self.code.slot("i64"), I64)
+        cell.store(owner)
+        return self.code.invoke(function, name, cell.address, 1, 0)
+
+    def _object(self, function: str, *arguments: Vector) -> Vector:
+        result = self._invoke(function, *arguments)
+        self._decline_if(result.equals(0))
+        return result
+
+    def _is_true(self, function: str, *arguments: Vector) -> Vector:
+        result = self._object(function, *arguments)
+        self.code.invoke("Py_DecRef", result)
+        return result.equals(self.known.true.load())
+
+    def _check_torch(self) -> None:
+        """`torch.jit.trace` must be warned of, and a tensor may have a tangent only in a level."""
+        known = self.known
+        self._decline_if(self._is_true("PyObject_CallNoArgs", known.is_tracing.load()))
+        level = self.code.invoke(
+            "PyDict_GetItem", known.forward_ad.load(), known.current_level.load()
+        )
+        self._decline_if(level.differs(known.no_level.load()))
+
+    def _stream_or_setting(self) -> Vector:
+        """On a GPU, finds the stream. On the host, gives a hash of TILEBASIC_DEVICE."""
+        code, known, device = self.code, self.known, self.device.value
+        digest = Variable(code.zero)
+        for is_on_gpu in code.branches((device & 0xFFFFFFFF).equals(_CUDA)):
+            if is_on_gpu:
+                stream, ask = (self.frame + STREAM).address, known.current_stream.load()
+                self._decline_if(
+                    code.invoke(ask, _CUDA, device >> 32, stream, gives=I32).differs(0)
+                )
+                continue
+            text = Variable(code.invoke("getenv", known.device_variable.load()))
+            with code.when(text.value.differs(0)), code.repeat() as done:
+                letter = Pointer.at(text.value, U8).load().resize(I64)
+                code.jump_if(letter.equals(0), done)
+                digest.value, text.value = digest.value * 257 + letter, text.value + 1
+        return digest.value
+
+
+# ---------------------------------------------------------------- a call from Python
+
+
+def _call(
+    code: CpuCode, layout: type[ctypes.Structure], frame_words: int, most_values: int
+) -> None:
+    def item(items: Vector, place: Vector | int) -> Vector:
+        return code.invoke("PyTuple_GetItem", items, place)
+
+    with code.function("call", 2) as (state, values):
+        routes, known = item(state, 0), code.invoke("PyLong_AsVoidPtr", item(state, 2))
+        frame = code.invoke("PyMem_RawMalloc", 8 * (frame_words + 2 * most_values + 2))
+        kinds, otherwise = frame + 8 * frame_words, code.label()
+        code.jump_if(frame.equals(0), otherwise)
+        code.jump_if(code.invoke("describe", known, values, kinds, frame) < 0, otherwise)
+        for place in code.count(0, code.invoke("PyList_Size", routes)):
+            route, unsuited = code.invoke("PyList_GetItem", routes, place), code.label()
+            head = code.invoke("PyBytes_AsString", item(route, 0))
+            for at in code.count(0, _word(kinds) * 2 + 2):
+                code.jump_if(_word(kinds, at).differs(_word(head, at + _ROUTE_HEAD)), unsuited)
+            code.jump_if(code.invoke("play", _word(head), frame, 0).differs(DONE), unsuited)
+            code.invoke("Py_IncRef", route)  # another thread may change the list from here on
+            with code.when(place > 0):  # the next call is likely to take it too
+                first = code.invoke("PyList_GetItem", routes, 0)
+                for entry in (route, first):
+                    code.invoke("Py_IncRef", entry)
+                code.invoke("PyList_SetItem", routes, 0, route)
+                code.invoke("PyList_SetItem", routes, place, first)
+            result = code.invoke("follow", known, head, item(route, 1), values, frame)
+            code.invoke("Py_DecRef", route)
+            code.invoke("PyMem_RawFree", frame)
+            code.give(result)
+            code.go_on_at(unsuited)
+        code.go_on_at(otherwise)
+        code.invoke("PyMem_RawFree", frame)
+        with code.when(code.invoke("PyErr_Occurred").equals(0)):
+            code.give(code.invoke("PyObject_CallOneArg", item(state, 1), values))
+
+    with code.function("follow", 5) as (address, head, finish, values, frame):
+        tape, first_step, written, needs_python = (_word(head, n) for n in range(_ROUTE_HEAD))
+        increment_version = Struct(layout, address).increment_version.load()
+        for place in code.count(0, code.invoke("PyTuple_Size", values)):
+            with code.when(((written >> place) & 1).differs(0)):
+                code.invoke("Py_IncRef", tensor := item(values, place))
+                none = _apply(code, increment_version, _tuple(code, tensor))
+                with code.when(none.equals(0)):
+                    code.give(0)
+                code.invoke("Py_DecRef", none)
+        stop = Variable(code.zero)
+        with code.when(needs_python.equals(0)):
+            stop.value = code.invoke("play", tape, frame, first_step)
+            with code.when(code.invoke("PyErr_Occurred").differs(0)):  # a signal's handler raised
+                code.give(0)
+            with code.when(stop.value.equals(DONE)):
+                code.invoke("Py_IncRef", none := Struct(layout, address).none.load())
+                code.give(none)
+        numbers = (code.invoke("PyLong_FromLongLong", x) for x in (frame, stop.value))
+        code.give(_apply(code, finish, *numbers))
+
+
+def _tuple(code: CpuCode, *items: Vector) -> Vector:
+    """It takes over the references to its items."""
+    result = code.invoke("PyTuple_New", len(items))
+    for place, item in enumerate(items):
+        code.invoke("PyTuple_SetItem", result, place, item)
+    return result
+
+
+def _apply(code: CpuCode, function: Vector, *arguments: Vector) -> Vector:
+    """It takes over the references to the arguments."""
+    given = _tuple(code, *arguments)
+    result = code.invoke("PyObject_CallObject", function, given)
+    code.invoke("Py_DecRef", given)
+    return result

@@ -1,0 +1,272 @@
+"""Makes a launch plan, by a dry run of a call with `Symbol`s for its sizes, addresses and numbers.
+
+The ordinary code runs: the signature's checks, the choice of a variant, the search for hazards,
+and for a FUNCTION the interpreter. Each comparison that it makes becomes one of the plan's guards.
+Arrays have no elements here, so a FUNCTION that looks at one cannot be recorded. For
+
+    FUNCTION Twice(X) : RETURN Scale(Scale(X)) : END FUNCTION
+
+the plan makes two arrays of X's size, launches twice, and returns the second array.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tilebasic.check.arguments import ConstantArgument
+from tilebasic.devices.base import ArrayRef, Device, Executable
+from tilebasic.devices.tape import FIRST_INPUT, Frame, Tape
+from tilebasic.errors import TileBasicError
+from tilebasic.ir.core import Shape
+from tilebasic.ir.symbols import Integer, NeedsValues, Symbol, pinned
+from tilebasic.operations.symbolic import pinned_value
+from tilebasic.runtime import copying, hazards, native, tuning
+from tilebasic.runtime.arrays import is_whole_storage, movable
+from tilebasic.runtime.binding import Call
+from tilebasic.runtime.locks import compiling
+from tilebasic.runtime.plans import ArrayUse, LaunchPlan, NewArray
+from tilebasic.runtime.stack import deep_stack
+from tilebasic.runtime.storage import Place, Storage
+from tilebasic.runtime.strides import Strides, axis_order, dense_strides
+from tilebasic.runtime.variants import current_variants
+from tilebasic.runtime.words import ArrayKind, Description, NumberKind, TupleKind
+from tilebasic.semantics.dtypes import I64, U8, DType
+from tilebasic.values.core import HostArray, Routine, Weak
+from tilebasic.values.nested_arrays import NestedArray
+
+_MOST_LAUNCHES = 512
+_MOST_NEW_ARRAYS = 24  # a plan holds them all at once
+
+
+class NotRecordable(Exception):
+    """The FUNCTION does more than a plan can repeat."""
+
+
+class _Unplaced(Storage):
+    """Memory whose address is known only when the plan runs."""
+
+    def __init__(self, dtype: DType, count: Any, zeroed: bool, base: Any, placed: Symbol) -> None:
+        super().__init__(dtype, count, zeroed)
+        self.base, self.placed = base, placed  # its address for the guards, and for the launches
+        self.is_used = self.is_written = self.is_overwritten = False
+
+    def address(self, device: Device) -> Any:
+        return self.base
+
+    def read(self) -> NoReturn:
+        raise NotRecordable
+
+    def pointer(self, place: Place, writes: bool) -> NoReturn:
+        raise NotRecordable
+
+    reach = property(read)
+
+
+class Recorder:
+    def __init__(self, described: Description, device: Device, fixed: frozenset[int]) -> None:
+        """`fixed` are the registers of the inputs that get plain numbers in place of symbols."""
+        self.device, self._fixed = device, fixed
+        self._tape = Tape(len(described.words))
+        self._given: list[_Unplaced] = []
+        self._new: list[_Unplaced] = []
+        self._launches = 0
+        self._words = enumerate(described.words, FIRST_INPUT)
+        self._numbers = iter(described.numbers)
+        kinds = iter(described.kinds)
+        self.values = [self._value(kind, kinds) for kind in kinds]
+
+    # ------------------------------------------------------------ the arguments
+
+    def _value(self, kind: object, following: Iterator[object]) -> Any:
+        match kind:
+            case TupleKind(length):
+                return tuple(self._value(next(following), following) for _ in range(length))
+            case NumberKind(dtype, is_weak):
+                symbol, number = self._input(dtype), next(self._numbers)
+                if not isinstance(symbol, Symbol):
+                    return number
+                return Weak(symbol) if is_weak else symbol
+            case ArrayKind():
+                return self._array(kind)
+        assert isinstance(kind, ConstantArgument)
+        return kind.value
+
+    def _input(self, dtype: DType = I64, least: int = I64.limits[0]) -> Any:
+        symbol = self._tape.input(*next(self._words), dtype, least)
+        return symbol.pinned() if symbol.register in self._fixed else symbol
+
+    def _array(self, kind: ArrayKind) -> HostArray:
+        dtype, rank, readonly, nesting = kind
+        address = self._tape.input(*next(self._words))
+        shape = tuple(self._input(least=0) for _ in range(rank))
+        strides = tuple(self._input() for _ in range(rank))
+        if nesting:
+            shape, strides = tuple(map(pinned, shape)), tuple(map(pinned, strides))
+        placed = self._tape.late(address.register)
+        self._given.append(_Unplaced(dtype, math.prod(shape), False, address, placed))
+        array = HostArray(
+            dtype=dtype,
+            shape=shape,
+            storage=self._given[-1],
+            offset=0,
+            strides=strides,
+            readonly=readonly,
+        )
+        return NestedArray.of(array, nesting) if nesting else array
+
+    # ------------------------------------------------------------ what the call does
+
+    def new_array(self, dtype: DType, shape: Shape, strides: Strides, zeroed: bool) -> HostArray:
+        base = -(1 << 61) - (len(self._new) << 50)  # aligned, and far from every other
+        placed = self._tape.late(self._tape.block([0]))
+        self._new.append(_Unplaced(dtype, math.prod(shape), zeroed, base, placed))
+        return HostArray(
+            dtype=dtype,
+            shape=shape,
+            storage=self._new[-1],
+            offset=0,
+            strides=strides,
+            temporary=True,
+        )
+
+    def launch(
+        self, routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any], over: Shape
+    ) -> tuple[HostArray, ...]:
+        """Gives the OUT arrays that were left out."""
+        device = self.device
+        with compiling:
+            call = Call(current_variants(routine), args, keywords, over, device)
+            variant = tuning.choose(call, device)
+            if spoilt := hazards.inputs_to_copy(call, variant):
+                copies = {key: hazards.snapshot(call.given[key], self._copy) for key in spoilt}
+                return self.launch(routine, [], call.given | copies, over)
+            executable, lowered = variant.executable(device), variant.lowered
+        arrays, groups = dict(call.given), [array.group for array in lowered.kernel.arrays]
+        for key, output in call.outputs.items():
+            arrays[key] = self.new_array(output.dtype, output.shape, output.strides, True)
+        references = []
+        for key, group in zip(lowered.arrays, groups, strict=True):
+            shape, strides = call.arrays[key].shape, call.arrays[key].strides
+            writes = call.variants.signature.arrays[key].is_out
+            fills = writes and groups.count(group) == 1 and not lowered.needs_zeros(key, shape)
+            references.append(self._use(arrays[key], shape, strides, writes, fills))
+        self._start(executable, references, call.scalars(lowered))
+        return tuple(arrays[key] for key in call.outputs)
+
+    def _copy(self, array: HostArray) -> HostArray:
+        shape = array.shape
+        strides = dense_strides(shape, axis_order(shape, array.strides))
+        copy = self.new_array(array.dtype, shape, strides, zeroed=False)
+        source = self._use(array, shape, array.strides, writes=False, fills=False)
+        target = self._use(copy, shape, strides, writes=True, fills=True)
+        with compiling:
+            self._start(*copying.launch_for(self.device, target, source))
+        return copy
+
+    def _use(
+        self, array: HostArray, shape: Shape, strides: Strides, writes: bool, fills: bool
+    ) -> ArrayRef:
+        memory, size = movable(array), array.dtype.size
+        if not isinstance(memory, _Unplaced):  # the host has computed its elements
+            raise NotRecordable
+        if fills and not memory.is_used:
+            memory.is_overwritten = math.prod(shape) * size == memory.size
+        memory.is_used, memory.is_written = True, memory.is_written or writes
+        return ArrayRef(memory.base + array.offset * size, array.dtype, shape, strides, memory)
+
+    def _start(self, code: Executable, arrays: Sequence[ArrayRef], scalars: Sequence[Any]) -> None:
+        self._launches += 1
+        if self._launches > _MOST_LAUNCHES:
+            raise NotRecordable
+        placed = []
+        for array in arrays:
+            memory = array.owner
+            assert isinstance(memory, _Unplaced)
+            pointer = memory.placed + (array.pointer - memory.base)
+            placed.append(array._replace(pointer=pointer, owner=None))
+        code.record(self._tape, placed, scalars)
+
+    # ------------------------------------------------------------ the plan
+
+    def plan(self, result: Any) -> LaunchPlan:
+        new_arrays: dict[_Unplaced, NewArray] = {}
+        give = self._result(result, new_arrays)
+        for memory in self._new:
+            if memory.is_used and memory not in new_arrays and memory.size:
+                new_arrays[memory] = self._to_make(memory, U8, [memory.size], [1])
+        if self._launches > 1 and len(new_arrays) > _MOST_NEW_ARRAYS:
+            raise NotRecordable
+        uses = [
+            ArrayUse(place, memory.placed.register, memory.is_written, memory.is_overwritten)
+            for place, memory in enumerate(self._given)
+            if memory.is_used
+        ]
+        playback, made = self._tape.finish(), list(new_arrays.values())
+        return LaunchPlan(playback, uses, made, None if result is None else give)
+
+    def refusal(self) -> LaunchPlan:
+        return LaunchPlan(self._tape.finish(), interprets=True)
+
+    def _result(
+        self, value: Any, new_arrays: dict[_Unplaced, NewArray]
+    ) -> Callable[[Frame, list[Any]], Any]:
+        if type(value) is tuple:
+            parts = [self._result(item, new_arrays) for item in value]
+            return lambda frame, made: tuple([part(frame, made) for part in parts])
+        if isinstance(value, np.ndarray):
+            raise NotRecordable
+        if not isinstance(value, HostArray):
+            read = self._tape.reader(
+                value.value if isinstance(value, Weak) else pinned_value(value)
+            )
+            return lambda frame, made: read(frame)
+        memory, place = movable(value), len(new_arrays)
+        if memory not in self._new or memory in new_arrays or value.readonly:
+            raise NotRecordable
+        if not is_whole_storage(value):
+            raise NotRecordable
+        assert isinstance(memory, _Unplaced)
+        new_arrays[memory] = self._to_make(memory, value.dtype, value.shape, value.strides)
+        return lambda frame, made: made[place]
+
+    def _to_make(
+        self, memory: _Unplaced, dtype: DType, shape: Sequence[Integer], strides: Sequence[Integer]
+    ) -> NewArray:
+        zeroed = memory.starts_as_zeros and not memory.is_overwritten
+        layout = self._tape.block([*shape, *strides])
+        return NewArray(dtype, layout, len(shape), zeroed, memory.placed.register)
+
+
+def record(
+    described: Description,
+    device: Device,
+    call: Callable[[Recorder], Any],
+    errors_refuse: bool = False,
+) -> LaunchPlan:
+    """`call` makes the call on the recorder's `values`, and gives its result.
+
+    What fails on symbols is tried again on plain numbers, so an error is always the usual one.
+    With `errors_refuse` it is left for the interpreter to raise, after what comes before it.
+    """
+    if device.uses_llvm:
+        native.load()
+    every, fixed = (
+        frozenset(range(FIRST_INPUT, FIRST_INPUT + len(described.words))),
+        frozenset[int](),
+    )
+    while True:
+        recorder = Recorder(described, device, fixed)
+        try:
+            with deep_stack():
+                return recorder.plan(call(recorder))
+        except NotRecordable:
+            return recorder.refusal()
+        except Exception as trouble:
+            if fixed == every and errors_refuse and isinstance(trouble, TileBasicError):
+                return recorder.refusal()
+            if fixed == every:
+                raise
+            needed = trouble.registers if isinstance(trouble, NeedsValues) else fixed
+            fixed = every if needed <= fixed else fixed | needed

@@ -1,0 +1,77 @@
+"""Describes a call's arguments, once, as *kinds* and *words*.
+
+The kinds pick a list of launch plans, and the words are what a plan's tape reads. An F32 matrix
+of 3 x 4 and the number 7 give
+
+    kinds   ArrayKind(F32, rank=2, readonly=False, nesting=None), int
+    words   its address, 3, 4, its strides 4, 1, and 7
+
+Anything but an array, a number or a tuple is its own kind, and has no words.
+"""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilebasic.check.arguments import ConstantArgument
+from tilebasic.devices.base import ArrayRef
+from tilebasic.ir.symbols import word_of
+from tilebasic.layout.nested import Modes
+from tilebasic.semantics.dtypes import F64, U64, DType
+from tilebasic.values.core import dtype_of
+
+# Where an array is and how it is nested, or None for any other value.
+Locate = Callable[[Any], tuple[ArrayRef, Modes | None] | None]
+
+
+class ArrayKind(NamedTuple):
+    dtype: DType
+    rank: int  # of its leaves, if it is nested
+    readonly: bool
+    nesting: Modes | None
+
+
+class NumberKind(NamedTuple):
+    dtype: DType
+    is_weak: bool
+
+
+class TupleKind(NamedTuple):
+    length: int  # the kinds of its items follow
+
+
+_WEAK_INTEGER, _WEAK_FLOAT = NumberKind(DType.I64, True), NumberKind(F64, True)
+
+
+class Description:
+    def __init__(self, values: Iterable[Any], locate: Locate) -> None:
+        self.kinds: list[Hashable] = []
+        self.words: list[int] = []
+        self.numbers: list[Any] = []  # as they were given
+        self.arrays: list[Any] = []
+        self._add(values, locate)
+
+    def _add(self, values: Iterable[Any], locate: Locate) -> None:
+        for value in values:
+            if type(value) is int and -(1 << 63) <= value < 1 << 64:
+                self._add_number(value, NumberKind(U64, True) if value >> 63 > 0 else _WEAK_INTEGER)
+            elif type(value) is float:
+                self._add_number(value, _WEAK_FLOAT)
+            elif located := locate(value):
+                (address, dtype, shape, strides, _, readonly), nesting = located
+                self.kinds.append(ArrayKind(dtype, len(shape), readonly, nesting))
+                self.words += (address, *shape, *strides)
+                self.arrays.append(value)
+            elif type(value) is tuple:
+                self.kinds.append(TupleKind(len(value)))
+                self._add(value, locate)
+            elif isinstance(value, np.generic) and not isinstance(value, np.bool_):
+                self._add_number(value, NumberKind(dtype_of(value), False))
+            else:
+                self.kinds.append(ConstantArgument(value))
+
+    def _add_number(self, number: Any, kind: NumberKind) -> None:
+        self.kinds.append(kind)
+        self.words.append(word_of(float(number) if kind.dtype.is_float else number, kind.dtype))
+        self.numbers.append(number)
