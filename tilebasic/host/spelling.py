@@ -10,7 +10,6 @@ spelling and the one that replaced it:
 Where either is a FOR counter, a DIM, a parameter or a size, reading the stale one is enough.
 """
 
-from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -31,28 +30,30 @@ class _Setting(NamedTuple):
     kind: str  # "plain", "counter", "declared", or "outer" for a constant that a local name hides
 
 
-@dataclass
 class _History:
     """Of one name. Its tables go by spelling."""
 
-    latest: _Setting
-    latest_strict: _Setting | None = None  # as a counter, or by a declaration
-    settings: dict[str, _Setting] = field(default_factory=dict)
-    last_read: dict[str, int] = field(default_factory=dict)  # while it was the latest
-    clashes: dict[str, tuple[_Setting, ast.Name]] = field(default_factory=dict)  # if read
+    def __init__(self, first: _Setting) -> None:
+        self.latest = first
+        self.latest_strict: _Setting | None = None  # as a counter, or by a declaration
+        self.settings: dict[str, _Setting] = {}
+        self.last_read: dict[str, int] = {}  # while it was the latest
+        self.clashes: dict[str, tuple[_Setting, ast.Name]] = {}  # the error that a read would be
 
     def copy(self) -> "_History":
-        tables = self.settings.copy(), self.last_read.copy(), self.clashes.copy()
-        return _History(self.latest, self.latest_strict, *tables)
+        new = _History(self.latest)
+        new.latest_strict, new.settings = self.latest_strict, self.settings.copy()
+        new.last_read, new.clashes = self.last_read.copy(), self.clashes.copy()
+        return new
 
 
-@dataclass
 class _Record:
     """What is kept of a module from one line at the prompt, or one cell, to the next."""
 
-    histories: dict[str, _History] = field(default_factory=dict)
-    declared: set[ast.Node] = field(default_factory=set)  # the constants and definitions seen
-    passed: set[ast.Node] = field(default_factory=set)  # the definitions with no error
+    def __init__(self) -> None:
+        self.histories: dict[str, _History] = {}
+        self.declared: set[ast.Node] = set()  # the constants and definitions seen
+        self.passed: set[ast.Node] = set()  # the definitions with no error
 
 
 _records: WeakKeyDictionary[Module, _Record] = WeakKeyDictionary()
