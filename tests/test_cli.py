@@ -259,7 +259,9 @@ def test_check_reports_each_file_and_runs_nothing():
 def test_dump_needs_no_gpu():
     text = DOUBLE + "Y = Double(X) : Y = Double(F16(X))"
     output_of(text, "--input", "X=x.npy", "--dump", "out/stages", "--arch", "sm_80")
-    names = [f"Double{again}.{kind}" for again in ("-2", "") for kind in ("ir", "ll", "ptx")]
+    names = [
+        f"Double{again}.{kind}" for again in ("-2", "") for kind in ("ir", "ll", "ptx", "schedule")
+    ]
     assert sorted(os.listdir("out/stages")) == names
     assert ".target sm_80" in Path("out/stages/Double.ptx").read_text()
 

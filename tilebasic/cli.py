@@ -147,7 +147,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--debug", action="store_true", help="check every launch for races, gaps and padding")
     add("--input", metavar="NAME=VALUE", help="answer an INPUT; for an array, a file", **pairs)
     add("--output", metavar="NAME=FILE", help="write an OUTPUT to an array file", **pairs)
-    add("--dump", metavar="DIR", help="write each launched kernel's .ir, .ll and .ptx here")
+    add("--dump", metavar="DIR", help="write each launched kernel's .ir, .schedule, .ll and .ptx")
     add("--arch", help=f"the GPU that --dump compiles for; default: {_DEFAULT_ARCH}")
     add("--course", metavar="DIR", help="with learn: a teacher's own folder of lessons")
     add("--version", action="version", version=f"tilebasic {__version__}")

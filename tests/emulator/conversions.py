@@ -31,7 +31,7 @@ def _to_whole(i, to, source):
     return [lambda x: x.astype(to.element)]
 
 
-def _to_tf32(x, mode):
+def to_tf32(x, mode):
     bits = x.view(np.uint32)
     bias = {"rna": 0x1000, "rn": 0xFFF + (bits >> 13 & 1), "rz": 0}[mode]
     return np.where(np.isnan(x), np.float32("nan"), (bits + bias & 0xFFFFE000).view(np.float32))
@@ -51,7 +51,7 @@ def _to_real(i, to, source):
         largest = float(ml_dtypes.finfo(to.element).max)
         stages.append(lambda x: np.clip(x, -largest, largest))
     if to.name == "tf32":
-        stages.append(lambda x: _to_tf32(x, word_among(i, ("rna", "rn", "rz"))))
+        stages.append(lambda x: to_tf32(x, word_among(i, ("rna", "rn", "rz"))))
     elif mode := word_among(i, ("rz", "rm", "rp")):
         stages.append(lambda x: round_toward(x, to.element, mode))
     if "ftz" in i.words and to.name == "f32":

@@ -4,13 +4,15 @@ import math
 import struct
 from functools import lru_cache
 
+import ml_dtypes
 import numpy as np
 
 from tests.emulator.barriers import find_mbarrier
+from tests.emulator.conversions import to_tf32
 from tests.emulator.faults import Fault, require
-from tests.emulator.memory import IN_FLIGHT, KNOWN, RANK_SHIFT, WINDOWS, swizzled
+from tests.emulator.memory import IN_FLIGHT, KNOWN, RANK_SHIFT, WINDOWS, new_clock, swizzled
 from tests.emulator.numbers import LANES, PRED, S32, U16
-from tests.emulator.operands import address_reader, decodes, elements, reader
+from tests.emulator.operands import address_reader, decodes, elements, reader, uniform
 from tests.emulator.parse import aligned, split_operands
 
 
@@ -27,16 +29,20 @@ class Queue:
         """`finish` takes a mask over `lanes`, and completes those lanes' copies."""
         self.entries.append((self.issued, lanes, self.committed[lanes], finish))
 
+    def finish(self, is_due):
+        for time, lanes, groups, finish in self.entries:
+            if (due := is_due(time, lanes, groups) & (groups != IN_FLIGHT)).any():
+                finish(due)
+                groups[due] = IN_FLIGHT
+        self.entries = [entry for entry in self.entries if entry[2].min() != IN_FLIGHT]
+
     def wait(self, w, newest_kept, finishing=True):
         limit = np.where(w.lanes, self.committed - newest_kept, 0)
-        for time, lanes, groups, finish in self.entries:
-            due = groups < limit[lanes]
-            if due.any():
+        for time, lanes, groups, _ in self.entries:
+            if (groups < limit[lanes]).any():
                 w.clock[KNOWN, self.agent] = max(time, w.clock[KNOWN, self.agent])
-                if finishing:
-                    finish(due)
-                    groups[due] = IN_FLIGHT
-        self.entries = [entry for entry in self.entries if entry[2].min() != IN_FLIGHT]
+        if finishing:
+            self.finish(lambda time, lanes, groups: groups < limit[lanes])
 
 
 @decodes("cp.async.ca cp.async.cg", "shared shared::cta global")
@@ -55,6 +61,28 @@ def copy(i):
         queue.issued += 1
         shared.reserve(rows, size, w.clock, queue.agent, queue.issued)
         queue.add(w.running(LANES), lambda due: shared.poke(rows[due], values[due]))
+
+    return step
+
+
+@decodes("cp.async.mbarrier.arrive", "noinc shared shared::cta")
+def arrive_after_copies(i):
+    """The copies land, and the lanes arrive, only when some warp waits for the mbarrier."""
+    require("noinc" in i.words, "only the .noinc form is emulated")
+    address = address_reader(i, i.operands[0])
+
+    def step(w):
+        barrier, queue = find_mbarrier(w, uniform(w, address(w), "an mbarrier")), w.copies
+        lanes, issued, clock = w.lanes.copy(), queue.issued, new_clock()
+        w.release(clock)
+        clock[KNOWN, queue.agent] = issued
+
+        def land():
+            queue.finish(lambda time, own, groups: lanes[own] & (time <= issued))
+            np.maximum(barrier.gathering, clock, out=barrier.gathering)
+            barrier.update(arrivals=int(lanes.sum()))
+
+        barrier.copies.append(land)
 
     return step
 
@@ -84,11 +112,12 @@ def wait(i):
 
 # ---------------------------------------------------------------- tensor maps
 
-_MAP = struct.Struct("<4sQBBB5Q4Q5H")
+_MAP = struct.Struct("<4sQBBB8s5Q4Q5H")
 _MAGIC = b"tmap"
+_SUMMED = {"FLOAT32": np.float32, "FLOAT16": np.float16, "BFLOAT16": ml_dtypes.bfloat16}
 
 
-def encode_tensor_map(pointer, layout):
+def encode_tensor_map(pointer, layout, number_type=""):
     """Holds the layout to the rules of cuTensorMapEncodeTiled. The format is our own."""
     width, extents, strides, box, swizzle = layout
     rank, row = len(extents), box[0] * width
@@ -106,7 +135,9 @@ def encode_tensor_map(pointer, layout):
             raise Fault(f"a tensor map needs {message}: {layout}")
     padding = (0,) * (5 - rank)
     axes = (*extents, *padding, *strides, *padding, *box, *padding)
-    return _MAP.pack(_MAGIC, pointer, width, rank, swizzle, *axes).ljust(128, b"\0")
+    return _MAP.pack(_MAGIC, pointer, width, rank, swizzle, number_type.encode(), *axes).ljust(
+        128, b"\0"
+    )
 
 
 @lru_cache(64)
@@ -125,13 +156,14 @@ class _Box:
             w.launch.parameters[offset:] if offset >= 0 else w.launch.memory.span(map_address, 128)
         )
         require(raw[:4].tobytes() == _MAGIC, "the operand is not a tensor map's generic address")
-        _, pointer, self.width, rank, self.swizzle, *axes = _MAP.unpack_from(raw)
+        _, pointer, self.width, rank, self.swizzle, kind, *axes = _MAP.unpack_from(raw)
+        self.number_type = kind.rstrip(b"\0").decode()
         require(rank == len(corner), f"a tensor map of {rank} axes gets {len(corner)} coordinates")
         require(
             corner[0] * self.width % 16 == 0, "the box does not start at a multiple of 16 bytes"
         )
         extents, strides = np.array(axes[:rank]), np.array([self.width, *axes[5 : 4 + rank]])
-        if stores:  # the hardware clips a row only to an integer of 16 bytes
+        if stores:  # the hardware clips a row only to a multiple of 16 bytes
             extents[0] = aligned(extents[0], 16 // self.width)
         box = tuple(axes[9 : 9 + rank])
         indices = _box_indices(box) + np.array(corner)[:, None]
@@ -147,11 +179,19 @@ class _Box:
         values = np.zeros((len(self.inside), self.width), np.uint8)
         if len(self.addresses):
             values[self.inside] = memory.load(self.addresses, self.width)
+        if self.number_type == "TFLOAT32":
+            values = to_tf32(values.view(np.float32), "rn").view(np.uint8)
         return values.reshape(-1, 16)
 
-    def store(self, memory, values):
-        if len(self.addresses):
-            memory.store(self.addresses, values.reshape(-1, self.width)[self.inside])
+    def store(self, memory, values, adds):
+        values = values.reshape(-1, self.width)[self.inside]
+        if adds:
+            require(self.number_type in _SUMMED, "a sum needs a tensor map of floats")
+        if adds and len(values):
+            kind, old = _SUMMED[self.number_type], memory.load(self.addresses, self.width)
+            values = (old.view(kind) + values.view(kind)).view(np.uint8)
+        if len(values):
+            memory.store(self.addresses, values)
 
 
 def _corner_reader(i, operand):
@@ -207,14 +247,16 @@ def _tensor_store(i):
         queue.issued += 1
         rows = box.rows(shared, source(w)[lane])
         values = shared.read(rows, 16, w.clock, queue.agent, queue.issued, by_proxy=True)
-        queue.add(np.array([lane]), lambda due: box.store(w.launch.memory, values))
+        queue.add(
+            np.array([lane]), lambda due: box.store(w.launch.memory, values, "add" in i.words)
+        )
 
     return lambda w: [start(w, lane) for lane in np.flatnonzero(w.lanes)]
 
 
 @decodes(
-    "cp.async.bulk.tensor",
-    "1d 2d 3d 4d 5d tile global shared::cta shared::cluster bulk_group multicast::cluster"
+    "cp.async.bulk.tensor cp.reduce.async.bulk.tensor",
+    "add 1d 2d 3d 4d 5d tile global shared::cta shared::cluster bulk_group multicast::cluster"
     " mbarrier::complete_tx::bytes",
 )
 def tensor_copy(i):

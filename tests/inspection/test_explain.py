@@ -67,8 +67,8 @@ def test_why_a_fast_path_was_not_taken(device, no_assembler):
 @hopper
 def test_the_picture_and_the_formulas_agree_with_the_layout(device, tmp_path):
     gpu_call = for_gpu(call_of(MULTIPLY, *HALVES), device)
-    layouts = compile_kernel(gpu_call.variant.lowered.kernel, device.target).plan.layouts
-    layout = next(found for value, found in layouts.items() if value.name == "acc" and value.shape)
+    scheduled = compile_kernel(gpu_call.variant.lowered.kernel, device.target).scheduled
+    layout = next(x.type.layout for op in scheduled.walk() for x in op.results if x.name == "acc")
     threads, registers = holders(layout, 128 * 128)
     # NVIDIA's accumulator fragment: lane 5 holds columns 2 and 3 of rows 1 and 9.
     assert [threads[row * 128 + column] for row in (1, 9) for column in (2, 3)] == [5] * 4
@@ -83,7 +83,13 @@ def test_the_picture_and_the_formulas_agree_with_the_layout(device, tmp_path):
 @hopper
 @pytest.mark.parametrize(
     ("stage", "multiplies"),
-    [("IR", "= mma"), ("LLVM", "wgmma.mma_async"), ("PTX", "wgmma.mma_async"), ("SASS", "HGMMA")],
+    [
+        ("IR", "= mma"),
+        ("SCHEDULE", "nextslot ring0"),
+        ("LLVM", "wgmma.mma_async"),
+        ("PTX", "wgmma.mma_async"),
+        ("SASS", "HGMMA"),
+    ],
 )
 def test_each_stage_stands_beside_its_lines(device, stage, multiplies):
     lines, beside = listing(for_gpu(call_of(MULTIPLY, *HALVES), device), stage).lines, Counter()

@@ -1,4 +1,4 @@
-"""Random control flow around multiplies, which is what the GPU's rings, waits and turns follow.
+"""Random control flow around multiplies, which is what the GPU's rings, waits and ping-pong follow.
 
 Operands are -1, 0 or 1, so every right answer is exact.
 """
@@ -8,14 +8,19 @@ import random
 import numpy as np
 import pytest
 
+from tests.devices.gpu.scheduling import verifying
+from tests.emulator import emulated_gpu
 from tests.kernels.helpers import assert_equal, kernel, wholes
 from tests.random_kernels.compare import open_device
 
 KERNEL = """
-KERNEL Tangle(A(M, K), G(M, K), B(K, N), Order(8), none, last,
+KERNEL Tangle(A(M, K), G(M, K), B(K, N), W(K, N), Scale(K), Rows(R), Order(8), none, last,
               OUT C(M, N) AS F32, OUT D(M, N) AS F32, CONST BM = 64, CONST T = 16)
   {hint}
-  TILE A(BM, T), G(BM, T), B(T, T), C(BM, T), D(BM, T)
+  TILE A(BM, T), G(BM, T), B(T, T), W(T, T), Scale(T), Rows(BM), C(BM, T), D(BM, T)
+  PAD A = 0, B = 0
+  VIEW Part = A[Order[7] - 1 TO M - Order[6], _] : TILE Part(BM, T) PAD 0
+  VIEW Head = A[0 TO M - 9 * Order[5], _] : TILE Head(BM, T) PAD 0
   p = ZEROS(BM, T) : q = p + 1 : u = p
   left = A(BID(0), 1) : right = B(0, 0) : fixed = B(1, 0)
   {body}
@@ -40,12 +45,26 @@ class Writer:
 
     def left(self, counters):
         at, computed = self.index(counters), f"F16(SGN({self.pick(*SUMS)}))"
-        return self.pick(f"A(BID(0), {at})", f"A(0, {at})", f"G(BID(0), {at})", "left", computed)
+        usual = [f"A(BID(0), {at})", f"A(0, {at})", f"G(BID(0), {at})", "left", computed] * 2
+        columns = f"{at} * T TO {at} * T + T - 1"
+        return self.pick(
+            *usual,
+            f"A[Rows(BID(0)), {columns}]",
+            f"A[BID(0) TO BID(0) + 2 * BM - 1 STEP 2, {columns}]",
+            f"{self.pick('Part', 'Head')}(BID(0), {at})",
+            f"F16(A(BID(0), {at}) * Scale({at}))",
+        )
 
     def right(self, counters):
         at = self.index(counters)
-        usual = [f"B({at}, BID(1))", "right", "fixed"] * 2
-        return self.pick(*usual, f"TRANSPOSE(B({at}, 0))", f"F16(-B({at}, 0))")
+        usual = [f"B({at}, BID(1))", "right", "fixed"] * 3
+        return self.pick(
+            *usual,
+            f"TRANSPOSE(B({at}, 0))",
+            f"F16(-B({at}, 0))",
+            f"F16(W({at}, BID(1)))",
+            f"B[Rows[{at} * T + ARANGE(T)], 0 TO T - 1]",
+        )
 
     def multiply(self, counters):
         total, left = self.pick(*SUMS), self.left(counters)
@@ -62,6 +81,7 @@ class Writer:
             f"{a} = SGN({a}) - MAX(SGN({b}) ALONG {self.pick(0, 1)})",
             f"{a} = WHERE(ARANGE(T) + {at} * 8 < 20, {a}, 0)",
             f"D(BID(0), BID(1)) += {a}",
+            f"{a} = SGN({a}) * Scale({at}) + Scale[{at}] + G(BID(0), {at})",
             f"ASSERT MAX({a}) < 1E9",
             *(f"IF {counter} = 2 THEN EXIT FOR" for counter in counters[-1:]),
         )
@@ -73,7 +93,11 @@ class Writer:
         counter = "ij"[len(counters)]
         stop = self.pick(*["last"] * 5, "none", "BID(0)", "BID(1) MOD 4 - 1", *counters)
         fresh = self.pick([], [f"right = B({counter}, BID(1))"])
-        return [f"FOR {counter} = 0 TO {stop}", *fresh, *self.block([*counters, counter]), "NEXT"]
+        body = [*fresh, *self.block([*counters, counter])]
+        if self.random.random() < 0.2 and not any("EXIT" in line for line in body):
+            test, step = self.pick("<= {}", "* 2 <= 2 * ({})").format(stop), f"{counter} += 1"
+            return [f"{counter} = 0", f"WHILE {counter} {test}", *body, step, "WEND"]
+        return [f"FOR {counter} = 0 TO {stop}", *body, "NEXT"]
 
     def branch(self, counters):
         by_counter = (f"{counter} MOD 2 = 0" for counter in counters)
@@ -91,7 +115,7 @@ class Writer:
 def check(seed, device, most_tiles):
     w = Writer(seed)
     source = KERNEL.format(hint=w.pick(*HINTS), body="\n  ".join(w.block([])))
-    tile = {"BM": w.pick(16, 64, 128, 128, 128), "T": w.pick(16, 16, 32)}
+    tile = {"BM": w.pick(16, 64, 128, 128, 128), "T": w.pick(16, 16, 32, 64)}
     down, across = w.random.randint(1, LAST + 1), w.random.randint(1, most_tiles)
     m, k, n = tile["BM"] * down - w.pick(0, 3), tile["T"] * (LAST + 1), tile["T"] * across
     a, g, b = (
@@ -99,15 +123,20 @@ def check(seed, device, most_tiles):
         for at, shape in enumerate([(m, k), (m, k), (k, n)])
     )
     g = np.asfortranarray(g)[:: w.pick(1, -1)]
-    arguments = a, g, b, wholes(8, low=0, high=LAST), -1, LAST
+    codes, scale = wholes(k, n, low=-1, high=1, dtype="I8"), wholes(k, low=-1, high=1, dtype="F32")
+    rows = wholes(max(tile["BM"] * down, k), low=-2, high=m + 1)
+    arguments = a, g, b, codes, scale, rows, wholes(8, low=0, high=LAST), -1, LAST
     print(source, tile)
     expected, actual = (kernel(source, each)(*arguments, **tile) for each in ("reference", device))
     assert_equal(np.stack(actual), np.stack(expected))
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_emulated_gpu(seed):
-    check(seed, open_device("sm_90a"), most_tiles=1)
+@pytest.mark.parametrize(
+    ("seed", "arch"), [*((seed, "sm_90a") for seed in range(6)), (0, "sm_80"), (1, "sm_120a")]
+)
+def test_emulated_gpu(seed, arch):
+    with verifying():
+        check(seed, emulated_gpu(arch), most_tiles=1)
 
 
 @pytest.mark.gpu

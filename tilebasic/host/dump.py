@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tilebasic.atomic import write_file, writing
 from tilebasic.devices.gpu.compiler import compile_kernel
+from tilebasic.devices.gpu.printer import format_scheduled
 from tilebasic.devices.gpu.target import Target
 from tilebasic.ir.core import Kernel
 from tilebasic.ir.printer import format_kernel
@@ -31,7 +32,8 @@ class Dumper:
             self.folder.mkdir(parents=True, exist_ok=True)
         self._write(f"{stem}.ir", text)
         compiled = compile_kernel(kernel, self.target)
-        self._write(f"{stem}.ll", compiled.llvm)
+        self._write(f"{stem}.schedule", format_scheduled(compiled.scheduled))
+        self._write(f"{stem}.ll", compiled.emitted.llvm)
         self._write(f"{stem}.ptx", compiled.program.ptx)
 
     def _write(self, name: str, text: str) -> None:

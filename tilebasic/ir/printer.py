@@ -7,8 +7,12 @@ from tilebasic.ir.core import Array, Block, Kernel, Op, Value, View
 from tilebasic.ir.threads import OwnArray
 
 
-def format_kernel(kernel: Kernel, remark: Callable[[Op], str] = lambda op: "") -> str:
-    """`remark` gives a comment for the end of an op's line."""
+def format_kernel(
+    kernel: Kernel,
+    remark: Callable[[Op], str] = lambda op: "",
+    more: dict[str, Block] | None = None,
+) -> str:
+    """`remark` gives a comment for the end of an op's line. `more` are further bodies, by label."""
     printer = _Printer(remark)
     lines = printer.lines
     lines.append(f"kernel {kernel.name} {kernel.hints}")
@@ -20,8 +24,8 @@ def format_kernel(kernel: Kernel, remark: Callable[[Op], str] = lambda op: "") -
     for scalar in kernel.scalars:
         facts = f"low={scalar.low} high={scalar.high} divisor={scalar.divisor}"
         lines.append(f"  scalar {printer.declare((scalar.value,))} {facts}")
-    printer.block("setup", kernel.setup, 1)
-    printer.block("body", kernel.body, 1)
+    for label, block in {"setup": kernel.setup, "body": kernel.body, **(more or {})}.items():
+        printer.block(label, block, 1)
     return "\n".join(lines) + "\n"
 
 

@@ -392,7 +392,7 @@ class Inspect(Statement):
 
     word: str  # DEBUG ENTER TRACE EXPLAIN TIME TUNE
     call: Call
-    stage: str | None  # of EXPLAIN: IR LLVM PTX SASS
+    stage: str | None  # of EXPLAIN: IR SCHEDULE LLVM PTX SASS
     at: tuple[Expr, ...]  # of ENTER
     over: tuple[Expr, ...]
     path: Expr | None  # for the picture of TRACE or EXPLAIN

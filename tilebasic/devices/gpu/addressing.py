@@ -3,12 +3,13 @@
 import math
 from typing import NamedTuple
 
-from tilebasic.devices.gpu.layouts import VECTOR_BYTES
+from tilebasic.devices.gpu.layouts import VECTOR_BYTES, Layout, coalesced
 from tilebasic.ir import ops
 from tilebasic.ir.core import Shape, Value, View
 from tilebasic.ir.facts import ANY_POWER, Facts
 
 _MAX_DEPTH = 12
+_LEAST_COPY_BYTES = 4  # of one cp.async
 
 
 class Contiguity(NamedTuple):
@@ -30,7 +31,7 @@ def indices_of(op: ops.Access) -> tuple[Value, ...]:
     return op.indices
 
 
-def is_zero_padded(load: ops.Load) -> bool:
+def is_zero_padded(load: ops.Load | ops.Gather) -> bool:
     """Whether its padding is all zero bits, which is all that a copy engine can fill in."""
     pad = ops.constant_of(load.pad)
     return pad == 0 and math.copysign(1, pad) > 0
@@ -55,6 +56,26 @@ def contiguity(op: ops.Access, facts: Facts) -> Contiguity | None:
                 edge = facts.range(view.extents[unit]).divisor
                 return Contiguity(axis, unit, min(aligned, shape[axis], along.divisor, edge))
     return None
+
+
+def copy_layout(read: ops.Load | ops.Gather, facts: Facts, warps: int) -> Layout:
+    """Which elements each thread moves, when it copies a tile to shared memory."""
+    shape, run = shape_of(read), contiguity(read, facts)
+    size = read.view.array.dtype.size
+    layout = coalesced(shape, run.axis if run else -1, run.vector if run else 1, warps)
+    least = min(_LEAST_COPY_BYTES // size, run.vector) if run else 1
+    if run and layout.run_in_registers(shape, run.axis) < least:  # so some threads must be idle
+        return layout.with_registers((least - 1) * math.prod(shape[run.axis + 1 :]))
+    return layout
+
+
+def async_copy_bytes(read: ops.Load | ops.Gather, facts: Facts) -> int:
+    """How many bytes each cp.async can move, wherever the view ends; or 0 if it cannot be used."""
+    size, run = read.view.array.dtype.size, contiguity(read, facts)
+    if run and not facts.divides(run.vector, read.view.extents[run.view_axis]):
+        return 0
+    size *= run.vector if run else 1
+    return size if size >= _LEAST_COPY_BYTES and is_zero_padded(read) else 0
 
 
 def aligned_elements(view: View, unit: int, facts: Facts) -> int:

@@ -1,105 +1,121 @@
-"""The GPU compiler's passes, in order."""
+"""The GPU compiler's passes, in order. Each takes the IR and gives it back, and may change it."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from tilebasic.devices.gpu.emit.entry import Emitted, emit_kernel
 from tilebasic.devices.gpu.nvptx import to_ptx
-from tilebasic.devices.gpu.ops import Multiply
+from tilebasic.devices.gpu.passes.allocation import allocate_shared_memory
 from tilebasic.devices.gpu.passes.arithmetic import cheapen_arithmetic
 from tilebasic.devices.gpu.passes.assignment import assign_layouts
+from tilebasic.devices.gpu.passes.block_order import order_blocks
+from tilebasic.devices.gpu.passes.buffers import interleave_copies, place_buffers
 from tilebasic.devices.gpu.passes.caching import choose_evictions
+from tilebasic.devices.gpu.passes.counting import count_loops
+from tilebasic.devices.gpu.passes.engines import choose_engines
+from tilebasic.devices.gpu.passes.expansion import expand_loops
+from tilebasic.devices.gpu.passes.fetching import fetch_loads
 from tilebasic.devices.gpu.passes.masks import guard_masks
-from tilebasic.devices.gpu.passes.multiplies import count_warps, place_multiplies
+from tilebasic.devices.gpu.passes.multiplies import count_warps, place_multiplies, widen_f8
 from tilebasic.devices.gpu.passes.numbering import number_reports
-from tilebasic.devices.gpu.passes.ordering import place_barriers
+from tilebasic.devices.gpu.passes.ordering import order_atomics, place_barriers
+from tilebasic.devices.gpu.passes.ping_pong import ping_pong
 from tilebasic.devices.gpu.passes.rounding import round_extents
-from tilebasic.devices.gpu.passes.schedule import schedule
-from tilebasic.devices.gpu.passes.turns import take_turns
-from tilebasic.devices.gpu.plan import Plan
+from tilebasic.devices.gpu.passes.specialisation import specialise_warps
+from tilebasic.devices.gpu.passes.stages import assign_stages
+from tilebasic.devices.gpu.passes.stores import store_by_tma
+from tilebasic.devices.gpu.passes.waits import place_waits
 from tilebasic.devices.gpu.program import Program
+from tilebasic.devices.gpu.scheduled import ScheduledKernel
 from tilebasic.devices.gpu.target import Target
-from tilebasic.devices.gpu.threads.compiler import lower_thread_kernel
-from tilebasic.errors import DoesNotFit
+from tilebasic.devices.gpu.threads.convergence import converge, launched_threads
+from tilebasic.devices.gpu.threads.emit import emit_thread_kernel
+from tilebasic.devices.gpu.threads.unrolling import unroll
 from tilebasic.ir.core import Kernel
-from tilebasic.ir.deadcode import remove_dead_code
 from tilebasic.ir.simplify import simplify
-from tilebasic.semantics.formatting import format_shape
+from tilebasic.ir.threads import WARP, require_shared
 
-_LEAST_SCRATCH_BYTES = 2048
-_MOST_WARPS = 64  # on one processor
+Pass = Callable[[ScheduledKernel], Kernel]
+
+PASSES: list[Pass] = [
+    # On the tile IR.
+    number_reports,
+    simplify,
+    count_loops,
+    round_extents,  # from here on every extent is a power of two
+    simplify,
+    cheapen_arithmetic,
+    simplify,
+    guard_masks,
+    order_atomics,
+    # What goes through shared memory, and who puts it there.
+    count_warps,
+    widen_f8,
+    place_multiplies,
+    fetch_loads,
+    choose_engines,
+    order_blocks,
+    specialise_warps,  # from here on there may be two bodies
+    assign_layouts,  # from here on every tile's type has a layout
+    store_by_tma,
+    # When it happens.
+    assign_stages,
+    expand_loops,
+    place_buffers,
+    interleave_copies,
+    place_waits,
+    place_barriers,
+    ping_pong,
+    choose_evictions,
+    allocate_shared_memory,
+]
+
+
+def fit_threads(kernel: ScheduledKernel) -> ScheduledKernel:
+    require_shared(kernel, kernel.target.shared_bytes, f"on {kernel.target.arch}")
+    return replace(kernel, warps=launched_threads(kernel) // WARP)
+
+
+THREAD_PASSES: list[Pass] = [fit_threads, number_reports, simplify, unroll, simplify, converge]
 
 
 @dataclass(frozen=True)
 class Compiled:
     program: Program
-    llvm: str
-    scheduled: Kernel
-    plan: Plan
+    scheduled: ScheduledKernel
+    emitted: Emitted
+
+
+def run_passes(kernel: Kernel, target: Target) -> Iterator[tuple[str, ScheduledKernel]]:
+    """Each pass's name, with the IR after it."""
+    current: Kernel = ScheduledKernel.of(kernel, target)
+    for each in THREAD_PASSES if kernel.threads else PASSES:
+        assert isinstance(current, ScheduledKernel)
+        current = each(current)
+        assert isinstance(current, ScheduledKernel)
+        yield each.__name__, current
+
+
+def lower_kernel(kernel: Kernel, target: Target) -> ScheduledKernel:
+    """Raises `DoesNotFit` if the kernel needs more shared memory than there is."""
+    *_, (_, scheduled) = run_passes(kernel, target)
+    return scheduled
+
+
+def emit(kernel: ScheduledKernel) -> Emitted:
+    return emit_thread_kernel(kernel) if kernel.threads else emit_kernel(kernel)
 
 
 def compile_kernel(kernel: Kernel, target: Target) -> Compiled:
-    scheduled, plan, emitted = lower_kernel(kernel, target)
+    scheduled = lower_kernel(kernel, target)
+    emitted = emit(scheduled)
     program = Program(
         ptx=to_ptx(emitted.llvm, target, unroll=bool(kernel.threads)),
         threads=emitted.threads,
         shared_bytes=emitted.shared_bytes,
-        tensor_maps=tuple(plan.tensor_maps),
-        persistent=bool(plan.producer),
-        cluster_axis=plan.order.cluster_axis,
-        uneven_axis=plan.order.uneven_axis,
+        tensor_maps=tuple(scheduled.tensor_maps),
+        persistent=bool(scheduled.producer),
+        cluster_axis=scheduled.order.cluster_axis,
+        uneven_axis=scheduled.order.uneven_axis,
     )
-    return Compiled(program, emitted.llvm, scheduled, plan)
-
-
-def lower_kernel(kernel: Kernel, target: Target) -> tuple[Kernel, Plan, Emitted]:
-    """All but LLVM's part."""
-    if kernel.threads:
-        return lower_thread_kernel(kernel, target)
-    kernel = simplify(number_reports(kernel))
-    kernel = simplify(round_extents(kernel))  # from here on every extent is a power of two
-    kernel = simplify(cheapen_arithmetic(kernel))
-    kernel = guard_masks(kernel)
-    first = Plan(target, count_warps(kernel, target))
-    kernel = place_multiplies(kernel, first)
-    remove_dead_code(kernel)
-
-    # How much scratch memory the ops need shows only when they are emitted. If it is too much, the
-    # rings get fewer stages; and last, they do without TMA, whose buffers are never reused.
-    room, is_frugal = target.shared_bytes, False
-    while True:
-        plan = Plan(target, first.warps, list(first.notes))
-        plan = replace(plan, scratch_bytes=_LEAST_SCRATCH_BYTES) if is_frugal else plan
-        scheduled = assign_layouts(kernel, plan)
-        schedule(scheduled, plan, room, use_tma=target.has_warpgroups and not is_frugal)
-        plan.occupancy = _occupancy(scheduled, plan)
-        place_barriers(scheduled, plan)
-        take_turns(scheduled, plan)
-        choose_evictions(scheduled, plan)
-        emitted = emit_kernel(scheduled, plan)
-        excess = emitted.shared_bytes - target.shared_bytes
-        if excess <= 0:
-            return scheduled, plan, emitted
-        if plan.stages > 1:
-            room = min(room, emitted.shared_bytes) - max(excess, room // (2 * plan.stages))
-        elif is_frugal:
-            raise _too_large(kernel, emitted.shared_bytes, target)
-        else:
-            room, is_frugal = target.shared_bytes, True
-
-
-def _occupancy(kernel: Kernel, plan: Plan) -> int | None:
-    if any(isinstance(op, Multiply) for op in kernel.walk()):
-        # A multiply must have its registers, and they are traded only if their number is fixed.
-        return 1 if plan.producer else None
-    return kernel.hints.occupancy and min(kernel.hints.occupancy, _MOST_WARPS // plan.warps)
-
-
-def _too_large(kernel: Kernel, needed: int, target: Target) -> DoesNotFit:
-    products = [op for op in kernel.walk() if isinstance(op, Multiply)]
-    tiles = [f"{format_shape(s)} {op.dtype}" for op in products for s in (op.a_shape, op.b_shape)]
-    return DoesNotFit(
-        f"the tiles that {kernel.name} multiplies ({', '.join(tiles)}) need {needed:,} bytes of "
-        f"shared memory, and a block on {target.arch} has {target.shared_bytes:,}",
-        products[0].span if products else kernel.span,
-        "make the tiles smaller, above all along the axis that is summed",
-    )
+    return Compiled(program, scheduled, emitted)

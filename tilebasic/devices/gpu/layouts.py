@@ -132,12 +132,19 @@ class Layout:
         """The bits of the thread's number that make no difference."""
         return union(1 << place for place, image in enumerate(self.threads) if not image)
 
+    def __str__(self) -> str:
+        return f"<registers {bits_of(self.registers)} lanes {[*self.lanes]} warps {[*self.warps]}>"
+
     def mapped(self, images: Images) -> "Layout":
         threads = tuple(apply(images, bit) for bit in self.threads)
         return Layout(apply(images, self.registers), threads)
 
     def without(self, mask: int) -> "Layout":
         return Layout(self.registers & ~mask, tuple(bit & ~mask for bit in self.threads))
+
+    def with_registers(self, mask: int) -> "Layout":
+        """Each thread holds all that differs in the bits of `mask`."""
+        return Layout(self.registers | mask, self.without(mask).threads)
 
     def run_in_registers(self, shape: Shape, axis: int) -> int:
         """How many neighbours along an axis one thread holds."""
@@ -173,6 +180,9 @@ class SharedLayout:
     def size(self) -> int:
         return max(1 << union(self.offsets).bit_length(), self.element_bytes)
 
+    def __str__(self) -> str:
+        return f"<bytes {[*self.offsets]}>"
+
     def offset(self, index: int) -> int:
         return apply(self.offsets, index)
 
@@ -195,9 +205,14 @@ def swizzled(shape: Shape, inner: int, outer: int, element_bytes: int) -> Shared
     along, in_row = axis_bits(shape, inner), log2(width // element_bytes)
     order = [*along[:in_row], *axis_bits(shape, outer), *along[in_row:]]
     order += [bit for bit in bits_of(math.prod(shape) - 1) if bit not in order]
+    return packed(order, element_bytes, width)
+
+
+def packed(order: Sequence[int], element_bytes: int, swizzle: int = 0) -> SharedLayout:
+    """The index's bits in `order`, nearest first, swizzled in rows of `swizzle` bytes."""
     plain = ((bit, element_bytes << place) for place, bit in enumerate(order))
-    pairs = ((bit, at ^ (at >> 3 & width - 1 & -VECTOR_BYTES)) for bit, at in plain)
-    return SharedLayout(images_of(pairs), element_bytes)
+    mask = max(swizzle - 1, 0) & -VECTOR_BYTES
+    return SharedLayout(images_of((bit, at ^ (at >> 3 & mask)) for bit, at in plain), element_bytes)
 
 
 def exchange_layout(source: Layout, target: Layout, element_bytes: int) -> SharedLayout:

@@ -1,18 +1,36 @@
-"""The ops that the GPU's passes add to the tile IR. An address in shared memory is an I32."""
+"""The ops that the GPU's passes add to the tile IR."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum
 from itertools import accumulate
 from typing import ClassVar
 
-from tilebasic.devices.gpu.layouts import Layout, SharedLayout
+from tilebasic.devices.gpu.layouts import Layout, SharedLayout, permuting
+from tilebasic.devices.gpu.scheduled import Ring, SharedTile, shared_type
 from tilebasic.devices.gpu.units import Unit
 from tilebasic.ir import ops
 from tilebasic.ir.core import Effect, Op, Shape, Type, Value
 from tilebasic.semantics.dtypes import I32, DType
 
-SHARED_ALIGNMENT = 1024  # the period of the widest swizzle
 _ADDRESS = (Type(I32),)
+
+
+@dataclass(eq=False)
+class Action(Op):
+    """An op that stays even if nothing uses its results."""
+
+    effect: ClassVar[Effect] = Effect.REPORT
+
+
+@dataclass(eq=False)
+class Identity(Op):
+    """An op whose result has its source's type."""
+
+    source: Value
+
+    def result_types(self) -> tuple[Type, ...]:
+        return (self.source.type,)
 
 
 @dataclass(eq=False)
@@ -48,51 +66,199 @@ class ShiftedExp(Op):
         return (self.args[0].type,)
 
 
-ARITHMETIC = (QuickDivide, ShiftedExp)  # elementwise, as `ops.Map` is
+@dataclass(eq=False)
+class RoundToTf32(Identity):
+    """`TF32()`."""
+
+
+ARITHMETIC = (QuickDivide, ShiftedExp, RoundToTf32)  # elementwise, as `ops.Map` is
 
 
 @dataclass(eq=False)
-class Convert(Op):
+class Convert(Identity):
     """The same tile in another layout."""
 
-    source: Value
 
-    def result_types(self) -> tuple[Type, ...]:
-        return (self.source.type,)
+@dataclass(eq=False)
+class Ahead(Identity):
+    """Asks for a loop's value to be computed `distance` iterations before it is used."""
+
+    distance: int
 
 
 @dataclass(eq=False)
-class Barrier(Op):
-    """All the threads that compute wait for each other."""
+class Barrier(Action):
+    """All the consumers wait for each other."""
+
+    fences: bool = False  # what they wrote to shared memory is for `wgmma`, in the async proxy
+    orders_memory: bool = False  # it is for global memory's sake
+    between_blocks: bool = False  # it is needed only if this CUDA block takes another block
+
+
+# ---------------------------------------------------------------- global memory
+
+
+@dataclass(eq=False)
+class HintedLoad(ops.Load):
+    eviction: str  # "first" or "last", from the caches
+
+
+@dataclass(eq=False)
+class HintedStore(ops.Store):
+    eviction: str
+
+
+@dataclass(eq=False)
+class Transfer(ops.Access):
+    """Reads global memory into shared memory. `at` is a box's origin, or a gather's indices."""
+
+    at: tuple[Value, ...]
+    shape: Shape
+    pad: Value
+
+    @property
+    def is_gather(self) -> bool:
+        return bool(self.at[0].shape)
+
+    @property
+    def read(self) -> ops.Load | ops.Gather:
+        """The op that would read the same elements into registers."""
+        if self.is_gather:
+            return ops.Gather(self.view, self.at, self.pad, span=self.span)
+        return ops.Load(self.view, self.at, self.shape, self.pad, span=self.span)
+
+
+class Engine(Enum):
+    CONSUMERS = "consumers"  # the threads that compute, by cp.async where they can
+    PRODUCER = "producer"  # its threads, by cp.async
+    TMA = "tma"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+@dataclass(eq=False)
+class Fetch(Transfer):
+    """Gives the tile in shared memory. Later passes decide how and when it gets there."""
+
+    layout: SharedLayout
+    rounds: bool = False  # to TF32
+    engine: Engine = Engine.CONSUMERS
+
+    effect: ClassVar[Effect] = Effect.READ
+
+    @classmethod
+    def of(cls, read: ops.Load | ops.Gather, layout: SharedLayout, rounds: bool = False) -> "Fetch":
+        at = read.origin if isinstance(read, ops.Load) else read.indices
+        shape = read.result_types()[0].shape
+        return cls(read.view, at, shape, read.pad, layout, rounds, span=read.span)
+
+    def result_types(self) -> tuple[Type, ...]:
+        return (SharedTile.of(Type(self.view.array.dtype, self.shape), self.layout),)
+
+
+@dataclass(eq=False)
+class Copy(Transfer):
+    """Starts a transfer by cp.async, if `when` holds."""
+
+    buffer: Value
+    when: Value
+    is_interleaved: bool = False  # its instructions go among those of the multiply that follows
+
+    effect: ClassVar[Effect] = Effect.READ | Effect.REPORT
+
+
+@dataclass(eq=False)
+class CommitCopies(Action):
+    """Closes a group of copies."""
+
+
+@dataclass(eq=False)
+class AwaitCopies(Action):
+    """Waits for all but this thread's latest `pending` groups."""
+
+    pending: int
+
+
+# ---------------------------------------------------------------- shared memory
+
+
+@dataclass(eq=False)
+class Allocate(Op):
+    size: int
+    offset: int | None = None
+
+    def result_types(self) -> tuple[Type, ...]:
+        return _ADDRESS
+
+
+@dataclass(eq=False)
+class Free(Action):
+    address: Value
+
+
+@dataclass(eq=False)
+class Scratch(Action):
+    """The shared memory through which the next op's threads exchange values."""
+
+    size: int
+    offset: int
+
+
+@dataclass(eq=False)
+class TileAt(Op):
+    """The tile that starts `offset` bytes after an address."""
+
+    base: Value
+    offset: int
+    kind: SharedTile
+
+    def result_types(self) -> tuple[Type, ...]:
+        return (self.kind,)
+
+
+@dataclass(eq=False)
+class ToShared(Op):
+    """Gives a tile of registers in shared memory, for all to read."""
+
+    source: Value
+    layout: SharedLayout
+
+    def result_types(self) -> tuple[Type, ...]:
+        return (SharedTile.of(self.source.type, self.layout),)
+
+
+@dataclass(eq=False)
+class StoreShared(Action):
+    source: Value
+    buffer: Value
+
+
+@dataclass(eq=False)
+class LoadShared(Op):
+    buffer: Value
+
+    def result_types(self) -> tuple[Type, ...]:
+        return (shared_type(self.buffer).tile,)
+
+
+def pack(tiles: Sequence[Value]) -> tuple[list[int], int]:
+    """Where each of some shared tiles starts in a slot that holds them all, and the slot's size."""
+    starts = [0, *accumulate(shared_type(tile).room for tile in tiles)]
+    return starts[:-1], starts[-1]
 
 
 # ---------------------------------------------------------------- multiplying
 
 
-@dataclass(eq=False)
-class Fetch(ops.Load):
-    """A load into shared memory, which gives the address. Scheduling decides how and when."""
-
-    layout: SharedLayout
-
-    def result_types(self) -> tuple[Type, ...]:
-        return _ADDRESS
-
-
-@dataclass(eq=False)
-class Spill(Op):
-    """Puts a tile in new shared memory, for all to read, and gives the address."""
-
-    source: Value
-    layout: SharedLayout
-
-    def result_types(self) -> tuple[Type, ...]:
-        return _ADDRESS
+def transposing(shape: Shape) -> tuple[int, ...]:
+    """The order of axes that swaps the last two."""
+    return (*range(len(shape) - 2), len(shape) - 1, len(shape) - 2)
 
 
 @dataclass(eq=False)
 class Multiply(Op):
-    """An `Mma` on its unit. `b` is an address, and so is `a` if its layout is a shared one.
+    """An `Mma` on its unit. Each operand is in shared memory or in registers, as its layout says.
 
     On `Unit.WGMMA` it only starts the work: see `Await`.
     """
@@ -104,23 +270,44 @@ class Multiply(Op):
     dtype: DType
     depth: int
     a_layout: Layout | SharedLayout
-    b_layout: SharedLayout
-    layout: Layout
+    b_layout: Layout | SharedLayout
+    layout: Layout  # of `a @ b`
+    is_flipped: bool = False  # it adds the transpose of `a @ b` to `acc`
 
     def result_types(self) -> tuple[Type, ...]:
         return (self.acc.type,)
 
     @property
+    def shape(self) -> Shape:
+        """Of `a @ b`."""
+        shape = self.acc.shape
+        return tuple(shape[axis] for axis in transposing(shape)) if self.is_flipped else shape
+
+    @property
     def a_shape(self) -> Shape:
-        return (*self.acc.shape[:-1], self.depth)
+        return (*self.shape[:-1], self.depth)
 
     @property
     def b_shape(self) -> Shape:
-        return (*self.acc.shape[:-2], self.depth, self.acc.shape[-1])
+        return (*self.shape[:-2], self.depth, self.shape[-1])
+
+    @property
+    def to_acc(self) -> tuple[int, ...]:
+        """From the bits of `a @ b` to those of `acc`."""
+        order = transposing(self.shape) if self.is_flipped else range(len(self.shape))
+        return permuting(self.shape, order)
+
+    @property
+    def acc_layout(self) -> Layout:
+        return self.layout.mapped(self.to_acc)
+
+
+def is_wgmma(op: Op) -> bool:
+    return isinstance(op, Multiply) and op.unit is Unit.WGMMA
 
 
 @dataclass(eq=False)
-class Await(Op):
+class Await(Action):
     """Waits for all but the latest `pending` multiplies. Only then may `values` be read."""
 
     values: tuple[Value, ...]
@@ -139,124 +326,93 @@ class OverlappedFor(ops.For):
 
 
 @dataclass(eq=False)
-class TakeTurn(Op):
-    """Waits until the other warpgroup has passed the turn."""
+class PingPongWait(Action):
+    """Waits until the other warpgroup has signalled that the tensor cores are free."""
 
 
 @dataclass(eq=False)
-class PassTurn(Op):
+class PingPongSignal(Action):
     pass
 
 
-# ---------------------------------------------------------------- copies by the computing threads
+# ---------------------------------------------------------------- rings and TMA
 
 
 @dataclass(eq=False)
-class Allocate(Op):
-    size: int
+class Receive(Op):
+    """Gives the tile that the producer puts at `offset` in a slot. Its waits are not placed yet."""
+
+    ring: Ring
+    offset: int
+    kind: SharedTile
 
     def result_types(self) -> tuple[Type, ...]:
-        return _ADDRESS
+        return (self.kind,)
 
 
 @dataclass(eq=False)
-class Free(Op):
-    address: Value
-
-
-@dataclass(eq=False)
-class Copy(ops.Load):
-    """Starts a `Fetch` to a given address."""
-
-    layout: SharedLayout
-    address: Value
-    when: Value
-    is_interleaved: bool = False  # its instructions go among those of the multiply that follows
-
-    effect: ClassVar[Effect] = Effect.READ
-
-    def result_types(self) -> tuple[Type, ...]:
-        return ()
-
-
-@dataclass(eq=False)
-class CommitCopies(Op):
-    """Closes a group of copies."""
-
-
-@dataclass(eq=False)
-class AwaitCopies(Op):
-    """Waits for all but the latest `pending` groups, and for the other threads to do so."""
-
-    pending: int
-
-
-# ---------------------------------------------------------------- copies by TMA
-
-
-@dataclass(eq=False)
-class Ring:
-    """Slots of shared memory that the producer fills and the consumers empty, in turn."""
-
-    slot_bytes: int
-    filled_bytes: int
-    stages: int
-    is_multicast: bool  # each block of a cluster fills a part of the others' slots too
-
-    def __str__(self) -> str:
-        return f"ring[{self.stages}x{self.slot_bytes}]"
-
-
-@dataclass(eq=False)
-class NextSlot(Op):
+class NextSlot(Action):
     """Waits for the ring's next slot to be full or, in the producer, empty.
 
     Gives the slot's number and its address.
     """
 
     ring: Ring
+    fences: bool = False  # cp.async wrote it, and `wgmma` will read it
 
     def result_types(self) -> tuple[Type, ...]:
         return _ADDRESS * 2
 
 
 @dataclass(eq=False)
-class Release(Op):
-    """Hands a slot back to the producer, unless its number is negative."""
+class Fill(Action):
+    """Marks a slot as full, once the copies that the producer has started have landed."""
 
     ring: Ring
     slot: Value
 
 
+@dataclass(eq=False)
+class Release(Action):
+    """Hands a slot back to the producer, unless its number is negative."""
+
+    ring: Ring
+    slot: Value
+    by_lanes: bool  # lanes have read it on their own, and not only by `wgmma`
+
+
 @dataclass(frozen=True)
 class Boxes:
-    """How TMA moves a tile: by a tensor map whose axes are these of the view, a box at a time."""
+    """How TMA moves a tile: by a tensor map whose first axes are these of the tile."""
 
     tensor_map: int  # its place in the program's
     axes: tuple[int, ...]
-    box: Shape  # an extent for each axis of the view
+    shape: Shape  # of the tile, with an extent for each axis of the view
+    box: Shape  # the part of it that one instruction moves
+
+    def __str__(self) -> str:
+        return f"map{self.tensor_map} axes={self.axes} box={self.box}"
 
 
 @dataclass(eq=False)
-class BulkLoad(Op):
+class BulkLoad(Action):
     boxes: Boxes
-    origin: tuple[Value, ...]
-    shape: Shape
-    layout: SharedLayout
-    address: Value
+    corner: tuple[Value, ...]  # a coordinate for each axis of the tensor map
+    buffer: Value
     ring: Ring
     slot: Value
     is_multicast: bool
 
 
 @dataclass(eq=False)
-class BulkStore(ops.Store):
+class BulkStore(ops.Access):
     """Each warp passes its part of the tile through shared memory of its own, a box at a time."""
 
+    value: Value
     boxes: Boxes
+    corner: tuple[Value, ...]
+    extents: tuple[Value, ...]  # of the tensor map
+    layout: SharedLayout  # of a box, by the bits of the tile
+    adds: bool  # atomically, to what is there
 
-
-def pack(tiles: Sequence[SharedLayout]) -> tuple[list[int], int]:
-    """Where each of some tiles starts in a slot that holds them all, and the slot's size."""
-    ends = list(accumulate(max(tile.size, SHARED_ALIGNMENT) for tile in tiles))
-    return [0, *ends[:-1]], ends[-1]
+    effect: ClassVar[Effect] = Effect.WRITE

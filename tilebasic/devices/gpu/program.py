@@ -67,6 +67,8 @@ class TensorMap:
     strides: tuple[Formula, ...]  # of every axis but the innermost, whose stride is 1
     box: tuple[int, ...]
     swizzle: int  # 0, 32, 64 or 128 bytes
+    # The driver's name for the type, such as "TFLOAT32", if TMA rounds or adds the elements.
+    number_type: str = ""
 
 
 @dataclass(frozen=True)

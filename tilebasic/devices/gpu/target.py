@@ -1,6 +1,6 @@
 """What each generation of GPU can do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -9,24 +9,49 @@ class Target:
     ptx_version: int
     shared_bytes: int  # the most that one block may have
     has_f8: bool = False  # conversions to and from F8
-    has_warpgroups: bool = False  # wgmma, TMA, clusters, stmatrix and setmaxnreg
+    has_tf32_rounding: bool = False  # to the nearest even, in one instruction
+    has_stmatrix: bool = False
+    has_tma: bool = False  # with the mbarriers that count its bytes
+    has_clusters: bool = False  # in which TMA can multicast
+    has_setmaxnreg: bool = False  # warpgroups can hand each other registers
+    has_wgmma: bool = False
     marks_lines: bool = False  # the code says which line each instruction is for, as EXPLAIN needs
 
     @property
-    def has_light_cluster_fences(self) -> bool:
-        """Without them, sharing loads in a cluster would cost far more than it saves."""
-        return self.ptx_version >= 86
+    def has_warpgroups(self) -> bool:
+        return self.has_wgmma
+
+    @property
+    def can_multicast(self) -> bool:
+        """Without PTX 8.6's light fences, sharing loads would cost far more than it saves."""
+        return self.has_clusters and self.ptx_version >= 86
 
 
+_SM_90 = Target(
+    "sm_90", 80, 227 << 10, has_f8=True, has_tf32_rounding=True, has_stmatrix=True, has_tma=True
+)
+_SM_100 = replace(_SM_90, arch="sm_100", ptx_version=86)
+_SM_120 = replace(_SM_90, arch="sm_120", ptx_version=87, shared_bytes=99 << 10)
+
+# Code for a name that ends in "a" runs on that GPU alone. The rest run on later ones too.
 TARGETS = {
     target.arch: target
     for target in (
         Target("sm_80", 80, 163 << 10),
         Target("sm_86", 80, 99 << 10),
         Target("sm_89", 81, 99 << 10, has_f8=True),
-        Target("sm_90", 80, 227 << 10, has_f8=True),
-        Target("sm_90a", 86, 227 << 10, has_f8=True, has_warpgroups=True),
-        Target("sm_100", 86, 227 << 10, has_f8=True),
-        Target("sm_120", 87, 99 << 10, has_f8=True),
+        _SM_90,
+        replace(
+            _SM_90,
+            arch="sm_90a",
+            ptx_version=86,
+            has_clusters=True,
+            has_setmaxnreg=True,
+            has_wgmma=True,
+        ),
+        _SM_100,
+        replace(_SM_100, arch="sm_100a", has_setmaxnreg=True),
+        _SM_120,
+        replace(_SM_120, arch="sm_120a", has_setmaxnreg=True),
     )
 }

@@ -40,6 +40,7 @@ INSTRUCTIONS = {
 COLUMNS = 8
 WARPGROUP = 4  # warps
 WARPGROUP_ROWS = 64
+WGMMA_WARPS = range(WARPGROUP, 4 * WARPGROUP + 1)  # that a block may have, to use it
 
 
 def per_word(dtype: DType) -> int:

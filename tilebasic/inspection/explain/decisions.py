@@ -1,44 +1,59 @@
 """What the GPU compiler made of each op, in words."""
 
+import re
 from collections.abc import Iterator
 
 from tilebasic.devices.gpu import ops as gpu
 from tilebasic.devices.gpu.addressing import aligned_elements, contiguity, shape_of
 from tilebasic.devices.gpu.compiler import Compiled
 from tilebasic.devices.gpu.layouts import VECTOR_BYTES, Layout, axis_mask, union
-from tilebasic.devices.gpu.plan import Note, Plan
+from tilebasic.devices.gpu.sass import MachineCode
+from tilebasic.devices.gpu.scheduled import Note, ScheduledKernel
 from tilebasic.ir import ops
 from tilebasic.ir.core import Op
 from tilebasic.ir.facts import Facts
 
+_SHORT_OF_REGISTERS = ("C7511", "C7512")
+
 
 def decisions(compiled: Compiled) -> Iterator[Note]:
     """The compiler's own notes, and what its finished IR shows."""
-    yield from compiled.plan.notes
-    facts = Facts.of(compiled.scheduled)
-    for op in compiled.scheduled.walk():
-        if text := _decision(op, compiled.plan, facts):
+    yield from compiled.scheduled.notes
+    consumers, *producer = compiled.scheduled.roles
+    facts = Facts.of(consumers)
+    for op in consumers.walk():
+        if text := _decision(op, consumers, facts):
             yield Note(op.span, text)
+    for op in (op for role in producer for op in role.walk() if isinstance(op, gpu.Copy)):
+        yield Note(op.span, f"{op.view.array.name} is loaded ahead by the producer's cp.async")
 
 
-def _decision(op: Op, plan: Plan, facts: Facts) -> str:
+def serialised_multiplies(compiled: Compiled, code: MachineCode) -> Iterator[Note]:
+    """`ptxas` says only that it has serialised `wgmma`, which it does to all of a kernel's."""
+    for number in re.findall(r"\((C75\d\d)\).* serialized", "\n".join(code.warnings))[:1]:
+        remedy = "use the product only after the last MMA that adds to it, outside any IF"
+        if number in _SHORT_OF_REGISTERS or code.spilled_bytes:
+            remedy = "it is short of registers, so make the tiles smaller"
+        for op in filter(gpu.is_wgmma, compiled.scheduled.walk()):
+            yield Note(op.span, f"ptxas has serialised wgmma ({number}), which is slow: {remedy}")
+
+
+def _decision(op: Op, kernel: ScheduledKernel, facts: Facts) -> str:
     match op:
-        case gpu.BulkStore():
-            return ""
         case gpu.Copy():
             return f"{op.view.array.name} is copied to shared memory by the threads that compute"
-        case gpu.Spill():
+        case gpu.StoreShared():
             return f"{op.source.name or 'an operand'} goes through shared memory, to be multiplied"
-        case gpu.Barrier():
+        case gpu.Barrier(orders_memory=True):
             return "the block's threads wait for each other here, to keep reads and writes in order"
         case ops.Load() | ops.Gather() if op.results and op.result.size > 1:
-            return _access(op, "read", plan.layout(op.result), facts)
+            return _access(op, "read", kernel.layout(op.result), facts)
         case ops.Store() | ops.Scatter() if op.value.size > 1:
-            return _access(op, "written", plan.layout(op.value), facts)
-        case gpu.Convert() if plan.layout(op.source).threads != plan.layout(op.result).threads:
+            return _access(op, "written", kernel.layout(op.value), facts)
+        case gpu.Convert() if kernel.layout(op.source).threads != kernel.layout(op.result).threads:
             return f"{op.source.name or 'a tile'} moves between threads, into another layout"
         case ops.Reduce() | ops.Scan():
-            return _fold(op, plan)
+            return _fold(op, kernel)
     return ""
 
 
@@ -67,10 +82,10 @@ def _access(op: ops.Access, verb: str, layout: Layout, facts: Facts) -> str:
     return f"{text}, not {VECTOR_BYTES}, since {reason}"
 
 
-def _fold(op: ops.Reduce | ops.Scan, plan: Plan) -> str:
+def _fold(op: ops.Reduce | ops.Scan, kernel: ScheduledKernel) -> str:
     tile, is_scan = op.args[0], isinstance(op, ops.Scan)
     axes = (op.axis,) if isinstance(op, ops.Scan) else op.axes
-    layout, folded = plan.layout(tile), union(axis_mask(tile.shape, axis) for axis in axes)
+    layout, folded = kernel.layout(tile), union(axis_mask(tile.shape, axis) for axis in axes)
     steps = (
         (layout.registers, "within each thread's registers"),
         (union(layout.lanes), "across a warp by shuffles"),

@@ -1,15 +1,17 @@
-"""EXPLAIN IR, LLVM, PTX and SASS: a stage of compilation, with the source's lines as comments."""
+"""EXPLAIN IR, SCHEDULE, LLVM, PTX and SASS: a stage's code, with the source's lines as comments."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 
 from tilebasic.devices.gpu import sass
-from tilebasic.devices.gpu.compiler import compile_kernel, lower_kernel
+from tilebasic.devices.gpu.compiler import compile_kernel, emit, lower_kernel
+from tilebasic.devices.gpu.printer import format_scheduled
 from tilebasic.errors import Span, TileBasicError
 from tilebasic.inspection.explain.compiling import GpuCall
-from tilebasic.ir.core import Kernel, Op
+from tilebasic.ir.core import Op
 from tilebasic.ir.printer import format_kernel
 from tilebasic.ir.simplify import simplify
 from tilebasic.render.document import Document, Drawable, Verbatim
@@ -43,21 +45,26 @@ class StageCode(Drawable):
 
 
 def listing(gpu_call: GpuCall, stage: str) -> StageCode:
-    if stage not in ("IR", "LLVM", "PTX", "SASS"):
-        raise TileBasicError(f"there is no stage {stage}", hint="give IR, LLVM, PTX or SASS")
+    if stage not in ("IR", "SCHEDULE", "LLVM", "PTX", "SASS"):
+        raise TileBasicError(
+            f"there is no stage {stage}", hint="give IR, SCHEDULE, LLVM, PTX or SASS"
+        )
     return StageCode(list(_lines(gpu_call, stage)))
 
 
 def _lines(gpu_call: GpuCall, stage: str) -> Iterator[tuple[str, bool]]:
     kernel, target = gpu_call.variant.lowered.kernel, replace(gpu_call.target, marks_lines=True)
+    places: list[Span] = []
     if stage == "IR":
-        places: list[Span] = []
-        return _beside(_ir(kernel, places), places, ";")
+        return _beside(_ir(partial(format_kernel, simplify(kernel)), places), places, ";")
+    if stage == "SCHEDULE":
+        scheduled = lower_kernel(kernel, target)
+        return _beside(_ir(partial(format_scheduled, scheduled), places), places, ";")
     if stage == "LLVM":
-        _, plan, emitted = lower_kernel(kernel, target)
-        return _beside(_llvm(emitted.llvm), plan.places, ";")
+        emitted = emit(lower_kernel(kernel, target))
+        return _beside(_llvm(emitted.llvm), emitted.places, ";")
     compiled = compile_kernel(kernel, target)
-    ptx, places = compiled.program.ptx, compiled.plan.places
+    ptx, places = compiled.program.ptx, compiled.emitted.places
     if stage == "PTX":
         return _beside(_ptx(ptx), places, "//")
     return _beside(_sass(sass.assemble(ptx, target.arch, with_lines=True).text), places, "//")
@@ -74,7 +81,7 @@ def _beside(
         yield text, False
 
 
-def _ir(kernel: Kernel, places: list[Span]) -> _Code:
+def _ir(write: Callable[[Callable[[Op], str]], str], places: list[Span]) -> _Code:
     def number(op: Op) -> str:
         if op.span is None:
             return ""
@@ -83,7 +90,7 @@ def _ir(kernel: Kernel, places: list[Span]) -> _Code:
             places.append(line)
         return str(places.index(line) + 1)
 
-    for text in format_kernel(simplify(kernel), number).splitlines():
+    for text in write(number).splitlines():
         found = _IR_PLACE.search(text)
         yield (text[: found.start()], int(found[1])) if found else (text, None)
 

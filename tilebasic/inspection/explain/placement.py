@@ -8,6 +8,8 @@ import numpy as np
 
 from tilebasic.devices.gpu.compiler import Compiled
 from tilebasic.devices.gpu.layouts import Layout, axis_bits, bits_of
+from tilebasic.devices.gpu.ops import BulkStore
+from tilebasic.devices.gpu.scheduled import RegisterTile
 from tilebasic.ir import ops
 from tilebasic.ir.core import Shape, Value
 from tilebasic.operations.subscripts import plural
@@ -32,9 +34,9 @@ def placements(compiled: Compiled) -> Iterator[list[Panel] | str]:
     """Rows of a picture: one for each layout of the tiles that are named, read or written."""
     groups: dict[tuple[Shape, Layout], dict[str, None]] = {}
     for name, value in _tiles(compiled):
-        if value.size > 1 and value in compiled.plan.layouts:
+        if isinstance(value.type, RegisterTile):
             shape = tuple(n for n in value.shape if n > 1)
-            groups.setdefault((shape, compiled.plan.layouts[value]), {})[name] = None
+            groups.setdefault((shape, value.type.layout), {})[name] = None
     largest = sorted(groups, key=lambda key: -math.prod(key[0]))[:_MOST_LAYOUTS]
     if groups:
         yield "Each cell is thread:register, t:r in the formulas. 32 threads make a warp."
@@ -51,7 +53,7 @@ def placements(compiled: Compiled) -> Iterator[list[Panel] | str]:
 
 def _tiles(compiled: Compiled) -> Iterator[tuple[str, Value]]:
     for op in compiled.scheduled.walk():
-        if isinstance(op, ops.Store | ops.Scatter):
+        if isinstance(op, ops.Store | ops.Scatter | BulkStore):
             yield f"{op.view.array.name} as stored", op.value
         for value in op.results:
             if value.name:

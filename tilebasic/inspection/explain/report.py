@@ -11,11 +11,12 @@ from tilebasic.check.emitter import next_power_of_two
 from tilebasic.devices.gpu import sass
 from tilebasic.devices.gpu.compiler import Compiled, compile_kernel
 from tilebasic.devices.gpu.ops import Multiply
+from tilebasic.devices.gpu.scheduled import Note
 from tilebasic.devices.gpu.units import Unit
 from tilebasic.errors import Source, Span, TileBasicError
 from tilebasic.inspection.calls import format_chosen, format_constant, format_grid, format_tiling
 from tilebasic.inspection.explain.compiling import GpuCall
-from tilebasic.inspection.explain.decisions import decisions
+from tilebasic.inspection.explain.decisions import decisions, serialised_multiplies
 from tilebasic.inspection.explain.listing import StageCode, listing
 from tilebasic.inspection.explain.placement import placements
 from tilebasic.inspection.recording import Outcome, record
@@ -57,7 +58,7 @@ class Explanation(Drawable):
     _call: GpuCall = field(repr=False)
 
     def code(self, stage: str) -> StageCode:
-        """Of "IR", "LLVM", "PTX" or "SASS"."""
+        """Of "IR", "SCHEDULE", "LLVM", "PTX" or "SASS"."""
         with deep_stack():
             return listing(self._call, str(stage).upper())
 
@@ -78,13 +79,17 @@ def explain(gpu_call: GpuCall) -> Explanation:
     kernel, target = gpu_call.variant.lowered.kernel, gpu_call.target
     compiled = compile_kernel(kernel, target)
     layouts = Document(f"Where {kernel.name}'s tiles are", list(placements(compiled)), lines=11)
-    lines, resources = _lines(gpu_call, compiled), dict(_resources(gpu_call, compiled))
+    notes, code = list(decisions(compiled)), None
+    with contextlib.suppress(TileBasicError):  # the assembler is an extra
+        code = sass.assemble(compiled.program.ptx, target.arch)
+    notes += serialised_multiplies(compiled, code) if code else ()
+    lines, resources = _lines(gpu_call, notes), dict(_resources(gpu_call, compiled, code))
     return Explanation(
         kernel.name, target.arch, gpu_call.description, lines, resources, layouts, gpu_call
     )
 
 
-def _lines(gpu_call: GpuCall, compiled: Compiled) -> list[ExplainedLine]:
+def _lines(gpu_call: GpuCall, notes: list[Note]) -> list[ExplainedLine]:
     bound, node = gpu_call.bound, gpu_call.bound.variants.routine.node
     values: dict[tuple[Source, int], list[str]] = defaultdict(list)
     decided: dict[tuple[Source, int], dict[str, None]] = defaultdict(dict)
@@ -99,7 +104,7 @@ def _lines(gpu_call: GpuCall, compiled: Compiled) -> list[ExplainedLine]:
             values[line_of(statement.span)] += _effects(statement, outcomes[statement], bound)
         elif not isinstance(statement, ast.Label):
             decided[line_of(statement.span)]["no code: a constant condition rules this out"] = None
-    for span, text in decisions(compiled):
+    for span, text in notes:
         decided[line_of(span)][text] = None
     own = [(node.span.source, n) for n in range(node.span.line, node.span.end_line + 1)]
     return [
@@ -171,24 +176,29 @@ def _kind(value: Any) -> str:
     )
 
 
-def _resources(gpu_call: GpuCall, compiled: Compiled) -> Iterator[tuple[str, str]]:
-    plan, program, lowered = compiled.plan, compiled.program, gpu_call.variant.lowered
+def _resources(
+    gpu_call: GpuCall, compiled: Compiled, code: sass.MachineCode | None
+) -> Iterator[tuple[str, str]]:
+    kernel, program, lowered = compiled.scheduled, compiled.program, gpu_call.variant.lowered
     grid = format_grid(gpu_call.bound.grid(lowered))
     if program.persistent:
-        grid += "; each processor stays and takes one after another"
+        grid += "; each SM stays and takes one after another"
     if program.cluster_axis is not None:
         grid += f"; pairs along axis {program.cluster_axis} can share loads as a cluster"
     yield "grid", grid
     if lowered.chosen:
         yield "CHOOSE", format_chosen(lowered.chosen)
-    loaders = program.threads // 32 - plan.warps
-    roles = f": {plan.warps} compute, and the rest drive TMA" if loaders > 0 else ""
+    loaders = program.threads // 32 - kernel.warps
+    roles = (
+        f": {kernel.warps} compute, and the rest are the producer, which loads tiles"
+        if loaders > 0
+        else ""
+    )
     yield "warps", f"{program.threads // 32} ({program.threads} threads) in a block{roles}"
-    yield "shared memory", f"{program.shared_bytes:,} bytes of {plan.target.shared_bytes:,}"
+    yield "shared memory", f"{program.shared_bytes:,} bytes of {kernel.target.shared_bytes:,}"
     if not lowered.kernel.threads:
         yield from _multiplying(compiled)
-    with contextlib.suppress(TileBasicError):  # the assembler is an extra
-        code = sass.assemble(program.ptx, plan.target.arch)
+    if code:
         spills = f", and {plural(code.spilled_bytes, 'byte')} spill to memory: try smaller tiles"
         trade = ", until those that compute take the others'" * ("setmaxnreg" in program.ptx)
         yield (
@@ -198,12 +208,8 @@ def _resources(gpu_call: GpuCall, compiled: Compiled) -> Iterator[tuple[str, str
 
 
 def _multiplying(compiled: Compiled) -> Iterator[tuple[str, str]]:
-    plan = compiled.plan
+    stages = compiled.scheduled.stages
     units = {op.unit: None for op in compiled.scheduled.walk() if isinstance(op, Multiply)}
-    ahead = "tiles for later passes load while this one is multiplied"
-    stages = ahead if plan.stages > 1 else "no tile is loaded ahead"
-    yield (
-        "stages",
-        f"{plan.stages}: {stages}" + "; only loops that feed MMA are staged" * (not units),
-    )
+    ahead = "tiles for later iterations load while this one runs"
+    yield "stages", f"{stages}: {ahead if stages > 1 else 'no tile is loaded ahead'}"
     yield "tensor cores", "; ".join(map(_UNITS.__getitem__, units)) or "no: only MMA and @ use them"

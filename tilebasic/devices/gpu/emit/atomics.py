@@ -4,15 +4,13 @@ from collections.abc import Callable
 
 from llvmlite import ir
 
+from tilebasic.devices.gpu import scratch
 from tilebasic.devices.gpu.emit import casts, elements, exchange, functions, ptx
 from tilebasic.devices.gpu.emit.code import B16, B32, B64, Register
-from tilebasic.devices.gpu.emit.memory import IndexedLanes
+from tilebasic.devices.gpu.emit.memory import IndexedAddresses
 from tilebasic.devices.gpu.emit.state import State, Tile
 from tilebasic.ir import ops
-from tilebasic.semantics.dtypes import F16, F32, F64, I32, U32, DType
-
-_LEAST_COUNTED_LANES = 4096
-_LANES_PER_COUNTER = 4
+from tilebasic.semantics.dtypes import F16, F32, F64, DType
 
 
 def instruction_for(kind: str, dtype: DType) -> str | None:
@@ -30,25 +28,22 @@ def instruction_for(kind: str, dtype: DType) -> str | None:
 
 
 def emit_atomic(s: State, op: ops.Atomic) -> None:
-    lanes = IndexedLanes(s, op, s.tiles[op.value].layout)
-    is_count = op.kind == "add" and op.value.dtype in (I32, U32) and not s.plan.atomics_order
-    if not is_count or len(op.indices) > 1 or op.value.size < _LEAST_COUNTED_LANES:
+    lanes = IndexedAddresses(s, op, s.tiles[op.value].layout)
+    if not (cells := scratch.counters(op, s.kernel)):
         _in_global_memory(s, op, lanes)
         return
-    most = min(op.value.size // _LANES_PER_COUNTER, s.plan.scratch_bytes // 4)
+    most = min(cells, s.scratch_bytes // 4)
     with s.scratch(4 * most) as counters:
-        stale = s.allocator.stale
         is_small = s.code.compare(s.index(op.view.extents[0]), "<=", most)
         with s.code.if_else(is_small) as (small, large):
             with small:
                 _count_in_shared_memory(s, op, lanes, counters)
             with large:
                 _in_global_memory(s, op, lanes)
-        s.allocator.stale = stale  # only one branch has barriers
 
 
 def _count_in_shared_memory(
-    s: State, op: ops.Atomic, lanes: IndexedLanes, counters: Register
+    s: State, op: ops.Atomic, lanes: IndexedAddresses, counters: Register
 ) -> None:
     """Many lanes add to few cells, so the block sums them first and adds each total once."""
     code, tile, threads = s.code, s.tiles[op.value], 32 * s.warps
@@ -81,12 +76,12 @@ def _count_in_shared_memory(
     for_each_cell(hand_in)
 
 
-def _in_global_memory(s: State, op: ops.Atomic, lanes: IndexedLanes) -> None:
+def _in_global_memory(s: State, op: ops.Atomic, lanes: IndexedAddresses) -> None:
     code, tile = s.code, s.tiles[op.value]
     is_first = s.is_first_copy(tile.layout)
-    how = f"{'acq_rel' if s.plan.atomics_order else 'relaxed'}.gpu.global"
+    how = f"{'acq_rel' if s.kernel.atomics_order else 'relaxed'}.gpu.global"
     instruction, olds = instruction_for(op.kind, tile.dtype), {}
-    is_blind = not s.plan.atomics_order and op.kind not in ("swap", "cas")
+    is_blind = not s.kernel.atomics_order and op.kind not in ("swap", "cas")
     for index, value in tile.registers.items():
         address, when = lanes.address(index), code.all_of(is_first, lanes.is_inside(index))
         given = [s.tiles[op.expected].registers[index], value] if op.expected else [value]
@@ -96,7 +91,7 @@ def _in_global_memory(s: State, op: ops.Atomic, lanes: IndexedLanes) -> None:
             ptx.reduction(code, f"{how}.{instruction}", address, value, when)
         else:
             olds[index] = ptx.atomic(code, f"{how}.{instruction}", address, *given, when=when)
-    if op not in s.plan.unread:
+    if s.users[op.result]:
         old = Tile(tile.layout, tile.dtype, olds)
         s.tiles[op.result] = (
             exchange.through_shared(s, old, old.layout) if old.layout.copies else old

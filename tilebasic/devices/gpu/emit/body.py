@@ -1,6 +1,7 @@
 """The emitter of each op in a tile kernel's scheduled IR."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -21,7 +22,7 @@ from tilebasic.devices.gpu.emit.code import Register
 from tilebasic.devices.gpu.emit.control import Emitters, Walker
 from tilebasic.devices.gpu.emit.pipeline import Pipeline
 from tilebasic.devices.gpu.emit.state import State
-from tilebasic.devices.gpu.units import Unit
+from tilebasic.devices.gpu.scheduled import shared_type
 from tilebasic.ir import ops
 from tilebasic.ir.core import Block, Op
 
@@ -30,28 +31,27 @@ def _emit_convert(s: State, op: gpu.Convert) -> None:
     s.tiles[op.result] = exchange.convert(s, s.tiles[op.source], s.layout(op.result))
 
 
-def _emit_allocate(s: State, op: gpu.Allocate | gpu.Spill) -> None:
-    size = op.size if isinstance(op, gpu.Allocate) else op.layout.size
-    s.allocations[op.result] = offset = s.allocate(size)
-    s.define(op.result, [s.address(offset)])
+def _emit_allocate(s: State, op: gpu.Allocate) -> None:
+    assert op.offset is not None
+    s.define(op.result, [s.address(op.offset)])
 
 
-def _publish(s: State) -> None:
-    if Unit.WGMMA in s.units:
+def _emit_store_shared(s: State, op: gpu.StoreShared) -> None:
+    tile, layout = s.tiles[op.source], shared_type(op.buffer).layout
+    shared.write(s, tile, layout, s.scalar(op.buffer), s.is_first_copy(tile.layout))
+
+
+def _emit_load_shared(s: State, op: gpu.LoadShared) -> None:
+    layout, stored = s.layout(op.result), shared_type(op.buffer).layout
+    reader = shared.Reader(s, layout, op.result.dtype, stored, s.scalar(op.buffer))
+    s.tiles[op.result] = reader.read()
+
+
+def _emit_barrier(s: State, op: gpu.Barrier) -> None:
+    if op.fences:
         ptx.publish_to_async_proxy(s.code)
-    s.barrier()
-
-
-def _emit_spill(s: State, op: gpu.Spill) -> None:
-    _emit_allocate(s, op)
-    tile = s.tiles[op.source]
-    shared.write(s, tile, op.layout, s.scalar(op.result), s.is_first_copy(tile.layout))
-    _publish(s)
-
-
-def _emit_await_copies(s: State, op: gpu.AwaitCopies) -> None:
-    ptx.await_copies(s.code, op.pending)
-    _publish(s)
+    with s.code.if_then(s.has_next_block) if op.between_blocks else nullcontext():
+        s.barrier()
 
 
 _EMITTERS: dict[type[Op], Callable[[State, Any], None]] = {
@@ -72,17 +72,23 @@ _EMITTERS: dict[type[Op], Callable[[State, Any], None]] = {
     ops.Store: memory.emit_write,
     ops.Scatter: memory.emit_write,
     ops.Atomic: atomics.emit_atomic,
-    gpu.Barrier: lambda s, _: s.barrier(),
+    gpu.Barrier: _emit_barrier,
+    gpu.HintedLoad: memory.emit_read,
+    gpu.HintedStore: memory.emit_write,
+    gpu.RoundToTf32: values.emit_round_to_tf32,
     gpu.Multiply: multiply.emit_multiply,
     gpu.Await: multiply.emit_await,
-    gpu.TakeTurn: lambda s, _: multiply.take_turn(s),
-    gpu.PassTurn: lambda s, _: multiply.pass_turn(s),
+    gpu.PingPongWait: lambda s, _: multiply.wait_for_other(s),
+    gpu.PingPongSignal: lambda s, _: multiply.signal_other(s),
     gpu.Allocate: _emit_allocate,
-    gpu.Spill: _emit_spill,
-    gpu.Free: lambda s, op: s.allocator.free(s.allocations[op.address]),
+    gpu.Free: lambda s, op: None,
+    gpu.Scratch: lambda s, op: s.open_scratch(op.offset, op.size),
+    gpu.TileAt: lambda s, op: s.define(op.result, [s.code.plus(s.scalar(op.base), op.offset)]),
+    gpu.StoreShared: _emit_store_shared,
+    gpu.LoadShared: _emit_load_shared,
     gpu.Copy: memory.emit_copy,
     gpu.CommitCopies: lambda s, _: ptx.commit_copies(s.code),
-    gpu.AwaitCopies: _emit_await_copies,
+    gpu.AwaitCopies: lambda s, op: ptx.await_copies(s.code, op.pending),
     gpu.NumberedPrint: reports.emit_print,
 }
 
@@ -97,6 +103,7 @@ class BodyEmitter(Walker):
             gpu.NumberedCheck: partial(reports.emit_check, s, self.exits),
             gpu.OverlappedFor: self._emit_overlapped_for,
             gpu.NextSlot: pipeline.emit_next_slot,
+            gpu.Fill: pipeline.emit_fill,
             gpu.Release: pipeline.emit_release,
             gpu.BulkLoad: pipeline.emit_bulk_load,
             gpu.BulkStore: pipeline.emit_bulk_store,
@@ -105,7 +112,7 @@ class BodyEmitter(Walker):
 
     def must_stop(self, saw_flag: Register) -> Register:
         """All the threads or none, since they meet at barriers."""
-        return ptx.any_in_block(self.s.code, saw_flag)
+        return ptx.any_in_block(self.s.code, saw_flag, self.s.barrier_number, 32 * self.s.warps)
 
     def _combiner(self, op: ops.Reduce | ops.Scan) -> folds.Combine:
         combine, dtype = op.combine, op.args[0].dtype

@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from tilebasic.devices.gpu.emit.code import B32, B64, Register
+from tilebasic.devices.gpu.emit.code import B32, B64, BIT, TRUE, Register
 from tilebasic.devices.gpu.emit.lines import located
 from tilebasic.devices.gpu.emit.reports import read_status
 from tilebasic.devices.gpu.emit.state import State
+from tilebasic.devices.gpu.ops import Scratch
+from tilebasic.devices.gpu.scratch import always_meets
 from tilebasic.ir import ops
 from tilebasic.ir.core import Block, Op
 
@@ -35,9 +37,13 @@ class Walker(ABC):
     def emit(self, block: Block, args: Sequence[Register] = ()) -> list[Register]:
         """Returns the registers of what the block yields."""
         self.s.unflatten(block.args, args)
+        has_scratch = False
         for op in self.in_order(block):
-            with located(self.s.code, self.s.plan, op):
+            with located(self.s, op):
                 self.emitters[type(op)](op)
+            if has_scratch and not self.s.close_scratch():
+                assert not always_meets(op), "the allocator counted on this op's barrier"
+            has_scratch = isinstance(op, Scratch)
         return self.s.flatten(block.yields)
 
     def emit_for(self, op: ops.For, after_last: Callable[[], None] = lambda: None) -> None:
@@ -47,8 +53,7 @@ class Walker(ABC):
         start, stop = (s.code.trunc(s.scalar(bound), kind) for bound in (op.start, op.stop))
 
         def iteration(counter: Register, carried: list[Register]) -> list[Register]:
-            with s.repeating():
-                return self.emit(op.body, [s.code.sext(counter, B64), *carried])
+            return self.emit(op.body, [s.code.sext(counter, B64), *carried])
 
         def leaving(last: list[Register]) -> list[Register]:
             s.unflatten(op.results, last)
@@ -62,32 +67,29 @@ class Walker(ABC):
         s = self.s
 
         def iteration(carried: list[Register]) -> tuple[Register, list[Register]]:
-            self._leave_if_stopped(carried[0])
-            with s.repeating():
-                again, *rest = self.emit(op.body, carried[1:])
+            self._look_at_stop_flag(carried[0])
+            again, *rest = self.emit(op.body, carried[1:])
+            if s.stopped:
+                again = s.code.and_(again, s.code.not_(s.code.load(s.stopped, typ=BIT)))
             return again, [s.code.plus(carried[0], 1), *rest]
 
         results = s.code.loop(s.scalar(op.condition), [B32(0), *s.flatten(op.inits)], iteration)
         s.unflatten(op.results, results[1:])
 
-    def _leave_if_stopped(self, laps: Register) -> None:
-        """Now and then, end the kernel if the host or a failed check asks."""
+    def _look_at_stop_flag(self, laps: Register) -> None:
+        """Now and then, end the kernel if the host or a failed check asks.
+
+        Consumers cannot leave their producer waiting, so they only cut every WHILE short.
+        """
         code = self.s.code
         with code.if_then(code.masked_is(laps, _POLL_PERIOD - 1, _POLL_PERIOD - 1), likely=False):
             saw_flag = code.compare(read_status(self.s, "stop"), "!=", 0)
             with code.if_then(self.must_stop(saw_flag), likely=False):
-                code.ret_void()
+                if self.s.stopped:
+                    code.store(TRUE, self.s.stopped)
+                else:
+                    code.ret_void()
 
     def _emit_if(self, op: ops.If) -> None:
-        s, allocator = self.s, self.s.allocator
-        before, after = allocator.stale, []
-
-        def arm(block: Block) -> list[Register]:
-            allocator.stale = before
-            results = self.emit(block)
-            after.append(allocator.stale)
-            return results
-
-        arms = partial(arm, op.then), partial(arm, op.otherwise)
-        s.unflatten(op.results, s.code.branches(s.scalar(op.condition), *arms))
-        allocator.stale = frozenset().union(*after)
+        arms = partial(self.emit, op.then), partial(self.emit, op.otherwise)
+        self.s.unflatten(op.results, self.s.code.branches(self.s.scalar(op.condition), *arms))

@@ -14,13 +14,14 @@ from tilebasic.devices.gpu.layouts import (
     subsets,
     union,
 )
+from tilebasic.devices.gpu.scratch import stays_in_threads
 from tilebasic.ir import ops
 
 
 def _part_bits(s: State, tile: Tile, favoured: int) -> int:
     """The bits that tell apart parts small enough for the scratch memory: the highest favoured."""
     bits = bits_of(tile.layout.bits & ~favoured) + bits_of(favoured)
-    return union(bits[log2(s.plan.scratch_bytes // tile.dtype.size) :])
+    return union(bits[log2(s.scratch_bytes // tile.dtype.size) :])
 
 
 def _holds(s: State, layout: Layout, part_bits: int, part: int) -> Register:
@@ -41,7 +42,7 @@ def _publish(
 
 
 def convert(s: State, tile: Tile, layout: Layout) -> Tile:
-    if all(old in (new, 0) for old, new in zip(tile.layout.threads, layout.threads, strict=True)):
+    if stays_in_threads(tile.layout, layout):
         return keep_own(s, tile, layout)
     return through_shared(s, tile, layout)
 

@@ -18,7 +18,7 @@ def for_each_block(s: State, cluster_size: Register, run: Callable[[list[Registe
     first, step = (code.zext(ptx.special(code, name), B64) for name in ("ctaid.x", "nctaid.x"))
     # Where the work is uneven, and there is enough of it, a light block follows each heavy one.
     in_pairs = B64(0)
-    if s.plan.order.uneven_axis is not None:
+    if s.kernel.order.uneven_axis is not None:
         in_pairs = code.zext(code.compare(total, ">", step), B64)
         first, step = code.shl(first, in_pairs), code.shl(step, in_pairs)
 
@@ -34,8 +34,8 @@ def for_each_block(s: State, cluster_size: Register, run: Callable[[list[Registe
             is_paired, code.plus(number, 1), code.add(code.sub(number, in_pairs), step)
         )
         again = code.compare(following, "<", total)
-        with s.repeating(again):
-            run(coordinates)
+        s.has_next_block = again
+        run(coordinates)
         return again, [following]
 
     code.loop(code.compare(first, "<", total), [first], one_block)
@@ -44,7 +44,7 @@ def for_each_block(s: State, cluster_size: Register, run: Callable[[list[Registe
 def _coordinates(
     s: State, number: Register, grid: list[Register], cluster: Register
 ) -> list[Register]:
-    code, order = s.code, s.plan.order
+    code, order = s.code, s.kernel.order
     coordinates = {}
 
     def split(count: Register, by: Register) -> tuple[Register, Register]:
@@ -56,10 +56,10 @@ def _coordinates(
     if order.cluster_axis is not None:
         grid[order.cluster_axis] = code.lshr(grid[order.cluster_axis], pair_bit)
     if (axis := order.uneven_axis) is not None:
-        number, turn = split(number, grid[axis])
-        half = code.lshr(turn, B64(1))
+        number, nth = split(number, grid[axis])
+        half = code.lshr(nth, B64(1))
         from_end = code.sub(code.plus(grid[axis], -1), half)
-        coordinates[axis] = code.select(code.masked_is(turn, 1, 0), from_end, half)
+        coordinates[axis] = code.select(code.masked_is(nth, 1, 0), from_end, half)
     elif order.banded:
         rows, columns = (grid[axis] for axis in order.banded)
         if len(grid) > 2:

@@ -1,6 +1,6 @@
 """Debug locations, which LLVM turns into PTX's `.loc` and ptxas into a line table.
 
-Line n stands for `Plan.places[n - 1]`, so no file's name or text gets into the code.
+Line n stands for `State.places[n - 1]`, so no file's name or text gets into the code.
 """
 
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from llvmlite import ir
 
 from tilebasic.devices.gpu.emit.code import B32, Code
-from tilebasic.devices.gpu.plan import Plan
+from tilebasic.devices.gpu.emit.state import State
 from tilebasic.errors import Span
 from tilebasic.ir.core import Op
 
@@ -18,14 +18,14 @@ _WARN_ON_CONFLICT = 2
 
 
 @contextmanager
-def located(code: Code, plan: Plan, op: Op) -> Iterator[None]:
+def located(s: State, op: Op) -> Iterator[None]:
     """What is emitted here belongs to the op's line, if the target asks for lines at all."""
-    outer = code.debug_metadata
-    if plan.target.marks_lines:
-        code.debug_metadata = _location(code, plan.places, op.span)
+    code, outer = s.code, s.code.debug_metadata
+    if s.target.marks_lines:
+        code.debug_metadata = _location(code, s.places, op.span)
     yield
-    if plan.target.marks_lines:
-        code.debug_metadata = outer or _location(code, plan.places, None)
+    if s.target.marks_lines:
+        code.debug_metadata = outer or _location(code, s.places, None)
 
 
 def _location(code: Code, places: list[Span], span: Span | None) -> ir.DIValue:

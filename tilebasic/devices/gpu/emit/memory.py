@@ -4,26 +4,33 @@ from collections.abc import Sequence
 from functools import partial
 
 from tilebasic.devices.gpu import layouts
-from tilebasic.devices.gpu.addressing import contiguity, indices_of, is_zero_padded, shape_of
+from tilebasic.devices.gpu.addressing import (
+    contiguity,
+    copy_layout,
+    indices_of,
+    is_zero_padded,
+    shape_of,
+)
 from tilebasic.devices.gpu.emit import elements, exchange, ptx, shared
 from tilebasic.devices.gpu.emit.code import B32, B64, TRUE, Register
 from tilebasic.devices.gpu.emit.state import State, Tile
 from tilebasic.devices.gpu.layouts import Layout, subsets
-from tilebasic.devices.gpu.ops import Copy
+from tilebasic.devices.gpu.ops import Copy, HintedLoad, HintedStore
+from tilebasic.devices.gpu.scheduled import shared_type
 from tilebasic.ir import ops
 from tilebasic.ir.core import Value
 from tilebasic.ir.facts import Range
 from tilebasic.semantics.dtypes import I32
 
 
-class Lanes:
+class GlobalAddresses:
     """The address of each of a thread's elements, and whether it is inside the view."""
 
     whole_vectors: Register = TRUE  # whether no vector crosses the view's edge
 
     def __init__(self, s: State, op: ops.Access, layout: Layout) -> None:
         self.s, self.view, self.layout, self.shape = s, op.view, layout, shape_of(op)
-        self.eviction = s.plan.evictions.get(op)
+        self.eviction = op.eviction if isinstance(op, HintedLoad | HintedStore) else None
         self.size = op.view.array.dtype.size
         self.run = run = contiguity(op, s.facts)
         self.vector = min(run.vector, layout.run_in_registers(self.shape, run.axis)) if run else 1
@@ -48,7 +55,7 @@ class Lanes:
         raise NotImplementedError
 
 
-class BoxLanes(Lanes):
+class BoxAddresses(GlobalAddresses):
     def __init__(self, s: State, op: ops.Load | ops.Store, layout: Layout) -> None:
         super().__init__(s, op, layout)
         code = s.code
@@ -96,7 +103,7 @@ class BoxLanes(Lanes):
         return code.all_of(*lower, *upper)
 
 
-class IndexedLanes(Lanes):
+class IndexedAddresses(GlobalAddresses):
     def __init__(self, s: State, op: ops.Access, layout: Layout) -> None:
         super().__init__(s, op, layout)
         self.indices = indices_of(op)
@@ -123,15 +130,15 @@ class IndexedLanes(Lanes):
         return s.code.all_of(*tests)
 
 
-def _lanes(s: State, op: ops.Access, layout: Layout) -> Lanes:
+def _lanes(s: State, op: ops.Access, layout: Layout) -> GlobalAddresses:
     return (
-        BoxLanes(s, op, layout)
+        BoxAddresses(s, op, layout)
         if isinstance(op, ops.Load | ops.Store)
-        else IndexedLanes(s, op, layout)
+        else IndexedAddresses(s, op, layout)
     )
 
 
-def _read(s: State, lanes: Lanes, pad: Value, when: Register = TRUE) -> Tile:
+def _read(s: State, lanes: GlobalAddresses, pad: Value, when: Register = TRUE) -> Tile:
     code, dtype, groups = s.code, pad.dtype, lanes.groups(lanes.vector)
 
     def load(group: Sequence[int]) -> list[Register]:
@@ -184,26 +191,26 @@ def emit_write(s: State, op: ops.Store | ops.Scatter) -> None:
 
 
 def emit_copy(s: State, op: Copy) -> None:
-    run, base = contiguity(op, s.facts), s.scalar(op.address)
-    layout = layouts.coalesced(op.shape, run.axis if run else -1, run.vector if run else 1, s.warps)
-    lanes = BoxLanes(s, op, layout)
+    read, base, stored = op.read, s.scalar(op.buffer), shared_type(op.buffer).layout
+    layout = s.layout(op.at[0]) if op.is_gather else copy_layout(read, s.facts, s.warps)
+    lanes = _lanes(s, read, layout)
     is_first, is_wanted = s.is_first_copy(layout), s.scalar(op.when)
-    neighbours = shared.vector_bits(layout, op.layout)
+    neighbours = shared.vector_bits(layout, stored)
     vector = min(lanes.vector, 1 << len(neighbours)) if neighbours[:1] == [lanes.step] else 1
     size = vector * lanes.size
 
     def through_registers(when: Register) -> None:
         with s.code.if_then(when):
-            shared.write(s, _read(s, lanes, op.pad), op.layout, base, is_first)
+            shared.write(s, _read(s, lanes, op.pad), stored, base, is_first)
 
-    if size < 4 or not is_zero_padded(op):
+    if size < 4 or not is_zero_padded(read):
         through_registers(is_wanted)
         return
     # cp.async can take a part of a vector, but to compute-sanitizer it then reads all of it.
     if lanes.whole_vectors is not TRUE:
         through_registers(s.code.and_(is_wanted, s.code.not_(lanes.whole_vectors)))
     when = s.code.all_of(is_first, is_wanted, lanes.whole_vectors)
-    place = shared.Place(s, base, op.layout, layout.threads)
+    place = shared.SharedAddresses(s, base, stored, layout.threads)
 
     def start(first: int) -> None:
         is_inside = lanes.is_inside(first)

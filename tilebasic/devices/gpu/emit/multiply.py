@@ -8,13 +8,13 @@ from tilebasic.devices.gpu.emit import casts, elements, functions, ptx, shared
 from tilebasic.devices.gpu.emit.code import B32, B64, Register
 from tilebasic.devices.gpu.emit.state import State, Tile
 from tilebasic.devices.gpu.layouts import Layout, SharedLayout, axis_bits, log2, subsets, union
-from tilebasic.devices.gpu.ops import Await, Multiply, TakeTurn
+from tilebasic.devices.gpu.ops import Await, Multiply, PingPongWait
 from tilebasic.devices.gpu.units import COLUMNS, INSTRUCTIONS, Unit
 from tilebasic.ir import ops
 from tilebasic.semantics.dtypes import F64, I32
 
 _FMA_UNROLL = 4
-_FIRST_TURN_BARRIER = 2
+_FIRST_PING_PONG_BARRIER = 2
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
 _WARPGROUP_BITS = 7  # of a thread's number
 
@@ -24,7 +24,7 @@ class _Product:
 
     def __init__(self, s: State, op: Multiply) -> None:
         self.s, self.op, self.depth = s, op, op.depth
-        self.rows, self.columns = op.acc.shape[-2:]
+        self.rows, self.columns = op.shape[-2:]
 
     def a_index(self, index: int, k: int = 0) -> int:
         return index // self.columns * self.depth + k
@@ -39,7 +39,7 @@ class _Product:
         address, stored = (op.a, op.a_layout) if is_a else (op.b, op.b_layout)
         shape, k = (op.a_shape, -1) if is_a else (op.b_shape, -2)
         assert isinstance(stored, SharedLayout)
-        layout = units.operand_layout(op.unit, op.dtype, op.layout, op.acc.shape, shape, k)
+        layout = units.operand_layout(op.unit, op.dtype, op.layout, op.shape, shape, k)
         later = axis_bits(shape, k)[log2(step) :]
         moving = None if counter is None else shared.Moving(counter, later)
         # mma.sync wants a word's elements along the sum, then A's rows 8 apart, then the sum again.
@@ -78,39 +78,44 @@ class _Product:
 
 
 def emit_multiply(s: State, op: Multiply) -> None:
-    acc = dict(s.tiles[op.acc].registers)
+    to_acc, given = op.to_acc, s.tiles[op.acc].registers
+    moved = {index: layouts.apply(to_acc, index) for index in subsets(op.layout.registers)}
+    acc = {index: given[place] for index, place in moved.items()}
     _UNITS[op.unit](s, op, _Product(s, op), acc)
-    s.tiles[op.result] = Tile(op.layout, op.acc.dtype, acc)
+    sums = {place: acc[index] for index, place in moved.items()}
+    s.tiles[op.result] = Tile(op.acc_layout, op.acc.dtype, sums)
 
 
 def emit_await(s: State, op: Await) -> None:
     s.unflatten(op.values, ptx.wgmma_await(s.code, op.pending, s.flatten(op.values)))
 
 
-def _turn(s: State, action: str, of_other: bool) -> None:
+def _meet(s: State, action: str, of_other: bool) -> None:
     warpgroup = s.code.xor(s.code.lshr(s.warp, B32(2)), B32(int(of_other)))
-    ptx.named_barrier(s.code, action, s.code.plus(warpgroup, _FIRST_TURN_BARRIER), 32 * s.warps)
+    ptx.named_barrier(
+        s.code, action, s.code.plus(warpgroup, _FIRST_PING_PONG_BARRIER), 32 * s.warps
+    )
 
 
-def take_turn(s: State) -> None:
-    _turn(s, "sync", of_other=False)
+def wait_for_other(s: State) -> None:
+    _meet(s, "sync", of_other=False)
 
 
-def pass_turn(s: State) -> None:
-    _turn(s, "arrive", of_other=True)
+def signal_other(s: State) -> None:
+    _meet(s, "arrive", of_other=True)
 
 
 @contextmanager
-def turns(s: State) -> Iterator[None]:
-    """The first warpgroup is given the first turn, and is left with the last."""
-    has_turns = any(isinstance(op, TakeTurn) for op in s.kernel.body.ops)
-    if has_turns:
+def ping_pong(s: State) -> Iterator[None]:
+    """The first warpgroup starts with the tensor cores, and takes the last signal at the end."""
+    is_played = any(isinstance(op, PingPongWait) for op in s.kernel.walk())
+    if is_played:
         with s.code.if_then(s.code.compare(s.warp, ">=", units.WARPGROUP)):
-            pass_turn(s)
+            signal_other(s)
     yield
-    if has_turns:
+    if is_played:
         with s.code.if_then(s.code.compare(s.warp, "<", units.WARPGROUP)):
-            take_turn(s)
+            wait_for_other(s)
 
 
 def _by_threads(s: State, op: Multiply, product: _Product, acc: dict[int, Register]) -> None:
@@ -144,12 +149,12 @@ def _by_warps(s: State, op: Multiply, product: _Product, acc: dict[int, Register
     firsts = subsets(op.layout.registers & ~union(product.fragment(0, COLUMNS, rows)))
     halves = range(0, depth, 4 * units.per_word(op.dtype))
     a_reader = None if isinstance(op.a_layout, Layout) else product.reader(True, depth)
-    b_reader = product.reader(False, depth)
+    b_reader = None if isinstance(op.b_layout, Layout) else product.reader(False, depth)
     # Copies go out in the first half, so that they land in time even with two stages.
     share = -(-len(s.deferred) // max(op.depth // depth // 2, 1))
     for k in range(0, op.depth, depth):
         a, a_k = (a_reader.read(k), 0) if a_reader else (s.tiles[op.a], k)
-        b = b_reader.read(product.b_index(0, k))
+        b, b_k = (b_reader.read(product.b_index(0, k)), 0) if b_reader else (s.tiles[op.b], k)
         for start in s.deferred[:share]:
             start()
         del s.deferred[:share]
@@ -157,7 +162,7 @@ def _by_warps(s: State, op: Multiply, product: _Product, acc: dict[int, Register
         a_words = {at: product.a_words(a, first, a_k) for at, first in row_starts.items()}
         b_words = {
             at: product.words(
-                b, [at + product.b_index(0, half) for half in halves], product.columns
+                b, [at + product.b_index(0, b_k + half) for half in halves], product.columns
             )
             for at in dict.fromkeys(map(product.b_index, firsts))
         }
@@ -198,7 +203,7 @@ class _Descriptors:
 def _by_warpgroups(s: State, op: Multiply, product: _Product, acc: dict[int, Register]) -> None:
     code, (operand, accumulator, _, depth) = s.code, INSTRUCTIONS[op.dtype]
     in_warp = Layout(op.layout.registers | union(op.layout.lanes), ())
-    width = min(in_warp.run_in_registers(op.acc.shape, -1), 256 if s.warps <= 8 else 128)
+    width = min(in_warp.run_in_registers(op.shape, -1), 256 if s.warps <= 8 else 128)
     firsts = subsets(op.layout.registers & ~union(product.fragment(0, width)))
     steps = [(first, k) for k in range(0, op.depth, depth) for first in firsts]
     b, words = _Descriptors(product, False), {}

@@ -1,59 +1,48 @@
 """Rings of shared memory with their mbarriers, and the copies that TMA does."""
 
 from collections.abc import Sequence
-from enum import IntEnum
+from contextlib import AbstractContextManager, nullcontext
 from itertools import product
+from typing import cast
 
 from tilebasic.devices.gpu import layouts
 from tilebasic.devices.gpu.emit import ptx, shared
 from tilebasic.devices.gpu.emit.code import B16, B32, B64, Register
 from tilebasic.devices.gpu.emit.state import State, Tile
 from tilebasic.devices.gpu.layouts import coordinate, subsets
-from tilebasic.devices.gpu.ops import BulkLoad, BulkStore, NextSlot, Release, Ring
-from tilebasic.devices.gpu.passes.tma import STORE_BOX_BYTES
-from tilebasic.devices.gpu.units import Unit
-from tilebasic.ir.core import Shape, Value
+from tilebasic.devices.gpu.ops import Boxes, BulkLoad, BulkStore, Fill, NextSlot, Release
+from tilebasic.devices.gpu.scheduled import MBARRIER_BYTES, Ring, Signal, shared_type
+from tilebasic.devices.gpu.tma import STORE_BOX_BYTES, STORE_BYTES_PER_WARP
+from tilebasic.ir.core import Value
 
-_MBARRIER_BYTES = 8
 _HAS_LAPPED = 2  # a bit beside a producer's parity; before it is set, no slot has been used
 
 
-class _Signal(IntEnum):
-    FULL = 0  # waits for TMA
-    EMPTY = 1  # waits for each warp that reads
-    OTHER_EMPTY = 2  # waits for the cluster's other producer, which has seen its own EMPTY
-
-
 class Pipeline:
-    """Each slot has an mbarrier of each `_Signal`."""
-
     def __init__(self, s: State) -> None:
-        self.s, code, rings = s, s.code, s.plan.rings
+        self.s, code, rings = s, s.code, s.kernel.rings
         self.is_producer = False
-        self.slots = {ring: s.allocate(ring.stages * ring.slot_bytes) for ring in rings}
-        self.has_stores = any(isinstance(op, BulkStore) for op in s.kernel.walk())
-        self.staging = s.allocate(s.warps * 2 * STORE_BOX_BYTES) if self.has_stores else 0
-        per_stage = len(_Signal) * _MBARRIER_BYTES
-        self.mbarriers = {ring: s.allocate(ring.stages * per_stage) for ring in rings}
+        self.copiers = 32 * s.kernel.producer.copying_warps if s.kernel.producer else 0
         # Each role's next slot in each ring, and the parity of its lap.
         self.cursors = {ring: (code.alloca(B32), code.alloca(B32)) for ring in rings}
         for cell in (cell for cursor in self.cursors.values() for cell in cursor):
             code.store(B32(0), cell)
-        self.may_cluster = s.plan.order.cluster_axis is not None
+        self.may_cluster = s.kernel.order.cluster_axis is not None
         self.cluster_size = ptx.special(code, "cluster.nctarank") if self.may_cluster else B32(1)
 
-    def _mbarrier(self, ring: Ring, slot: Register, signal: _Signal) -> Register:
-        first = self.s.address(self.mbarriers[ring] + signal * ring.stages * _MBARRIER_BYTES)
-        return self.s.code.add(first, self.s.code.times(slot, _MBARRIER_BYTES))
+    def _mbarrier(self, ring: Ring, slot: Register, signal: Signal) -> Register:
+        first = self.s.address(ring.mbarriers + signal * ring.stages * MBARRIER_BYTES)
+        return self.s.code.add(first, self.s.code.times(slot, MBARRIER_BYTES))
 
     def start(self, threads: int) -> None:
         s, code = self.s, self.s.code
         with code.if_then(code.compare(s.thread, "==", 0)):
             for tensor_map in s.parameters.tensor_maps:
                 ptx.prefetch_tensor_map(code, tensor_map)
-            for ring in s.plan.rings:
-                for slot, signal in product(map(B32, range(ring.stages)), _Signal):
-                    arrivals = s.warps if signal is _Signal.EMPTY else 1
+            for ring in s.kernel.rings:
+                for slot, signal in product(map(B32, range(ring.stages)), Signal):
+                    fillers = 1 if ring.tma_bytes else self.copiers
+                    arrivals = {Signal.FULL: fillers, Signal.EMPTY: s.warps}.get(signal, 1)
                     ptx.init_mbarrier(code, self._mbarrier(ring, slot, signal), B32(arrivals))
             ptx.publish_mbarriers(code)
         ptx.barrier(code, 0, threads)
@@ -64,12 +53,23 @@ class Pipeline:
 
     def finish_loads(self) -> None:
         """The producer keeps its block alive until the other has all that this one loaded."""
-        for ring in self.s.plan.rings:
+        for ring in self.s.kernel.rings:
             for _ in range(ring.stages if ring.is_multicast else 0):
                 self._await_slot(ring)
+        if self.copiers:
+            ptx.commit_copies(self.s.code)
+            ptx.await_copies(self.s.code, 0)
+
+    def _filling(self, ring: Ring) -> AbstractContextManager[object]:
+        """Around what is done by those of the producer's threads that fill a ring."""
+        if not (self.copiers and ring.tma_bytes):
+            return nullcontext()
+        code = self.s.code
+        is_first = code.masked_is(self.s.thread, self.copiers - 1, 0)
+        return cast(AbstractContextManager[object], code.if_then(is_first))
 
     def finish_stores(self) -> None:
-        if self.has_stores:
+        if any(isinstance(op, BulkStore) for op in self.s.kernel.walk()):
             ptx.await_bulk_reads(self.s.code, 0)
 
     def _await_slot(self, ring: Ring) -> Register:
@@ -80,13 +80,15 @@ class Pipeline:
         if self.is_producer:
             # Its first lap waits for the phase before the first, which has always passed.
             parity = code.and_(code.not_(lap), B32(1))
-            ptx.await_phase(code, self._mbarrier(ring, slot, _Signal.EMPTY), parity, False)
+            with self._filling(ring):
+                ptx.await_phase(code, self._mbarrier(ring, slot, Signal.EMPTY), parity, False)
+                if ring.is_multicast:
+                    with code.if_then(code.masked_is(lap, _HAS_LAPPED, _HAS_LAPPED)):
+                        self._meet_other(self._mbarrier(ring, slot, Signal.OTHER_EMPTY), parity)
             if ring.is_multicast:
-                with code.if_then(code.masked_is(lap, _HAS_LAPPED, _HAS_LAPPED)):
-                    self._meet_other(self._mbarrier(ring, slot, _Signal.OTHER_EMPTY), parity)
                 following = code.or_(following, code.select(is_last, B32(_HAS_LAPPED), B32(0)))
         else:
-            ptx.await_phase(code, self._mbarrier(ring, slot, _Signal.FULL), lap, ring.is_multicast)
+            ptx.await_phase(code, self._mbarrier(ring, slot, Signal.FULL), lap, ring.is_multicast)
         code.store(code.select(is_last, B32(0), code.plus(slot, 1)), slot_cell)
         code.store(following, lap_cell)
         return slot
@@ -101,19 +103,27 @@ class Pipeline:
 
     def emit_next_slot(self, op: NextSlot) -> None:
         code, ring, slot = self.s.code, op.ring, self._await_slot(op.ring)
-        if self.is_producer:
-            full = self._mbarrier(ring, slot, _Signal.FULL)
-            ptx.expect_bytes(code, full, ring.filled_bytes, ring.is_multicast)
-        address = code.add(self.s.address(self.slots[ring]), code.times(slot, ring.slot_bytes))
+        if self.is_producer and ring.tma_bytes:
+            with self._filling(ring):
+                full = self._mbarrier(ring, slot, Signal.FULL)
+                ptx.expect_bytes(code, full, ring.tma_bytes, ring.is_multicast)
+        if op.fences:
+            ptx.publish_to_async_proxy(code)
+        address = code.add(self.s.address(ring.offset), code.times(slot, ring.slot_bytes))
         self.s.unflatten(op.results, [slot, address])
+
+    def emit_fill(self, op: Fill) -> None:
+        full = self._mbarrier(op.ring, self.s.scalar(op.slot), Signal.FULL)
+        ptx.arrive_after_copies(self.s.code, full)
 
     def emit_release(self, op: Release) -> None:
         s, code, slot = self.s, self.s.code, self.s.scalar(op.slot)
-        if s.units != {Unit.WGMMA}:  # then each lane reads on its own
-            ptx.publish_to_async_proxy(code)  # those reads must end before TMA writes the slot
+        if op.by_lanes:
+            if op.ring.tma_bytes:  # their reads must end before TMA writes the slot
+                ptx.publish_to_async_proxy(code)
             ptx.warp_barrier(code)
         when = code.and_(code.compare(slot, ">=", 0), code.masked_is(s.thread, 31, 0))
-        ptx.arrive(code, self._mbarrier(op.ring, slot, _Signal.EMPTY), when)
+        ptx.arrive(code, self._mbarrier(op.ring, slot, Signal.EMPTY), when)
 
     def _corner(self, origin: Sequence[Value]) -> list[Register]:
         """TMA's coordinates have 32 bits. Any that needs more is outside, and must stay so."""
@@ -127,53 +137,48 @@ class Pipeline:
         return corner
 
     def emit_bulk_load(self, op: BulkLoad) -> None:
-        s, code, axes = self.s, self.s.code, op.boxes.axes
-        corner = self._corner(op.origin)
-        full = self._mbarrier(op.ring, s.scalar(op.slot), _Signal.FULL)
+        s, code, layout = self.s, self.s.code, shared_type(op.buffer).layout
+        corner = self._corner(op.corner)
+        full = self._mbarrier(op.ring, s.scalar(op.slot), Signal.FULL)
         tensor_map = s.parameters.tensor_maps[op.boxes.tensor_map]
-        box_bits = _bits_outside(op.shape, op.boxes.box)
+        box_bits = _bits_outside(op.boxes)
+        space = "cluster" if s.target.has_clusters or s.target.ptx_version < 86 else "cta"
 
         def load(
             bits: int, extra: Register, extra_bit: int, receivers: Register | None
         ) -> list[Register]:
             """The boxes over `bits`, each moved by `extra_bit` if `extra` is 1."""
             for index in subsets(bits):
-                at = [code.plus(corner[axis], coordinate(op.shape, axis, index)) for axis in axes]
-                moves = [code.times(extra, coordinate(op.shape, axis, extra_bit)) for axis in axes]
-                target = code.plus(s.scalar(op.address), op.layout.offset(index))
-                target = code.add(target, code.times(extra, op.layout.offset(extra_bit)))
-                ptx.bulk_load(
-                    code, target, full, tensor_map, list(map(code.add, at, moves)), receivers
-                )
+                at = map(code.plus, corner, _steps(op.boxes, index))
+                moves = (code.times(extra, step) for step in _steps(op.boxes, extra_bit))
+                target = code.plus(s.scalar(op.buffer), layout.offset(index))
+                target = code.add(target, code.times(extra, layout.offset(extra_bit)))
+                moved = list(map(code.add, at, moves))
+                ptx.bulk_load(code, target, full, tensor_map, moved, space, receivers)
             return []
 
-        if not op.is_multicast:
-            load(box_bits, B32(0), 0, None)
-            return
-        half = layouts.bits_of(box_bits)[-1]
-        code.branches(
-            code.compare(self.cluster_size, ">", 1),
-            lambda: load(box_bits & ~half, ptx.special(code, "cluster.ctarank"), half, B16(3)),
-            lambda: load(box_bits, B32(0), 0, None),
-        )
+        with self._filling(op.ring):
+            if not op.is_multicast:
+                load(box_bits, B32(0), 0, None)
+                return
+            half = layouts.bits_of(box_bits)[-1]
+            code.branches(
+                code.compare(self.cluster_size, ">", 1),
+                lambda: load(box_bits & ~half, ptx.special(code, "cluster.ctarank"), half, B16(3)),
+                lambda: load(box_bits, B32(0), 0, None),
+            )
 
     def emit_bulk_store(self, op: BulkStore) -> None:
         s, code, tile = self.s, self.s.code, self.s.tiles[op.value]
-        shape, box, axes = op.value.shape, op.boxes.box, op.boxes.axes
-        outer = next(axis for axis in axes[1:] if box[axis] > 1)
-        staged = layouts.swizzled(box, axes[0], outer, tile.dtype.size)
-        staged = staged.through(layouts.shrinking(shape, box))
-        box_bits = _bits_outside(shape, box)
+        box_bits = _bits_outside(op.boxes)
         part = tile.layout.without(box_bits)
-        own = code.add(s.address(self.staging), code.times(s.warp, 2 * STORE_BOX_BYTES))
+        own = code.add(s.address(s.kernel.store_buffers), code.times(s.warp, STORE_BYTES_PER_WARP))
+        by_warp = [_steps(op.boxes, bit) for bit in tile.layout.warps]
         corner = [
-            code.add(
-                start,
-                code.linear(s.warp, [coordinate(shape, axis, bit) for bit in tile.layout.warps]),
-            )
-            for axis, start in enumerate(self._corner(op.origin))
+            code.add(start, code.linear(s.warp, [steps[axis] for steps in by_warp]))
+            for axis, start in enumerate(self._corner(op.corner))
         ]
-        extents = [code.trunc(s.scalar(extent), B32) for extent in op.view.extents]
+        extents = [code.trunc(s.scalar(extent), B32) for extent in op.extents]
         extents = [code.intrinsic("smax", extent, B32(0)) for extent in extents]
         is_first_lane = code.masked_is(s.thread, 31, 0)
         tensor_map = s.parameters.tensor_maps[op.boxes.tensor_map]
@@ -183,20 +188,24 @@ class Pipeline:
                 ptx.warp_barrier(code)
             buffer = code.plus(own, number % 2 * STORE_BOX_BYTES)
             registers = [tile.registers[first | index] for index in subsets(part.registers)]
-            shared.write(s, Tile.of(part, tile.dtype, registers), staged, buffer)
+            shared.write(s, Tile.of(part, tile.dtype, registers), op.layout, buffer)
             ptx.publish_to_async_proxy(code)
             ptx.warp_barrier(code)
-            at = [code.plus(corner[axis], coordinate(shape, axis, first)) for axis in axes]
-            inside = [
-                code.icmp_unsigned("<", x, extents[axis]) for x, axis in zip(at, axes, strict=True)
-            ]
-            ptx.bulk_store(code, buffer, tensor_map, at, code.all_of(is_first_lane, *inside))
+            at = list(map(code.plus, corner, _steps(op.boxes, first)))
+            inside = [code.icmp_unsigned("<", x, end) for x, end in zip(at, extents, strict=True)]
+            when = code.all_of(is_first_lane, *inside)
+            ptx.bulk_store(code, buffer, tensor_map, at, when, op.adds)
 
 
-def _bits_outside(shape: Shape, box: Shape) -> int:
+def _steps(boxes: Boxes, index: int) -> list[int]:
+    """An element's coordinates in the tensor map, from the corner. A spare 0 is for a last axis."""
+    return [*(coordinate(boxes.shape, axis, index) for axis in boxes.axes), 0]
+
+
+def _bits_outside(boxes: Boxes) -> int:
     """The bits of the index that tell boxes apart."""
     return layouts.union(
         bit
-        for axis, extent in enumerate(box)
-        for bit in layouts.axis_bits(shape, axis)[layouts.log2(extent) :]
+        for axis, extent in enumerate(boxes.box)
+        for bit in layouts.axis_bits(boxes.shape, axis)[layouts.log2(extent) :]
     )

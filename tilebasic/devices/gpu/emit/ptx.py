@@ -147,8 +147,8 @@ def follow_earlier_kernels(code: Code) -> None:
     code.ptx("griddepcontrol.launch_dependents;")
 
 
-def any_in_block(code: Code, condition: Register) -> Register:
-    return code.ptx("bar.red.or.pred $0, 0, $1;", condition, gives=[BIT])[0]
+def any_in_block(code: Code, condition: Register, number: int, threads: int) -> Register:
+    return code.ptx(f"bar.red.or.pred $0, {number}, {threads}, $1;", condition, gives=[BIT])[0]
 
 
 def whole_barrier(code: Code) -> None:
@@ -211,6 +211,11 @@ def arrive(code: Code, address: Register, when: Register) -> None:
     code.ptx("mbarrier.arrive.shared::cta.b64 _, [$0];", address, when=when)
 
 
+def arrive_after_copies(code: Code, address: Register) -> None:
+    """Arrives once all this thread's `cp.async`s so far have landed."""
+    code.ptx("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];", address)
+
+
 def arrive_in_cluster(code: Code, address: Register, rank: Register) -> None:
     remote = compute(code, "mapa.shared::cluster.u32", B32, address, rank)
     code.ptx("fence.release.sync_restrict::shared::cta.cluster;")
@@ -232,11 +237,12 @@ def bulk_load(
     mbarrier: Register,
     tensor_map: Register,
     coordinates: Sequence[Register],
+    space: str,
     receivers: Register | None = None,
 ) -> None:
-    """`receivers` is a 16-bit mask of the cluster's blocks."""
+    """`space` is "cta" or "cluster", and `receivers` a 16-bit mask of the cluster's blocks."""
     rank = len(coordinates)
-    how = f"{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes"
+    how = f"{rank}d.shared::{space}.global.mbarrier::complete_tx::bytes"
     operands, inputs = (
         f"[$0], [$2, {_list(3, rank)}], [$1]",
         [target, mbarrier, tensor_map, *coordinates],
@@ -253,9 +259,10 @@ def bulk_store(
     tensor_map: Register,
     coordinates: Sequence[Register],
     when: Register,
+    adds: bool,
 ) -> None:
-    how = f"{len(coordinates)}d.global.shared::cta.bulk_group"
-    text = f"cp.async.bulk.tensor.{how} [$1, {_list(2, len(coordinates))}], [$0];"
+    how = f"{len(coordinates)}d.global.shared::cta{'.add' * adds}.bulk_group"
+    text = f"cp{'.reduce' * adds}.async.bulk.tensor.{how} [$1, {_list(2, len(coordinates))}], [$0];"
     code.ptx(text, source, tensor_map, *coordinates, when=when)
     code.ptx("cp.async.bulk.commit_group;")
 

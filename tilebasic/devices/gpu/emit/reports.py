@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 from tilebasic.devices.gpu.emit import elements, exchange, ptx
-from tilebasic.devices.gpu.emit.code import B32, B64, TRUE, Register
+from tilebasic.devices.gpu.emit.code import B32, B64, BIT, TRUE, Register
 from tilebasic.devices.gpu.emit.state import State, Tile
 from tilebasic.devices.gpu.layouts import Layout, coordinate
 from tilebasic.devices.gpu.ops import NumberedCheck, NumberedPrint
@@ -73,10 +73,13 @@ def emit_check(s: State, exits: Exits, op: NumberedCheck) -> None:
                 value = code.select(holds, value, other)
             words.append(code.zext(elements.to_bits(code, value, tile.dtype), B64))
         # A block can stop only if all its threads do, and no copy or multiply is counting on them.
-        if not condition.layout.bits and not s.plan.producer and Unit.WGMMA not in s.units:
+        if not condition.layout.bits and not s.kernel.producer and Unit.WGMMA not in s.units:
             exits.leave(op.site, words)
         else:
-            _record_failure(s, B64(op.site), words, s.is_first_copy(condition.layout))
+            # What follows a WHILE that was cut short is not the program's fault.
+            is_sound = code.not_(code.load(s.stopped, typ=BIT)) if s.stopped else TRUE
+            when = code.all_of(s.is_first_copy(condition.layout), is_sound)
+            _record_failure(s, B64(op.site), words, when)
 
 
 def _record_failure(s: State, site: Register, words: list[Register], when: Register) -> None:

@@ -17,7 +17,7 @@ from tilebasic.devices.gpu.layouts import (
 from tilebasic.semantics.dtypes import DType
 
 
-class Place:
+class SharedAddresses:
     """Addresses in one buffer, as the thread's part of the offset and a constant part."""
 
     def __init__(
@@ -111,8 +111,8 @@ def write(
     s: State, tile: Tile, shared: SharedLayout, base: Register, when: Register = TRUE
 ) -> None:
     """`when` must leave out the threads that hold copies."""
-    moves = _plan(tile.layout, shared, s.target.has_warpgroups and when is TRUE)
-    place = Place(s, base, shared, moves.threads)
+    moves = _plan(tile.layout, shared, s.target.has_stmatrix and when is TRUE)
+    place = SharedAddresses(s, base, shared, moves.threads)
     for first in subsets(moves.others):
         values = [tile.registers[first | index] for index in moves.group]
         words = elements.pack(s.code, values, tile.dtype)
@@ -141,7 +141,7 @@ class Reader:
     ) -> None:
         self.code, self.layout, self.dtype = s.code, layout, dtype
         self.moves = _plan(layout, shared, True, order)
-        self.place = Place(s, base, shared, self.moves.threads, moving)
+        self.place = SharedAddresses(s, base, shared, self.moves.threads, moving)
 
     def read(self, part: int = 0) -> Tile:
         """`part` holds the bits of the index that the layout lacks."""

@@ -2,19 +2,20 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import NamedTuple
 
-from tilebasic.devices.gpu.emit import ptx
-from tilebasic.devices.gpu.emit.allocator import Allocator
+from tilebasic.devices.gpu.emit import elements, ptx
 from tilebasic.devices.gpu.emit.code import B32, B64, TRUE, Code, Register
-from tilebasic.devices.gpu.layouts import Layout, coordinate, subsets
+from tilebasic.devices.gpu.layouts import VECTOR_BYTES, Layout, coordinate, subsets
 from tilebasic.devices.gpu.ops import Multiply
-from tilebasic.devices.gpu.plan import Plan
+from tilebasic.devices.gpu.scheduled import ScheduledKernel
+from tilebasic.errors import Span
 from tilebasic.ir.contraction import fusable_products
-from tilebasic.ir.core import Array, Kernel, Shape, Value
+from tilebasic.ir.core import Array, Shape, Value
 from tilebasic.ir.facts import Facts
-from tilebasic.ir.rewrite import written_groups
-from tilebasic.semantics.dtypes import DType
+from tilebasic.ir.rewrite import users_of, written_groups
+from tilebasic.semantics.dtypes import BOOL, DType
 
 _CONSUMERS_BARRIER = 1
 
@@ -43,21 +44,31 @@ class Parameters(NamedTuple):
 
 class State:
     def __init__(
-        self, code: Code, kernel: Kernel, plan: Plan, parameters: Parameters, shared: Register
+        self, code: Code, kernel: ScheduledKernel, parameters: Parameters, shared: Register
     ) -> None:
-        self.code, self.kernel, self.plan, self.parameters = code, kernel, plan, parameters
-        self.facts, self.written = Facts.of(kernel), written_groups(kernel)
-        self.fusable = fusable_products(kernel)
+        self.code, self.parameters, self.shared = code, parameters, shared
+        self.target, self.written, self.users = (
+            kernel.target,
+            written_groups(kernel),
+            users_of(kernel),
+        )
         self.units = {op.unit for op in kernel.walk() if isinstance(op, Multiply)}
-        self.shared, self.allocator = shared, Allocator()
-        self.allocations: dict[Value, int] = {}
-        self.target, self.warps, self.layout = plan.target, plan.warps, plan.layout
+        self.take_role(kernel)
+        self.places: list[Span] = []  # what the code's line numbers stand for
+        self.scratch_bytes = self._scratch_start = self._scratch_used = 0
+        self.has_next_block: Register = TRUE
+        self.stopped: Register = None  # a cell that says that a WHILE was cut short
         self.deferred: list[Callable[[], None]] = []  # copies, for the next multiply to emit
         self.tiles: dict[Value, Tile] = {}
         self.chains: dict[Value, int] = {}  # how many integer ops in a row lead to each
         self.thread: Register = ptx.special(code, "tid.x")
         self.warp: Register = None  # the same as a part of `thread`, but known to be uniform
         self.block_number: Register = None
+
+    def take_role(self, kernel: ScheduledKernel) -> None:
+        """What follows is the code of one of `ScheduledKernel.roles`."""
+        self.kernel, self.warps, self.layout = kernel, kernel.warps, kernel.layout
+        self.facts, self.fusable = Facts.of(kernel), fusable_products(kernel)
 
     def scalar(self, value: Value) -> Register:
         return self.tiles[value].registers[0]
@@ -70,16 +81,35 @@ class State:
         return register
 
     def define(self, value: Value, registers: Sequence[Register]) -> None:
-        self.tiles[value] = Tile.of(self.plan.layout(value), value.dtype, registers)
+        self.tiles[value] = Tile.of(self.layout(value), value.dtype, registers)
+
+    def _count(self, value: Value) -> int:
+        return 1 << self.layout(value).registers.bit_count()
+
+    def _is_packed(self, value: Value) -> bool:
+        return value.dtype is not BOOL and value.dtype.size < 4 <= value.dtype.size * self._count(
+            value
+        )
 
     def flatten(self, values: Sequence[Value]) -> list[Register]:
-        return [register for value in values for register in self.tiles[value].in_order()]
+        """Narrow tiles cross branches in words, as loaded, so that no move waits for a load."""
+        registers = []
+        for value in values:
+            own = self.tiles[value].in_order()
+            registers += (
+                elements.pack(self.code, own, value.dtype) if self._is_packed(value) else own
+            )
+        return registers
 
     def unflatten(self, values: Sequence[Value], registers: Sequence[Register]) -> None:
         remaining = iter(registers)
         for value in values:
-            count = 1 << self.plan.layout(value).registers.bit_count()
-            self.define(value, [next(remaining) for _ in range(count)])
+            count, dtype = self._count(value), value.dtype
+            if self._is_packed(value):
+                words = list(islice(remaining, count * dtype.size // 4))
+                self.define(value, elements.unpack(self.code, words, dtype, count))
+            else:
+                self.define(value, list(islice(remaining, count)))
 
     def coordinate(self, layout: Layout, shape: Shape, axis: int) -> Register:
         """This thread's part of its elements' coordinate."""
@@ -90,32 +120,31 @@ class State:
     def is_first_copy(self, layout: Layout) -> Register:
         return self.code.masked_is(self.thread, layout.copies, 0)
 
-    def barrier(self) -> None:
-        number = _CONSUMERS_BARRIER if self.plan.producer else 0
-        ptx.barrier(self.code, number, 32 * self.plan.warps)
-        self.allocator.stale = frozenset()
+    @property
+    def barrier_number(self) -> int:
+        return _CONSUMERS_BARRIER if self.kernel.producer else 0
 
-    def allocate(self, size: int) -> int:
-        offset, is_stale = self.allocator.allocate(size)
-        if is_stale:
-            self.barrier()
-        return offset
+    def barrier(self) -> None:
+        ptx.barrier(self.code, self.barrier_number, 32 * self.warps)
 
     def address(self, offset: int) -> Register:
         return self.code.plus(self.shared, offset)
 
-    @contextmanager
-    def scratch(self, size: int) -> Iterator[Register]:
-        offset = self.allocate(size)
-        yield self.address(offset)
-        self.allocator.free(offset)
+    def open_scratch(self, start: int, size: int) -> None:
+        self._scratch_start, self.scratch_bytes, self._scratch_used = start, size, 0
+
+    def close_scratch(self) -> bool:
+        """Gives whether it was used."""
+        is_used = self._scratch_used > 0
+        self.open_scratch(0, 0)
+        return is_used
 
     @contextmanager
-    def repeating(self, again: Register = TRUE) -> Iterator[None]:
-        """Around a loop's body: scratch that it leaves stale would be written again too soon."""
-        before = self.allocator.stale
-        yield
-        if not self.allocator.stale <= before:
-            with self.code.if_then(again):
-                self.barrier()
-        self.allocator.stale = before
+    def scratch(self, size: int) -> Iterator[Register]:
+        """A part of what `scratch.py` has asked for on this op's behalf."""
+        assert size <= self.scratch_bytes, "an op needs more scratch than it was given"
+        if self._scratch_used + size > self.scratch_bytes:
+            self.barrier()
+            self._scratch_used = 0
+        start, self._scratch_used = self._scratch_used, self._scratch_used + max(size, VECTOR_BYTES)
+        yield self.address(self._scratch_start + start)

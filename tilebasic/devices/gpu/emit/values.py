@@ -7,7 +7,7 @@ from tilebasic.devices.gpu import layouts
 from tilebasic.devices.gpu.emit import casts, elements, functions, ptx
 from tilebasic.devices.gpu.emit.code import B32, B64, Register
 from tilebasic.devices.gpu.emit.state import State
-from tilebasic.devices.gpu.ops import QuickDivide, ShiftedExp
+from tilebasic.devices.gpu.ops import QuickDivide, RoundToTf32, ShiftedExp
 from tilebasic.ir import ops
 from tilebasic.ir.core import Op
 from tilebasic.semantics.dtypes import I32, I64, U32, U64
@@ -86,6 +86,13 @@ def emit_quick_divide(s: State, op: QuickDivide) -> None:
 def emit_shifted_exp(s: State, op: ShiftedExp) -> None:
     xs, shifts = (s.tiles[value].in_order() for value in op.args)
     s.define(op.result, functions.shifted_exp(s.code, op.function, xs, op.scale, shifts))
+
+
+def emit_round_to_tf32(s: State, op: RoundToTf32) -> None:
+    def rounded(value: Register) -> Register:
+        return s.code.bitcast(ptx.compute(s.code, "cvt.rn.tf32.f32", B32, value), value.type)
+
+    _each(s, op, rounded)
 
 
 def emit_cast(s: State, op: ops.Cast) -> None:

@@ -11,17 +11,18 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from tilebasic.devices.gpu import layouts
-from tilebasic.devices.gpu.addressing import contiguity, shape_of
+from tilebasic.devices.gpu.addressing import contiguity, copy_layout, shape_of
 from tilebasic.devices.gpu.layouts import VECTOR_BYTES, Layout
-from tilebasic.devices.gpu.ops import ARITHMETIC, Convert, Fetch, Multiply, Spill
-from tilebasic.devices.gpu.plan import Plan
+from tilebasic.devices.gpu.ops import Convert, LoadShared, Multiply, ToShared, Transfer
+from tilebasic.devices.gpu.passes.dependences import ELEMENTWISE, RENAMING, Read
+from tilebasic.devices.gpu.scheduled import RegisterTile, ScheduledKernel, shared_type
 from tilebasic.ir import ops
 from tilebasic.ir.builder import Builder
-from tilebasic.ir.core import Block, Kernel, Op, Value
+from tilebasic.ir.core import Block, Op, Value
+from tilebasic.ir.deadcode import needed_by
 from tilebasic.ir.facts import Facts
+from tilebasic.ir.rewrite import written_groups
 
-_ELEMENTWISE = (ops.Map, ops.Cast, ops.Bitcast, *ARITHMETIC)
-_RENAMING = (ops.Broadcast, ops.Reshape, ops.Permute)
 _SECTOR_BYTES = 32
 
 AnyOp = TypeVar("AnyOp", bound=Op)
@@ -32,18 +33,30 @@ class _Preference(NamedTuple):
     is_firm: bool  # it comes from a multiply, whose large tiles are dear to convert
 
 
-def assign_layouts(kernel: Kernel, plan: Plan) -> Kernel:
-    choices = _Choices(kernel, plan)
-    choices.prefer(kernel.body)
-    choices.demand(kernel.body)
-    return replace(kernel, body=_Applying(choices, plan).block(kernel.body))
+def assign_layouts(kernel: ScheduledKernel) -> ScheduledKernel:
+    bodies = []
+    for role in kernel.roles:
+        choices = _Choices(role, is_producer=role is not kernel)
+        choices.prefer(role.body)
+        choices.demand(role.body)
+        bodies.append(_Applying(choices).block(role.body))
+    producer = kernel.producer and replace(kernel.producer, body=bodies[-1])
+    return replace(kernel, body=bodies[0], producer=producer)
 
 
 class _Choices:
-    def __init__(self, kernel: Kernel, plan: Plan) -> None:
-        self.warps = plan.warps
-        self.uniform = Layout.uniform(plan.warps)
+    def __init__(self, kernel: ScheduledKernel, is_producer: bool) -> None:
+        self.warps = kernel.warps
+        self.uniform = Layout.uniform(kernel.warps)
         self.facts = Facts.of(kernel)
+        # A copy's indices are loaded in each layout that wants them, so that no warp waits for
+        # another. The producer loads nothing else.
+        jobs = [op for op in kernel.walk() if isinstance(op, Transfer) and op.is_gather]
+        indices = kernel.walk() if is_producer else needed_by(kernel, jobs) if jobs else ()
+        written = written_groups(kernel)
+        self.reloaded = {
+            op for op in indices if isinstance(op, Read) and op.view.array.group not in written
+        }
         self.preferred: dict[Value, _Preference] = {}
         self.cheap: set[Value] = set()
         self.wanted: dict[Value, list[Layout]] = defaultdict(list)
@@ -51,7 +64,7 @@ class _Choices:
         # Accesses to tiles of one size use one vector length, so that their layouts agree.
         self.widest: dict[int, int] = defaultdict(lambda: 1)
         for op in kernel.walk():
-            if isinstance(op, ops.Access) and not isinstance(op, Fetch):
+            if isinstance(op, ops.Access) and not isinstance(op, Transfer):
                 size = math.prod(shape_of(op))
                 self.widest[size] = max(self.widest[size], op.view.array.dtype.size)
 
@@ -69,7 +82,8 @@ class _Choices:
                 ):
                     self._set(result, self._best(arms))
             elif op.results and op.results[0].size > 1:
-                is_light = isinstance(op, (ops.Iota, *_ELEMENTWISE, *_RENAMING))
+                is_light = isinstance(op, (ops.Iota, LoadShared, *ELEMENTWISE, *RENAMING))
+                is_light |= op in self.reloaded
                 if is_light and all(v.size == 1 or v in self.cheap for v in op.operands):
                     self.cheap.add(op.result)
                 for result in op.results:
@@ -99,7 +113,13 @@ class _Choices:
     def _preference(self, op: Op) -> _Preference | None:
         match op:
             case Multiply():
-                return _Preference(op.layout, True)
+                return _Preference(op.acc_layout, True)
+            case LoadShared(buffer):
+                shape, stored = op.result.shape, shared_type(buffer).layout
+                nearest = 1 << stored.offsets.index(stored.element_bytes)
+                axis = next(a for a in range(len(shape)) if nearest & layouts.axis_mask(shape, a))
+                vector = VECTOR_BYTES // min(stored.element_bytes, 2)
+                return _Preference(layouts.coalesced(shape, axis, vector, self.warps), False)
             case ops.Load() | ops.Gather():
                 return _Preference(self._coalesced(op), False)
             case ops.Reduce(args):
@@ -111,7 +131,7 @@ class _Choices:
                 return _Preference(moved, best.is_firm)
             case ops.Reshape() | ops.Scan():
                 return self._best(op.operands)
-        return self._best(op.operands) if isinstance(op, _ELEMENTWISE) else None
+        return self._best(op.operands) if isinstance(op, ELEMENTWISE) else None
 
     def _usual(self, values: Sequence[Value]) -> Layout:
         """The layout in which tiles of one shape are most easily had."""
@@ -162,14 +182,14 @@ class _Choices:
                 self.homes.update(dict.fromkeys(op.results, self._home(op)))
                 for value, layout in self.needs(op).items():
                     self._want([value], layout)
-                if isinstance(op, Multiply) and isinstance(op.a_layout, Layout):
-                    self._want([op.a], op.a_layout)  # it may be the accumulator too
+                for value, layout in _held_operands(op).values():
+                    self._want([value], layout)
 
     def is_repeated(self, op: Op) -> bool:
         """Whether the op is copied for each layout that its result is wanted in."""
         if len(op.results) != 1 or op.result.size == 1:
             return False
-        return isinstance(op, _RENAMING) or op.result in self.cheap
+        return isinstance(op, RENAMING) or op.result in self.cheap
 
     def _want(self, values: Sequence[Value], layout: Layout) -> None:
         for value in values:
@@ -189,7 +209,7 @@ class _Choices:
             return self.uniform
         match op:
             case Multiply():
-                return op.layout
+                return op.acc_layout
             case ops.Reduce(args):
                 return self._usual(args).mapped(
                     layouts.shrinking(args[0].shape, op.results[0].shape)
@@ -207,8 +227,10 @@ class _Choices:
         if not tiles:
             return {}
         match op:
-            case Multiply(a, _, acc, a_layout=Layout() as a_layout):
-                return {a: a_layout, acc: op.layout}
+            case Multiply(acc=acc):
+                return dict(_held_operands(op).values()) | {acc: op.acc_layout}
+            case Transfer():
+                layout = copy_layout(op.read, self.facts, self.warps)
             case ops.Take(source, indices):
                 return {source: self._usual([source])} | dict.fromkeys(
                     indices, self.homes[op.result]
@@ -220,7 +242,7 @@ class _Choices:
                 layout = (
                     best.layout if best and self._suits(best.layout, op) else self._coalesced(op)
                 )
-            case ops.Reduce() | ops.Check() | Spill():
+            case ops.Reduce() | ops.Check() | ToShared():
                 layout = self._usual(tiles)
             case _:
                 layout = self.homes[op.results[0]]
@@ -236,11 +258,19 @@ class _Choices:
         return result
 
 
+def _held_operands(op: Op) -> dict[str, tuple[Value, Layout]]:
+    """A multiply's operands that are in registers. One tile may be both, and the accumulator."""
+    if not isinstance(op, Multiply):
+        return {}
+    operands = {"a": (op.a, op.a_layout), "b": (op.b, op.b_layout)}
+    return {name: (x, held) for name, (x, held) in operands.items() if isinstance(held, Layout)}
+
+
 class _Applying:
     """Builds the body in which each value has one layout."""
 
-    def __init__(self, choices: _Choices, plan: Plan) -> None:
-        self.choices, self.plan, self.b = choices, plan, Builder()
+    def __init__(self, choices: _Choices) -> None:
+        self.choices, self.b = choices, Builder()
         self.versions: dict[tuple[Value, Layout], Value] = {}
 
     def block(self, old: Block, results: Sequence[Value] = ()) -> Block:
@@ -266,7 +296,8 @@ class _Applying:
 
     def _record(self, old: Value, layout: Layout, new: Value) -> None:
         self.versions[old, layout] = new
-        self.plan.layouts[new] = layout
+        if new.size > 1:
+            new.type = RegisterTile(new.dtype, new.shape, layout=layout)
         new.name = old.name
 
     def _define(self, olds: Sequence[Value], news: Sequence[Value]) -> None:
@@ -299,10 +330,10 @@ class _Applying:
             case ops.Reduce(combine=Block() as combine) | ops.Scan(combine=Block() as combine):
                 choices.demand(combine)
                 new = replace(self._on(op, choices.needs(op)), combine=self.block(combine))
-            case Multiply(a, _, _, a_layout=Layout() as a_layout):
-                new = replace(self._on(op, choices.needs(op)), a=self._version(a, a_layout))
             case _:
                 new = self._on(op, choices.needs(op))
+                for name, (value, layout) in _held_operands(op).items():
+                    setattr(new, name, self._version(value, layout))
         self._define(op.results, self.b.emit(new))
 
     def _on(self, op: AnyOp, needs: dict[Value, Layout]) -> AnyOp:

@@ -1,9 +1,11 @@
 """Orders the blocks so that those which run together share what they load."""
 
+from dataclasses import replace
 from itertools import permutations
 
-from tilebasic.devices.gpu.ops import Fetch
-from tilebasic.devices.gpu.plan import BlockOrder
+from tilebasic.devices.gpu.ops import Engine, Fetch
+from tilebasic.devices.gpu.passes.dependences import in_loops
+from tilebasic.devices.gpu.scheduled import BlockOrder, ScheduledKernel
 from tilebasic.ir import ops
 from tilebasic.ir.core import Kernel, Op, Value
 from tilebasic.ir.deadcode import needed_by
@@ -15,12 +17,18 @@ def axes_behind(kernel: Kernel, roots: list[Op], values: list[Value]) -> set[int
     return {axis for axis, coordinate in enumerate(kernel.body.args) if coordinate in needed}
 
 
-def choose_order(kernel: Kernel, repeated: list[Fetch], bulk: list[Fetch]) -> BlockOrder:
-    """`repeated` are the fetches in loops, and `bulk` those that TMA does."""
-    needed = needed_by(kernel, [*repeated, *bulk])
+def order_blocks(kernel: ScheduledKernel) -> ScheduledKernel:
+    fetches = {op: loops for op, loops in in_loops(kernel.body) if isinstance(op, Fetch)}
+    repeated = [fetch for fetch, loops in fetches.items() if loops]
+    produced = [fetch for fetch in fetches if fetch.engine is not Engine.CONSUMERS]
+    return replace(kernel, order=_order(kernel, repeated, produced)) if fetches else kernel
+
+
+def _order(kernel: Kernel, repeated: list[Fetch], produced: list[Fetch]) -> BlockOrder:
+    needed = needed_by(kernel, [*repeated, *produced])
     control = [op for op in kernel.walk() if op in needed and isinstance(op, ops.For | ops.If)]
     steering = axes_behind(kernel, list(control), [])
-    if steering and bulk:
+    if steering and produced:
         return BlockOrder(uneven_axis=max(steering))
 
     axes = [axis for axis, extent in enumerate(kernel.grid) if ops.constant_of(extent) != 1]
@@ -37,5 +45,7 @@ def choose_order(kernel: Kernel, repeated: list[Fetch], bulk: list[Fetch]) -> Bl
     ]
     banded = max(crossed, key=lambda pair: shared_along(pair[0]), default=None)
     best = banded[0] if banded else max(axes, key=shared_along, default=None)
-    pays = best is not None and any(best not in moves[f] for f in repeated if f in bulk)
+    pays = best is not None and any(
+        best not in moves[f] for f in repeated if f.engine is Engine.TMA
+    )
     return BlockOrder(banded, best if pays else None)

@@ -1,40 +1,47 @@
 """Keeps a block's reads and writes in program order, although different threads do them."""
 
 from collections.abc import Set
+from dataclasses import replace
 
-from tilebasic.devices.gpu.ops import Barrier
-from tilebasic.devices.gpu.plan import Plan
+from tilebasic.devices.gpu.ops import Barrier, BulkStore
+from tilebasic.devices.gpu.scheduled import ScheduledKernel
 from tilebasic.ir import ops
-from tilebasic.ir.core import Block, Effect, Kernel, Op, Value
+from tilebasic.ir.core import Block, Effect, Op, Value
 from tilebasic.ir.facts import Facts
 from tilebasic.ir.rewrite import users_of, written_groups
 
 
-def place_barriers(kernel: Kernel, plan: Plan) -> None:
-    """In place."""
-    _Ordering(kernel, plan).place(kernel.body, [])
+def order_atomics(kernel: ScheduledKernel) -> ScheduledKernel:
+    """If nothing reads what is written, nobody can tell in which order blocks see it."""
+    written, users = written_groups(kernel), users_of(kernel)
+    accesses = (op for op in kernel.walk() if isinstance(op, ops.Access))
+    reads = (x for op in accesses if op.view.array.group in written for x in op.results)
+    return replace(kernel, atomics_order=any(users[value] for value in reads))
+
+
+def place_barriers(kernel: ScheduledKernel) -> ScheduledKernel:
+    _Ordering(kernel).place(kernel.body, [])
+    return kernel
 
 
 class _Ordering:
-    def __init__(self, kernel: Kernel, plan: Plan) -> None:
-        self.plan, self.facts, self.written = plan, Facts.of(kernel), written_groups(kernel)
-        users = users_of(kernel)
-        self.reads = {op for op in self._accesses(kernel.body) if any(users[v] for v in op.results)}
-        # If nothing reads what is written, nobody can tell in which order blocks see it.
-        plan.atomics_order = bool(self.reads)
-        plan.unread = {op for op in kernel.walk() if isinstance(op, ops.Atomic)} - self.reads
+    def __init__(self, kernel: ScheduledKernel) -> None:
+        self.kernel, self.facts, self.written = kernel, Facts.of(kernel), written_groups(kernel)
+
+    def _matters(self, op: ops.Access) -> bool:
+        """TMA is given only the stores that no other access depends on."""
+        return op.view.array.group in self.written and not isinstance(op, BulkStore)
 
     def _accesses(self, block: Block) -> list[ops.Access]:
-        accesses = (op for op in block.walk() if isinstance(op, ops.Access))
-        return [op for op in accesses if op.view.array.group in self.written]
+        return [op for op in block.walk() if isinstance(op, ops.Access) and self._matters(op)]
 
     def place(self, block: Block, pending: list[ops.Access]) -> list[ops.Access]:
         """`pending` are the accesses since the last barrier. Returns those at the block's end."""
         placed: list[Op] = []
         for op in block.ops:
-            if isinstance(op, ops.Access) and op.view.array.group in self.written:
+            if isinstance(op, ops.Access) and self._matters(op):
                 if any(self._conflict(earlier, op) for earlier in pending):
-                    placed.append(Barrier(span=op.span))
+                    placed.append(Barrier(orders_memory=True, span=op.span))
                     pending = []
                 pending = [*pending, op]
             elif isinstance(op, ops.If):
@@ -43,7 +50,7 @@ class _Ordering:
                 left, again = self.place(op.body, pending), self._accesses(op.body)
                 changing = _made_in(op.body)
                 if any(self._conflict(a, b, changing) for a in left if a in again for b in again):
-                    op.body.ops.append(Barrier(span=op.span))
+                    op.body.ops.append(Barrier(orders_memory=True, span=op.span))
                     left = []
                 pending = [*{*pending, *left}]
             placed.append(op)
@@ -55,7 +62,7 @@ class _Ordering:
     ) -> bool:
         """`changing` are the values that may be different by the time of the second."""
         atomics = [op for op in (first, second) if isinstance(op, ops.Atomic)]
-        if atomics and self.plan.atomics_order:
+        if atomics and self.kernel.atomics_order:
             return True
         if first.view.array.group != second.view.array.group:
             return False
@@ -74,9 +81,9 @@ class _Ordering:
                 return False
             tile = op.value if isinstance(op, ops.Store) else op.result
             is_aligned = all(map(self.facts.divides, tile.shape, op.origin))
-            if not is_aligned or self.plan.layout(tile).copies:
+            if not is_aligned or self.kernel.layout(tile).copies:
                 return False
-            keys.append((op.view, tile.shape, self.plan.layout(tile)))
+            keys.append((op.view, tile.shape, self.kernel.layout(tile)))
         return keys[0] == keys[1]
 
 

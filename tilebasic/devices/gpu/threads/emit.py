@@ -11,25 +11,26 @@ from tilebasic.devices.gpu.emit.control import Emitters, Walker
 from tilebasic.devices.gpu.emit.entry import TRIPLE, Emitted, open_entry, with_attributes
 from tilebasic.devices.gpu.emit.state import State
 from tilebasic.devices.gpu.ops import NumberedCheck, NumberedPrint
-from tilebasic.devices.gpu.plan import Plan
+from tilebasic.devices.gpu.scheduled import ScheduledKernel
 from tilebasic.devices.gpu.threads.convergence import Count, launched_threads
 from tilebasic.devices.gpu.threads.memory import Memory
 from tilebasic.devices.gpu.threads.reports import Reports
 from tilebasic.ir import ops, threads
-from tilebasic.ir.core import Block, Kernel, Op
+from tilebasic.ir.core import Block, Op
 
 
-def emit_kernel(kernel: Kernel, plan: Plan) -> Emitted:
+def emit_thread_kernel(kernel: ScheduledKernel) -> Emitted:
     module = ir.Module()
     module.triple = TRIPLE
-    s = open_entry(module, kernel, plan)
+    s = open_entry(module, kernel)
     body = _Emitter(s)
     body.emit(kernel.setup)
     body.emit(kernel.body, _coordinates(s))
     s.code.ret_void()
     body.reports.exits.finish(copies=0)
     count = launched_threads(kernel)
-    return Emitted(with_attributes(str(module), plan, count), count, body.memory.shared_bytes)
+    text = with_attributes(str(module), kernel, count)
+    return Emitted(text, count, body.memory.shared_bytes, s.places)
 
 
 def _coordinates(s: State) -> list[Register]:

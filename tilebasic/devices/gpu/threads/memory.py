@@ -10,7 +10,6 @@ from tilebasic.devices.gpu.emit.state import State
 from tilebasic.ir import ops, threads
 from tilebasic.ir.core import Array, Effect, Op
 from tilebasic.ir.evaluate import SCALAR_OPS
-from tilebasic.ir.rewrite import users_of
 from tilebasic.ir.threads import OwnArray, ThreadIndex
 from tilebasic.semantics.dtypes import BOOL
 
@@ -22,7 +21,7 @@ Indexed = ops.Gather | ops.Scatter | ops.Atomic
 class Memory:
     def __init__(self, s: State) -> None:
         """This emits, and must do so in the entry block."""
-        self.s, self.users = s, users_of(s.kernel)
+        self.s = s
         code, pointer = s.code, ir.PointerType(addrspace=_GLOBAL_SPACE)
         self.starts = {
             array: code.inttoptr(at, pointer) for array, at in s.parameters.arrays.items()
@@ -48,7 +47,7 @@ class Memory:
         return array.group in self.s.written and not isinstance(array, OwnArray)
 
     def _is_read(self, op: ops.Access) -> bool:
-        return Effect.READ in op.effect and bool(self.users[op.result])
+        return Effect.READ in op.effect and bool(self.s.users[op.result])
 
     def loads_first(self, order: Sequence[Op]) -> Iterator[Op]:
         """Stores to shared memory wait for the global loads after them, which then overlap."""

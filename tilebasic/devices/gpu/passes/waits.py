@@ -1,50 +1,61 @@
-"""Places the waits in one block: for tiles to arrive, and for multiplies to end.
+"""Places the waits: for tiles to arrive, and for multiplies to end.
 
-A `wgmma` is awaited as late as it can be. One that only feeds the loop's next iteration is left
-running across the loop's end, and its slot is handed back an iteration late.
+A slot is awaited just before its first user, and released when its last one has ended. A `wgmma` is
+awaited as late as it can be. One that only feeds the loop's next iteration is left running across
+the loop's end, and its slot is released an iteration late:
+
+    for i, %acc, %last
+      %slot, %base = nextslot ring0
+      %new = multiply ... %acc
+      await () 1                      ; for the iteration before
+      release ring0 %last
+      yield %new, %slot
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilebasic.devices.gpu.ops import (
+    Allocate,
     Await,
-    Fetch,
     Free,
     Multiply,
     NextSlot,
     OverlappedFor,
+    Receive,
     Release,
-    Ring,
+    TileAt,
+    is_wgmma,
 )
-from tilebasic.devices.gpu.passes.producer import Feed
-from tilebasic.devices.gpu.units import Unit
+from tilebasic.devices.gpu.passes.dependences import uses_within
+from tilebasic.devices.gpu.passes.expansion import carry
+from tilebasic.devices.gpu.scheduled import Ring, ScheduledKernel
 from tilebasic.ir import ops
 from tilebasic.ir.builder import Builder
 from tilebasic.ir.core import Block, Op, Type, Value
 from tilebasic.semantics.dtypes import I32
 
 
-def uses_within(op: Op) -> list[Value]:
-    """The values that an op uses, at any depth."""
-    return [
-        value
-        for inner in op.walk()
-        for value in (*inner.operands, *(v for block in inner.blocks for v in block.yields))
-    ]
+def place_waits(kernel: ScheduledKernel) -> ScheduledKernel:
+    if any(isinstance(op, Multiply) for op in kernel.walk()):
+        _place_inside(kernel.body)
+        _Sequencer(kernel.body).run()
+    return kernel
 
 
-def carry(loop: ops.For, init: Value, arg: Value | None = None) -> Value:
-    """Make a loop carry one more value, and give it as the body sees it. The body must yield it."""
-    arg = arg or Value(init.type)
-    loop.inits += (init,)
-    loop.body.args += (arg,)
-    loop.results += (Value(init.type, loop),)
-    return arg
-
-
-def is_asynchronous(op: Op) -> bool:
-    return isinstance(op, Multiply) and op.unit is Unit.WGMMA
+def _place_inside(block: Block) -> None:
+    b = Builder()
+    for op in block.ops:
+        b.span = op.span
+        for inner in op.blocks:
+            _place_inside(inner)
+        if isinstance(op, ops.For):
+            placed = _Sequencer(op.body).run_loop(op, b)
+            b.block.ops += placed
+        else:
+            for inner in op.blocks:
+                _Sequencer(inner).run()
+            b.block.ops.append(op)
+    block.ops = b.block.ops
 
 
 @dataclass(eq=False)
@@ -54,6 +65,8 @@ class _Buffer:
     addresses: list[Value]
     ring: Ring | None = None
     slot: Value | None = None
+    by_lanes: bool = False  # whether some user is not `wgmma`
+    by_wgmma: bool = False
 
 
 @dataclass
@@ -65,23 +78,22 @@ class _Flight:
     left: Value | None = None  # its left operand, if that is in registers
 
 
-class Sequencer:
-    def __init__(
-        self,
-        block: Block,
-        feeds: dict[Fetch, Feed],
-        owned: Sequence[Value],
-        reused: Sequence[Value] = (),
-    ) -> None:
-        """`owned` are addresses that the block frees. `reused` are overwritten in its next run."""
-        self.block, self.reused = block, set(reused)
-        self.feeds = {op: feeds[op] for op in block.ops if isinstance(op, Fetch) and op in feeds}
-        self.ops = [op for op in block.ops if op not in self.feeds]
+class _Sequencer:
+    def __init__(self, block: Block) -> None:
+        self.block = block
+        self.received = [op for op in block.ops if isinstance(op, Receive)]
+        self.ops = [op for op in block.ops if not isinstance(op, Receive)]
         self.uses = {op: uses_within(op) for op in self.ops}
-        self.buffers = [_Buffer([address]) for address in owned]
-        for ring in dict.fromkeys(feed.ring for feed in self.feeds.values()):
-            fetches = [fetch for fetch, feed in self.feeds.items() if feed.ring is ring]
-            self.buffers.append(_Buffer([fetch.result for fetch in fetches], ring))
+        tiles = [op for op in block.ops if isinstance(op, TileAt)]
+        owned = [op.result for op in block.ops if isinstance(op, Allocate)]
+        # Those of the consumers' own pipeline are overwritten in the block's next run.
+        self.reused = {op.result for op in tiles if op.base not in owned}
+        self.buffers = [_Buffer([x, *(op.result for op in tiles if op.base is x)]) for x in owned]
+        for ring in dict.fromkeys(op.ring for op in self.received):
+            buffer = _Buffer([op.result for op in self.received if op.ring is ring], ring)
+            users = (op for op in block.walk() if set(op.operands) & set(buffer.addresses))
+            kinds = set(map(is_wgmma, users))
+            self.buffers.append(replace(buffer, by_lanes=False in kinds, by_wgmma=True in kinds))
         self.b = Builder()
         self.flights: list[_Flight] = []
         self.finished: list[_Buffer] = []  # past their last user, which may still be running
@@ -98,7 +110,7 @@ class Sequencer:
         carried = {after: (arg, result) for _, arg, after, result in ops.carried_by(loop)}
         results = tuple(carried[flight.result][1] for flight in lasting if flight.result)
         late = list(dict.fromkeys(buffer for flight in lasting for buffer in flight.buffers))
-        earlier = {buffer: _Buffer([], buffer.ring, Value(Type(I32))) for buffer in late}
+        earlier = {buffer: replace(buffer, addresses=[], slot=Value(Type(I32))) for buffer in late}
 
         self.b, self.finished = Builder(), list(earlier.values())
         self.flights = [
@@ -130,7 +142,7 @@ class Sequencer:
             assert buffer.ring and buffer.slot and before.slot
             carry(loop, outside.constant(-1, I32), before.slot)
             loop.body.yields += (buffer.slot,)
-            after.append(Release(buffer.ring, loop.results[-1]))
+            after.append(Release(buffer.ring, loop.results[-1], buffer.by_lanes, span=loop.span))
         return after
 
     def _lasting(self) -> list[_Flight]:
@@ -151,7 +163,7 @@ class Sequencer:
         """
         late: set[Value] = set()
         for op in self.ops:
-            if is_asynchronous(op) or not late.isdisjoint(self.uses[op]):
+            if is_wgmma(op) or not late.isdisjoint(self.uses[op]):
                 late.update(op.results)
         return not flight.left or flight.left in late
 
@@ -169,7 +181,7 @@ class Sequencer:
                 if buffer.ring and op is users[buffer][0]:
                     self._acquire(buffer, buffer.ring)
             self.b.block.ops.append(op)
-            if is_asynchronous(op):
+            if is_wgmma(op):
                 for flight in self.flights:
                     flight.result = None if flight.result is taken_over else flight.result
                 stand_ins = [_Buffer([]) for value in op.operands if value in self.reused]
@@ -180,13 +192,13 @@ class Sequencer:
 
     def _taken_over(self, op: Op) -> Value | None:
         """The accumulator, if the op can follow the multiply that makes it with no wait between."""
-        if not (isinstance(op, Multiply) and is_asynchronous(op)):
+        if not (isinstance(op, Multiply) and is_wgmma(op)):
             return None
         uses = sum(used.count(op.acc) for used in (*self.uses.values(), self.block.yields))
         return op.acc if uses == 1 else None
 
     def _await_inputs(self, op: Op, taken_over: Value | None) -> None:
-        if op.blocks and any(map(is_asynchronous, op.walk())):
+        if op.blocks and any(map(is_wgmma, op.walk())):
             self._await(len(self.flights))
             return
         needed = set(self.uses[op]) - {taken_over}
@@ -202,17 +214,17 @@ class Sequencer:
             self._give_back()
 
     def _acquire(self, buffer: _Buffer, ring: Ring) -> None:
-        buffer.slot, base = self.b.emit(NextSlot(ring))
-        for fetch, feed in self.feeds.items():
-            if feed.ring is ring:
-                offset = self.b.constant(feed.offset, I32)
-                self.b.adopt(ops.Map("add", (base, offset)), fetch.result)
+        fences = buffer.by_wgmma and not ring.tma_bytes
+        buffer.slot, base = self.b.emit(NextSlot(ring, fences))
+        for op in self.received:
+            if op.ring is ring:
+                self.b.adopt(TileAt(base, op.offset, op.kind), op.result)
 
     def _give_back(self) -> None:
         busy = [buffer for flight in self.flights for buffer in flight.buffers]
         for buffer in [buffer for buffer in self.finished if buffer not in busy]:
             self.finished.remove(buffer)
             if buffer.ring and buffer.slot:
-                self.b.emit(Release(buffer.ring, buffer.slot))
+                self.b.emit(Release(buffer.ring, buffer.slot, buffer.by_lanes))
             else:
                 self.b.emit(Free(buffer.addresses[0]))

@@ -1,0 +1,137 @@
+"""Where the operands of a kernel's products come from, and which way round they are best taken.
+
+`wgmma` reads its right operand from shared memory alone, and its left from there or from registers.
+So if the right one is computed, as `CAST(codes * scale)` is, and the left is a plain tile, it is
+cheaper to compute the transposed product, `TRANSPOSE(b) @ TRANSPOSE(a)`. That is a flipped product.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tilebasic.devices.gpu import layouts, tma, units
+from tilebasic.devices.gpu.addressing import async_copy_bytes, contiguity
+from tilebasic.devices.gpu.layouts import Images
+from tilebasic.devices.gpu.ops import RoundToTf32
+from tilebasic.devices.gpu.passes.dependences import ELEMENTWISE, RENAMING, Read, in_loops
+from tilebasic.devices.gpu.scheduled import ScheduledKernel
+from tilebasic.devices.gpu.units import INSTRUCTIONS
+from tilebasic.ir import ops
+from tilebasic.ir.core import Op, Value
+from tilebasic.ir.facts import Facts
+from tilebasic.ir.rewrite import written_groups
+from tilebasic.semantics.dtypes import F32, F64
+
+_LEAST_WGMMA_COLUMNS = 16
+
+
+class OperandSource(NamedTuple):
+    """The tile that an operand is made from, lane for lane."""
+
+    tile: Value
+    to_operand: Images  # from the tile's bits
+    is_transposed: bool  # its neighbours, in memory or in registers, run down the columns
+    is_plain: bool  # it can be fetched as it is
+    rounds: bool  # by TMA, to TF32
+
+
+class Operands:
+    def __init__(self, kernel: ScheduledKernel) -> None:
+        self.kernel, self.facts, self.written = kernel, Facts.of(kernel), written_groups(kernel)
+        self.products = [op for op in kernel.walk() if isinstance(op, ops.Mma)]
+        self.loops = dict(in_loops(kernel.body))
+        self.sources = {x: self._trace(x) for op in self.products for x in (op.a, op.b)}
+        # All are flipped or none, so that their results have one layout.
+        self.are_flipped = self._flipping_pays()
+
+    def _trace(self, operand: Value) -> OperandSource:
+        images, tile, steps = tuple(layouts.bits_of(operand.size - 1)), operand, []
+        while isinstance(op := tile.op, (*ELEMENTWISE, ops.Reshape, ops.Permute)):
+            if isinstance(op, ops.Permute):
+                moves = layouts.permuting(op.source.shape, op.order)
+                images = tuple(layouts.apply(images, bit) for bit in moves)
+            steps += [op] * isinstance(op, ELEMENTWISE)
+            tile = min(op.operands, key=lambda value: isinstance(value.op, ops.Broadcast))
+        run = contiguity(op, self.facts) if isinstance(op, Read) else None
+        step = layouts.axis_step(tile.shape, run.axis) if run else 1
+        is_transposed = layouts.apply(images, step) == layouts.axis_step(operand.shape, -2)
+        rounds = [type(step) for step in steps] == [RoundToTf32] and self._suits_tma(op)
+        is_plain = (rounds or not steps) and self._can_fetch(op)
+        return OperandSource(tile, images, is_transposed, is_plain, rounds)
+
+    def _can_fetch(self, op: Op | None) -> bool:
+        """Shared memory is filled ahead of time, which is right only if memory does not change."""
+        if not isinstance(op, Read) or op.view.array.group in self.written:
+            return False
+        return isinstance(op, ops.Load) or async_copy_bytes(op, self.facts) > 0
+
+    def _suits_tma(self, op: Op | None) -> bool:
+        try:
+            return isinstance(op, ops.Load) and bool(
+                tma.Describer(self.kernel, self.facts).axes(op)
+            )
+        except tma.Declined:
+            return False
+
+    def is_direct(self, operand: Value, is_left: bool) -> bool:
+        """Whether `wgmma` can read it as it is fetched: in 16 bits, or along the summed axis."""
+        source = self.sources[operand]
+        return source.is_plain and (operand.dtype.size == 2 or source.is_transposed != is_left)
+
+    def leaves(self, operand: Value) -> Iterator[Value]:
+        """The tiles from which it is computed lane by lane."""
+        pending, seen = [operand], set()
+        while pending:
+            if (value := pending.pop()) not in seen and value.size > 1:
+                seen.add(value)
+                if isinstance(value.op, (*ELEMENTWISE, *RENAMING, ops.Iota)):
+                    pending += value.op.operands
+                else:
+                    yield value
+
+    def is_decoded(self, mma: ops.Mma, operand: Value) -> bool:
+        """Whether it is made anew for each product, from loads alone."""
+        reads = [leaf.op for leaf in self.leaves(operand) if isinstance(leaf.op, Read)]
+        is_fresh = any(self.loops[read] == self.loops[mma] for read in reads)
+        return is_fresh and len(reads) == len([*self.leaves(operand)])
+
+    def _flipping_pays(self) -> bool:
+        def may_flip(mma: ops.Mma) -> bool:
+            rows, columns = mma.acc.shape[-2:]
+            fits = not (why_not_tensor_cores(mma) or _why_not_wgmma(mma, columns, rows))
+            is_easy = self.sources[mma.b].is_plain or self.is_decoded(mma, mma.b)
+            return fits and is_easy and self.is_direct(mma.a, True)
+
+        # A flipped result has each row spread over the warps, which makes folding it dear.
+        folds = any(isinstance(op, ops.Reduce | ops.Scan) and x for op, x in self.loops.items())
+        wanted = any(not self.is_direct(mma.b, False) for mma in self.products)
+        has_warps = self.kernel.hints.warps in (None, 0, *units.WGMMA_WARPS)
+        may = self.kernel.target.has_wgmma and has_warps and not folds
+        return may and wanted and all(map(may_flip, self.products))
+
+    def rows_and_columns(self, mma: ops.Mma) -> tuple[int, int]:
+        rows, columns = mma.acc.shape[-2:]
+        return (columns, rows) if self.are_flipped else (rows, columns)
+
+    def why_not_wgmma(self, mma: ops.Mma) -> str:
+        return _why_not_wgmma(mma, *self.rows_and_columns(mma))
+
+
+def why_not_tensor_cores(mma: ops.Mma) -> str:
+    dtype, (rows, depth), columns = mma.a.dtype, mma.a.shape[-2:], mma.b.shape[-1]
+    instruction = INSTRUCTIONS.get(dtype)
+    if not instruction or instruction.accumulator is not mma.acc.dtype:
+        return f"tensor cores do not sum {dtype} products in {mma.acc.dtype}"
+    if dtype is F32 and not mma.tf32:
+        return "tensor cores take F32 only if both operands are wrapped in TF32()"
+    if rows < instruction.rows or depth < instruction.depth or columns < units.COLUMNS:
+        least = f"{instruction.rows} x {instruction.depth}"
+        return f"tensor cores need at least {least} times {instruction.depth} x {units.COLUMNS}"
+    return ""
+
+
+def _why_not_wgmma(mma: ops.Mma, rows: int, columns: int) -> str:
+    if mma.a.dtype is F64:
+        return "wgmma has no F64"
+    if rows < units.WARPGROUP_ROWS or columns < _LEAST_WGMMA_COLUMNS:
+        return "wgmma needs a result of at least 64 x 16"
+    return ""

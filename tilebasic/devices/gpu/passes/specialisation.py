@@ -1,0 +1,181 @@
+"""Warp specialisation: splits off the producer, which runs ahead and loads the consumers' tiles.
+
+The producer's body is a copy of the kernel's, cut down to its fetches and what they depend on. The
+two meet in rings of buffers:
+
+                         producer                            consumers
+    %a = fetch A    ->   %slot, %base = nextslot ring0       %a = receive ring0
+                         bulkload ... %slot
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from tilebasic.devices.gpu import tma
+from tilebasic.devices.gpu.addressing import async_copy_bytes
+from tilebasic.devices.gpu.ops import (
+    BulkLoad,
+    Copy,
+    Engine,
+    Fetch,
+    Fill,
+    NextSlot,
+    Receive,
+    TileAt,
+    pack,
+)
+from tilebasic.devices.gpu.passes.block_order import axes_behind
+from tilebasic.devices.gpu.passes.dependences import producer_can_do, uses_within
+from tilebasic.devices.gpu.scheduled import (
+    SHARED_ALIGNMENT,
+    Producer,
+    Ring,
+    ScheduledKernel,
+    ScheduledRewriter,
+    shared_type,
+)
+from tilebasic.devices.gpu.units import WARPGROUP
+from tilebasic.ir import ops
+from tilebasic.ir.core import Block, Effect, Op, Value
+from tilebasic.ir.deadcode import keep_only, needed_by
+from tilebasic.ir.facts import Facts
+from tilebasic.ir.rewrite import written_groups
+from tilebasic.semantics.dtypes import BOOL
+
+# For each of the producer's threads and each of eight consumer warps', they add up to an SM's.
+_REGISTERS, _REGISTERS_FOR_MANY_COPIES = (56, 224), (88, 208)
+_FEW_COPIES = 8  # by each thread, for one iteration
+
+
+class _Feed(NamedTuple):
+    """Where the producer puts a fetch."""
+
+    ring: Ring
+    offset: int  # in the slot
+    box: tma.BoxShape | None  # if TMA does it
+    is_multicast: bool
+    is_last: bool  # of the slot's
+
+
+def specialise_warps(kernel: ScheduledKernel) -> ScheduledKernel:
+    groups = [group for block in kernel.body.all_blocks() for group in _groups(block)]
+    if not groups:
+        return kernel
+    describer, feeds = tma.Describer(kernel, Facts.of(kernel)), {}
+    for number, group in enumerate(groups):
+        feeds.update(_feeds(describer, number, group))
+    rings = list(dict.fromkeys(feed.ring for feed in feeds.values()))
+    copied = [fetch for group in groups for fetch in group if fetch.engine is Engine.PRODUCER]
+    copying = min(kernel.warps, WARPGROUP) if copied else 0
+
+    # The producer has time to spare, so it takes the checks too. It takes all or none, so that the
+    # first to fail is the one reported.
+    checks = [op for op in kernel.walk() if isinstance(op, ops.Check)]
+    takes_checks = producer_can_do(kernel, checks, written_groups(kernel), bool(copying))
+    body = _Producing(describer, feeds).copy_block(kernel.body, None)
+    jobs = (NextSlot, BulkLoad, Copy, Fill, *[ops.Check] * takes_checks)
+    roots = [op for op in body.walk() if isinstance(op, jobs)]
+    keep_only(body, needed_by(replace(kernel, body=body), roots))
+
+    for block in kernel.body.all_blocks():
+        kept = [op for op in block.ops if not (takes_checks and isinstance(op, ops.Check))]
+        block.ops = [_receive(op, feeds[op]) if op in feeds else op for op in kept]
+    drop_unused(kernel)
+
+    # Two warpgroups need more than an even share of the registers, which the producer can give up
+    # only if it is a whole warpgroup too.
+    registers = None
+    if kernel.warps == 2 * WARPGROUP and kernel.target.has_setmaxnreg:
+        copies = sum(f.layout.size // async_copy_bytes(f.read, describer.facts) for f in copied)
+        is_many = copies > _FEW_COPIES * 32 * WARPGROUP
+        registers = _REGISTERS_FOR_MANY_COPIES if is_many else _REGISTERS
+    producer = Producer(body, copying, WARPGROUP if registers else copying or 1, registers, rings)
+    axis = kernel.order.cluster_axis if any(ring.is_multicast for ring in rings) else None
+    return replace(kernel, producer=producer, order=replace(kernel.order, cluster_axis=axis))
+
+
+def drop_unused(role: ScheduledKernel) -> None:
+    """Removes a body's dead code. The setup stays whole, since the other role may need it."""
+    effects = Effect.WRITE | Effect.REPORT
+    keep_only(role.body, needed_by(role, (op for op in role.walk() if op.effect & effects)))
+
+
+def _receive(fetch: Op, feed: _Feed) -> Receive:
+    kind = shared_type(fetch.result)
+    receive = Receive(feed.ring, feed.offset, kind, results=fetch.results, span=fetch.span)
+    receive.result.op = receive
+    return receive
+
+
+def _groups(block: Block) -> Iterator[list[Fetch]]:
+    """The fetches that share a ring: those with one engine that are used over the same stretch.
+
+    A small one joins the group that is used next, or else last, which saves a wait and a release.
+    """
+    fetches = [
+        op for op in block.ops if isinstance(op, Fetch) and op.engine is not Engine.CONSUMERS
+    ]
+    uses = [set(uses_within(op)) for op in block.ops] if fetches else []
+    keys = {}
+    for fetch in fetches:
+        users = [at for at, used in enumerate(uses) if fetch.result in used]
+        keys[fetch] = users[0], users[-1], fetch.engine
+
+    def is_straight(fetch: Fetch, host: Fetch) -> bool:
+        """With a loop between them, the slot could be awaited before the producer can fill it."""
+        places = [at for x in (fetch, host) for at in (block.ops.index(x), keys[x][0])]
+        between = (op for outer in block.ops[min(places) : max(places)] for op in outer.walk())
+        return not any(isinstance(op, Fetch) and op not in block.ops for op in between)
+
+    large = [fetch for fetch in fetches if fetch.layout.size > SHARED_ALIGNMENT]
+    groups: dict[tuple[int, int, Engine], list[Fetch]] = defaultdict(list)
+    for fetch in fetches:
+        hosts = [keys[x] for x in large if x.engine is fetch.engine and is_straight(fetch, x)]
+        later = [key for key in hosts if key[1] > keys[fetch][1]]
+        key = min(later, key=lambda key: key[0]) if later else hosts[-1] if hosts else keys[fetch]
+        groups[keys[fetch] if fetch in large else key].append(fetch)
+    return iter(groups.values())
+
+
+def _feeds(describer: tma.Describer, number: int, group: list[Fetch]) -> dict[Op, _Feed]:
+    kernel, by_tma = describer.kernel, group[0].engine is Engine.TMA
+    offsets, slot_bytes = pack([fetch.result for fetch in group])
+    ring = Ring(number, slot_bytes, by_tma * sum(fetch.layout.size for fetch in group))
+    axis = kernel.order.cluster_axis if kernel.target.can_multicast else None
+    feeds: dict[Op, _Feed] = {}
+    for fetch, offset in zip(group, offsets, strict=True):
+        box = halves = None
+        if by_tma and isinstance(read := fetch.read, ops.Load):
+            box = describer.load_box(read, fetch.layout)
+            if axis is not None and axis not in axes_behind(kernel, [fetch], []):
+                halves = tma.in_halves(box, fetch.shape)
+        feeds[fetch] = _Feed(ring, offset, halves or box, bool(halves), fetch is group[-1])
+        ring.is_multicast |= bool(halves)
+    return feeds
+
+
+class _Producing(ScheduledRewriter):
+    def __init__(self, describer: tma.Describer, feeds: dict[Op, _Feed]) -> None:
+        super().__init__(describer.kernel)
+        self.describer, self.feeds = describer, feeds
+        self.slots: dict[Ring, tuple[Value, ...]] = {}
+
+    def rewrite(self, op: Op) -> Sequence[Value]:
+        if not isinstance(op, Fetch) or op not in self.feeds:
+            return self.copy(op)
+        b, (ring, offset, box, is_multicast, is_last) = self.b, self.feeds[op]
+        if ring not in self.slots:
+            self.slots[ring] = b.emit(NextSlot(ring))
+        (slot, base), fetch = self.slots[ring], op.with_operands(self.new)
+        buffer = b.value(TileAt(base, offset, shared_type(op.result)))
+        if box and isinstance(read := fetch.read, ops.Load):
+            boxes, corner, _ = self.describer.describe(b, read, box, "TFLOAT32" * op.rounds)
+            b.emit(BulkLoad(boxes, corner, buffer, ring, slot, is_multicast))
+        else:
+            always = b.constant(True, BOOL)
+            b.emit(Copy(fetch.view, fetch.at, fetch.shape, fetch.pad, buffer, always))
+            if is_last:
+                b.emit(Fill(ring, slot))
+        return (buffer,)

@@ -1,0 +1,72 @@
+"""How much shared memory an op's threads need, to exchange values."""
+
+from tilebasic.devices.gpu.layouts import Layout, axis_mask, bits_of, union
+from tilebasic.devices.gpu.ops import Convert
+from tilebasic.devices.gpu.scheduled import ScheduledKernel
+from tilebasic.ir import ops
+from tilebasic.ir.core import Op, Value
+from tilebasic.semantics.dtypes import I32, I64, U32
+
+MOST_BYTES = 32 << 10  # a larger tile is exchanged in parts
+LEAST_BYTES = 2048  # parts are no smaller, however little room there is
+_LEAST_COUNTED_LANES = 4096
+_LANES_PER_COUNTER = 4
+
+
+def stays_in_threads(source: Layout, target: Layout) -> bool:
+    """Whether each thread holds already what it needs for a new layout."""
+    return all(old in (new, 0) for old, new in zip(source.threads, target.threads, strict=True))
+
+
+def counters(op: ops.Atomic, kernel: ScheduledKernel) -> int:
+    """In how many cells of shared memory the block may sum an atomic's lanes first."""
+    is_count = op.kind == "add" and op.value.dtype in (I32, U32) and not kernel.atomics_order
+    is_large = len(op.indices) == 1 and op.value.size >= _LEAST_COUNTED_LANES
+    return op.value.size // _LANES_PER_COUNTER if is_count and is_large else 0
+
+
+def always_meets(op: Op) -> bool:
+    """Whether an op that has scratch is sure to pass a barrier."""
+    return not isinstance(op, ops.Atomic)
+
+
+def scratch_bytes(op: Op, kernel: ScheduledKernel, written: set[int]) -> int:
+    sizes = _exchanges(op, kernel, written)
+    # Small tiles each get a place of their own, which saves a barrier between them.
+    total = sum(max(size, 16) for size in sizes) if len(sizes) > 1 else sum(sizes)
+    return total if total <= LEAST_BYTES else min(max(sizes), MOST_BYTES)
+
+
+def _exchanges(op: Op, kernel: ScheduledKernel, written: set[int]) -> list[int]:
+    def size(value: Value, without: int = 0) -> int:
+        return value.dtype.size << (kernel.layout(value).bits & ~without).bit_count()
+
+    match op:
+        case Convert(source):
+            stays = stays_in_threads(kernel.layout(source), kernel.layout(op.result))
+            return [] if stays else [size(source)]
+        case ops.Take(source):
+            return [size(source)]
+        case ops.Reduce(args) | ops.Scan(args):
+            folded = _folded_first(op, kernel.layout(args[0]))
+            return [] if folded is None else [size(arg, folded) for arg in args]
+        case ops.Atomic() if cells := counters(op, kernel):
+            return [cells * I32.size]
+        case ops.Atomic() if kernel.atomics_order and kernel.layout(op.value).copies:
+            return [size(op.value)]  # for the old values
+        case ops.Load() | ops.Gather() if op.view.array.group in written:
+            return [size(op.result)] if kernel.layout(op.result).copies else []
+        case ops.Print():
+            return [I64.size]
+    return []
+
+
+def _folded_first(op: ops.Reduce | ops.Scan, layout: Layout) -> int | None:
+    """The bits that are folded away before warps meet, if they ever do."""
+    axes = op.axes if isinstance(op, ops.Reduce) else (op.axis,)
+    mask = union(axis_mask(op.args[0].shape, axis) for axis in axes)
+    across = mask & union(layout.warps)
+    if not across:
+        return None
+    commutes = isinstance(op, ops.Reduce) and isinstance(op.combine, str)
+    return mask & ~across if commutes else mask & bits_of(across)[0] - 1

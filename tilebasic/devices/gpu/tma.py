@@ -1,0 +1,205 @@
+"""Which loads and stores TMA can do, and the tensor maps that describe them.
+
+A tensor map is fixed at launch, but a view's start and end may be known only on the GPU. The start
+then becomes one more axis of the map, in steps of 16 bytes. An axis whose end varies is given the
+tile's length, and the box is pushed over that edge by as much as it overhangs the view. For a tile
+of 128 rows of which 100 are inside, the box starts at row 28, and the extra axis takes 28 rows off
+the address again.
+"""
+
+import math
+from typing import NamedTuple
+
+from tilebasic.devices.gpu import layouts
+from tilebasic.devices.gpu.addressing import contiguity, is_zero_padded
+from tilebasic.devices.gpu.layouts import BANK_BYTES, VECTOR_BYTES, Layout, SharedLayout
+from tilebasic.devices.gpu.ops import Boxes
+from tilebasic.devices.gpu.program import TensorMap
+from tilebasic.devices.gpu.scheduled import ScheduledKernel
+from tilebasic.ir import ops
+from tilebasic.ir.builder import Builder
+from tilebasic.ir.core import Shape, Value
+from tilebasic.ir.evaluate import Formula, formula_of
+from tilebasic.ir.facts import Facts
+
+STORE_BOX_BYTES = 2048
+STORE_BYTES_PER_WARP = 2 * STORE_BOX_BYTES
+_MAX_AXES = 5
+_MAX_BOX = 256
+_MAX_RAGGED_AXES = 2
+_MIN_STORED_ROW_BYTES = 32
+_SWIZZLE_ROWS = 8
+_START_BIAS = 1 << 29  # keeps the coordinate positive for a view that starts before its array does
+
+
+class Declined(Exception):
+    """Why TMA cannot do it, to follow "since"."""
+
+
+class BoxShape(NamedTuple):
+    extents: Shape  # one for each axis of the view
+    axes: tuple[int, ...]  # those that the tensor map needs, in the order of shared memory
+    swizzle: int
+
+
+class Described(NamedTuple):
+    boxes: Boxes
+    corner: tuple[Value, ...]
+    extents: tuple[Value, ...]
+
+
+class Describer:
+    """Each method takes a box of global memory as the `Load` that would read it."""
+
+    def __init__(self, kernel: ScheduledKernel, facts: Facts) -> None:
+        self.kernel, self.facts = kernel, facts
+
+    def load_box(self, load: ops.Load, layout: SharedLayout) -> BoxShape:
+        """The largest box that TMA lays out as `layout` does."""
+        if not is_zero_padded(load):
+            raise Declined("TMA pads with zeros alone")
+        axes, shape, size = self.axes(load), load.shape, layout.element_bytes
+        is_swizzled = any(image.bit_count() > 1 for image in layout.offsets)
+        box, used, bits = [1] * len(shape), [axes[0]], []
+        for bit in sorted(layouts.bits_of(math.prod(shape) - 1), key=layout.offset):
+            axis = next(axis for axis in axes if bit & layouts.axis_mask(shape, axis))
+            most = BANK_BYTES // size if is_swizzled and axis == axes[0] else _MAX_BOX
+            follows = bit == box[axis] * layouts.axis_step(shape, axis) and axis not in used[:-1]
+            if not follows or box[axis] == most:
+                break
+            box[axis] *= 2
+            used += [axis] * (axis != used[-1])
+            bits.append(bit)
+        width = box[axes[0]] * size
+        expected = layouts.packed(bits, size, width * is_swizzled)
+        least = _SWIZZLE_ROWS * width if is_swizzled else BANK_BYTES
+        is_enough = tuple(box) == shape or size << len(bits) >= least
+        if not is_enough or any(expected.offset(bit) != layout.offset(bit) for bit in bits):
+            raise Declined("TMA needs a tile of at least 8 rows that lie along memory")
+        if width < VECTOR_BYTES:
+            raise Declined("the tile is wanted in another order than memory's")
+        if used != [axis for axis in axes if axis in used]:
+            axes = tuple(dict.fromkeys([*used, *axes]))
+        return BoxShape(tuple(box), axes, width * is_swizzled)
+
+    def store_box(self, load: ops.Load, layout: Layout) -> BoxShape:
+        """A box that one warp holds all of."""
+        axes, shape, size = self.axes(load), load.shape, load.view.array.dtype.size
+        if any(self.facts.range(start).low < 0 for start in load.origin):
+            raise Declined("the tile may start before the array")
+        if not self.facts.divides(VECTOR_BYTES // size, load.view.extents[axes[0]]):
+            raise Declined("its rows are not a multiple of 16 bytes long")
+        in_warp, box = layout.with_registers(layouts.union(layout.lanes)), [1] * len(shape)
+        for axis in axes:
+            room = (BANK_BYTES if axis == axes[0] else STORE_BOX_BYTES) // size // math.prod(box)
+            box[axis] = min(in_warp.run_in_registers(shape, axis), room)
+        width = box[axes[0]] * size
+        has_lanes = all(layout.mapped(layouts.shrinking(shape, tuple(box))).lanes)
+        has_rows = math.prod(box) >= _SWIZZLE_ROWS * box[axes[0]]
+        if not (has_lanes and has_rows and width >= _MIN_STORED_ROW_BYTES):
+            raise Declined("no warp holds a whole box of it")
+        return BoxShape(tuple(box), axes, width)
+
+    def axes(self, load: ops.Load) -> tuple[int, ...]:
+        """The axes of the view that the tensor map needs, the one along memory first."""
+        view, facts, run = load.view, self.facts, contiguity(load, self.facts)
+        vector = VECTOR_BYTES // view.array.dtype.size
+        if not run:
+            raise Declined("no axis of the tile has a stride of 1")
+        if run.vector < vector:
+            raise Declined("the tile's rows do not start and end at multiples of 16 bytes")
+        bounds = zip(view.extents, load.origin, load.shape, strict=True)
+        trivial = [(ops.constant_of(n), ops.constant_of(at), m) == (1, 0, 1) for n, at, m in bounds]
+        others = [at for at in reversed(range(len(trivial))) if at != run.axis and not trivial[at]]
+        axes, strides = (run.axis, *others), [view.strides[axis] for axis in others]
+        if any(formula_of(self.kernel, stride) is None for stride in strides):
+            raise Declined("a stride changes from tile to tile")
+        if any(facts.range(stride).low < 0 for stride in strides):
+            raise Declined("a stride is negative")
+        ragged = self._ragged(load, axes)
+        if not facts.fits_32_bits(*strides, *(view.extents[a] for a in axes if a not in ragged)):
+            raise Declined("a size or stride needs more than 31 bits")
+        if not all(facts.divides(vector, stride) for stride in strides):
+            raise Declined("a stride is not a multiple of 16 bytes")
+        if len(axes) + self._moves(load, axes) > _MAX_AXES:
+            raise Declined(f"TMA takes at most {_MAX_AXES} axes")
+        if self._moves(load, axes):
+            if not view.array.small or vector < 4 or len(ragged) > _MAX_RAGGED_AXES:
+                raise Declined("the view's start may need more than 31 bits")
+            if any(facts.range(load.origin[a]).low < 0 for a in ragged if load.shape[a] > 1):
+                raise Declined("the view may start before the array")
+            if run.axis in ragged and not facts.divides(vector, view.extents[run.axis]):
+                raise Declined("the view's rows may not end at multiples of 16 bytes")
+        return axes
+
+    def _ragged(self, load: ops.Load, axes: tuple[int, ...]) -> list[int]:
+        return [axis for axis in axes if formula_of(self.kernel, load.view.extents[axis]) is None]
+
+    def _moves(self, load: ops.Load, axes: tuple[int, ...]) -> bool:
+        return bool(self._ragged(load, axes)) or formula_of(self.kernel, load.view.offset) is None
+
+    def describe(self, b: Builder, load: ops.Load, box: BoxShape, number_type: str) -> Described:
+        """Adds a tensor map to the kernel, and works out the tile's coordinates in it."""
+        view, dtype = load.view, load.view.array.dtype
+        corner, extents, strides = (
+            [values[axis] for axis in box.axes]
+            for values in (load.origin, view.extents, view.strides)
+        )
+        offset, lengths = view.offset, [box.extents[axis] for axis in box.axes]
+        if self._moves(load, box.axes):
+            step = VECTOR_BYTES // dtype.size
+            start, offset = view.offset, b.constant(-_START_BIAS * step)
+            for axis in self._ragged(load, box.axes):
+                at, length = box.axes.index(axis), load.shape[axis]
+                inside = _count_inside(b, corner[at], extents[at], length)
+                end = b.map("add", corner[at], inside)
+                start = b.map("add", start, b.map("mul", end, strides[at]))
+                offset = b.map("sub", offset, b.map("mul", strides[at], length))
+                corner[at], extents[at] = b.map("sub", length, inside), b.constant(length)
+            corner.append(b.map("add", b.map("shr", start, layouts.log2(step)), _START_BIAS))
+            extents.append(b.constant((1 << 31) - 1))
+            strides.append(b.constant(step))
+            lengths.append(1)
+        tensor_map = TensorMap(
+            array=self.kernel.arrays.index(view.array),
+            dtype=dtype,
+            offset=self._formula(offset),
+            extents=tuple(map(self._formula, extents)),
+            strides=tuple(map(self._formula, strides[1:])),
+            box=tuple(lengths),
+            swizzle=box.swizzle,
+            number_type=number_type,
+        )
+        maps = self.kernel.tensor_maps
+        maps += [tensor_map] * (tensor_map not in maps)
+        boxes = Boxes(maps.index(tensor_map), box.axes, load.shape, box.extents)
+        return Described(boxes, tuple(corner), tuple(extents))
+
+    def _formula(self, value: Value) -> Formula:
+        formula = formula_of(self.kernel, value)
+        assert formula is not None
+        return formula
+
+
+def _count_inside(b: Builder, origin: Value, extent: Value, length: int) -> Value:
+    """How many of a tile's rows are in the view, or 0 if its first is not."""
+    starts_inside = b.map("and", b.map("le", 0, origin), b.map("lt", origin, extent))
+    count = b.map("select", starts_inside, b.map("sub", extent, origin), 0)
+    return b.map("min", count, length)
+
+
+def box_layout(shape: Shape, box: BoxShape, element_bytes: int) -> SharedLayout:
+    """Where each element of a tile is in its own box."""
+    order = [bit for axis in box.axes for bit in layouts.axis_bits(box.extents, axis)]
+    layout = layouts.packed(order, element_bytes, box.swizzle)
+    return layout.through(layouts.shrinking(shape, box.extents))
+
+
+def in_halves(box: BoxShape, shape: Shape) -> BoxShape | None:
+    """A box of which the tile has an even number, if there is one."""
+    if box.extents != shape:
+        return box
+    if not box.swizzle or math.prod(shape) < 2 * _SWIZZLE_ROWS * shape[box.axes[0]]:
+        return None
+    last = next(axis for axis in reversed(box.axes) if shape[axis] > 1)
+    return box._replace(extents=tuple(n >> (axis == last) for axis, n in enumerate(shape)))
