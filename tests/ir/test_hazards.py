@@ -30,8 +30,8 @@ class Idle(Device, Executable):
     def compile(self, kernel):
         return self
 
-    def prepare(self, arrays, scalars):
-        return lambda pointers, stream: None
+    def launch(self, arrays, scalars, stream=0):
+        pass
 
 
 def random_place(dice):
