@@ -186,5 +186,9 @@ class ConstantHasEffects(TileBasicError):
     """A check met a CONST that only running the program may work out, such as one from RND."""
 
 
+class Race(TileBasicError):
+    """A launch is refused, since its result would depend on the order of its blocks."""
+
+
 class DoesNotFit(TileBasicError):
     """A kernel's tiles need more than its device has."""

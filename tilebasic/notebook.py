@@ -12,6 +12,7 @@ from tilebasic.host.data import DataList
 from tilebasic.host.interpreter import Interpreter
 from tilebasic.host.loading import check_routine, extend, new_module
 from tilebasic.host.ports import Ports
+from tilebasic.host.spelling import check_spellings
 from tilebasic.inspection.statements import handlers
 from tilebasic.repl.console import Console
 from tilebasic.repl.display import echo
@@ -104,6 +105,7 @@ class _Cells:
             if key in program.definitions:
                 self._functions[key] = self._namespace[routine.name] = _Redefinable(routine, device)
             self._functions[key].redefine(routine)
+        check_spellings(self._module, program)
         for key, node in program.definitions.items():
             if isinstance(node, ast.Kernel):
                 check_routine(self._module.routines[key])

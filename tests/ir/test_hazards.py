@@ -8,7 +8,7 @@ import pytest
 
 from tests.kernels.helpers import kernel
 from tilebasic.devices.base import Device, Executable
-from tilebasic.ir.hazards.races import Race
+from tilebasic.errors import Race
 from tilebasic.runtime import guards
 
 GRID, TRIPS, SHAPE = (2, 3), 2, (12, 16)

@@ -128,3 +128,10 @@ def test_errors_have_no_traceback_and_keep_the_work_before_them(run):
     assert "two variables" in run.error("%%tilebasic\nPRINT a + A")
     assert "--device" in run.error("%%tilebasic --fast\nPRINT 1")
     assert run("%%tilebasic --device cpu\nPRINT A") == "2"
+
+
+def test_two_spellings_in_separate_cells(run):
+    run("%%tilebasic\nN = 10")
+    run("%%tilebasic\nFOR n = 1 TO 3 : NEXT")
+    assert "names ignore case" in run.error("%%tilebasic\nPRINT N")
+    assert run("%%tilebasic\nN = 7 : PRINT N") == "7"

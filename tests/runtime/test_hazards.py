@@ -8,7 +8,7 @@ import torch
 
 import tilebasic as tb
 from tests.kernels.helpers import assert_equal, kernel, wholes
-from tilebasic.ir.hazards.races import Race
+from tilebasic.errors import Race
 from tilebasic.runtime import copying
 
 HELPERS = "SUB Put(T, x)\nT[0] = x\nEND SUB\n"

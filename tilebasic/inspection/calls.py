@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tilebasic.devices.base import Device
+from tilebasic.errors import Race
 from tilebasic.ir.core import Kernel, Shape
 from tilebasic.runtime.arrays import new_storage, strided_array
 from tilebasic.runtime.binding import Call
@@ -65,7 +66,6 @@ class KernelCall(NamedTuple):
 
     def unspoilt(self) -> Self:
         """On copies of the inputs that a launch would copy, since an OUT array overlaps them."""
-        from tilebasic.ir.hazards.races import Race
 
         device, given = find_device("reference"), self.given()
         bound = self.bind(device)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable
 from functools import cache
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+from tilebasic.errors import Race
 from tilebasic.inspection.findings import Finding
 from tilebasic.inspection.launches import Launch, Launches, skip
 from tilebasic.inspection.units import format_seconds
@@ -98,7 +99,6 @@ def debug(launches: Launches, show: OnPart = None) -> DebugReport:
 
 def trace(launches: Launches) -> Report[Trace]:
     from tilebasic.inspection.trace import report as tracer
-    from tilebasic.ir.hazards.races import Race
 
     report = Report["Trace"]()
 

@@ -16,12 +16,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilebasic.errors import Race
 from tilebasic.ir import ops
 from tilebasic.ir.core import Array, Block, Effect, Kernel, Shape, Value
 from tilebasic.ir.hazards.dependence import Dependence, accesses_of, address_of, box_of
 from tilebasic.ir.hazards.footprints import OUTSIDE, Footprints, Lanes
 from tilebasic.ir.hazards.ownership import Ownership
-from tilebasic.ir.hazards.races import Race
 from tilebasic.ir.threads import Meeting
 
 _MOST_WORK = 1 << 16  # for NumPy's exact test, which may take exponential time

@@ -16,7 +16,7 @@ from operator import or_
 
 import numpy as np
 
-from tilebasic.errors import TileBasicError
+from tilebasic.errors import Race
 from tilebasic.ir import ops
 from tilebasic.ir.core import Block, Effect, Kernel, Shape, Value
 from tilebasic.ir.hazards.dependence import Dependence, accesses_of, address_of, indices_of
@@ -28,10 +28,6 @@ _Store = ops.Store | ops.Scatter
 _MOST_BLOCKS = 1024  # that are tried
 _MOST_LANES = 1 << 17  # in one value, over all of those
 _KEEPS_APART = ("add", "sub", "mul", "neg", "shl", "select")
-
-
-class Race(TileBasicError):
-    """A launch is refused, since its result would depend on the order of its blocks."""
 
 
 def suspect_stores(kernel: Kernel) -> dict[_Store, list[int]]:
