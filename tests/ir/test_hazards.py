@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 from tests.kernels.helpers import kernel
-from tilebasic.devices.base import Device, Executable
+from tests.stdlib.test_costs import Idle
 from tilebasic.errors import Race
-from tilebasic.runtime import guards
 
 GRID, TRIPS, SHAPE = (2, 3), 2, (12, 16)
 # In Python, and with `//` and `%` respelt in BASIC. The block is (a, b), and j counts a loop.
@@ -22,16 +21,6 @@ VIEWS = [
     *(np.s_[:12, :16], np.s_[1:13, :16], np.s_[:12, 1:17], np.s_[:12, 2:18], np.s_[12:, :16]),
     *(np.s_[11::-1, :16], np.s_[:12, ::2], np.s_[:12, 1::2], np.s_[::2, :16]),
 ]
-
-
-class Idle(Device, Executable):
-    name, description, processors = "idle", "", 1
-
-    def compile(self, kernel):
-        return self
-
-    def launch(self, arrays, scalars, stream=0):
-        pass
 
 
 def random_place(dice):
@@ -64,11 +53,8 @@ def meet(first, second):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_random_overlaps(seed, monkeypatch):
-    dice, memory, copies = random.Random(seed), np.arange(24 * 32).reshape(24, 32), []
-    monkeypatch.setattr(
-        guards, "_copied", lambda x, copy=guards._copied: copies.append(x) or copy(x)
-    )
+def test_random_overlaps(seed):
+    dice, memory, device = random.Random(seed), np.arange(24 * 32).reshape(24, 32), Idle()
     verdicts = set()
     for _ in range(12):
         written, is_gather, is_late = random_place(dice), dice.random() < 0.3, dice.random() < 0.5
@@ -81,13 +67,13 @@ def test_random_overlaps(seed, monkeypatch):
             *(loop, steps[0], *["NEXT", loop] * (not is_late), steps[1]),
             *("NEXT", "T[a, b] = s", "END KERNEL"),
         ])  # fmt: skip
-        launch = kernel(source, Idle())
+        launch = kernel(source, device)
         for x, y in [(VIEWS[0], VIEWS[0]), *(dice.choices(VIEWS, k=2) for _ in range(3))]:
             clash = meet(footprints(read, memory[x]), footprints(written, memory[y]))
-            copies.clear()
+            device.launches = 0
             try:
                 launch(memory[x], memory[y])
-                verdict = "copy" if copies else "run"
+                verdict = {1: "run", 2: "copy"}[device.launches]
             except Race:
                 verdict = "error"
             allowed = {(True, True): ["error"], (True, False): ["copy"], (False, True): ["run"]}
