@@ -10,10 +10,12 @@ import math
 import sys
 import textwrap
 import time
+import tracemalloc
 from collections.abc import Callable
 from fnmatch import fnmatch
 
 from tilebasic.host.interpreter import Interpreter
+from tilebasic.host.loading import load
 from tilebasic.host.program import run_program
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.syntax.parser import parse
@@ -135,6 +137,18 @@ def compare(basic: str, python: str) -> tuple[float, float]:
     return times[0], times[1]
 
 
+def peak(expression: str) -> float:
+    """The most memory that it takes, its result included, in sizes of X."""
+    start, program = parse(f"X = RAND({N}) : J = I32(X * 1E9)"), parse(f"Y = {expression}")
+    frame, interpreter = load(start).frame, Interpreter(Launcher("reference"))
+    interpreter.run(start.body, frame)
+    tracemalloc.start()
+    interpreter.run(program.body, frame)
+    most = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return most / (4 * N)
+
+
 def main(patterns: list[str]) -> None:
     print(f"{'loop':16} {'ms':>6} {'CPython':>8} {'ratio':>6}")
     for name, pair in LOOPS.items():
@@ -143,6 +157,8 @@ def main(patterns: list[str]) -> None:
             print(
                 f"{name:16} {ours * 1e3:6.0f} {theirs * 1e3:8.0f} {ours / theirs:6.1f}", flush=True
             )
+    for expression in () if patterns else ("ERF(X)", "RANDOM(7, J)", "CLOSE(X, X)"):
+        print(f"{expression:16} peaks at {peak(expression):.1f} times its array's memory")
 
 
 if __name__ == "__main__":

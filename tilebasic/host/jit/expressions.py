@@ -333,6 +333,8 @@ class ExpressionTranslator:
         """A call of a FUNCTION that a variable holds."""
         s, args = self.source, [self.owned(self._argument(arg)) for arg in node.args]
         body = s.temporary(f"entry({function.code}, {s.name(node)})")
+        if self.seen(node):
+            s.exit_if(f"{function.code}.node.is_sub")  # which has no value
         s.exit_if(f"depth == {MAX_CALLS}")
         codes = ", ".join(x.code for x in args)
         return s.temporary(f"{body}.call(evaluator, None, 0, depth + 1, {codes})", node)
