@@ -29,7 +29,7 @@ def run(expression):
 
 
 @pytest.mark.parametrize(
-    "expression", ["ERF(X)", "RANDOM(7, J)", "CLOSE(X, X)", "I32(X)", "BF16(D)"]
+    "expression", ["ERF(X)", "RANDOM(7, J)", "CLOSE(X, X)", "I32(X)", "BF16(D)", "J < X"]
 )
 def test_peak(expression, monkeypatch):
     np.dtype(pytest.importorskip("ml_dtypes").bfloat16)  # so that its import is not counted

@@ -136,6 +136,7 @@ class Writer(random.Random):
                 ),
                 *(f"{self.element()} += INT({x})", "W[i], W[7 - i] = W[7 - i], W[i]"),
                 *(f's$ = s$ + STR$({x}) + ","', f"t += ({x},)", "t = t + (t[0], i)", "u2 = t"),
+                't += (F,) : s$ += "x" : PRINT t[-1]; LEN(s$); t[SIZE(t) - i - 1]; : t += (i,)',
                 *(
                     f"Put(D, i, {x})",
                     "F += 1",

@@ -205,8 +205,7 @@ class _Binder:
 
     def _expected_shape(self, parameter: ast.Parameter) -> Shape:
         if parameter.like:
-            shape: Shape = self.evaluator.evaluate(parameter.like).shape
-            return shape
+            return shape_of(self.evaluator.evaluate(parameter.like))
         for node in parameter.extents or ():
             key = self.signature.size_at(node)
             if key and key not in self.variables:

@@ -14,7 +14,7 @@ from tilebasic.runtime import arrays
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.runtime.storage import require_memory
 from tilebasic.semantics.dtypes import BOOL, DType
-from tilebasic.values.core import HostArray, Place, Storage, shape_of
+from tilebasic.values.core import HostArray, Known, Place, Storage, Term, shape_of
 
 
 class HostBuilder(EagerBuilder):
@@ -39,7 +39,7 @@ class HostBuilder(EagerBuilder):
     ) -> HostArray:
         return arrays.new_array(dtype, shape, order, zeroed)
 
-    def zeros(self, shape: Shape, dtype: DType, like: Any = None) -> HostArray:
+    def zeros(self, shape: Shape, dtype: DType, like: Term | None = None) -> HostArray:
         if not isinstance(like, HostArray):
             return self._new(shape, dtype, None, True)
         order = sorted(range(len(shape)), key=lambda axis: -abs(like.strides[axis]))
@@ -51,11 +51,11 @@ class HostBuilder(EagerBuilder):
             array.storage.write().view(np.uint8)[...] = 1 if dtype is BOOL else 0xFF
         return array
 
-    def store(self, place: Place, x: Any) -> None:
+    def store(self, place: Place, x: Known) -> None:
         if shape_of(x) or place.is_gather or not self._fill(place, x):
             super().store(place, x)
 
-    def _fill(self, place: Place, x: Any) -> bool:
+    def _fill(self, place: Place, x: Known) -> bool:
         assert isinstance(place.array, HostArray)
         if not arrays.movable(place.array).on_device:
             return False

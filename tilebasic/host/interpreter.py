@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -121,8 +121,8 @@ class Interpreter(Evaluator):
             self.frame, self.launcher.settled = outer, None
 
     def call(
-        self, function: Any, args: Sequence[Any], keywords: Mapping[str, Any], span: Span | None
-    ) -> Any:
+        self, function: Term, args: Sequence[Term], keywords: Mapping[str, Term], span: Span | None
+    ) -> Term | None:
         if isinstance(function, Routine) and self.refuses_lost_writes:
             refuse_lost_writes(function, args, keywords)
         elif isinstance(function, Builtin) and not keywords:
@@ -132,8 +132,12 @@ class Interpreter(Evaluator):
         return super().call(function, args, keywords, span)
 
     def call_routine(
-        self, routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any], span: Span | None
-    ) -> Any:
+        self,
+        routine: Routine,
+        args: Sequence[Term],
+        keywords: Mapping[str, Term],
+        span: Span | None,
+    ) -> Term | None:
         if not isinstance(routine.node, ast.Function):
             try:
                 return self.launch(routine, args, keywords)
@@ -143,16 +147,17 @@ class Interpreter(Evaluator):
             return self._interpret(routine, args, keywords, span)
         interpret = partial(self._interpret, routine, args, keywords, span)
         blame = partial(called_from, routine=routine, call=span)
-        return self.launcher.call_function(routine, args, keywords, interpret, dry_run, blame)
+        result = self.launcher.call_function(routine, args, keywords, interpret, dry_run, blame)
+        return cast("Term | None", result)
 
     def _interpret(
         self,
         routine: Routine,
-        args: Sequence[Any],
-        keywords: Mapping[str, Any],
+        args: Sequence[Term],
+        keywords: Mapping[str, Term],
         span: Span | None,
         restore: Restore | None = None,
-    ) -> Any:
+    ) -> Term | None:
         node = routine.node
         assert isinstance(node, ast.Function)
         if self.depth == MAX_CALLS:
@@ -179,15 +184,15 @@ class Interpreter(Evaluator):
         return self.returned(routine, activation.result)
 
     def launch(
-        self, kernel: Routine, args: Sequence[Any], keywords: Mapping[str, Any], over: Shape = ()
-    ) -> Any:
+        self, kernel: Routine, args: Sequence[Term], keywords: Mapping[str, Term], over: Shape = ()
+    ) -> Term | None:
         """The OUT array that the launch made, a tuple of several, or None."""
         made = self.launcher.call(kernel, args, keywords, over)
         return made[0] if len(made) == 1 else made or None
 
     def kernel_call(
         self, node: ast.Launch | ast.Inspect
-    ) -> tuple[Routine, list[Any], dict[str, Any], Shape]:
+    ) -> tuple[Routine, list[Term], dict[str, Term], Shape]:
         """The kernel, arguments, named arguments and OVER of a statement."""
         kernel = self.callee(node.call.callee)
         if not isinstance(kernel, Routine) or not isinstance(kernel.node, ast.Kernel):
@@ -219,6 +224,9 @@ class Interpreter(Evaluator):
 
     def _watched_step(self, at: int, activation: Activation) -> None:
         step, profile = activation.body.steps[at], activation.body.profile
+        if activation.handed is None and profile.is_first_run(at):
+            self._step(step, activation)
+            return
         outer, self._watch = self._watch, _Watch(self.frame, profile, activation.handed or {})
         activation.handed = None
         try:
@@ -227,9 +235,11 @@ class Interpreter(Evaluator):
             self._watch = outer
         profile.note_step(at, step, self.frame.variables)
 
-    def evaluate(self, node: ast.Expr) -> Any:
+    def evaluate(self, node: ast.Expr) -> Term:
         """A watched step notes each type, and takes what translated code has handed over."""
         watch = self._watch
+        if type(node) is ast.Number and watch is None:
+            return node.value
         with node.span:
             if watch is None or watch.frame is not self.frame:
                 return self.expressions[type(node)](node)
@@ -250,8 +260,17 @@ class Interpreter(Evaluator):
 
     def resume(self, routine: Routine, args: Sequence[Term], restore: Restore) -> Term | None:
         """Finish a call that translated code began."""
-        result: Term | None = self._interpret(routine, args, {}, None, restore)
-        return result
+        return self._interpret(routine, args, {}, None, restore)
+
+    def with_results(
+        self, handed: Mapping[ast.Node, Term], action: Callable[[ast.Node], _T], node: ast.Node
+    ) -> _T:
+        """Run a node, some parts of which translated code has worked out."""
+        outer, self._watch = self._watch, _Watch(self.frame, Profile(), handed)
+        try:
+            return action(node)
+        finally:
+            self._watch = outer
 
     def _jump(self, step: flow.Jump, activation: Activation) -> None:
         activation.next = step.target.index
@@ -348,8 +367,8 @@ def _stalled(loop: ast.For, value: float, by: float) -> TileBasicError:
 
 
 def dry_run(
-    recorder: "Recorder", routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any]
-) -> Any:
+    recorder: "Recorder", routine: Routine, args: Sequence[Term], keywords: Mapping[str, Term]
+) -> Term | None:
     """Call a routine on a recorder's stand-ins. Nothing runs, and nothing is allocated."""
     from tilebasic.host.symbolic import DryBuilder
 

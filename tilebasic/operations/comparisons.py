@@ -5,10 +5,14 @@ truncated, and the integers are compared. Only where they are equal does the fra
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from tilebasic.operations.builder import Builder
 from tilebasic.semantics.dtypes import F32, F64, I32, I64, U64
+from tilebasic.semantics.pieces import piecewise
 from tilebasic.values.core import dtype_of, is_known, is_weak
 
 _RELATIONS = {"=": "eq", "<>": "ne", "<": "lt", "<=": "le", ">": "lt", ">=": "le"}
@@ -23,7 +27,9 @@ def compare(b: Builder, op: str, x: Any, y: Any) -> Any:
         swap = -1 if dtype_of(x).is_float else 1
         integer, real = sides[::swap]
         if not _converts_exactly(integer, real):
-            return _mixed(b, _RELATIONS[op], integer, real, order * swap)
+            mixed = partial(_mixed, b, _RELATIONS[op], order=order * swap)
+            is_large = type(integer) is type(real) is np.ndarray
+            return piecewise(mixed, integer, real) if is_large else mixed(integer, real)
     return b.map(_RELATIONS[op], *b.unify(sides)[0][::order])
 
 

@@ -11,10 +11,10 @@ from tilebasic.evaluator.builtin import Builtin
 from tilebasic.evaluator.expressions import TYPES
 from tilebasic.host.flow import MAX_CALLS
 from tilebasic.host.jit import operators
-from tilebasic.host.jit.operators import BOOLS, is_plain
-from tilebasic.host.jit.profile import NOTHING, Profile, Types, mentioned, subscripted
+from tilebasic.host.jit.operators import BOOLS, UNBOXED, is_plain
+from tilebasic.host.jit.profile import NOTHING, Profile, Types, subscripted
 from tilebasic.host.jit.shortcuts import SHORTCUTS
-from tilebasic.host.jit.source import Operand, PythonSource, Untranslatable
+from tilebasic.host.jit.source import Operand, PythonSource, Result, Untranslatable
 from tilebasic.semantics.dtypes import DType
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Resolver, Routine
@@ -40,8 +40,9 @@ class ExpressionTranslator:
         self.resolve, self._callee = resolve, callee
         self.locals: dict[str, str] = {}  # by key
         self.always_set: set[str] = set()
-        self.growing: set[str] = set()  # tuples that are appended to, and may be held as lists
+        self.growing: set[str] = set()  # appended to; such a tuple may be held as a list
         self.needs_frame = False
+        self.may_peek = True
         self._in_where = False  # where only the evaluator knows which divisions by zero count
 
     def local(self, key: str) -> str:
@@ -61,17 +62,53 @@ class ExpressionTranslator:
     def ask(self, method: str, node: ast.Statement | ast.Expr, forget: Sequence[str] = ()) -> str:
         """Call a method of the evaluator's. The frame alone then has the variables in `forget`."""
         s, self.needs_frame = self.source, True
-        for key in filter(self.seen, mentioned(node)):
+        parts = self._peeks(node)
+        peeked = {name for part in parts for name in ast.walk(part)}
+        keys = (x.key for x in ast.walk(node) if isinstance(x, ast.Name) and x not in peeked)
+        for key in filter(self.seen, dict.fromkeys(keys)):
             local = self.local(key)
             value = f"tuple({local}) if type({local}) is list else " * (key in self.growing) + local
             s.add(f"if {local} is not None: variables[{s.name(key)}] = {value}")
         for key in forget:
             s.add(f"{self.local(key)} = None")
-        return s.temporary(f"evaluator.outside(depth, evaluator.{method}, {s.name(node)})", node)
+        call = f"evaluator.{method}, {s.name(node)}"
+        if parts:
+            handed = ", ".join(f"{s.name(part)}: {local}" for part, local in parts.items())
+            call = f"evaluator.with_results, {{{handed}}}, {call}"
+        return s.temporary(f"evaluator.outside(depth, {call})", node)
+
+    def _peeks(self, root: ast.Node) -> dict[ast.Node, str]:
+        """Work out each `t[-1]`, `SIZE(t)` and `LEN(s$)` here, since to share t is to copy it."""
+        found: dict[ast.Node, str] = {}
+        for node in filter(self.seen, ast.walk(root)) if self.may_peek else ():
+            with self.source.attempt():
+                if isinstance(node, ast.Call) and self._is_length(node):
+                    found[node] = self.call(node)
+                elif isinstance(node, ast.Index) and self._grows(node.base):
+                    if not any(map(self._may_have_effects, ast.walk(*node.indices))):
+                        found[node] = self._item(node)
+        return found
+
+    def _grows(self, node: ast.Expr) -> bool:
+        is_named = isinstance(node, ast.Name) and node.key in self.growing
+        return is_named and self.seen(node) in operators.JOINABLE
+
+    def _is_length(self, node: ast.Call) -> bool:
+        match node:
+            case ast.Call(callee=ast.Name(key="SIZE" | "LEN" as key), args=(x,)) if self._grows(x):
+                return not self.seen(key) and isinstance(self._global(key), Builtin)
+        return False
+
+    def _may_have_effects(self, node: ast.Node) -> bool:
+        if isinstance(node, ast.Name):
+            return node.key in BUILTINS and BUILTINS[node.key].has_effects
+        return isinstance(node, ast.Index) or (
+            isinstance(node, ast.Call) and not self._is_length(node)
+        )
 
     def _result(self, node: ast.Expr, local: str) -> Operand:
         """Of a call or a read, which a later call might change, or must not be repeated."""
-        self.source.step_results.append((node, local))
+        self.source.step_results.append(Result(node, local))
         return self.source.guarded(local, self.seen(node))
 
     def _translated(self, node: ast.Expr) -> Operand:
@@ -93,9 +130,9 @@ class ExpressionTranslator:
                 return made._replace(is_flat=not any(tuple in x.types for x in items))
             case ast.Call() | ast.Index() if self.seen(node):
                 if array := self.array_of(node):
-                    return self._result(node, s.temporary(self.element(array, node)))
+                    return self.element(array, self.subscripts(node), node)
                 if isinstance(node, ast.Index):
-                    return self._item(node)
+                    return s.guarded(self._item(node), self.seen(node))
                 return self._result(node, self.call(node))
         raise Untranslatable
 
@@ -161,7 +198,7 @@ class ExpressionTranslator:
             else:
                 raise Untranslatable
         if skipped := s.step_results[before:]:
-            s.add("else: " + "".join(f"{local} = " for _, local in skipped) + "None")
+            s.add("else: " + "".join(f"{x.local} = " for x in skipped) + "None")
         return Operand.of(result, bool)
 
     # ------------------------------------------------------------ subscripts
@@ -192,17 +229,23 @@ class ExpressionTranslator:
         """Whether it may call one, though a variable of its name holds an array."""
         return isinstance(self._global(name.key), Routine | Builtin | DType)
 
-    def element(self, array: Operand, node: ast.Call | ast.Index) -> str:
-        if self.seen(node) == {Unrounded}:
-            exact = f"views['exact'][{array.code}]{self.subscripts(node)}"
-            return f"{self.source.name(unrounded)}({exact})"
-        return f"views['read'][{array.code}]{self.subscripts(node)}"
+    def element(self, array: Operand, at: str, node: ast.Expr) -> Operand:
+        s, types = self.source, self.seen(node)
+        if types == {Unrounded}:
+            exact = f"views['exact'][{array.code}]{at}"
+            return self._result(node, s.temporary(f"{s.name(unrounded)}({exact})"))
+        if len(types) != 1 or not types <= UNBOXED.keys():
+            return self._result(node, s.temporary(s.view("read", array) + at))
+        (kind,) = types
+        local = s.temporary(s.view(UNBOXED[kind], array) + at)
+        s.step_results.append(Result(node, local, kind))
+        return s.boxed(Operand.of(local, type(kind(0).item())), kind)
 
     def subscripts(self, node: ast.Call | ast.Index) -> str:
         """NumPy checks the upper bounds."""
         indices = list(map(self.plain, node.args if isinstance(node, ast.Call) else node.indices))
         codes = []
-        for x in indices:
+        for x in (index.unboxed or index for index in indices):
             if not all(kind in (int, float) or issubclass(kind, np.integer) for kind in x.types):
                 raise Untranslatable
             if not (isinstance(x.constant, int) and x.constant >= 0):
@@ -218,12 +261,11 @@ class ExpressionTranslator:
             return self.variable(node.key, self.seen(node), as_list=True)
         return self.source.held(self.value(node))
 
-    def _item(self, node: ast.Index) -> Operand:
+    def _item(self, node: ast.Index) -> str:
         base, indices = self._sequence(node.base), list(map(self.plain, node.indices))
         if not base.types <= {tuple, list} or [x.types for x in indices] != [{int}]:
             raise Untranslatable
-        item = self.source.temporary(f"{base.code}[{indices[0].code}]")
-        return self.source.guarded(item, self.seen(node))
+        return self.source.temporary(f"{base.code}[{indices[0].code}]")
 
     # ------------------------------------------------------------ calls
 
@@ -306,7 +348,7 @@ class ExpressionTranslator:
             codes = f"[{', '.join(x.code for x in args)}], {{{keywords}}}, {s.name(node.span)}"
             call = f"evaluator.outside(depth, evaluator.call, {s.name(routine)}, {codes})"
             return s.temporary(call, node)
-        codes = ", ".join(self.owned(given[p.name.key]).code for p in parameters)
+        codes = ", ".join(self.owned(given[p.name.key], node).code for p in parameters)
         s.exit_if(f"depth == {MAX_CALLS}")
         call = f"{s.name(callee)}.call(evaluator, None, 0, depth + 1, {codes})"
         return s.temporary(call, node, routine)
@@ -331,7 +373,7 @@ class ExpressionTranslator:
 
     def _indirect(self, node: ast.Call, function: Operand) -> str:
         """A call of a FUNCTION that a variable holds."""
-        s, args = self.source, [self.owned(self._argument(arg)) for arg in node.args]
+        s, args = self.source, [self.owned(self._argument(arg), node) for arg in node.args]
         body = s.temporary(f"entry({function.code}, {s.name(node)})")
         if self.seen(node):
             s.exit_if(f"{function.code}.node.is_sub")  # which has no value
@@ -339,10 +381,10 @@ class ExpressionTranslator:
         codes = ", ".join(x.code for x in args)
         return s.temporary(f"{body}.call(evaluator, None, 0, depth + 1, {codes})", node)
 
-    def owned(self, x: Operand) -> Operand:
+    def owned(self, x: Operand, node: ast.Node) -> Operand:
         """A tuple's arrays are copied."""
         if tuple not in x.types or x.is_flat:
             return x
         copy = f"evaluator.outside(depth, evaluator.owned, {x.code})"
         code = f"{x.code} if evaluator.is_immutable({x.code}) else {copy}"
-        return Operand(self.source.temporary(code), x.types)
+        return Operand(self.source.temporary(code, node), x.types)

@@ -17,7 +17,7 @@ from tilebasic.host.jit.profile import NOTHING, Types
 from tilebasic.host.jit.source import Operand, PythonSource, Untranslatable
 from tilebasic.operations import operators
 from tilebasic.runtime.launcher import Launcher
-from tilebasic.semantics.dtypes import F32, U8, DType
+from tilebasic.semantics.dtypes import F32, F64, U8, DType
 from tilebasic.semantics.functions import FUNCTIONS
 from tilebasic.semantics.promotion import holds, promote
 from tilebasic.values.core import kind_of
@@ -27,8 +27,10 @@ BOOLS: Types = frozenset({bool, np.bool_})
 JOINABLE: tuple[Types, ...] = (frozenset({str}), frozenset({tuple}))
 _SYMBOLS = {"=": "==", "<>": "!=", "\\": "//", "MOD": "%", "AND": "&", "OR": "|", "XOR": "^"}
 _SHIFTS = {"SHL": "<<", "SHR": ">>"}
+_LOGIC = ("AND", "OR", "XOR")
 _COMPARISONS = ("=", "<>", "<", "<=", ">", ">=")
 _WIDE = {dtype.numpy.type: dtype for dtype in DType if not dtype.is_narrow}
+UNBOXED = {dtype.numpy.type: dtype for dtype in DType if dtype is F64 or not dtype.is_float}
 _SAMPLES = {DType: F32, tuple: (), str: "1", Unrounded: unrounded(1.0)}
 _MOST_CASES = 6
 _LONGEST_CODE = 80  # Python's parser recurses on each bracket
@@ -89,6 +91,9 @@ def binary(s: PythonSource, op: str, x: Operand, y: Operand) -> Operand:
         x, y = s.held(x), s.held(y)
         check_length(s, x, y)
         return Operand(s.temporary(f"{x.code} + {y.code}"), types)
+    if (x.unboxed or y.unboxed) and len(types) == 1:
+        with s.attempt():
+            return _unboxed(s, op, x, y, *types)
     if all(_is_native(op, *pair) for pair in pairs):
         return _native(s, op, x, y, types)
     if 1 < len(pairs) <= _MOST_CASES:
@@ -97,6 +102,32 @@ def binary(s: PythonSource, op: str, x: Operand, y: Operand) -> Operand:
         with s.attempt():
             return _mixed(s, op, x, y, *pairs[0], *types)
     return _called(s, op, x, y, types)
+
+
+def _unboxed(s: PythonSource, op: str, x: Operand, y: Operand, result: type) -> Operand:
+    """F64 and integers, computed as Python numbers."""
+    left, right = x.unboxed or x, y.unboxed or y
+    typed = (x.types | y.types) - {int, float}
+    if op in _SHIFTS or (op in _LOGIC and np.bool_ in typed):
+        raise Untranslatable
+    if {result} in (left.types, right.types) and result in _WIDE and len(typed) == 1:
+        return binary(s, op, left, right)  # one is boxed already, and NumPy boxes the result
+    if not left.types | right.types <= {int, float} or not typed <= UNBOXED.keys():
+        raise Untranslatable
+    dtype = F32
+    with suppress(TileBasicError):
+        dtype = promote(*(kind_of(_sample(kind)) for kind in x.types | y.types)).dtype
+    wide = dtype.numpy.type
+    if result not in (bool, wide) or dtype is F32 or not _is_native(op, wide, wide):
+        raise Untranslatable
+    limits = (-(2**53), 2**53) if dtype.is_float else dtype.limits
+    left = left if x.unboxed and dtype.is_integer else within(s, left, *limits)
+    right = right if y.unboxed and dtype.is_integer else within(s, right, *limits)
+    code = f"({left.code} {_SYMBOLS.get(op, op)} {right.code})"
+    if result is bool:
+        return Operand.of(code, bool)
+    number = Operand.of(s.temporary(code), float if dtype.is_float else int)
+    return s.boxed(within(s, number, *limits), result)
 
 
 def _called(s: PythonSource, op: str, x: Operand, y: Operand, types: Types) -> Operand:
@@ -153,6 +184,8 @@ def converted(s: PythonSource, x: Operand, kind: type) -> Operand:
     """To a type that holds it. An `int` that does not fit is an exit."""
     if x.types == {kind}:
         return x
+    if x.unboxed and kind in (int, float):
+        return converted(s, x.unboxed, kind)
     if x.types == {Unrounded} and kind is not float:
         return x.of_type(kind) if kind is np.float32 else converted(s, converted(s, x, float), kind)
     if issubclass(kind, np.integer):  # ten times as quick as a cast

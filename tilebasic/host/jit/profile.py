@@ -20,8 +20,8 @@ class Profile:
 
     def __init__(self) -> None:
         self.types: dict[ast.Node | str, Types] = {}  # of expressions, and of variables by key
-        self.runs: Counter[int] = Counter()  # by step
-        self.hot: set[int] = set()  # the steps that have run more than once
+        self._run_once: set[int] = set()
+        self.hot: set[int] = set()  # the steps that have been watched
         self.exits: Counter[int] = Counter()  # by step, for no reason that the profile has shown
         self.version = 0  # it rises at each change that could change a translation
 
@@ -35,10 +35,15 @@ class Profile:
             if key in variables:
                 self.note(key, type(variables[key]))
 
+    def is_first_run(self, at: int) -> bool:
+        """Of a step that is about to run. Most never run again, so they are not watched."""
+        is_first = at not in self._run_once
+        self._run_once.add(at)
+        return is_first
+
     def note_step(self, at: int, step: flow.Step, variables: Mapping[str, object]) -> None:
         """A step that has just run."""
-        self.runs[at] += 1
-        if self.runs[at] > 1 and at not in self.hot:
+        if at not in self.hot:
             self.hot.add(at)
             self.version += 1
         self.note_variables(mentioned(step), variables)
@@ -65,8 +70,8 @@ def subscripted(node: ast.Expr) -> ast.Name | None:
 
 
 @lru_cache(maxsize=4096)
-def mentioned(step: flow.Step | ast.Expr) -> tuple[str, ...]:
-    """The keys of the names in a step or an expression."""
+def mentioned(step: flow.Step) -> tuple[str, ...]:
+    """The keys of the names in a step."""
     nodes: tuple[ast.Node | None, ...] = ()
     match step:
         case ast.Node():

@@ -74,9 +74,10 @@ def _middle(s: str, start: int, count: int) -> object:
 
 
 # The C library may differ from NumPy in the last bit, so the interpreter always takes these.
-MATHS: Shortcuts = _each("ATAN2", math.atan2, _NUMBERS, _NUMBERS)
-for _name, _function in _MATHS.items():
-    MATHS |= _each(_name, getattr(math, _function), _NUMBERS)
+MATHS: dict[tuple[str | type, ...], Callable[..., float]] = {
+    **{("ATAN2", *types): math.atan2 for types in product(_NUMBERS, repeat=2)},
+    **{(name, kind): getattr(math, f) for name, f in _MATHS.items() for kind in _NUMBERS},
+}
 
 SHORTCUTS: Shortcuts = {
     **MATHS,

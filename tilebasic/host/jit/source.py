@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
+
 from tilebasic.host.jit.profile import Types
 from tilebasic.host.jit.views import Unusual
 from tilebasic.syntax import ast
@@ -20,6 +22,7 @@ class Operand(NamedTuple):
     types: Types
     constant: object = None  # its value, if that is known
     is_flat: bool = False  # it is a tuple with no tuple or array in it
+    unboxed: "Operand | None" = None  # a typed scalar as a Python number, which is quicker
 
     @classmethod
     def of(cls, code: str, *types: type) -> "Operand":
@@ -27,6 +30,14 @@ class Operand(NamedTuple):
 
     def of_type(self, kind: type) -> "Operand":
         return self._replace(types=frozenset({kind}))
+
+
+class Result(NamedTuple):
+    """Of a call or a read. The evaluator is handed it, if it has to run the step again."""
+
+    node: ast.Node
+    local: str
+    box: type | None = None  # its type, if the local holds it unboxed
 
 
 class Site(NamedTuple):
@@ -49,7 +60,8 @@ class PythonSource:
     def __init__(self) -> None:
         self.lines: list[Line] = []
         self.globals: dict[str, object] = {"Unusual": Unusual}
-        self.results: dict[int, list[tuple[ast.Node, str]]] = {}  # of each step's calls and reads
+        self.results: dict[int, list[Result]] = {}  # by step
+        self.views: dict[str, str] = {}  # the local that keeps each view, by the code that finds it
         self.step = self._temporaries = self._depth = 0
         self._names: dict[int, str] = {}
 
@@ -57,7 +69,7 @@ class PythonSource:
         self.step, self._temporaries = at, 0
 
     @property
-    def step_results(self) -> list[tuple[ast.Node, str]]:
+    def step_results(self) -> list[Result]:
         return self.results.setdefault(self.step, [])
 
     def add(self, text: str, call: ast.Node | None = None, callee: Routine | None = None) -> None:
@@ -103,8 +115,30 @@ class PythonSource:
 
     def held(self, x: Operand) -> Operand:
         """The same value, worked out now, so that it can be used more than once."""
-        is_simple = x.code.isidentifier() or x.constant is not None
+        is_simple = x.code.isidentifier() or x.constant is not None or x.unboxed
         return x if is_simple else x._replace(code=self.temporary(x.code))
+
+    def boxed(self, number: Operand, kind: type) -> Operand:
+        """A typed scalar that is made only where one is needed."""
+        number = self.held(number)
+        is_integer = issubclass(kind, np.integer)  # a sum is ten times as quick as a cast
+        code = (
+            f"({self.name(kind(0))} + {number.code})"
+            if is_integer
+            else f"{self.name(kind)}({number.code})"
+        )
+        return Operand(code, frozenset({kind}), unboxed=number)
+
+    def view(self, use: object, array: Operand) -> str:
+        """A local that holds one of `Views`. Each call makes it None again."""
+        code = f"views[{self.name(use)}][{array.code}]"
+        local = self.views.setdefault(code, f"m{len(self.views)}")
+        self.add(f"if {local} is None: {local} = {code}")
+        return local
+
+    def text(self) -> list[str]:
+        forget = "; " + "".join(f"{local} = " for local in self.views.values()) + "None"
+        return [text + forget * bool(site.call and self.views) for text, site in self.lines]
 
     def exit_if(self, condition: str) -> None:
         self.add(f"if {condition}: raise Unusual")

@@ -35,7 +35,7 @@ from tilebasic.host.jit import operators
 from tilebasic.host.jit.expressions import Callee, ExpressionTranslator
 from tilebasic.host.jit.operators import is_plain
 from tilebasic.host.jit.profile import Profile, Types
-from tilebasic.host.jit.source import Operand, Site, Untranslatable
+from tilebasic.host.jit.source import Operand, Result, Site, Untranslatable
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Routine, Term, dtype_of
 
@@ -61,7 +61,7 @@ class Translation:
     types: Sequence[Types]  # that each may have
     needs_frame: bool  # it calls the evaluator on its variables
     sites: Sequence[Site]  # by line
-    results: Mapping[int, Sequence[tuple[ast.Node, str]]]
+    results: Mapping[int, Sequence[Result]]
     loops: Mapping[ast.For, tuple[str, str]]
 
     def restore(
@@ -74,8 +74,13 @@ class Translation:
         for loop, (stop, by) in self.loops.items():
             if stop in held:
                 progress.loops[loop] = cast(float, held[stop]), cast(float, held[by])
-        results = self.results[site.step][: site.results]
-        progress.next, progress.handed = site.step, {node: held.get(x) for node, x in results}
+        progress.next, progress.handed = (
+            site.step,
+            {
+                node: box(held[local]) if box and held[local] is not None else held[local]
+                for node, local, box in self.results[site.step][: site.results]
+            },
+        )
 
 
 class StepTranslator(ExpressionTranslator):
@@ -95,7 +100,7 @@ class StepTranslator(ExpressionTranslator):
         self.growing = {
             name.key
             for at in self.hot
-            if (name := _appended_to(steps[at])) and tuple in self.seen(name.key)
+            if (name := _appended_to(steps[at])) and self.seen(name.key) & {str, tuple}
         }
         self._parameters = definition.parameters if definition else ()
         at_start = [p.name.key for p in self._parameters] if definition else frame.variables
@@ -121,12 +126,13 @@ class StepTranslator(ExpressionTranslator):
         parameters = "".join(f", {local}=None" for local in self.locals.values())
         start = [f"def run(evaluator, activation, pc, depth{parameters}):"]
         start += [" views = evaluator.views"] * any("views[" in line.text for line in s.lines)
+        start += [f" {local} = None" for local in s.views.values()]
         start += [" variables = evaluator.frame.variables"] * self.needs_frame
         for loop, (stop, by) in self.loops.items():
             bounds = f"activation.loops.get({s.name(loop)}, (0, 0))"
             start.append(f" if activation: {stop}, {by} = {bounds}")
         try:
-            text = "\n".join([*start, *(" " + line.text for line in s.lines)])
+            text = "\n".join([*start, *(" " + line for line in s.text())])
             exec(compile(text, "<translated>", "exec"), s.globals)
         except (SyntaxError, RecursionError, MemoryError):  # it is nested too deeply
             return None
@@ -251,7 +257,8 @@ class StepTranslator(ExpressionTranslator):
 
     def _step(self, step: flow.Step) -> None:
         s = self.source
-        if s.step not in self.unpredictable:
+        self.may_peek = s.step not in self.unpredictable
+        if self.may_peek:
             with s.attempt():
                 self._translated_step(step)
                 return
@@ -314,7 +321,7 @@ class StepTranslator(ExpressionTranslator):
         x = self.value(node)
         if not all(issubclass(kind, int | float | np.bool_ | np.number) for kind in x.types):
             raise Untranslatable
-        return x.code
+        return (x.unboxed or x).code
 
     def _return_from_gosub(self) -> None:
         s = self.source
@@ -329,7 +336,7 @@ class StepTranslator(ExpressionTranslator):
     def _number(self, node: ast.Expr) -> Operand:
         """As a Python number."""
         x = self.plain(node)
-        if x.types <= _NUMBERS:
+        if (x := x.unboxed or x).types <= _NUMBERS:
             return x
         if not all(issubclass(kind, int | np.integer) for kind in x.types):
             raise Untranslatable
@@ -456,13 +463,13 @@ class StepTranslator(ExpressionTranslator):
             raise Untranslatable
         at = self.subscripts(target)
         if op:
-            old = s.guarded(s.temporary(f"views['read'][{array.code}]{at}"), self.seen(target))
-            x = operators.binary(s, op, old, x)
+            x = operators.binary(s, op, self.element(array, at, target), x)
         if not all(issubclass(kind, int | float | np.generic) for kind in x.types):
             raise Untranslatable
         x = operators.within(s, s.held(x), -(2**53), 2**53)  # beyond, NumPy rounds twice for F32
-        kind = s.name(*x.types) if len(x.types) == 1 else f"type({x.code})"
-        s.add(f"views[{kind}][{array.code}]{at} = {x.code}")
+        view = f"views[type({x.code})][{array.code}]"
+        view = s.view(next(iter(x.types)), array) if len(x.types) == 1 else view
+        s.add(f"{view}{at} = {(x.unboxed or x).code}")
 
     def _extended(self, step: ast.Assign | ast.Update) -> ast.Name | None:
         """The string or the tuple that the step appends to."""
@@ -482,7 +489,7 @@ class StepTranslator(ExpressionTranslator):
         x = self.variable(name.key, types, as_list=True)
         operators.check_length(s, x, more)
         if tuple in types:
-            more = self.owned(more)
+            more = self.owned(more, step)
             s.add(f"if type({x.code}) is tuple: {x.code} = list({x.code})")
         s.add(f"{x.code} += {more.code}")
 

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from tilebasic.semantics.dtypes import BOOL, F16, F64
+from tilebasic.semantics.dtypes import BOOL, F16, F64, DType
 from tilebasic.values.core import HostArray
 from tilebasic.values.unrounded import Unrounded, exact_array
 
@@ -24,7 +24,7 @@ class _BothForms:
         self._shown[at], self._exact[at] = x, float(x)
 
 
-Use = Literal["read", "exact"] | type
+Use = Literal["read", "exact"] | DType | type
 Elements = NDArray[np.generic] | memoryview | _BothForms
 
 
@@ -35,8 +35,9 @@ class Unusual(Exception):
 class Views(dict[Use, dict[HostArray, Elements]]):
     """`views["read"][A]` has A's elements, and `views[float][A]` is for storing a `float` in it.
 
-    `views["exact"][A]` has the F64 behind unrounded elements. Anything else that touches an array
-    may move it to a device, so all the views are cleared after that.
+    `views[I32][A]` has I32 elements as Python numbers, and `views["exact"][A]` the F64 behind
+    unrounded ones. Anything else that touches an array may move it to a device, so all the views
+    are cleared after that.
     """
 
     def __missing__(self, use: Use) -> dict[HostArray, Elements]:
@@ -55,7 +56,9 @@ class _ViewsFor(dict[HostArray, Elements]):
             return self.setdefault(array, array.numpy())
         if use == "exact" and exact:
             return self.setdefault(array, exact.numpy().data)
-        if isinstance(use, str) or not _takes(array, use):
+        if use is array.dtype:
+            return self.setdefault(array, array.numpy().data)
+        if not isinstance(use, type) or not _takes(array, use):
             raise Unusual
         if exact and (use is Unrounded or not issubclass(use, np.floating)):
             return self.setdefault(array, _BothForms(array, exact))
