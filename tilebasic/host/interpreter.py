@@ -374,4 +374,5 @@ def dry_run(
 
     launcher = Launcher(recorder.device, recorder.launch)
     interpreter = Interpreter(launcher, builder=DryBuilder(launcher, recorder))
-    return interpreter.call_from_python(routine, args, keywords)
+    result: Term | None = interpreter.call_from_python(routine, args, keywords)
+    return result

@@ -85,8 +85,9 @@ class ExpressionTranslator:
                 if isinstance(node, ast.Call) and self._is_length(node):
                     found[node] = self.call(node)
                 elif isinstance(node, ast.Index) and self._grows(node.base):
-                    if not any(map(self._may_have_effects, ast.walk(*node.indices))):
-                        found[node] = self._item(node)
+                    if any(map(self._may_have_effects, ast.walk(*node.indices))):
+                        raise Untranslatable
+                    found[node] = self._item(node)
         return found
 
     def _grows(self, node: ast.Expr) -> bool:
