@@ -1,6 +1,7 @@
 """The eager builder, on arrays that stay on the device until the host needs their elements."""
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,10 @@ from tilebasic.runtime.storage import require_memory
 from tilebasic.semantics.dtypes import BOOL, DType
 from tilebasic.values.core import HostArray, Known, Place, Storage, Term, shape_of
 
+# What `index` asks of integers when it checks a subscript. NumPy is slow on scalars.
+_TESTS = {"eq": operator.eq, "ne": operator.ne, "lt": operator.lt, "le": operator.le}
+_LOGIC = {"and": operator.and_, "or": operator.or_}
+
 
 class HostBuilder(EagerBuilder):
     def __init__(self, launcher: Launcher) -> None:
@@ -30,6 +35,16 @@ class HostBuilder(EagerBuilder):
 
     def _copy(self, target: HostArray, source: HostArray) -> bool:
         return arrays.copy_on_device(target, source)
+
+    def index(self, function: str, *operands: Any) -> Any:
+        kind = type(operands[0])
+        table = _TESTS if kind is int else _LOGIC if kind is bool else {}
+        if function in table and type(operands[1]) is kind:
+            return table[function](*operands)
+        return super().index(function, *operands)
+
+    def integer(self, x: Term, what: str) -> int:
+        return x if type(x) is int else super().integer(x, what)
 
     def reserve(self, shape: Shape, dtype: DType) -> None:
         require_memory(math.prod(shape) * dtype.size)

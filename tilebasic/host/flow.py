@@ -6,6 +6,7 @@ WEND                2  Jump to 0
 """
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tilebasic.errors import Span
 from tilebasic.syntax import ast
@@ -20,34 +21,29 @@ class JumpTarget:
     index: int = -1
 
 
-@dataclass(eq=False, slots=True)
-class Jump:
+class Jump(NamedTuple):
     span: Span
     target: JumpTarget
 
 
-@dataclass(eq=False, slots=True)
-class JumpUnless:
+class JumpUnless(NamedTuple):
     span: Span
     condition: ast.Expr
     target: JumpTarget
 
 
-@dataclass(eq=False, slots=True)
-class JumpAndReturn:
+class JumpAndReturn(NamedTuple):
     span: Span
     target: JumpTarget
 
 
-@dataclass(eq=False, slots=True)
-class StartLoop:
+class StartLoop(NamedTuple):
     span: Span
     loop: ast.For
     target: JumpTarget  # after the loop
 
 
-@dataclass(eq=False, slots=True)
-class RepeatLoop:
+class RepeatLoop(NamedTuple):
     span: Span
     loop: ast.For
     target: JumpTarget  # the start of its body
