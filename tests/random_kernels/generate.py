@@ -1,5 +1,6 @@
 """A whole kernel from a seed: some tiles, and a way for each to leave its block."""
 
+import math
 from dataclasses import dataclass
 
 from tests.random_kernels import control
@@ -86,6 +87,12 @@ def _atomic(w, shape, depth):
         _, place = _output(w, shape, dtype)
         old = w.let(f"I32(ATOMIC_{kind}({place}, {'1, ' * (kind == 'CAS')}{value}))", shape, 4)
         _store(w, old)
+        return
+    if kind == "ADD" and w.chance(0.5):  # rows; sums of at most 256 ones are exact in any float
+        dtype = w.pick(["F32", "F16", "BF16"] if shape[0] * math.prod(w.grid) <= 250 else ["F32"])
+        array = w.array((w.random.randint(1, 9), shape[1]), dtype, is_output=True)
+        ids = f"RESHAPE(I32({tile(w, (shape[0], 1), 0, True)}), -1) MOD {array.shape[0]}"
+        w.say(f"ATOMIC_ADD({array.name}[{ids}, _], SGN({value}))")
         return
     array = w.array((w.random.randint(1, 40),), dtype, is_output=True)
     bins = f"I32({tile(w, shape, 0, exact=True)}) MOD {array.shape[0]}"

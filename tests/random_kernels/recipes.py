@@ -200,6 +200,17 @@ def converted(w, shape, depth, exact):
     return w.let(f"{kind}({a})", shape, a.bound * 1.25)
 
 
+@recipe(2)
+def dequantised(w, shape, depth, exact):
+    """One operation between 16-bit casts, on operands that the type holds or just does not."""
+    kind, a = w.pick(["F16", "BF16"]), bounded(w, shape, depth, 100)
+    codes = f"{w.pick(['U8', 'I8', 'I16', 'I32'])}(I32({a}))"
+    field = w.pick(["{}", "({} AND 15)", "(({} SHR 4) AND 7)", "({} SHR 2)", f"{kind}({{}})"])
+    other = f"{kind}({bounded(w, smaller(w, shape), 0, 4)})"
+    form = w.pick(["({} - 8) * {}", "{} * {}", "{} - {}", "{} + 200 + {}", "MAX({} * 1.0, {})"])
+    return w.let(f"{kind}({form.format(field.format(codes), other)})", shape, 1100)
+
+
 def condition(w, shape, depth):
     a, b = tile(w, shape, depth, True), tile(w, smaller(w, shape), 0, True)
     text = f"{a} {w.pick(['<', '<=', '=', '<>', '>', '>='])} {b}"
@@ -261,6 +272,18 @@ def joined(w, shape, depth, exact):
     a, b = (tile(w, resized(shape, axis, n), depth, exact) for n in (cut, shape[axis] - cut))
     text = f"CAT({a}, {b} ALONG {axis})"
     return w.let(text, shape, max(a.bound, b.bound), max(a.error, b.error))
+
+
+@recipe(2)
+def rearranged(w, shape, depth, exact):
+    """By indices that are known when compiling, along one axis."""
+    axis = w.random.randrange(2)
+    n, times = shape[axis], w.pick([1, 1, 2]) if math.prod(shape) <= 2048 else 1
+    a, at = tile(w, resized(shape, axis, n * times), depth, exact), f"ARANGE({n})"
+    mask = w.random.randrange(n * times)
+    forms = [f"({at} XOR {mask})", f"({n * times - 1} - {at})", f"({at} * {times} + {times - 1})"]
+    index = f"{w.pick([*forms, f'({at} SHR 1)', f'({at} * 0 + {mask})'])} MOD {n * times}"
+    return w.let(f"{a}[{', '.join(resized('__', axis, index))}]", shape, a.bound, a.error)
 
 
 def resized(shape, axis, length):
@@ -330,12 +353,14 @@ def reduced(w, shape, depth, exact):
 @recipe(2)
 def scanned(w, shape, depth, exact):
     a, axis = bounded(w, shape, depth, 1000), w.random.randrange(2)
-    choice = w.random.randrange(7)
+    choice = w.random.randrange(8)
     if choice < 3:
         return w.let(f"CUMSUM({a} ALONG {axis})", shape, a.bound * shape[axis])
     if choice == 3:
         return w.let(f"CUMPROD(WHERE({a} < 0, -1, 1) ALONG {axis})", shape, 1)
-    if choice == 4 and math.prod(shape) <= 1024:
-        return w.let(f"{w.pick(['SORT', 'ARGSORT'])}({a} ALONG {axis})", shape, a.bound + 256)
+    if choice in (4, 5) and math.prod(shape) <= 1024:
+        keys = f"{w.pick(['F32', 'BF16', 'F16', 'I16', 'I64'])}({a})"
+        text = f"{w.pick(['SORT', 'ARGSORT'])}({keys} ALONG {axis})"
+        return w.let(text, shape, a.bound + 256)
     text, bound = _custom_fold(w, "SCAN", a, axis)
     return w.let(text, shape, bound)

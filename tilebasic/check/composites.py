@@ -128,8 +128,11 @@ def _exchange(
     partner = ir.map("xor", position, mask)
     others = [take_along(ir, key, axis, partner) for key in keys]
     is_upper = ir.map("ne", ir.map("and", position, top), 0)
-    if len(keys) == 1:
+    if keys[0].dtype.bits == 32:  # a MIN of 64 bits would be a comparison anyway
         return [ir.map("select", is_upper, *(ir.map(f, *keys, *others) for f in ("max", "min")))]
-    wins_tie = ir.map("and", ir.map("eq", keys[0], others[0]), ir.map("lt", keys[1], others[1]))
-    keeps = ir.map("xor", ir.map("or", ir.map("lt", keys[0], others[0]), wins_tie), is_upper)
+    is_before = ir.map("lt", keys[-1], others[-1])
+    if len(keys) == 2:
+        wins_tie = ir.map("and", ir.map("eq", keys[0], others[0]), is_before)
+        is_before = ir.map("or", ir.map("lt", keys[0], others[0]), wins_tie)
+    keeps = ir.map("xor", is_before, is_upper)
     return [ir.map("select", keeps, *pair) for pair in zip(keys, others, strict=True)]

@@ -4,9 +4,11 @@ import math
 from typing import NamedTuple
 
 from tilebasic.devices.gpu.layouts import VECTOR_BYTES, Layout, coalesced
+from tilebasic.devices.gpu.target import Target
 from tilebasic.ir import ops
 from tilebasic.ir.core import Shape, Value, View
 from tilebasic.ir.facts import ANY_POWER, Facts
+from tilebasic.semantics.dtypes import BF16, F16, F32
 
 _MAX_DEPTH = 12
 _LEAST_COPY_BYTES = 4  # of one cp.async
@@ -54,8 +56,19 @@ def contiguity(op: ops.Access, facts: Facts) -> Contiguity | None:
             along = runs.pop(unit)
             if along and along.step == 1 and all(run and run.step == 0 for run in runs):
                 edge = facts.range(view.extents[unit]).divisor
-                return Contiguity(axis, unit, min(aligned, shape[axis], along.divisor, edge))
+                span = min(run.span for run in (along, *runs) if run)
+                return Contiguity(axis, unit, min(aligned, shape[axis], along.divisor, edge, span))
     return None
+
+
+def atomic_lanes(op: ops.Atomic, target: Target) -> int:
+    """The most neighbours that one instruction can update."""
+    dtype = op.value.dtype
+    if op.kind != "add" or dtype not in (F16, BF16, F32):
+        return 1
+    if target.has_vector_atomics:
+        return VECTOR_BYTES // dtype.size
+    return 1 if dtype is F32 else 2
 
 
 def copy_layout(read: ops.Load | ops.Gather, facts: Facts, warps: int) -> Layout:
@@ -92,6 +105,7 @@ class _Run(NamedTuple):
 
     step: int
     divisor: int
+    span: int = ANY_POWER  # that holds within each aligned run of this many lanes
 
 
 def _run(index: Value, axis: int, facts: Facts, depth: int) -> _Run | None:
@@ -112,8 +126,14 @@ def _run(index: Value, axis: int, facts: Facts, depth: int) -> _Run | None:
                     return _run(source, old, facts, depth - 1)
         case ops.Map(function, args):
             runs = [run for arg in args if (run := _run(arg, axis, facts, depth // 2))]
-            if len(runs) == len(args) and not any(run.step for run in runs):
-                return unchanging
-            if len(runs) == 2 and function == "add":
-                return _Run(runs[0].step + runs[1].step, min(run.divisor for run in runs))
+            if len(runs) < len(args):
+                return None
+            steps, span = [run.step for run in runs], min(run.span for run in runs)
+            divisor = min(run.divisor for run in runs)
+            if not any(steps):
+                return unchanging._replace(span=span)
+            if function == "add":
+                return _Run(sum(steps), divisor, span)
+            if function == "lt" and steps == [1, 0]:  # an edge, which no aligned run crosses
+                return _Run(0, 1, min(span, divisor))
     return None

@@ -19,7 +19,9 @@ from tilebasic.devices.gpu.passes.masks import guard_masks
 from tilebasic.devices.gpu.passes.multiplies import count_warps, place_multiplies, widen_f8
 from tilebasic.devices.gpu.passes.numbering import number_reports
 from tilebasic.devices.gpu.passes.ordering import order_atomics, place_barriers
+from tilebasic.devices.gpu.passes.packing import pack_arithmetic
 from tilebasic.devices.gpu.passes.ping_pong import ping_pong
+from tilebasic.devices.gpu.passes.rearranging import find_rearrangements
 from tilebasic.devices.gpu.passes.rounding import round_extents
 from tilebasic.devices.gpu.passes.specialisation import specialise_warps
 from tilebasic.devices.gpu.passes.stages import assign_stages
@@ -44,6 +46,8 @@ PASSES: list[Pass] = [
     count_loops,
     round_extents,  # from here on every extent is a power of two
     simplify,
+    find_rearrangements,
+    pack_arithmetic,
     cheapen_arithmetic,
     simplify,
     guard_masks,

@@ -146,6 +146,12 @@ class Layout:
         """Each thread holds all that differs in the bits of `mask`."""
         return Layout(self.registers | mask, self.without(mask).threads)
 
+    def nearest_first(self, mask: int) -> "Layout":
+        """The bits of `mask` trade places: the lowest go to registers, and the next to lanes."""
+        olds = [*bits_of(self.registers & mask), *(bit for bit in self.threads if bit & mask)]
+        moves = dict(zip(olds, bits_of(mask), strict=True))
+        return self.mapped(images_of((bit, moves.get(bit, bit)) for bit in bits_of(self.bits)))
+
     def run_in_registers(self, shape: Shape, axis: int) -> int:
         """How many neighbours along an axis one thread holds."""
         others = [bit for bit in axis_bits(shape, axis) if not bit & self.registers]

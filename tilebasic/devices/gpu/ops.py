@@ -71,7 +71,52 @@ class RoundToTf32(Identity):
     """`TF32()`."""
 
 
-ARITHMETIC = (QuickDivide, ShiftedExp, RoundToTf32)  # elementwise, as `ops.Map` is
+@dataclass(eq=False)
+class Packed(Op):
+    """add, sub, mul, min or max on F16 or BF16 themselves, two lanes to an instruction."""
+
+    args: tuple[Value, Value]
+    function: str
+
+    def result_types(self) -> tuple[Type, ...]:
+        return (self.args[0].type,)
+
+
+@dataclass(eq=False)
+class IntegerField(Op):
+    """`width` bits of an integer from `shift` on, plus `addend`, as an exact F32, F16 or BF16."""
+
+    source: Value
+    shift: int
+    width: int
+    is_signed: bool
+    addend: int
+    dtype: DType
+
+    def result_types(self) -> tuple[Type, ...]:
+        return (Type(self.dtype, self.source.shape),)
+
+
+ARITHMETIC = (
+    Packed,
+    IntegerField,
+    QuickDivide,
+    ShiftedExp,
+    RoundToTf32,
+)  # elementwise, as `ops.Map` is
+
+
+@dataclass(eq=False)
+class Rearrange(Op):
+    """Element i comes from `layouts.apply(images, i) ^ offset`. Each image is a bit or 0."""
+
+    source: Value
+    shape: Shape
+    images: tuple[int, ...]
+    offset: int
+
+    def result_types(self) -> tuple[Type, ...]:
+        return (Type(self.source.dtype, self.shape),)
 
 
 @dataclass(eq=False)

@@ -1,7 +1,7 @@
 """How much shared memory an op's threads need, to exchange values."""
 
-from tilebasic.devices.gpu.layouts import Layout, axis_mask, bits_of, union
-from tilebasic.devices.gpu.ops import Convert
+from tilebasic.devices.gpu.layouts import Layout, axis_mask, bits_of, log2, union
+from tilebasic.devices.gpu.ops import Convert, Rearrange
 from tilebasic.devices.gpu.scheduled import ScheduledKernel
 from tilebasic.ir import ops
 from tilebasic.ir.core import Op, Value
@@ -9,13 +9,28 @@ from tilebasic.semantics.dtypes import I32, I64, U32
 
 MOST_BYTES = 32 << 10  # a larger tile is exchanged in parts
 LEAST_BYTES = 2048  # parts are no smaller, however little room there is
+_BARRIER_COST = 16  # in shuffles
 _LEAST_COUNTED_LANES = 4096
 _LANES_PER_COUNTER = 4
 
 
-def stays_in_threads(source: Layout, target: Layout) -> bool:
-    """Whether each thread holds already what it needs for a new layout."""
-    return all(old in (new, 0) for old, new in zip(source.threads, target.threads, strict=True))
+def packed_bits(source: Layout, target: Layout, element_bytes: int) -> int:
+    """The bits of the index that tell apart the elements that one shuffle moves together."""
+    return union(bits_of(source.registers & target.registers)[: log2(max(4 // element_bytes, 1))])
+
+
+def is_shuffled(source: Layout, target: Layout, element_bytes: int, offset: int = 0) -> bool:
+    """Whether each warp holds all that it needs, and shuffles cost less than shared memory."""
+    warps = zip(source.warps, target.warps, strict=True)
+    if any(old and (old != new or old & offset) for old, new in warps):
+        return False
+    lanes = zip(source.lanes, target.lanes, strict=True)
+    moved = [new for old, new in lanes if old and (old != new or old & offset)]
+    trades = sum(bool(new & source.registers) for new in moved)
+    held, wanted = (1 << (x.registers & target.bits).bit_count() for x in (source, target))
+    together = 1 << packed_bits(source, target, element_bytes).bit_count()
+    words = (held + wanted) * min(element_bytes, 4) // 4
+    return not moved or (trades * held // 2 + wanted) // together <= words + _BARRIER_COST
 
 
 def counters(op: ops.Atomic, kernel: ScheduledKernel) -> int:
@@ -43,8 +58,12 @@ def _exchanges(op: Op, kernel: ScheduledKernel, written: set[int]) -> list[int]:
 
     match op:
         case Convert(source):
-            stays = stays_in_threads(kernel.layout(source), kernel.layout(op.result))
+            stays = is_shuffled(kernel.layout(source), kernel.layout(op.result), source.dtype.size)
             return [] if stays else [size(source)]
+        case Rearrange(source, _, images, offset):
+            target = kernel.layout(op.result).mapped(images)
+            stays = is_shuffled(kernel.layout(source), target, source.dtype.size, offset)
+            return [] if stays else [source.dtype.size << target.bits.bit_count()]
         case ops.Take(source):
             return [size(source)]
         case ops.Reduce(args) | ops.Scan(args):

@@ -10,6 +10,7 @@ class Target:
     shared_bytes: int  # the most that one block may have
     has_f8: bool = False  # conversions to and from F8
     has_tf32_rounding: bool = False  # to the nearest even, in one instruction
+    has_bf16_atomics: bool = False
     has_stmatrix: bool = False
     has_tma: bool = False  # with the mbarriers that count its bytes
     has_clusters: bool = False  # in which TMA can multicast
@@ -22,13 +23,25 @@ class Target:
         return self.has_wgmma
 
     @property
+    def has_vector_atomics(self) -> bool:
+        """They came with the same GPUs as those on BF16, but in a later PTX."""
+        return self.has_bf16_atomics and self.ptx_version >= 81
+
+    @property
     def can_multicast(self) -> bool:
         """Without PTX 8.6's light fences, sharing loads would cost far more than it saves."""
         return self.has_clusters and self.ptx_version >= 86
 
 
 _SM_90 = Target(
-    "sm_90", 80, 227 << 10, has_f8=True, has_tf32_rounding=True, has_stmatrix=True, has_tma=True
+    "sm_90",
+    80,
+    227 << 10,
+    has_f8=True,
+    has_tf32_rounding=True,
+    has_bf16_atomics=True,
+    has_stmatrix=True,
+    has_tma=True,
 )
 _SM_100 = replace(_SM_90, arch="sm_100", ptx_version=86)
 _SM_120 = replace(_SM_90, arch="sm_120", ptx_version=87, shared_bytes=99 << 10)

@@ -9,6 +9,7 @@ from tilebasic.devices.gpu.compiler import Compiled
 from tilebasic.devices.gpu.layouts import VECTOR_BYTES, Layout, axis_mask, union
 from tilebasic.devices.gpu.sass import MachineCode
 from tilebasic.devices.gpu.scheduled import Note, ScheduledKernel
+from tilebasic.devices.gpu.scratch import scratch_bytes
 from tilebasic.ir import ops
 from tilebasic.ir.core import Op
 from tilebasic.ir.facts import Facts
@@ -52,6 +53,8 @@ def _decision(op: Op, kernel: ScheduledKernel, facts: Facts) -> str:
             return _access(op, "written", kernel.layout(op.value), facts)
         case gpu.Convert() if kernel.layout(op.source).threads != kernel.layout(op.result).threads:
             return f"{op.source.name or 'a tile'} moves between threads, into another layout"
+        case gpu.Rearrange() | ops.Take() if scratch_bytes(op, kernel, set()):
+            return f"{op.source.name or 'a tile'} is indexed through shared memory"
         case ops.Reduce() | ops.Scan():
             return _fold(op, kernel)
     return ""

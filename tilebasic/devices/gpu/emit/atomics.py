@@ -1,23 +1,30 @@
-"""Atomics: one instruction where there is one, and otherwise a loop on compare-and-swap."""
+"""Atomics: one instruction where there is one, and otherwise a loop on compare-and-swap.
 
-from collections.abc import Callable
+Sums of floats go up to 16 bytes at a time, where a thread holds neighbours: a row of 8 BF16 is one
+`red.add.noftz.v4.bf16x2` on Hopper, and four loops on pairs before it.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from llvmlite import ir
 
 from tilebasic.devices.gpu import scratch
-from tilebasic.devices.gpu.emit import casts, elements, exchange, functions, ptx
-from tilebasic.devices.gpu.emit.code import B16, B32, B64, Register
+from tilebasic.devices.gpu.addressing import atomic_lanes
+from tilebasic.devices.gpu.emit import casts, elements, exchange, functions, packed, ptx
+from tilebasic.devices.gpu.emit.code import B16, B32, B64, Code, Register
 from tilebasic.devices.gpu.emit.memory import IndexedAddresses
 from tilebasic.devices.gpu.emit.state import State, Tile
+from tilebasic.devices.gpu.target import Target
 from tilebasic.ir import ops
-from tilebasic.semantics.dtypes import F16, F32, F64, DType
+from tilebasic.semantics.dtypes import BF16, F16, F32, F64, DType
 
 
-def instruction_for(kind: str, dtype: DType) -> str | None:
+def instruction_for(kind: str, dtype: DType, target: Target) -> str | None:
     if kind == "cas" and dtype.bits >= 16:
         return f"cas.b{dtype.bits}"
-    if kind == "add" and dtype in (F16, F32, F64):
-        return "add.noftz.f16" if dtype is F16 else f"add.f{dtype.bits}"
+    if kind == "add" and (dtype in (F16, F32, F64) or (dtype is BF16 and target.has_bf16_atomics)):
+        return f"add{'.noftz' * dtype.is_narrow}.{dtype.name.lower()}"
     if dtype.is_narrow:
         return None
     if kind in ("swap", "and", "or", "xor"):
@@ -80,15 +87,20 @@ def _in_global_memory(s: State, op: ops.Atomic, lanes: IndexedAddresses) -> None
     code, tile = s.code, s.tiles[op.value]
     is_first = s.is_first_copy(tile.layout)
     how = f"{'acq_rel' if s.kernel.atomics_order else 'relaxed'}.gpu.global"
-    instruction, olds = instruction_for(op.kind, tile.dtype), {}
+    instruction = instruction_for(op.kind, tile.dtype, s.target)
+    olds: dict[int, Register] = {}
     is_blind = not s.kernel.atomics_order and op.kind not in ("swap", "cas")
-    for index, value in tile.registers.items():
+    for group in lanes.groups(min(lanes.vector, atomic_lanes(op, s.target))):
+        index, values = group[0], [tile.registers[index] for index in group]
         address, when = lanes.address(index), code.all_of(is_first, lanes.is_inside(index))
-        given = [s.tiles[op.expected].registers[index], value] if op.expected else [value]
-        if not instruction:
+        given = [s.tiles[op.expected].registers[index], *values] if op.expected else values
+        if len(group) > 1:
+            found = _add_vector(s, tile.dtype, how, address, values, when)
+            olds.update(zip(group, found, strict=False))
+        elif not instruction:
             olds[index] = by_swapping(s, op, how, address, given, when)
         elif is_blind:
-            ptx.reduction(code, f"{how}.{instruction}", address, value, when)
+            ptx.reduction(code, f"{how}.{instruction}", address, values[0], when)
         else:
             olds[index] = ptx.atomic(code, f"{how}.{instruction}", address, *given, when=when)
     if s.users[op.result]:
@@ -96,6 +108,41 @@ def _in_global_memory(s: State, op: ops.Atomic, lanes: IndexedAddresses) -> None
         s.tiles[op.result] = (
             exchange.through_shared(s, old, old.layout) if old.layout.copies else old
         )
+
+
+def _add_vector(
+    s: State, dtype: DType, how: str, address: Register, values: Sequence[Register], when: Register
+) -> list[Register]:
+    """Gives the old values, if the kernel reads any."""
+    code, words = s.code, elements.pack(s.code, values, dtype)
+    if not instruction_for("add", dtype, s.target):
+        added = partial(packed.add, code, dtype, *words)
+        olds = [_swap_until_done(code, how, address, B32(0), added, when)]
+    else:
+        vector = f".v{len(words)}" * (len(words) > 1)
+        kind = f"{vector}.f32" if dtype is F32 else f".noftz{vector}.{dtype.name.lower()}x2"
+        olds = ptx.vector_add(
+            code, f"{how}.add{kind}", address, words, when, s.kernel.atomics_order
+        )
+    return olds and elements.unpack(code, olds, dtype, len(values))
+
+
+def _swap_until_done(
+    code: Code,
+    how: str,
+    address: Register,
+    guess: Register,
+    change: Callable[[Register], Register],
+    when: Register,
+) -> Register:
+    """Gives the word that was replaced by `change` of it."""
+
+    def attempt(carried: list[Register]) -> tuple[Register, list[Register]]:
+        (old,) = carried
+        found = ptx.atomic(code, f"{how}.cas.b{old.type.width}", address, old, change(old))
+        return code.compare(found, "!=", old), [found]
+
+    return code.loop(when, [guess], attempt)[0]
 
 
 def _updated(s: State, op: ops.Atomic, old: Register, given: list[Register]) -> Register:
@@ -123,14 +170,11 @@ def by_swapping(
     def element(bits: Register) -> Register:
         return elements.from_bits(code, code.lshr(bits, shift), dtype)
 
-    def attempt(carried: list[Register]) -> tuple[Register, list[Register]]:
-        (guess,) = carried
+    def changed(guess: Register) -> Register:
         old = element(guess)
         before, after = (
             elements.to_bits(code, v, dtype) for v in (old, _updated(s, op, old, given))
         )
-        changed = code.xor(guess, code.shl(code.zext(code.xor(before, after), word), shift))
-        found = ptx.atomic(code, f"{how}.cas.b{word.width}", address, guess, changed)
-        return code.compare(found, "!=", guess), [found]
+        return code.xor(guess, code.shl(code.zext(code.xor(before, after), word), shift))
 
-    return element(code.loop(when, [word(0)], attempt)[0])
+    return element(_swap_until_done(code, how, address, word(0), changed, when))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from tilebasic.devices.gpu.emit import ptx
 from tilebasic.devices.gpu.emit.code import B8, B16, B32, FLOAT, Code, Register
-from tilebasic.devices.gpu.emit.elements import kind_of, unpack
+from tilebasic.devices.gpu.emit.elements import kind_of, pack, unpack
 from tilebasic.devices.gpu.target import Target
 from tilebasic.devices.llvm.casts import function_name, is_safe_in_f32
 from tilebasic.semantics.dtypes import BF16, F8_LARGEST, F8E4M3, F8E5M2, F16, F32, DType
@@ -27,8 +27,16 @@ def cast(
     """Neighbours in `values` should be neighbours in the tile: narrow floats are made in pairs."""
     if source is to:
         return list(values)
+    if source is F8E5M2 and to is F16:
+        return [code.shl(code.zext(value, B16), B16(8)) for value in values]
+    if source is F8E4M3 and target.has_f8:
+        pairs = (
+            pack(code, [*values[at : at + 2], B8(0)][:2], source) for at in range(0, len(values), 2)
+        )
+        words = [ptx.compute(code, "cvt.rn.f16x2.e4m3x2", B32, *pair) for pair in pairs]
+        return cast(code, target, unpack(code, words, F16, 2 * len(words))[: len(values)], F16, to)
     if source in _PAIRED:
-        values, source = [_widen(code, target, value, source) for value in values], F32
+        values, source = [_widen(code, value, source) for value in values], F32
     is_native = to in _PAIRED and (target.has_f8 or to not in F8_LARGEST)
     if not (is_native and is_safe_in_f32(source, to)):
         return [_convert(code, value, source, to) for value in values]
@@ -55,10 +63,7 @@ def _convert(code: Code, value: Register, source: DType, to: DType) -> Register:
     return code.call_named(function_name(source, to), kind, value)
 
 
-def _widen(code: Code, target: Target, bits: Register, source: DType) -> Register:
-    if source is F8E4M3 and target.has_f8:
-        pair = ptx.compute(code, "cvt.rn.f16x2.e4m3x2", B32, code.zext(bits, B16))
-        bits, source = code.trunc(pair, B16), F16
+def _widen(code: Code, bits: Register, source: DType) -> Register:
     if source is F16:
         return ptx.compute(code, "cvt.f32.f16", FLOAT, bits)
     return _convert(code, bits, source, F32)

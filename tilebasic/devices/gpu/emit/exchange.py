@@ -1,11 +1,16 @@
-"""Moves elements between threads, through shared memory, a part of the tile at a time."""
+"""Moves elements between threads: by `shuffles` where that pays, or else through shared memory.
 
-from tilebasic.devices.gpu.emit import elements, ptx, shared
+A tile that is larger than its scratch memory goes a part at a time. With 32 KB, a 128 x 128 F32
+tile has its upper half written, a barrier, and that half read, and then the same for the other.
+"""
+
+from tilebasic.devices.gpu.emit import elements, ptx, shared, shuffles
 from tilebasic.devices.gpu.emit.code import B32, B64, Register
 from tilebasic.devices.gpu.emit.state import State, Tile
 from tilebasic.devices.gpu.layouts import (
     Layout,
     SharedLayout,
+    apply,
     axis_step,
     bits_of,
     exchange_layout,
@@ -14,14 +19,16 @@ from tilebasic.devices.gpu.layouts import (
     subsets,
     union,
 )
-from tilebasic.devices.gpu.scratch import stays_in_threads
+from tilebasic.devices.gpu.ops import Rearrange
+from tilebasic.devices.gpu.scratch import is_shuffled
 from tilebasic.ir import ops
+from tilebasic.semantics.dtypes import DType
 
 
-def _part_bits(s: State, tile: Tile, favoured: int) -> int:
+def _part_bits(s: State, every: int, dtype: DType, favoured: int) -> int:
     """The bits that tell apart parts small enough for the scratch memory: the highest favoured."""
-    bits = bits_of(tile.layout.bits & ~favoured) + bits_of(favoured)
-    return union(bits[log2(s.scratch_bytes // tile.dtype.size) :])
+    bits = bits_of(every & ~favoured) + bits_of(favoured)
+    return union(bits[log2(s.scratch_bytes // dtype.size) :])
 
 
 def _holds(s: State, layout: Layout, part_bits: int, part: int) -> Register:
@@ -32,43 +39,42 @@ def _holds(s: State, layout: Layout, part_bits: int, part: int) -> Register:
 
 
 def _publish(
-    s: State, tile: Tile, part_bits: int, part: int, to: SharedLayout, base: Register
+    s: State,
+    tile: Tile,
+    part_bits: int,
+    part: int,
+    to: SharedLayout,
+    base: Register,
+    flipped: int = 0,
 ) -> None:
     layout, held = tile.layout.without(part_bits), part & tile.layout.registers
     registers = [tile.registers[index | held] for index in subsets(layout.registers)]
     when = s.code.all_of(s.is_first_copy(tile.layout), _holds(s, tile.layout, part_bits, part))
-    shared.write(s, Tile.of(layout, tile.dtype, registers), to, base, when)
+    shared.write(s, Tile.of(layout, tile.dtype, registers), to, base, when, flipped)
     s.barrier()
 
 
-def convert(s: State, tile: Tile, layout: Layout) -> Tile:
-    if stays_in_threads(tile.layout, layout):
-        return keep_own(s, tile, layout)
-    return through_shared(s, tile, layout)
+def convert(s: State, tile: Tile, layout: Layout, offset: int = 0) -> Tile:
+    """Element i of the result is the tile's `i ^ offset`. `layout` may lack some of its bits."""
+    if is_shuffled(tile.layout, layout, tile.dtype.size, offset):
+        return shuffles.shuffled(s, tile, layout, offset)
+    return through_shared(s, tile, layout, offset)
 
 
-def keep_own(s: State, tile: Tile, layout: Layout) -> Tile:
-    """Convert to a layout in which each thread holds a part of what it holds now."""
-    registers = tile.registers
-    for place, bit in enumerate(layout.threads):
-        if bit & tile.layout.registers:
-            is_upper = s.code.masked_is(s.thread, 1 << place, 1 << place)
-            registers = {
-                index: s.code.select(is_upper, registers[index | bit], lower)
-                for index, lower in registers.items()
-                if not index & bit
-            }
-    return Tile(layout, tile.dtype, registers)
-
-
-def through_shared(s: State, tile: Tile, layout: Layout) -> Tile:
-    part_bits = _part_bits(s, tile, tile.layout.registers & layout.registers)
+def through_shared(s: State, tile: Tile, layout: Layout, offset: int = 0) -> Tile:
+    tile, offset = shuffles.renamed(tile, layout, offset)
+    dropped = tile.layout.bits & ~layout.bits
+    if in_lanes := offset & union(tile.layout.lanes) & ~dropped:
+        tile = shuffles.shuffled(s, tile, tile.layout, in_lanes)
+    offset ^= in_lanes
+    part_bits = _part_bits(s, layout.bits, tile.dtype, tile.layout.registers & layout.registers)
     target = layout.without(part_bits)
-    scratch = exchange_layout(tile.layout.without(part_bits), target, tile.dtype.size)
+    unstored = part_bits | dropped
+    scratch = exchange_layout(tile.layout.without(unstored), target, tile.dtype.size)
     registers: dict[int, Register] = {}
     for part in subsets(part_bits):
         with s.scratch(scratch.size) as base:
-            _publish(s, tile, part_bits, part, scratch, base)
+            _publish(s, tile, unstored, part ^ offset & unstored, scratch, base, offset & ~unstored)
             found = shared.Reader(s, target, tile.dtype, scratch, base).read()
         is_mine = _holds(s, layout, part_bits, part)
         for index, value in found.registers.items():
@@ -77,6 +83,12 @@ def through_shared(s: State, tile: Tile, layout: Layout) -> Tile:
                 s.code.select(is_mine, value, registers[index]) if index in registers else value
             )
     return Tile(layout, tile.dtype, registers)
+
+
+def emit_rearrange(s: State, op: Rearrange) -> None:
+    layout = s.layout(op.result)
+    moved = convert(s, s.tiles[op.source], layout.mapped(op.images), op.offset).registers
+    s.define(op.result, [moved[apply(op.images, index)] for index in subsets(layout.registers)])
 
 
 def emit_take(s: State, op: ops.Take) -> None:
@@ -93,7 +105,7 @@ def emit_take(s: State, op: ops.Take) -> None:
                 wanted[place], code.times(code.trunc(value, B32), axis_step(shape, axis))
             )
 
-    part_bits, size = _part_bits(s, tile, 0), tile.dtype.size
+    part_bits, size = _part_bits(s, tile.layout.bits, tile.dtype, 0), tile.dtype.size
     within = op.source.size - 1 & ~part_bits
     scratch = SharedLayout(images_of((bit, bit * size) for bit in bits_of(within)), size)
     words = [elements.blank_words(tile.dtype, 1)] * len(wanted)

@@ -1,4 +1,9 @@
-"""Reductions and scans, a bit of the index at a time: in registers, in a warp, between warps."""
+"""Reductions and scans, a bit of the index at a time: in registers, in a warp, between warps.
+
+Summing 1,024 elements on 4 warps folds 3 bits by additions in each thread, and 5 by shuffles. The 4
+partial sums then go through shared memory, and every thread adds them up. When that would give each
+thread too many, the threads share them out, and exchange their results afterwards.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -6,6 +11,7 @@ from tilebasic.devices.gpu.emit import elements, exchange
 from tilebasic.devices.gpu.emit.code import BIT, TRUE, Register
 from tilebasic.devices.gpu.emit.state import State, Tile
 from tilebasic.devices.gpu.layouts import (
+    LANE_BITS,
     Layout,
     apply,
     axis_mask,
@@ -19,6 +25,7 @@ from tilebasic.semantics.dtypes import DType
 Item = list[Register]  # one element of each of the tiles
 Combine = Callable[[Item, Item], Item]
 _FALSE = BIT(0)
+_MOST_GATHERED = 32  # registers
 
 
 class _Folding:
@@ -47,10 +54,22 @@ class _Folding:
         return [self.s.code.select(condition, a, b) for a, b in zip(yes, no, strict=True)]
 
     def gather_warps(self, bits: int) -> None:
-        """Give each thread what the warps that differ in `bits` hold."""
-        moved = union(self.layout.warps) & bits
-        layout = Layout(self.layout.registers | moved, self.layout.without(moved).threads)
-        self._hold([exchange.convert(self.s, tile, layout) for tile in self.tiles()])
+        """Bring together what the warps that differ in `bits` hold."""
+        layout = self.layout.with_registers(union(self.layout.warps) & bits)
+        if len(self.dtypes) << layout.registers.bit_count() > _MOST_GATHERED:
+            # The threads that would hold copies take a share instead: first of the other axes.
+            threads = list(layout.threads)
+            others, own = bits_of(layout.registers & ~bits), bits_of(layout.registers & bits)
+            for place in reversed(range(len(threads))):
+                if not threads[place] and (spare := others or own * (place < LANE_BITS)):
+                    threads[place] = spare[-1]
+                    (others or own).pop()
+            layout = Layout(layout.registers & ~union(threads), tuple(threads))
+        self.convert(layout)
+
+    def convert(self, layout: Layout) -> None:
+        if layout != self.layout:
+            self._hold([exchange.convert(self.s, tile, layout) for tile in self.tiles()])
 
     def fold(self, bit: int) -> dict[int, Item]:
         """Fold away a bit of the registers or the lanes. Returns what the other half was.
@@ -102,6 +121,7 @@ def emit_reduce(s: State, op: ops.Reduce, combine: Combine) -> None:
         if bit in folding.layout.warps:
             folding.gather_warps(mask)
         folding.fold(bit)
+    folding.convert(start.without(mask))
     moves = shrinking(shape, op.results[0].shape)
     for result, tile in zip(op.results, folding.tiles(), strict=True):
         registers = {apply(moves, index): value for index, value in tile.registers.items()}
@@ -136,12 +156,14 @@ def emit_scan(s: State, op: ops.Scan, combine: Combine) -> None:
         else:
             is_upper = folding.is_upper(layout, bit)
             prefixes = {i: folding.choose(is_upper, extended[i], prefixes[i]) for i in prefixes}
-        for gathered in bits_of(layout.registers & ~before.registers):
-            is_upper = folding.is_upper(before, gathered)
+        if layout != before:
+            values = {index: prefix[1:] for index, prefix in prefixes.items()}
+            tiles = [exchange.convert(s, x, before) for x in _unzip(layout, folding.dtypes, values)]
+            places = union(1 << at for at, own in enumerate(before.threads) if own & mask)
+            is_later = s.code.not_(s.code.masked_is(s.thread, places, 0))
             prefixes = {
-                index: folding.choose(is_upper, prefixes[index | gathered], prefix)
-                for index, prefix in prefixes.items()
-                if not index & gathered
+                index: [TRUE if index & mask else is_later, *(x.registers[index] for x in tiles)]
+                for index in tiles[0].registers
             }
     results = {index: follow(prefixes[index], item) for index, item in inputs.items()}
     layout = s.tiles[op.args[0]].layout

@@ -37,6 +37,11 @@ def compute(code: Code, instruction: str, kind: Kind, *inputs: Register) -> Regi
     return code.ptx(f"{instruction} {operands};", *inputs, gives=[kind], pure=True)[0]
 
 
+def and_xor(code: Code, word: Register, mask: Register, bits: Register) -> Register:
+    """`word & mask ^ bits`. Given two constants, `ptxas` would make two instructions of it."""
+    return code.ptx("lop3.b32 $0, $1, $2, $3, 0x6A;", word, mask, bits, gives=[B32], pure=True)[0]
+
+
 # ---------------------------------------------------------------- memory
 
 
@@ -93,6 +98,17 @@ def atomic(
 
 def reduction(code: Code, how: str, address: Register, value: Register, when: Register) -> None:
     code.ptx(f"red.{how} [$0], $1;", address, value, when=when)
+
+
+def vector_add(
+    code: Code, how: str, address: Register, words: Sequence[Register], when: Register, gives: bool
+) -> list[Register]:
+    """An atomic sum in each word. If it `gives` the old ones, they are 0 where it is not done."""
+    count = len(words)
+    if not gives:
+        return code.ptx(f"red.{how} [$0], {_words(1, count)};", address, *words, when=when)
+    text = f"atom.{how} {_words(0, count)}, [${count}], {_words(count + 1, count)};"
+    return code.ptx(text, address, *words, updates=[word.type(0) for word in words], when=when)
 
 
 def fence(code: Code, scope: str = "gpu") -> None:

@@ -108,19 +108,24 @@ def _plan(
 
 
 def write(
-    s: State, tile: Tile, shared: SharedLayout, base: Register, when: Register = TRUE
+    s: State,
+    tile: Tile,
+    shared: SharedLayout,
+    base: Register,
+    when: Register = TRUE,
+    flipped: int = 0,
 ) -> None:
-    """`when` must leave out the threads that hold copies."""
+    """`when` must leave out the threads that hold copies. Element i goes to `i ^ flipped`."""
     moves = _plan(tile.layout, shared, s.target.has_stmatrix and when is TRUE)
     place = SharedAddresses(s, base, shared, moves.threads)
     for first in subsets(moves.others):
         values = [tile.registers[first | index] for index in moves.group]
-        words = elements.pack(s.code, values, tile.dtype)
+        words, address = elements.pack(s.code, values, tile.dtype), place.at(first ^ flipped)
         if moves.matrices:
-            ptx.store_matrices(s.code, place.at(first), words, moves.transposed)
+            ptx.store_matrices(s.code, address, words, moves.transposed)
         else:
             size = len(values) * tile.dtype.size
-            ptx.store(s.code, "shared", place.at(first), size, words, when)
+            ptx.store(s.code, "shared", address, size, words, when)
 
 
 class Reader:

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 
 from tilebasic.devices.gpu import layouts
-from tilebasic.devices.gpu.emit import casts, elements, functions, ptx
+from tilebasic.devices.gpu.emit import casts, elements, functions, packed, ptx
 from tilebasic.devices.gpu.emit.code import B32, B64, Register
-from tilebasic.devices.gpu.emit.state import State
+from tilebasic.devices.gpu.emit.state import State, Tile
 from tilebasic.devices.gpu.ops import QuickDivide, RoundToTf32, ShiftedExp
 from tilebasic.ir import ops
 from tilebasic.ir.core import Op
@@ -96,8 +96,10 @@ def emit_round_to_tf32(s: State, op: RoundToTf32) -> None:
 
 
 def emit_cast(s: State, op: ops.Cast) -> None:
-    values = s.tiles[op.source].in_order()
-    s.define(op.result, casts.cast(s.code, s.target, values, op.source.dtype, op.dtype))
+    source, order = s.tiles[op.source], packed.in_pairs(s, op.result)
+    values = [source.registers[index] for index in order]
+    results = casts.cast(s.code, s.target, values, source.dtype, op.dtype)
+    s.tiles[op.result] = Tile(source.layout, op.dtype, dict(zip(order, results, strict=True)))
     if op.dtype.is_integer:
         _lengthen_chain(s, op)
 

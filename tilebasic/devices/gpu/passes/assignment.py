@@ -5,15 +5,15 @@ is cheap is computed again in each layout that is wanted; the rest is converted,
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from tilebasic.devices.gpu import layouts
-from tilebasic.devices.gpu.addressing import contiguity, copy_layout, shape_of
+from tilebasic.devices.gpu.addressing import atomic_lanes, contiguity, copy_layout, shape_of
 from tilebasic.devices.gpu.layouts import VECTOR_BYTES, Layout
-from tilebasic.devices.gpu.ops import Convert, LoadShared, Multiply, ToShared, Transfer
+from tilebasic.devices.gpu.ops import Convert, LoadShared, Multiply, Rearrange, ToShared, Transfer
 from tilebasic.devices.gpu.passes.dependences import ELEMENTWISE, RENAMING, Read
 from tilebasic.devices.gpu.scheduled import RegisterTile, ScheduledKernel, shared_type
 from tilebasic.ir import ops
@@ -24,6 +24,7 @@ from tilebasic.ir.facts import Facts
 from tilebasic.ir.rewrite import written_groups
 
 _SECTOR_BYTES = 32
+_LEAST_NETWORK = 6  # steps of a sort or an FFT, for which a layout of their own pays
 
 AnyOp = TypeVar("AnyOp", bound=Op)
 
@@ -46,7 +47,7 @@ def assign_layouts(kernel: ScheduledKernel) -> ScheduledKernel:
 
 class _Choices:
     def __init__(self, kernel: ScheduledKernel, is_producer: bool) -> None:
-        self.warps = kernel.warps
+        self.warps, self.target = kernel.warps, kernel.target
         self.uniform = Layout.uniform(kernel.warps)
         self.facts = Facts.of(kernel)
         # A copy's indices are loaded in each layout that wants them, so that no warp waits for
@@ -63,7 +64,12 @@ class _Choices:
         self.homes: dict[Value, Layout] = {}  # for the values that are made only once
         # Accesses to tiles of one size use one vector length, so that their layouts agree.
         self.widest: dict[int, int] = defaultdict(lambda: 1)
+        self.flips: dict[int, list[int]] = defaultdict(list)  # by size: what steps XOR indices with
         for op in kernel.walk():
+            if isinstance(op, Rearrange) and op.images == tuple(
+                layouts.bits_of(op.source.size - 1)
+            ):
+                self.flips[op.source.size].append(op.offset)
             if isinstance(op, ops.Access) and not isinstance(op, Transfer):
                 size = math.prod(shape_of(op))
                 self.widest[size] = max(self.widest[size], op.view.array.dtype.size)
@@ -129,9 +135,37 @@ class _Choices:
             case ops.Permute(source, order) if best := self._best([source]):
                 moved = best.layout.mapped(layouts.permuting(source.shape, order))
                 return _Preference(moved, best.is_firm)
-            case ops.Reshape() | ops.Scan():
+            case Rearrange():
+                return self._rearranged(op)
+            case ops.Scan(args):
+                best = self._best(args)
+                return _Preference(self._for_scan(op), bool(best and best.is_firm))
+            case ops.Reshape():
                 return self._best(op.operands)
         return self._best(op.operands) if isinstance(op, ELEMENTWISE) else None
+
+    def _rearranged(self, op: Rearrange) -> _Preference | None:
+        """A network keeps the bits that it flips most in registers. Other results stay in place."""
+        size, best = op.source.size, self._best([op.source])
+        if op.result.size == size and len(self.flips[size]) >= _LEAST_NETWORK:
+            counts = Counter(bit for offset in self.flips[size] for bit in layouts.bits_of(offset))
+            order = sorted(layouts.bits_of(size - 1), key=lambda bit: -counts[bit])
+            held = max(len(order) - layouts.LANE_BITS - layouts.log2(self.warps), 0)
+            return _Preference(layouts.spread(size, order[held:], order[held:], self.warps), True)
+        if not (best and all(op.images)):
+            return None
+        back = layouts.images_of((image, 1 << place) for place, image in enumerate(op.images))
+        return _Preference(best.layout.mapped(back), best.is_firm)
+
+    def _for_scan(self, op: ops.Scan) -> Layout:
+        """Down columns, a thread takes neighbouring rows, which costs loads and stores nothing."""
+        layout, best = self._usual(op.args), self._best(op.args)
+        mask = layouts.axis_mask(op.args[0].shape, op.axis)
+        return (
+            layout
+            if mask & layout.lanes[0] or (best and best.is_firm)
+            else layout.nearest_first(mask)
+        )
 
     def _usual(self, values: Sequence[Value]) -> Layout:
         """The layout in which tiles of one shape are most easily had."""
@@ -140,9 +174,11 @@ class _Choices:
 
     def _coalesced(self, op: ops.Access) -> Layout:
         shape, run = shape_of(op), contiguity(op, self.facts)
-        if not run or isinstance(op, ops.Atomic):
-            return layouts.coalesced(shape, run.axis if run else -1, 1, self.warps)
+        if not run:
+            return layouts.coalesced(shape, -1, 1, self.warps)
         vector = min(run.vector, VECTOR_BYTES // self.widest[math.prod(shape)])
+        if isinstance(op, ops.Atomic):
+            vector = min(vector, atomic_lanes(op, self.target))
         return layouts.coalesced(shape, run.axis, vector, self.warps)
 
     def _suits(self, layout: Layout, op: ops.Access) -> bool:
@@ -214,8 +250,13 @@ class _Choices:
                 return self._usual(args).mapped(
                     layouts.shrinking(args[0].shape, op.results[0].shape)
                 )
-            case ops.Scan(args):
-                return self._usual(args)
+            case ops.Scan():
+                return self._for_scan(op)
+            case ops.Atomic() if contiguity(op, self.facts):
+                best = self._best([op.value])
+                if best and best.is_firm and atomic_lanes(op, self.target) > 1:
+                    return best.layout if self._suits(best.layout, op) else self._coalesced(op)
+                return self._coalesced(op)
             case ops.Access():
                 layout = self._settle(op.result)
                 return layout if self._suits(layout, op) else self._coalesced(op)
@@ -231,6 +272,9 @@ class _Choices:
                 return dict(_held_operands(op).values()) | {acc: op.acc_layout}
             case Transfer():
                 layout = copy_layout(op.read, self.facts, self.warps)
+            case Rearrange(source, _, images):
+                is_all_used = layouts.union(images) == source.size - 1
+                layout = self.homes[op.result].mapped(images) if is_all_used else self._usual(tiles)
             case ops.Take(source, indices):
                 return {source: self._usual([source])} | dict.fromkeys(
                     indices, self.homes[op.result]

@@ -121,7 +121,10 @@ class Memory:
         how = f"{'acq_rel' if self.atomics_order else 'relaxed'}.gpu.global"
         how = "relaxed.cta.shared" if isinstance(op.view.array, OwnArray) else how
         given = [s.scalar(value) for value in (op.expected, op.value) if value]
-        instruction, zero = atomics.instruction_for(op.kind, op.value.dtype), given[0].type(0)
+        instruction, zero = (
+            atomics.instruction_for(op.kind, op.value.dtype, s.target),
+            given[0].type(0),
+        )
         is_blind = how.startswith("relaxed") and not self._is_read(op)
 
         def update() -> list[Register]:

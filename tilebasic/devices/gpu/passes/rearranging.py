@@ -1,0 +1,103 @@
+"""Finds the `Take`s that only move bits of the index about, so that they need no index at run time.
+
+Indices that are made of ARANGE and constants are worked out here. If each bit of the result's index
+then selects one bit of the source's, or none, the `Take` becomes a `Rearrange`. For 8 elements:
+
+    x[ARANGE(8) XOR 2]    1 2 4, offset 2      a step of a sorting network or an FFT
+    x[7 - ARANGE(8)]      1 2 4, offset 7
+    x[4 TO 7]             1 2,   offset 4
+    x[1 TO 7 STEP 2]      2 4,   offset 1
+
+What stays in a thread then costs nothing, and what stays in a warp takes a shuffle.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilebasic.devices.gpu.layouts import Images, bits_of, union
+from tilebasic.devices.gpu.ops import Rearrange
+from tilebasic.ir import ops
+from tilebasic.ir.core import Kernel, Op, Value
+from tilebasic.ir.evaluate import SCALAR_OPS, evaluate_op
+from tilebasic.ir.rewrite import Rewriter, users_of
+
+_MAX_DEPTH = 16
+
+
+def find_rearrangements(kernel: Kernel) -> Kernel:
+    has_takes = any(isinstance(op, ops.Take) for op in kernel.walk())
+    return _Rearranging(kernel).run() if has_takes else kernel
+
+
+class _Rearranging(Rewriter):
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(kernel)
+        self.users = users_of(kernel)
+
+    def rewrite(self, op: Op) -> Sequence[Value]:
+        if isinstance(op, ops.Take):
+            indices = [x for index in op.indices if (x := _evaluate(index, {})) is not None]
+            if len(indices) == len(op.indices):
+                places = np.ravel_multi_index(
+                    np.array(indices, np.intp), op.source.shape, mode="clip"
+                )
+                if moves := _fit(np.ravel(places), self._kept(op.result)):
+                    return self.b.emit(Rearrange(self.new(op.source), op.result.shape, *moves))
+        return self.copy(op)
+
+    def _kept(self, value: Value) -> NDArray[np.bool_]:
+        """The lanes that no WHERE discards. CAT and assignments to slices use only a part."""
+        kept = np.ones(value.size, bool)
+        while len(self.users[value]) == 1:
+            (user,) = self.users[value]
+            if not (isinstance(user, ops.Map) and user.function == "select"):
+                break
+            if (chosen := _evaluate(user.args[0], {})) is None:
+                break
+            kept &= np.ravel(chosen) == (value is user.args[1])
+            value = user.result
+        return kept
+
+
+def _fit(places: NDArray[np.intp], kept: NDArray[np.bool_]) -> tuple[Images, int] | None:
+    """The images and the offset that give these places, in the lanes that are kept."""
+    lanes, images, linear = np.flatnonzero(kept), [], np.zeros(1, np.intp)
+    for bit in bits_of(places.size - 1):
+        paired = lanes[kept[lanes ^ bit]][:1]
+        images.append(int((places[paired] ^ places[paired ^ bit]).sum()))
+        linear = np.concatenate([linear, linear ^ images[-1]])
+    offsets = (places ^ linear)[lanes]
+    are_bits = all(image.bit_count() <= 1 for image in images) and sum(images) == union(images)
+    if not (are_bits and lanes.size and (offsets == offsets[0]).all()):
+        return None
+    return tuple(images), int(offsets[0])
+
+
+def _evaluate(
+    value: Value, known: dict[Value, NDArray[np.generic] | None], depth: int = _MAX_DEPTH
+) -> NDArray[np.generic] | None:
+    """Its lanes, if they are the same in every block."""
+    op = value.op
+    if value in known or not depth or not op:
+        return known.get(value)
+    known[value] = None
+    if isinstance(op, (*SCALAR_OPS, ops.Iota, ops.Broadcast, ops.Reshape, ops.Permute)):
+        operands = [x for v in op.operands if (x := _evaluate(v, known, depth - 1)) is not None]
+        if len(operands) == len(op.operands):
+            known[value] = _result_of(op, operands)
+    return known[value]
+
+
+def _result_of(op: Op, operands: Sequence[NDArray[np.generic]]) -> NDArray[np.generic]:
+    match op:
+        case ops.Iota(length):
+            return np.arange(length, dtype=np.int64)
+        case ops.Broadcast(_, shape):
+            return np.broadcast_to(operands[0], shape)
+        case ops.Reshape(_, shape):
+            return operands[0].reshape(shape)
+        case ops.Permute(_, order):
+            return operands[0].transpose(order)
+    return evaluate_op(op, operands)
