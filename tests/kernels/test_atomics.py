@@ -103,3 +103,18 @@ def test_nan_wins_an_atomic_minimum_or_maximum(device):
     kernel(source, device)(values, low, high)
     assert_equal(low, [np.nan, np.nan, -3, -np.inf])
     assert_equal(high, [np.nan, np.nan, -2, np.inf])
+
+
+@one_emulator
+def test_many_lanes_add_to_few_counts_of_64_bits(device):
+    source = """
+    KERNEL Count(X(N), OUT Down(5) AS I64, OUT Huge(5) AS I64)
+      TILE X(4096) : GRID TILES(X)
+      ATOMIC_ADD(Down[X(BID)], -3)
+      ATOMIC_ADD(Huge[X(BID)], 2 ^ 30)
+    END KERNEL
+    """
+    x = wholes(8192, low=0, high=4)
+    down, huge = kernel(source, device)(x)
+    assert_equal(down, -3 * np.bincount(x))
+    assert_equal(huge, 2**30 * np.bincount(x))

@@ -5,7 +5,8 @@ from tilebasic.devices.gpu.ops import Convert, Rearrange
 from tilebasic.devices.gpu.scheduled import ScheduledKernel
 from tilebasic.ir import ops
 from tilebasic.ir.core import Op, Value
-from tilebasic.semantics.dtypes import I32, I64, U32
+from tilebasic.ir.facts import Facts, Range
+from tilebasic.semantics.dtypes import I32, I64, U32, U64
 
 MOST_BYTES = 32 << 10  # a larger tile is exchanged in parts
 LEAST_BYTES = 2048  # parts are no smaller, however little room there is
@@ -35,9 +36,15 @@ def is_shuffled(source: Layout, target: Layout, element_bytes: int, offset: int 
 
 def counters(op: ops.Atomic, kernel: ScheduledKernel) -> int:
     """In how many cells of shared memory the block may sum an atomic's lanes first."""
-    is_count = op.kind == "add" and op.value.dtype in (I32, U32) and not kernel.atomics_order
-    is_large = len(op.indices) == 1 and op.value.size >= _LEAST_COUNTED_LANES
-    return op.value.size // _LANES_PER_COUNTER if is_count and is_large else 0
+    dtype, lanes = op.value.dtype, op.value.size
+    is_count = op.kind == "add" and dtype in (I32, U32, I64, U64) and not kernel.atomics_order
+    if not is_count or len(op.indices) > 1 or lanes < _LEAST_COUNTED_LANES:
+        return 0
+    if dtype.bits == 64:  # a cell has 32 bits, which must hold the block's total
+        low, high, _ = Facts.of(kernel).range(op.value)
+        if not Range(low * lanes, high * lanes).fits(I32):
+            return 0
+    return lanes // _LANES_PER_COUNTER
 
 
 def always_meets(op: Op) -> bool:

@@ -71,14 +71,17 @@ def _count_in_shared_memory(
         (total,) = ptx.load(code, "shared", counter(cell), 4, [B32(0)])
         address = lanes.element([code.zext(cell, B64)])
         is_needed = code.compare(total, "!=", 0)
-        ptx.reduction(code, "relaxed.gpu.global.add.u32", address, total, is_needed)
+        bits = tile.dtype.bits
+        total = code.sext(total, ir.IntType(bits))
+        ptx.reduction(code, f"relaxed.gpu.global.add.u{bits}", address, total, is_needed)
 
     for_each_cell(lambda cell: ptx.store(code, "shared", counter(cell), 4, [B32(0)]))
     s.barrier()
     for index, value in tile.registers.items():
         cell = code.trunc(s.tiles[op.indices[0]].registers[index], B32)
+        part = code.trunc(value, B32)
         when = code.all_of(s.is_first_copy(tile.layout), lanes.is_inside(index))
-        ptx.reduction(code, "relaxed.cta.shared.add.u32", counter(cell), value, when)
+        ptx.reduction(code, "relaxed.cta.shared.add.u32", counter(cell), part, when)
     s.barrier()
     for_each_cell(hand_in)
 
