@@ -12,7 +12,7 @@ END FUNCTION
 """
 
 
-def findings(body, x=X, pad=""):
+def findings(body, x=X, pad="PAD 0"):
     """`v` is X in a tile of 8, and `ok` says which lanes are real."""
     lines = f"TILE X(8) {pad}, Y(8) : GRID 1\nv = X(0) : ok = INSIDE(X(0)) : VIEW W = X\n{body}"
     report = debug(call_of(kernel("X(N), OUT Y(N) AS F32", lines) + COMBINERS, x))

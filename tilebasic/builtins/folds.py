@@ -12,7 +12,7 @@ from tilebasic.operations import operators
 from tilebasic.operations.builder import Builder, flatten
 from tilebasic.operations.subscripts import plural
 from tilebasic.operations.sums import integer_mean, summable
-from tilebasic.values.core import Routine, describe, dtype_of, shape_of
+from tilebasic.values.core import Routine, describe, dtype_of, is_weak, shape_of
 
 _GRID = "x = RESHAPE(ARANGE(6), 2, 3)\n"
 
@@ -62,10 +62,14 @@ def _extreme(combiner: str, word: str, output: str) -> None:
     name = combiner.upper()
 
     def build(b: Builder, x: Any, *others: Any, along: Any = None) -> Any:
+        def of_two(x: Any, y: Any) -> Any:
+            pair = (x, y) if is_weak(x) or is_weak(y) else b.either_present(x, y)
+            return operators.keeping_type(b, combiner, *pair)
+
         if others and along is not None:
             raise TileBasicError(f"{name} takes several values or ALONG, not both")
         if others:
-            return reduce(lambda x, y: operators.keeping_type(b, combiner, x, y), others, x)
+            return reduce(of_two, others, x)
         x = b.typed(x)
         return b.cast(_reduce(b, combiner, _widened(b, x), along), dtype_of(x))
 
@@ -91,10 +95,12 @@ _extreme("max", "greatest", "3\n2  2  2  3")
 )
 def mean(b: Builder, x: Any, *, along: Any = None) -> Any:
     x = b.typed(x)
-    count = math.prod(shape_of(x)[axis] for axis in _axes(b, x, along))
+    count = b.count_present(x, _axes(b, x, along))
+    count = b.reshape(count, ()) if along is None else count
     if not dtype_of(x).is_float:
         return integer_mean(b, x, count, lambda part: _reduce(b, "add", part, along))
-    return b.map("div", _reduce(b, "add", _widened(b, x), along), count)
+    x = _widened(b, x)
+    return b.map("div", _reduce(b, "add", x, along), b.typed(count, dtype_of(x)))
 
 
 @builtin(

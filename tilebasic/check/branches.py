@@ -189,7 +189,7 @@ class Branches:
         if type(first) is type(last) is bool:
             return condition if first else self.builder.index("not", condition)
         if all(x is None or joins.is_numeric(x) for x in values):
-            return joins.slot_for(values, self.flow.places)
+            return joins.with_marks(self.builder, joins.slot_for(values, self.flow.places), values)
         if len(values) == 1:
             return joins.join_static(first, before)
         joined = joins.join_static(first, last)

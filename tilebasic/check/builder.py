@@ -10,6 +10,7 @@ from tilebasic.check import arrays, composites, forms
 from tilebasic.check.arguments import NeedsWiderOutput, Origin
 from tilebasic.check.arrays import KernelArray, Strided
 from tilebasic.check.emitter import Emitter, check_tile
+from tilebasic.check.marking import KernelMarks
 from tilebasic.check.precision import Precision
 from tilebasic.errors import Assertion, CheckFailed, Span, TileBasicError
 from tilebasic.ir import ops
@@ -42,7 +43,7 @@ class NeedsSizes(Exception):
         self.sizes = sizes
 
 
-class KernelBuilder(Builder):
+class IrBuilder(Builder):
     in_kernel = in_tile_kernel = True
 
     def __init__(self) -> None:
@@ -387,6 +388,10 @@ class KernelBuilder(Builder):
 
     def label(self, x: Any) -> str:
         return x.name or self._labels.get(x, "") if isinstance(x, Value) else super().label(x)
+
+
+class KernelBuilder(KernelMarks, IrBuilder):
+    """It also skips absent lanes."""
 
 
 def _inside_kernel(array: Array) -> KernelArray:

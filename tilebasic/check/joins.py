@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from tilebasic.check import carried_marks
 from tilebasic.check.arrays import KernelArray
 from tilebasic.check.builder import KernelBuilder
+from tilebasic.check.carried_marks import CarriedMarks
 from tilebasic.errors import Span, TileBasicError
 from tilebasic.evaluator.frame import Unsettled
 from tilebasic.ir.core import Shape, Type, Value
@@ -23,6 +25,8 @@ from tilebasic.values.core import (
     shape_of,
 )
 
+_S = TypeVar("_S", bound="Slot | Conflict")
+
 
 @dataclass(frozen=True)
 class Maybe(Unsettled):
@@ -33,6 +37,9 @@ class Maybe(Unsettled):
 
     def settle(self, b: Builder, name: ast.Name) -> Any:
         b.check(self.is_set, (f"{name.text} has no value",), "assign it on every path to here")
+        return self.value
+
+    def peek(self) -> Any:
         return self.value
 
 
@@ -56,19 +63,25 @@ class Slot(NamedTuple):
     kind: Kind
     shape: Shape
     may_be_unset: bool
+    marks: CarriedMarks | None = None
 
     @property
     def types(self) -> list[Type]:
-        return [Type(self.kind.dtype, self.shape), *[Type(BOOL)] * self.may_be_unset]
+        flags = [*[Type(BOOL)] * self.may_be_unset, *(self.marks.types if self.marks else ())]
+        return [Type(self.kind.dtype, self.shape), *flags]
 
     def pack(self, b: KernelBuilder, x: Any) -> list[Value]:
         """None stands for no value."""
         is_set = x.is_set if isinstance(x, Maybe) else x is not None
         data = b.typed(0 if x is None else held(x), self.kind.dtype)
-        return list(b.values([b.broadcast(data, self.shape), *[is_set] * self.may_be_unset]))
+        marks = self.marks.pack(held(x), self.shape) if self.marks else ()
+        flags = [*[is_set] * self.may_be_unset, *marks]
+        return list(b.values([b.broadcast(data, self.shape), *flags]))
 
     def unpack(self, values: Sequence[Value], name: str) -> Any:
         values[0].name = name
+        if self.marks:
+            self.marks.unpack(values[0], values[1 + self.may_be_unset :])
         value = Weak(values[0]) if self.kind.weak else values[0]
         return Maybe(value, values[1]) if self.may_be_unset else value
 
@@ -123,6 +136,14 @@ def slot_for(values: Sequence[Any], places: dict[Value, Span]) -> Slot | Conflic
             return Conflict(WrongType(message, hint="cast the other to a wider type"))
     may_be_unset = any(x is None or isinstance(x, Maybe) for x in values)
     return Slot(kind, tiles[0].shape if tiles else (), may_be_unset)
+
+
+def with_marks(b: KernelBuilder, slot: _S, values: Sequence[Any]) -> _S:
+    """The slot, made to carry the marks of these values too."""
+    if not isinstance(slot, Slot):
+        return slot
+    given = [held(x) for x in values if x is not None]
+    return slot._replace(marks=carried_marks.join(b, given, slot.shape))
 
 
 def _fits(number: int, kind: Kind) -> bool:

@@ -15,6 +15,7 @@ from tilebasic.check.grid import GridValues
 from tilebasic.check.parameters import Parameters
 from tilebasic.check.signature import Signature
 from tilebasic.check.threads import ThreadBuilder
+from tilebasic.check.unused_masks import drop_unused_masks
 from tilebasic.errors import TileBasicError
 from tilebasic.evaluator.statements import constant_assigned
 from tilebasic.ir import ops
@@ -103,6 +104,7 @@ class KernelChecker:
     def start(self, arguments: Mapping[str, Argument]) -> None:
         self.builder.span = self.node.name.span
         self.parameters.bind(arguments)
+        self.builder.divisors = {s.value: s.divisor for s in self.parameters.scalars.values()}
         self.builder.grid = self.grid.promise
 
     def lower(self, arguments: Mapping[str, Argument], over: int) -> Lowered:
@@ -126,6 +128,7 @@ class KernelChecker:
         )
         if isinstance(b, ThreadBuilder):
             kernel = b.finish(kernel)
+        drop_unused_masks(kernel, b.notes, b.ir)
         b.precision.restore(kernel)
         verify(kernel)
         return Lowered(

@@ -1,11 +1,12 @@
 """FOR and WHILE. A body is lowered again until the types of its variables settle."""
 
 import math
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tilebasic.check import joins, names
+from tilebasic.check import carried_marks, joins, names
 from tilebasic.check.branches import Branches
 from tilebasic.check.builder import KernelBuilder
 from tilebasic.check.flow import (
@@ -19,11 +20,14 @@ from tilebasic.errors import TileBasicError
 from tilebasic.evaluator.statements import Evaluator
 from tilebasic.ir import ops
 from tilebasic.ir.core import Block, Type, Value
-from tilebasic.operations import operators
+from tilebasic.operations import masks, operators
+from tilebasic.operations.marks import Known
 from tilebasic.operations.subscripts import broadcasts_to
 from tilebasic.semantics.dtypes import I64, U64
 from tilebasic.syntax import ast
-from tilebasic.values.core import dtype_of, is_known, shape_of
+from tilebasic.values.core import NUMERIC, dtype_of, is_known, shape_of
+
+_MOST_PASSES = 24  # over one loop, after which its variables' marks are carried whole
 
 
 @dataclass
@@ -35,6 +39,7 @@ class Body:
     inits: tuple[Value, ...]
     stopped: Any  # whether an iteration has left the loop
     result: Any  # of the function that filled the block
+    holds: bool = False  # some accumulator's lanes are masked to keep their values
 
 
 class Loops:
@@ -44,6 +49,7 @@ class Loops:
         self.evaluator, self.builder, self.flow, self.branches = evaluator, builder, flow, branches
         # Nested loops would take exponential time if each pass started from nothing.
         self._settled: dict[Any, dict[str, Slot]] = {}
+        self._passes: Counter[Any] = Counter()
         self.evaluator.statements |= {ast.For: self._for, ast.While: self._while}
 
     def _while(self, node: ast.While) -> None:
@@ -70,9 +76,7 @@ class Loops:
         body = self._body(node, iterate, runs=first is True)
         with b.ir.inside(body.block):
             body.block.yields = (b.value(body.result), *body.block.yields)
-        self.branches.receive(
-            body.slots, b.ir.emit(ops.While(b.value(first), body.inits, body.block))
-        )
+        self._leave(node, body, b.ir.emit(ops.While(b.value(first), body.inits, body.block)))
 
     def _for(self, node: ast.For) -> None:
         b = self.builder
@@ -149,6 +153,7 @@ class Loops:
     def _counted(self, node: ast.For, start: Any, stop: Any, step: Any) -> None:
         b, count = self.builder, Value(Type(I64))
         b.modest.add(count)
+        b.ir.depths[count] = b.ir.nesting + 1
         if is_known(step) and step == 1:
             low, high, base = start, b.index("add", stop, 1), 0
         else:
@@ -183,7 +188,7 @@ class Loops:
                     ops.While(b.value(runs), (b.value(low), *body.inits), block)
                 )
                 results = tuple(rest)
-            self.branches.receive(body.slots, results)
+            self._leave(node, body, results)
         set_counter(last)
 
     # ------------------------------------------------------------ the body
@@ -195,12 +200,18 @@ class Loops:
         entry: dict[str, Any] = {key: self._first_guess(before[key]) for key in changing}
         site = (node, *(call.site for call in self.flow.calls))
         for key, slot in self._settled.get(site, {}).items():
+            had_marks, slot = slot.marks is not None, slot._replace(marks=None)
             if key not in before:
                 entry[key] = slot
             elif isinstance(entry.get(key), Slot):
                 widened = joins.slot_for([before[key], _sample(slot)], self.flow.places)
-                entry[key] = widened if isinstance(widened, Slot) else entry[key]
+                if isinstance(widened, Slot):
+                    entry[key] = joins.with_marks(b, widened, [before[key]])
+            if had_marks and self._passes[site] > _MOST_PASSES:
+                entry[key] = self._general(entry.get(key))
         while True:
+            holds = b.notes.holds
+            self._passes[site] += 1
             errors: list[TileBasicError] = []
             body, start, end = self._pass(node, iterate, entry, errors)
             after = {
@@ -208,6 +219,8 @@ class Loops:
                 for key, x in entry.items()
             }
             changes = {key: x for key, x in after.items() if x is not entry[key]}
+            if self._passes[site] > _MOST_PASSES:
+                changes |= {k: self._general(x) for k, x in changes.items() if _has_marks(x)}
             changes |= self._left_for_later(node, start, end)
             if not changes:
                 break
@@ -220,12 +233,36 @@ class Loops:
         inits = [value for key, slot in body.slots for value in slot.pack(b, before.get(key))]
         with b.ir.inside(body.block):
             body.block.yields = tuple(v for key, slot in body.slots for v in slot.pack(b, end[key]))
-        body.inits = tuple(inits)
+        body.inits, body.holds = tuple(inits), b.notes.holds > holds
         self._export(node, body, end, runs)
         return body
 
+    def _general(self, slot: Any) -> Any:
+        if not isinstance(slot, Slot):
+            return slot
+        return slot._replace(marks=carried_marks.general(self.builder, slot.shape))
+
+    def _leave(self, node: ast.For | ast.While, body: Body, results: Sequence[Value]) -> None:
+        """Receive the results. An accumulator's lanes that were never filled are unchanged."""
+        b, variables = self.builder, self.evaluator.frame.variables
+        before = dict(variables)
+        self.branches.receive(body.slots, results)
+        for key in names.only_updated(node) & before.keys():
+            marks, first = b.marks_of(variables[key]), before[key]
+            if not marks or not isinstance(first, NUMERIC) or b.present(first) is not True:
+                continue
+            value, filled = variables[key], marks.packed()[0]
+            # Masking them once, here, lets the loop leave them unmasked.
+            if body.holds and (edges := masks.bounding_edges(filled)):
+                value = b.kept(value, masks.both(*map(masks.of, edges)), first)
+            number = b.constant_of(b.typed(first, dtype_of(value)))
+            known = None if number is None else Known(number, masks.others(filled))
+            variables[key] = b.marked(value, marks._replace(known=known), variables[key])
+
     def _first_guess(self, value: Any) -> Any:
-        return joins.slot_for([value], self.flow.places) if joins.is_numeric(value) else value
+        if not joins.is_numeric(value):
+            return value
+        return joins.with_marks(self.builder, joins.slot_for([value], self.flow.places), [value])
 
     def _left_for_later(
         self, node: ast.For | ast.While, start: Variables, end: Variables
@@ -280,9 +317,17 @@ class Loops:
             return entry if joins.same(start, end) else joins.join_static(start, end)
         if joins.held(before) in self.flow.places:
             self.flow.places.setdefault(joins.held(start), self.flow.places[joins.held(before)])
+        entered = start
         if broadcasts_to(entry.shape, shape_of(joins.held(end))):
-            start = _sample(entry._replace(shape=()))  # its shape was only an earlier pass's guess
+            start = _sample(
+                entry._replace(shape=(), marks=None)
+            )  # its shape was only an earlier pass's guess
         slot = joins.slot_for([before, start, end], self.flow.places)
+        if isinstance(slot, Slot) and entry.marks and entry.marks.is_general:
+            slot = self._general(slot)
+        elif isinstance(slot, Slot):
+            paths = [before, entered, end] if slot.shape == entry.shape else [before, end]
+            slot = joins.with_marks(self.builder, slot, paths)
         return entry if slot == entry else slot
 
     def _export(self, node: ast.For | ast.While, body: Body, end: Variables, runs: bool) -> None:
@@ -305,6 +350,7 @@ class Loops:
                 continue
             slot = joins.slot_for([value] if is_certain else [value, None], self.flow.places)
             assert isinstance(slot, Slot)
+            slot = joins.with_marks(b, slot, [value])
             args = [Value(kind) for kind in slot.types]
             with b.ir.inside(block):
                 yields = slot.pack(b, value)
@@ -321,3 +367,7 @@ class Loops:
 
 def _sample(slot: Slot) -> Any:
     return slot.unpack([Value(kind) for kind in slot.types], "")
+
+
+def _has_marks(slot: Any) -> bool:
+    return isinstance(slot, Slot) and slot.marks is not None

@@ -48,6 +48,16 @@ def started(loop: ast.For | ast.While) -> set[str]:
     return {key for key in found if key != counter and key[-1] != "$"}
 
 
+def only_updated(loop: ast.For | ast.While) -> set[str]:
+    """The variables that a loop changes, but only by updating them from themselves."""
+    keys = {key for key, wholly in assigned(loop).items() if wholly}
+    for target in targets(loop):
+        name = target.base if isinstance(target, ast.Index) else target
+        if isinstance(name, ast.Name) and (name is not target or name.role is not ast.Role.UPDATE):
+            keys.discard(name.key)
+    return keys
+
+
 @lru_cache(maxsize=1024)
 def has_another_end(loop: ast.For) -> bool:
     """Whether its body may leave it, or move its counter."""

@@ -94,7 +94,9 @@ class Expressions(ABC):
         """As `evaluate`, but it may be a function's name."""
         if type(node) is ast.Name:
             held = self.frame.variables.get(node.key)
-            if type(held) is HostArray or type(held) is int:  # most of a launch's arguments
+            if type(held) is int or (
+                type(held) is HostArray and not node.role
+            ):  # most of a launch's arguments
                 return held
             if held is not None:
                 return self.evaluate(node)
@@ -151,10 +153,13 @@ class Expressions(ABC):
 
     def _name(self, name: ast.Name) -> Term:
         value: Term | Unsettled | None = self.frame.variables.get(name.key)
-        if type(value) is int or type(value) is float or type(value) is HostArray:
+        if type(value) is int or type(value) is float:
             return value
         if value is not None:
-            return self.variable(name) if isinstance(value, Unsettled) else value
+            value = self.variable(name) if isinstance(value, Unsettled) else value
+            return (
+                self.builder.in_loop(value, name.role is ast.Role.WATCHED) if name.role else value
+            )
         value = self.frame.resolve(name.key)
         if isinstance(value, Array) and self.builder.in_kernel:
             hint = "pass it as an argument"
@@ -407,6 +412,7 @@ def flat_position(node: ast.Expr, array: HostArray, given: Sequence[Term]) -> in
         len(given) != len(array.shape)
         or array.nesting
         or array.storage.exact
+        or array.has_marks
         or (array.tile and isinstance(node, ast.Call))
     ):
         return None

@@ -24,5 +24,9 @@ class Frame:
 class Unsettled(ABC):
     """What a kernel's variable holds when reading it may be an error."""
 
+    def peek(self) -> Any:
+        """What it holds if it is set, with no check."""
+        return None
+
     @abstractmethod
     def settle(self, b: Builder, name: ast.Name) -> Any: ...

@@ -11,7 +11,7 @@ from tilebasic.errors import Assertion, TileBasicError
 from tilebasic.evaluator.builtin import Builtin
 from tilebasic.evaluator.calls import match_arguments, missing_argument
 from tilebasic.evaluator.expressions import Expressions, each_array, flat_position, refuse_temporary
-from tilebasic.evaluator.frame import Frame
+from tilebasic.evaluator.frame import Frame, Unsettled
 from tilebasic.ir.core import Shape
 from tilebasic.layout.core import Layout
 from tilebasic.operations import operators, subscripts, tensors
@@ -97,11 +97,20 @@ class Evaluator(Expressions):
     def assign(self, target: ast.Expr, value: Term) -> None:
         if isinstance(target, ast.Name):
             self.check_assignable(target)
+            value = self._accumulated(target, value)
             if target.key in self.frame.declared:
                 value = self._in_declared_type(self.frame.variables[target.key], value)
             self.at(target, self.bind, target, value)
         else:
             self._change_part(target, value)
+
+    def _accumulated(self, target: ast.Name, value: Term) -> Term:
+        if target.role is not ast.Role.UPDATE or type(value) in (int, float):
+            return value
+        old = self.frame.variables.get(target.key)
+        old = old.peek() if isinstance(old, Unsettled) else old
+        is_numeric = isinstance(old, (*NUMERIC, HostArray)) and isinstance(value, (*NUMERIC, Array))
+        return self.builder.updated(old, value) if is_numeric else value
 
     def _in_declared_type(self, old: Term, value: Term) -> Term:
         """Floats that have met no type yet take that of the DIM which they replace."""
@@ -125,7 +134,10 @@ class Evaluator(Expressions):
         if isinstance(old, Array):
             fits = shape_of(new) == old.shape and old.dtype is dtype_of(new)
             if fits or old.readonly or target.key in self.frame.declared:
+                new = self._accumulated(target, new)
                 self._store(Place.whole(old), new)
+                if target.key not in self.frame.borrowed and shape_of(new) == old.shape:
+                    b.keep_marks(old, new)
                 return
         self.assign(target, self._moved(new, [target]) if isinstance(new, tuple) else new)
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilebasic.ir.core import Shape
-from tilebasic.operations.eager import EagerBuilder
+from tilebasic.operations.eager_marks import MarkingBuilder
 from tilebasic.runtime import arrays
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.runtime.storage import require_memory
@@ -22,7 +22,7 @@ _TESTS = {"eq": operator.eq, "ne": operator.ne, "lt": operator.lt, "le": operato
 _LOGIC = {"and": operator.and_, "or": operator.or_}
 
 
-class HostBuilder(EagerBuilder):
+class HostBuilder(MarkingBuilder):
     def __init__(self, launcher: Launcher) -> None:
         self.launcher = launcher
 
@@ -56,9 +56,9 @@ class HostBuilder(EagerBuilder):
 
     def zeros(self, shape: Shape, dtype: DType, like: Term | None = None) -> HostArray:
         if not isinstance(like, HostArray):
-            return self._new(shape, dtype, None, True)
+            return self.unmarked(self._new(shape, dtype, None, True))
         order = sorted(range(len(shape)), key=lambda axis: -abs(like.strides[axis]))
-        return self._new(shape, dtype, order, True)
+        return self.unmarked(self._new(shape, dtype, order, True))
 
     def empty(self, shape: Shape, dtype: DType) -> HostArray:
         array = self._new(shape, dtype, None, False)

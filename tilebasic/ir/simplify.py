@@ -57,6 +57,11 @@ class _Simplifier(Rewriter):
                     return inits
                 if self.facts.at_most(start, stop, 1) and self.facts.at_most(stop, start, -1):
                     return self.inline(body, (start, *inits))
+            case ops.Map("select", (outer, Value(op=ops.Map("select", inner)) as kept, other)):
+                # Two masks with one filler are one mask, which a device can skip with one test.
+                if self.new(inner[2]) is self.new(other) and len(self.users[kept]) == 1:
+                    mask = self.b.map("and", self.new(inner[0]), self.new(outer))
+                    return (self.b.map("select", mask, self.new(inner[1]), self.new(other)),)
             case ops.Map("add", (left, right)):
                 for product, addend in ((right, left), (left, right)):
                     if fused := self._accumulate(product, self.new(addend)):

@@ -230,6 +230,31 @@ class Builder(ABC):
                 hint=f"INT(x) rounds down, and {array.dtype}(x) rounds toward zero",
             )
 
+    # ------------------------------------------------------------ absent lanes: see absence.py
+
+    def count_present(self, x: Any, axes: tuple[int, ...]) -> Any:
+        """How many lanes a reduction takes in. The axes stay, unless it is one number."""
+        return math.prod(shape_of(x)[axis] for axis in axes)
+
+    @abstractmethod
+    def either_present(self, x: Any, y: Any) -> tuple[Any, Any]:
+        """Two scalars, of which an absent one is replaced by the other."""
+
+    @abstractmethod
+    def in_loop(self, x: Any, is_watched: bool) -> Any:
+        """An accumulator, as the loop that updates it reads it."""
+
+    @abstractmethod
+    def updated(self, old: Any, new: Any) -> Any:
+        """An accumulator's next value, which is the old one wherever the new is absent."""
+
+    def keep_marks(self, array: Array, x: Any) -> None:  # noqa: B027
+        """Give a host variable the marks of the value that it has just been filled with."""
+
+    def copied(self, x: Any) -> Any:
+        """Data that shares no memory with an array."""
+        return x
+
     # ------------------------------------------------------------ what only kernels know
 
     def grid_value(self, name: str, axis: int | None) -> Any:

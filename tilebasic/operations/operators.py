@@ -184,7 +184,7 @@ def cast(b: Builder, x: Any, dtype: DType) -> Any:
     data = as_integer(b, b.data(x), "cast") if dtype.is_integer else b.data(x)
     result = b.weakened(b.convert(data, dtype), False)
     is_alias = isinstance(x, HostArray) and x.dtype is dtype and not x.temporary
-    return result.copy(order="K") if is_alias else result
+    return b.copied(result) if is_alias else result
 
 
 def floor_to_integer(b: Builder, x: Any) -> Any:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tilebasic.errors import TileBasicError
 from tilebasic.ir.core import Shape
 from tilebasic.operations import tensors
@@ -106,7 +108,7 @@ def as_index(b: Builder, x: Any) -> Any:
     if dtype.is_float:
         x = b.map("floor", b.typed(x, F64 if dtype is F64 else dtype.widened))
     x = b.typed(x, I64)
-    return int(x) if is_known(x) and not shape_of(x) else x
+    return int(x) if isinstance(x, np.generic) else x
 
 
 def _subscript(b: Builder, array: Array, axis: int, x: Any) -> Any:

@@ -93,6 +93,7 @@ class Storage:
         self._host: NDArray[Any] | None = None
         self.starts_as_zeros = zeroed
         self.exact: values.Storage | None = None
+        self.marks: values.Storage | int | None = None
 
     def adopt_host(self, elements: NDArray[Any]) -> Self:
         self._host, self.on_host = elements, True
@@ -123,7 +124,7 @@ class Storage:
     def write(self) -> NDArray[Any]:
         """The same, for a caller that is about to change them."""
         elements = self.read()
-        self.on_device, self.exact = False, None
+        self.on_device, self.exact, self.marks = False, None, None
         return elements
 
     @cached_property
@@ -134,7 +135,7 @@ class Storage:
     def pointer(self, place: Place, writes: bool) -> tuple[int, object]:
         """The first element's address for a kernel at `place`, and what keeps it alive."""
         if writes:
-            self.exact = None
+            self.exact = self.marks = None
         if place.device.memory is None:
             owner = self.read()
             self.on_device &= not writes
@@ -188,11 +189,13 @@ class Retyped:
     dtype: DType
     reach: range  # the rest belongs to other arrays, or to none
     exact: values.Storage | None = None
+    marks: values.Storage | int | None = None
 
     def read(self) -> NDArray[Any]:
         whole_elements = self.base.size - self.base.size % self.dtype.size
         return self.base.read()[:whole_elements].view(self.dtype.numpy)
 
     def write(self) -> NDArray[Any]:
+        self.marks = None
         self.base.write()
         return self.read()

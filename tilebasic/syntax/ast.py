@@ -6,7 +6,8 @@ bounds every other kind of nesting, so a recursive walk is safe.
 
 from collections.abc import Iterator
 from dataclasses import FrozenInstanceError, dataclass, fields
-from typing import TYPE_CHECKING, TypeVar, dataclass_transform
+from enum import Enum, auto
+from typing import TYPE_CHECKING, ClassVar, TypeVar, dataclass_transform
 
 from tilebasic.errors import Source, Span
 
@@ -71,10 +72,19 @@ class String(Expr):
     value: str
 
 
+class Role(Enum):
+    """What a name is to a loop that updates it from itself: see `accumulators.py`."""
+
+    UPDATE = auto()
+    READ = auto()
+    WATCHED = auto()
+
+
 @_node
 class Name(Expr):
     text: str  # as typed, with its $ or %
     key: str  # in upper case: what to look up
+    role: ClassVar[Role | None] = None
 
 
 @_node

@@ -6,6 +6,7 @@ from collections.abc import Container
 
 from tilebasic.errors import Source
 from tilebasic.syntax import ast
+from tilebasic.syntax.accumulators import give_roles
 from tilebasic.syntax.lexer import lex
 from tilebasic.syntax.machine import Machine
 from tilebasic.syntax.postlex import PostLexer
@@ -42,4 +43,7 @@ def _parse(source: Source, defined: Container[str], at_prompt: bool) -> ast.Prog
     post_lexer = PostLexer(source, lambda key: key in own or key in defined, at_prompt)
     for token in post_lexer.process(lex(source.text)):
         machine.feed(token)
-    return make_program(source, machine.finish(), at_prompt)
+    block = machine.finish()
+    program = make_program(source, block, at_prompt)
+    give_roles(block)
+    return program

@@ -83,6 +83,7 @@ class Storage(Protocol):
     """The memory behind host arrays. It may be on a device until one of these is called."""
 
     exact: "Storage | None"  # unrounded F32 elements in F64; a write leaves None here
+    marks: "Storage | int | None"  # see operations/eager_marks.py; so too
 
     def read(self) -> NDArray[Any]:
         """All its elements, flat."""
@@ -102,6 +103,12 @@ class HostArray(Array):
     strides: tuple[int, ...]  # in elements
     temporary: bool = False  # no variable holds its storage, so assigning it need not copy
     in_constant: bool = False  # a constant's tuple holds its storage, so it is never temporary
+    is_watched: bool | None = None  # how a loop that updates it is reading it, if one is
+
+    @property
+    def has_marks(self) -> bool:
+        """Whether some of its storage's elements may be absent."""
+        return not (self.storage.marks is None or isinstance(self.storage.marks, int))
 
     def numpy(self, write: bool = False) -> NDArray[Any]:
         """Its elements on the host, with no copy."""
