@@ -110,7 +110,7 @@ def test_views_whose_bounds_are_loaded(device, scale, first):
       PAD X = 0, Y = 0
       first = {first} : last = Edges[BID(0) + 1] - 1
       VIEW Mine = X[first TO last, _] : VIEW Result = Y[first TO last, _]
-      TILE Mine(64, 32) PAD 0, Result(64, 32) PAD 0, W(32, 32)
+      TILE Mine(64, 64) PAD 0, Result(64, 32) PAD 0, W(64, 32)
       acc = 0
       FOR s = 0 TO TILES(W, 0) - 1
         acc = MMA(Mine(BID(1), s), W(s, 0), acc)
@@ -119,7 +119,7 @@ def test_views_whose_bounds_are_loaded(device, scale, first):
     END KERNEL
     """
     edges = np.cumsum([-5, *[70, 0, 9] * scale * scale]).astype(np.int32)
-    x, w = small(edges[-1] - 2, 64 * scale), small(64 * scale, 32)
+    x, w = small(edges[-1] - 2, 80 * scale), small(80 * scale, 32)
     plain, expected = product(x, w), np.zeros((len(x), 32))
     for start, end in zip(edges.clip(0 if "MAX" in first else -5), edges[1:], strict=False):
         for top in range(start, end, 64):

@@ -4,7 +4,8 @@ A tensor map is fixed at launch, but a view's start and end may be known only on
 then becomes one more axis of the map, in steps of 16 bytes. An axis whose end varies is given the
 tile's length, and the box is pushed over that edge by as much as it overhangs the view. For a tile
 of 128 rows of which 100 are inside, the box starts at row 28, and the extra axis takes 28 rows off
-the address again.
+the address again. That leaves no edge for the view's start, so a tile that turns out to begin before
+such a view is loaded a row at a time.
 """
 
 import math
@@ -40,6 +41,7 @@ class BoxShape(NamedTuple):
     extents: Shape  # one for each axis of the view
     axes: tuple[int, ...]  # those that the tensor map needs, in the order of shared memory
     swizzle: int
+    by_rows: int | None = None  # an axis along which the tile may start before a varying view
 
 
 class Described(NamedTuple):
@@ -80,7 +82,12 @@ class Describer:
             raise Declined("the tile is wanted in another order than memory's")
         if used != [axis for axis in axes if axis in used]:
             axes = tuple(dict.fromkeys([*used, *axes]))
-        return BoxShape(tuple(box), axes, width * is_swizzled)
+        ragged = [axis for axis in self._ragged(load, axes) if shape[axis] > 1]
+        early = [axis for axis in ragged if self.facts.range(load.origin[axis]).low < 0]
+        has_rows = used[1:] == early and width == BANK_BYTES and box[used[-1]] == shape[used[-1]]
+        if early and not (has_rows and is_swizzled):
+            raise Declined("the view may start before the array")
+        return BoxShape(tuple(box), axes, width * is_swizzled, early[0] if early else None)
 
     def store_box(self, load: ops.Load, layout: Layout) -> BoxShape:
         """A box that one warp holds all of."""
@@ -126,8 +133,6 @@ class Describer:
         if self._moves(load, axes):
             if not view.array.small or vector < 4 or len(ragged) > _MAX_RAGGED_AXES:
                 raise Declined("the view's start may need more than 31 bits")
-            if any(facts.range(load.origin[a]).low < 0 for a in ragged if load.shape[a] > 1):
-                raise Declined("the view may start before the array")
             if run.axis in ragged and not facts.divides(vector, view.extents[run.axis]):
                 raise Declined("the view's rows may not end at multiples of 16 bytes")
         return axes
@@ -197,6 +202,8 @@ def box_layout(shape: Shape, box: BoxShape, element_bytes: int) -> SharedLayout:
 
 def in_halves(box: BoxShape, shape: Shape) -> BoxShape | None:
     """A box of which the tile has an even number, if there is one."""
+    if box.by_rows is not None:
+        return None
     if box.extents != shape:
         return box
     if not box.swizzle or math.prod(shape) < 2 * _SWIZZLE_ROWS * shape[box.axes[0]]:

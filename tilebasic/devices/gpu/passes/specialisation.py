@@ -8,13 +8,15 @@ two meet in rings of buffers:
                          bulkload ... %slot
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from tilebasic.devices.gpu import tma
 from tilebasic.devices.gpu.addressing import async_copy_bytes
+from tilebasic.devices.gpu.layouts import axis_mask, bits_of
 from tilebasic.devices.gpu.ops import (
     BulkLoad,
     Copy,
@@ -34,19 +36,23 @@ from tilebasic.devices.gpu.scheduled import (
     Ring,
     ScheduledKernel,
     ScheduledRewriter,
+    SharedTile,
     shared_type,
 )
 from tilebasic.devices.gpu.units import WARPGROUP
 from tilebasic.ir import ops
-from tilebasic.ir.core import Block, Effect, Op, Value
+from tilebasic.ir.builder import block_of
+from tilebasic.ir.core import Block, Effect, Op, Type, Value
 from tilebasic.ir.deadcode import keep_only, needed_by
 from tilebasic.ir.facts import Facts
 from tilebasic.ir.rewrite import written_groups
-from tilebasic.semantics.dtypes import BOOL
+from tilebasic.semantics.dtypes import BOOL, I32, I64
 
 # For each of the producer's threads and each of eight consumer warps', they add up to an SM's.
 _REGISTERS, _REGISTERS_FOR_MANY_COPIES = (56, 224), (88, 208)
 _FEW_COPIES = 8  # by each thread, for one iteration
+
+Item = TypeVar("Item")
 
 
 class _Feed(NamedTuple):
@@ -165,17 +171,43 @@ class _Producing(ScheduledRewriter):
     def rewrite(self, op: Op) -> Sequence[Value]:
         if not isinstance(op, Fetch) or op not in self.feeds:
             return self.copy(op)
-        b, (ring, offset, box, is_multicast, is_last) = self.b, self.feeds[op]
+        b, (ring, offset, box, _, is_last) = self.b, self.feeds[op]
         if ring not in self.slots:
             self.slots[ring] = b.emit(NextSlot(ring))
         (slot, base), fetch = self.slots[ring], op.with_operands(self.new)
         buffer = b.value(TileAt(base, offset, shared_type(op.result)))
         if box and isinstance(read := fetch.read, ops.Load):
-            boxes, corner, _ = self.describer.describe(b, read, box, "TFLOAT32" * op.rounds)
-            b.emit(BulkLoad(boxes, corner, buffer, ring, slot, is_multicast))
+            self._bulk_load(read, box, buffer, op)
         else:
             always = b.constant(True, BOOL)
             b.emit(Copy(fetch.view, fetch.at, fetch.shape, fetch.pad, buffer, always))
             if is_last:
                 b.emit(Fill(ring, slot))
         return (buffer,)
+
+    def _bulk_load(self, load: ops.Load, box: tma.BoxShape, buffer: Value, fetch: Fetch) -> None:
+        b, feed, axis = self.b, self.feeds[fetch], box.by_rows
+        if axis is None:
+            boxes, corner, _ = self.describer.describe(b, load, box, "TFLOAT32" * fetch.rounds)
+            slot = self.slots[feed.ring][0]
+            b.emit(BulkLoad(boxes, corner, buffer, feed.ring, slot, feed.is_multicast))
+            return
+        box = box._replace(by_rows=None)
+        with b.inside(Block()) as whole:
+            self._bulk_load(load, box, buffer, fetch)
+        with b.inside(block_of(Type(I64))) as one_row:
+            (row,), shape = one_row.args, _with(load.shape, axis, 1)
+            origin = _with(load.origin, axis, b.map("add", load.origin[axis], row))
+            bits = bits_of(math.prod(load.shape) - 1 & ~axis_mask(load.shape, axis))
+            kind = SharedTile.of(Type(load.pad.dtype, shape), fetch.layout.through(tuple(bits)))
+            start = b.map("add", buffer, b.map("mul", b.cast(row, I32), box.swizzle))
+            box = box._replace(extents=_with(box.extents, axis, 1))
+            part = b.value(TileAt(start, 0, kind))
+            self._bulk_load(replace(load, origin=origin, shape=shape), box, part, fetch)
+        with b.inside(Block()) as by_rows:
+            b.emit(ops.For(b.constant(0), b.constant(load.shape[axis]), (), one_row))
+        b.emit(ops.If(b.map("le", 0, load.origin[axis]), whole, by_rows))
+
+
+def _with(items: tuple[Item, ...], place: int, item: Item) -> tuple[Item, ...]:
+    return (*items[:place], item, *items[place + 1 :])
