@@ -170,6 +170,8 @@ class _Box:
         self.inside = ((indices >= 0) & (indices < extents[:, None])).all(0)
         self.addresses = pointer + (strides @ indices)[self.inside]
         self.size = math.prod(box) * self.width
+        if not (stores or len(self.addresses)):
+            w.launch.memory.span(pointer, 0)  # the hardware goes there for a box wholly outside
 
     def rows(self, shared, start):
         require(start % 128 == 0, "a box in shared memory must be aligned to 128 bytes")

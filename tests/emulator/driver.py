@@ -83,9 +83,11 @@ def _encode(target, dtype, rank, pointer, extents, strides, box, steps, *options
     interleave, swizzle, promotion, fill = options
     require(target % 64 == 0, "a tensor map must be aligned to 64 bytes")
     require((steps[:rank], interleave, fill) == ([1] * rank, 0, 0) and promotion < 4, "options")
-    width, swizzle = {0: 1, 1: 2, 2: 4, 4: 8}[dtype], (0, 32, 64, 128)[swizzle]
+    floats = {6: "FLOAT16", 7: "FLOAT32", 9: "BFLOAT16", 11: "TFLOAT32"}
+    width = {0: 1, 1: 2, 2: 4, 4: 8, 6: 2, 7: 4, 9: 2, 11: 4}[dtype]
+    swizzle = (0, 32, 64, 128)[swizzle]
     layout = width, extents[:rank], strides[: rank - 1], box[:rank], swizzle
-    ctypes.memmove(target, encode_tensor_map(pointer or 0, layout), 128)
+    ctypes.memmove(target, encode_tensor_map(pointer or 0, layout, floats.get(dtype, "")), 128)
 
 
 @_entry_point(IS_CAPTURING, _ADDRESS, _UINTS)
@@ -124,7 +126,7 @@ class EmulatedModule(Module):
 
     def start(self, blocks, cluster, parameters, stream):
         require(0 < blocks < 1 << 31 and blocks % cluster == 0, f"{blocks} blocks in {cluster}s")
-        require(cluster == 1 or self.driver.target.has_warpgroups, "this GPU has no clusters")
+        require(cluster == 1 or self.driver.target.has_clusters, "this GPU has no clusters")
         require(self.code, "the module was unloaded")
         required = self.code.directives.get("reqnctapercluster", cluster)
         require(cluster == required, f"the kernel needs clusters of {required}")

@@ -43,7 +43,7 @@ def real_gpu():
 def hopper(request):
     """The real one shows that what these tests expect of the emulator is so."""
     gpu = emulated_gpu("sm_90a") if request.param == "emulated" else real_gpu()
-    if not gpu.target.has_warpgroups:
+    if not gpu.target.has_wgmma:
         pytest.skip("needs a Hopper GPU")
     return gpu
 

@@ -46,7 +46,8 @@ class Writer:
     def left(self, counters):
         at, computed = self.index(counters), f"F16(SGN({self.pick(*SUMS)}))"
         usual = [f"A(BID(0), {at})", f"A(0, {at})", f"G(BID(0), {at})", "left", computed] * 2
-        columns = f"{at} * T TO {at} * T + T - 1"
+        step = self.pick(*counters, 1)
+        columns = f"{step} * T TO {step} * T + T - 1"
         return self.pick(
             *usual,
             f"A[Rows(BID(0)), {columns}]",

@@ -96,7 +96,7 @@ def test_pointers_and_grids_may_change_on_every_launch(gpu):
 
 @pytest.mark.parametrize(("blocks", "cluster"), [(2, 1), (3, 1), (2**40, 2), (2**40 + 1, 1)])
 def test_a_persistent_grid_is_what_runs_at_once(gpu, blocks, cluster):
-    if not gpu.target.has_warpgroups:
+    if not gpu.target.has_wgmma:
         pytest.skip("needs clusters")
     options = {"persistent": True, "cluster_axis": 0, "shared": 200_000, "blocks": blocks}
     launched, size = run(gpu, GRID, np.zeros(2, np.int32), **options).tolist()
@@ -105,7 +105,7 @@ def test_a_persistent_grid_is_what_runs_at_once(gpu, blocks, cluster):
 
 
 def test_tensor_maps_follow_their_scalars_and_pointers(gpu):
-    if not gpu.target.has_warpgroups:
+    if not gpu.target.has_wgmma:
         pytest.skip("needs TMA")
     body = f"""{FIRST_THREAD} mbarrier.init.shared.b64 [%s+128], 1; fence.proxy.async;
         mbarrier.arrive.expect_tx.shared.b64 _, [%s+128], 16;

@@ -26,6 +26,7 @@ from tilebasic.devices.gpu.passes.rounding import round_extents
 from tilebasic.devices.gpu.passes.specialisation import specialise_warps
 from tilebasic.devices.gpu.passes.stages import assign_stages
 from tilebasic.devices.gpu.passes.stores import store_by_tma
+from tilebasic.devices.gpu.passes.tf32 import find_tf32
 from tilebasic.devices.gpu.passes.waits import place_waits
 from tilebasic.devices.gpu.program import Program
 from tilebasic.devices.gpu.scheduled import ScheduledKernel
@@ -46,6 +47,7 @@ PASSES: list[Pass] = [
     count_loops,
     round_extents,  # from here on every extent is a power of two
     simplify,
+    find_tf32,
     find_rearrangements,
     pack_arithmetic,
     cheapen_arithmetic,

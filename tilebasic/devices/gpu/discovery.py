@@ -54,7 +54,7 @@ def target_for(capability: int, shared_bytes: int, driver: int) -> Target:
         number for arch in TARGETS if arch[-1] != "a" and (number := int(arch[3:])) <= capability
     )
     target = TARGETS.get(f"sm_{capability}a") or TARGETS[f"sm_{portable}"]
-    if target.has_warpgroups and driver < _FIRST_WITH_PTX_86:
+    if target.has_wgmma and driver < _FIRST_WITH_PTX_86:
         target = replace(target, ptx_version=TARGETS["sm_90"].ptx_version)
     return replace(target, shared_bytes=shared_bytes)
 

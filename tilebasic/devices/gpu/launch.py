@@ -37,6 +37,7 @@ _LOW_HALF = (1 << 32) - 1
 # From cuda.h. A launch attribute is an id and then 8 words for its value.
 CLUSTER_DIMENSION, PROGRAMMATIC_STREAM_SERIALIZATION, ATTRIBUTE_WORDS = 4, 6, 9
 ELEMENT_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}  # the unsigned CUtensorMapDataType of each size
+NUMBER_TYPES = {"FLOAT16": 6, "FLOAT32": 7, "BFLOAT16": 9, "TFLOAT32": 11}
 SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 L2_PROMOTION_128B = 2
 
@@ -172,7 +173,7 @@ class GpuExecutable(Executable):
         )
         size, rank = spec.dtype.size, len(extents)
         start = pointers[spec.array] + offset * size
-        if any(extent <= 0 for extent in extents):
+        if any(extent <= 0 for extent in extents) or pointers[spec.array] <= 0:
             start, extents = self._zeros_for(spec), [1] * rank
         # An axis of one element is never stepped along, and may have come with any stride.
         strides = (evaluate_formula(stride, self.kernel, scalars) for stride in spec.strides)
@@ -185,7 +186,7 @@ class GpuExecutable(Executable):
         self._call(
             tape,
             ENCODE,
-            *(encoded, ELEMENT_TYPES[size], rank, start),
+            *(encoded, NUMBER_TYPES.get(spec.number_type, ELEMENT_TYPES[size]), rank, start),
             *(tape.address(tape.block(words)) for words in lists),
             *(0, SWIZZLES[spec.swizzle], L2_PROMOTION_128B, 0),
         )

@@ -13,19 +13,12 @@ class Target:
     has_bf16_atomics: bool = False
     has_stmatrix: bool = False
     has_tma: bool = False  # with the mbarriers that count its bytes
+    # A tensor map may describe far more memory than there is. Later GPUs prefetch from all of it.
+    has_unbounded_tma: bool = False
     has_clusters: bool = False  # in which TMA can multicast
     has_setmaxnreg: bool = False  # warpgroups can hand each other registers
     has_wgmma: bool = False
     marks_lines: bool = False  # the code says which line each instruction is for, as EXPLAIN needs
-
-    @property
-    def has_warpgroups(self) -> bool:
-        return self.has_wgmma
-
-    @property
-    def has_vector_atomics(self) -> bool:
-        """They came with the same GPUs as those on BF16, but in a later PTX."""
-        return self.has_bf16_atomics and self.ptx_version >= 81
 
     @property
     def can_multicast(self) -> bool:
@@ -58,6 +51,7 @@ TARGETS = {
             _SM_90,
             arch="sm_90a",
             ptx_version=86,
+            has_unbounded_tma=True,
             has_clusters=True,
             has_setmaxnreg=True,
             has_wgmma=True,

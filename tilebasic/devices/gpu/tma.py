@@ -1,11 +1,14 @@
 """Which loads and stores TMA can do, and the tensor maps that describe them.
 
 A tensor map is fixed at launch, but a view's start and end may be known only on the GPU. The start
-then becomes one more axis of the map, in steps of 16 bytes. An axis whose end varies is given the
-tile's length, and the box is pushed over that edge by as much as it overhangs the view. For a tile
-of 128 rows of which 100 are inside, the box starts at row 28, and the extra axis takes 28 rows off
-the address again. That leaves no edge for the view's start, so a tile that turns out to begin before
-such a view is loaded a row at a time.
+then becomes one more axis of the map, in steps of 16 bytes. An axis whose end varies is given a
+large fixed extent, and the box is placed to overhang that edge as far as the tile overhangs
+the view: of 128 rows with 100 inside, the first is row `extent - 100`. A last axis takes that large
+coordinate off the address again, by a stride that makes the address wrap around 2**64. The map's
+own address must stay the array's, since TMA reads there for a box that is wholly outside.
+
+That leaves no edge for the view's start, so a tile that turns out to begin before such a view is
+loaded a row at a time.
 """
 
 import math
@@ -27,10 +30,11 @@ STORE_BOX_BYTES = 2048
 STORE_BYTES_PER_WARP = 2 * STORE_BOX_BYTES
 _MAX_AXES = 5
 _MAX_BOX = 256
-_MAX_RAGGED_AXES = 2
+_STRIDE_LIMIT = 1 << 40  # bytes
+_FAR = (1 << 64) // _STRIDE_LIMIT  # the coordinate of a varying view's last row
 _MIN_STORED_ROW_BYTES = 32
 _SWIZZLE_ROWS = 8
-_START_BIAS = 1 << 29  # keeps the coordinate positive for a view that starts before its array does
+_START_BIAS = 1 << 30  # keeps the coordinate positive for a view that starts before its array does
 
 
 class Declined(Exception):
@@ -124,14 +128,18 @@ class Describer:
         if any(facts.range(stride).low < 0 for stride in strides):
             raise Declined("a stride is negative")
         ragged = self._ragged(load, axes)
-        if not facts.fits_32_bits(*strides, *(view.extents[a] for a in axes if a not in ragged)):
-            raise Declined("a size or stride needs more than 31 bits")
+        reach = sum(facts.range(stride).high for stride in strides) * view.array.dtype.size
+        fixed = (view.extents[axis] for axis in axes if axis not in ragged)
+        if reach >= _STRIDE_LIMIT // 2 or not facts.fits_32_bits(*fixed):
+            raise Declined("a size or stride may be too large")
         if not all(facts.divides(vector, stride) for stride in strides):
             raise Declined("a stride is not a multiple of 16 bytes")
-        if len(axes) + self._moves(load, axes) > _MAX_AXES:
-            raise Declined(f"TMA takes at most {_MAX_AXES} axes")
+        if len(axes) > (most := _MAX_AXES - 2 * self._moves(load, axes)):
+            raise Declined(f"TMA takes at most {most} axes of such a view")
         if self._moves(load, axes):
-            if not view.array.small or vector < 4 or len(ragged) > _MAX_RAGGED_AXES:
+            if not self.kernel.target.has_unbounded_tma:
+                raise Declined("the view's bounds change from tile to tile")
+            if not view.array.small or vector < 4:
                 raise Declined("the view's start may need more than 31 bits")
             if run.axis in ragged and not facts.divides(vector, view.extents[run.axis]):
                 raise Declined("the view's rows may not end at multiples of 16 bytes")
@@ -153,18 +161,24 @@ class Describer:
         offset, lengths = view.offset, [box.extents[axis] for axis in box.axes]
         if self._moves(load, box.axes):
             step = VECTOR_BYTES // dtype.size
-            start, offset = view.offset, b.constant(-_START_BIAS * step)
+            start, offset = view.offset, b.constant(0)
+            back = b.constant((_STRIDE_LIMIT - _START_BIAS * VECTOR_BYTES // _FAR) // dtype.size)
             for axis in self._ragged(load, box.axes):
-                at, length = box.axes.index(axis), load.shape[axis]
-                inside = _count_inside(b, corner[at], extents[at], length)
-                end = b.map("add", corner[at], inside)
-                start = b.map("add", start, b.map("mul", end, strides[at]))
-                offset = b.map("sub", offset, b.map("mul", strides[at], length))
-                corner[at], extents[at] = b.map("sub", length, inside), b.constant(length)
-            corner.append(b.map("add", b.map("shr", start, layouts.log2(step)), _START_BIAS))
-            extents.append(b.constant((1 << 31) - 1))
-            strides.append(b.constant(step))
-            lengths.append(1)
+                at = box.axes.index(axis)
+                inside = _count_inside(b, corner[at], extents[at], load.shape[axis])
+                edge = _FAR + (at > 0)  # along memory, it must be a multiple of 16 bytes
+                last = b.map("add", b.map("add", corner[at], inside), _FAR - edge)
+                start = b.map("add", start, b.map("mul", last, strides[at]))
+                corner[at], extents[at] = b.map("sub", edge, inside), b.constant(edge)
+                if at:
+                    back = b.map("sub", back, strides[at])
+                else:  # a stride of 1 is too fine for the last axis to take back
+                    start = b.map("sub", start, _FAR)
+            start = b.map("add", b.map("shr", start, layouts.log2(step)), _START_BIAS)
+            corner += [start, b.constant(_FAR)]
+            extents += [b.constant((1 << 31) - 1), b.constant(_FAR + 1)]
+            strides += [b.constant(step), back]
+            lengths += [1, 1]
         tensor_map = TensorMap(
             array=self.kernel.arrays.index(view.array),
             dtype=dtype,

@@ -198,8 +198,8 @@ class Pipeline:
 
 
 def _steps(boxes: Boxes, index: int) -> list[int]:
-    """An element's coordinates in the tensor map, from the corner. A spare 0 is for a last axis."""
-    return [*(coordinate(boxes.shape, axis, index) for axis in boxes.axes), 0]
+    """An element's coordinates in the tensor map, from the corner. A view may add two more."""
+    return [*(coordinate(boxes.shape, axis, index) for axis in boxes.axes), 0, 0]
 
 
 def _bits_outside(boxes: Boxes) -> int:

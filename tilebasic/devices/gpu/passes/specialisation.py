@@ -30,6 +30,7 @@ from tilebasic.devices.gpu.ops import (
 )
 from tilebasic.devices.gpu.passes.block_order import axes_behind
 from tilebasic.devices.gpu.passes.dependences import producer_can_do, uses_within
+from tilebasic.devices.gpu.passes.engines import sums_per_thread
 from tilebasic.devices.gpu.scheduled import (
     SHARED_ALIGNMENT,
     Producer,
@@ -49,7 +50,8 @@ from tilebasic.ir.rewrite import written_groups
 from tilebasic.semantics.dtypes import BOOL, I32, I64
 
 # For each of the producer's threads and each of eight consumer warps', they add up to an SM's.
-_REGISTERS, _REGISTERS_FOR_MANY_COPIES = (56, 224), (88, 208)
+_REGISTERS, _REGISTERS_FOR_COPIES, _REGISTERS_FOR_SUMS = (56, 224), (88, 208), (24, 240)
+_FEW_SUMS = 128  # for each consumer
 _FEW_COPIES = 8  # by each thread, for one iteration
 
 Item = TypeVar("Item")
@@ -95,8 +97,9 @@ def specialise_warps(kernel: ScheduledKernel) -> ScheduledKernel:
     registers = None
     if kernel.warps == 2 * WARPGROUP and kernel.target.has_setmaxnreg:
         copies = sum(f.layout.size // async_copy_bytes(f.read, describer.facts) for f in copied)
-        is_many = copies > _FEW_COPIES * 32 * WARPGROUP
-        registers = _REGISTERS_FOR_MANY_COPIES if is_many else _REGISTERS
+        registers = _REGISTERS_FOR_COPIES if copies > _FEW_COPIES * 32 * WARPGROUP else _REGISTERS
+        if not copies and sums_per_thread(kernel) > _FEW_SUMS:
+            registers = _REGISTERS_FOR_SUMS
     producer = Producer(body, copying, WARPGROUP if registers else copying or 1, registers, rings)
     axis = kernel.order.cluster_axis if any(ring.is_multicast for ring in rings) else None
     return replace(kernel, producer=producer, order=replace(kernel.order, cluster_axis=axis))
@@ -187,9 +190,9 @@ class _Producing(ScheduledRewriter):
 
     def _bulk_load(self, load: ops.Load, box: tma.BoxShape, buffer: Value, fetch: Fetch) -> None:
         b, feed, axis = self.b, self.feeds[fetch], box.by_rows
+        slot, base = self.slots[feed.ring]
         if axis is None:
             boxes, corner, _ = self.describer.describe(b, load, box, "TFLOAT32" * fetch.rounds)
-            slot = self.slots[feed.ring][0]
             b.emit(BulkLoad(boxes, corner, buffer, feed.ring, slot, feed.is_multicast))
             return
         box = box._replace(by_rows=None)
@@ -200,9 +203,9 @@ class _Producing(ScheduledRewriter):
             origin = _with(load.origin, axis, b.map("add", load.origin[axis], row))
             bits = bits_of(math.prod(load.shape) - 1 & ~axis_mask(load.shape, axis))
             kind = SharedTile.of(Type(load.pad.dtype, shape), fetch.layout.through(tuple(bits)))
-            start = b.map("add", buffer, b.map("mul", b.cast(row, I32), box.swizzle))
+            start = b.map("add", base, b.map("mul", b.cast(row, I32), box.swizzle))
             box = box._replace(extents=_with(box.extents, axis, 1))
-            part = b.value(TileAt(start, 0, kind))
+            part = b.value(TileAt(start, feed.offset, kind))
             self._bulk_load(replace(load, origin=origin, shape=shape), box, part, fetch)
         with b.inside(Block()) as by_rows:
             b.emit(ops.For(b.constant(0), b.constant(load.shape[axis]), (), one_row))

@@ -40,7 +40,7 @@ class _Storing:
         self.fits = leaves_two_stages(kernel, kernel.warps * tma.STORE_BYTES_PER_WARP)
 
     def rewrite(self, op: Op) -> Sequence[Op]:
-        if not isinstance(op, ops.Store) or self.kernel.layout(op.value).copies:
+        if not isinstance(op, ops.Store | ops.Atomic) or self.kernel.layout(op.value).copies:
             return [op]
         b, verb = Builder(), "stored" if isinstance(op, ops.Store) else "added to"
         b.span = op.span
