@@ -265,7 +265,7 @@ def test_a_call_keeps_no_hold_on_its_arguments(kernels, wrap):
         (lambda k: k.Copy(), "X"),
         (lambda k: k.Copy(np.ones(2), np.ones(2), 3), "argument"),
         (lambda k: k.Copy([1, 2]), "Python list"),
-        (lambda k: k.Copy(None), "Python NoneType"),
+        (lambda k: k.Copy(None), "needs an array for X, not NONE"),
         (lambda k: k.Copy(np.ones(2, complex)), "complex128"),
         (lambda k: k.Copy(np.ma.array([1, 2], mask=[0, 1])), "mask"),
         (
@@ -295,7 +295,7 @@ def test_a_call_keeps_no_hold_on_its_arguments(kernels, wrap):
         (lambda k: tb.load(SOURCE), "compile takes source text"),
         (lambda k: tb.load("a\0b"), "not a file's path"),
         (lambda k: tb.run(ROOT / "programs" / "matmul.tbas", inputs=[1]), "by name"),
-        (lambda k: k.Square((np.ones(2), 1)), "tuple .* cannot hold arrays"),
+        (lambda k: k.Copy([np.ones(2)]), "needs an array for X, not a tuple"),
         (lambda k: tb.compile(ONE_KERNEL)(A=np.ones(2), N=np.ones(3)), "N is given as an? "),
     ],
 )

@@ -2,10 +2,10 @@
 
 import os
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from functools import lru_cache, partial
+from inspect import Signature
 from typing import Any, Self
 
 from tilebasic.devices.base import Device
@@ -23,7 +23,8 @@ from tilebasic.inspection.statements import handlers
 from tilebasic.pickles import recipes
 from tilebasic.runtime.devices import check_device_name, find_device, synchronize_all
 from tilebasic.runtime.direct import NAMES, DirectCaller
-from tilebasic.runtime.loans import Loan
+from tilebasic.runtime.loans import Loan, keys_for
+from tilebasic.signatures import docstring_of, python_signature
 from tilebasic.syntax import ast
 from tilebasic.syntax.parser import parse, parse_file
 from tilebasic.values.core import HostArray, Routine
@@ -79,9 +80,17 @@ class JitFunction(ToolMethods):
         self, routine: Routine, device: DeviceName, owner: "Definitions | None" = None
     ) -> None:
         self.routine, self._device, self._owner = routine, device, owner
-        general, around = partial(_interpret, routine, device), partial(_blaming_caller, routine)
-        self._caller = DirectCaller(routine, device, general, dry_run, around)
-        self.__name__ = routine.name
+        general, blame = partial(_interpret, routine, device), partial(_blamed, routine)
+        self._caller = DirectCaller(routine, device, general, dry_run, blame)
+        self.__name__, self.__doc__ = routine.name, docstring_of(routine.node)
+
+    @property
+    def __signature__(self) -> Signature:
+        return python_signature(self.routine.node)
+
+    def __get__(self, holder: object, kind: type | None = None) -> Self:
+        """It binds nothing, but with this `help` takes it for a function."""
+        return self
 
     def __deepcopy__(self, memo: object) -> Self:
         """It never changes, so copies of a model that holds it may share it."""
@@ -107,9 +116,7 @@ class JitFunction(ToolMethods):
     def _call_through(
         self, run: Runner, args: Sequence[object], keywords: Mapping[str, object]
     ) -> object:
-        with _blaming_caller(self.routine):
-            values = (*args, *keywords.values())
-            return _interpret(self.routine, self._device, values, keywords, run)
+        return _interpret(self.routine, self._device, (*args, *keywords.values()), keywords, run)
 
 
 def _is_traced() -> bool:
@@ -121,14 +128,10 @@ def _is_traced() -> bool:
     return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
 
 
-@contextmanager
-def _blaming_caller(routine: Routine) -> Iterator[None]:
-    try:
-        yield
-    except TileBasicError as error:
-        if is_in_library(routine.node.span):
-            blame_caller(error, routine, None)
-        raise
+def _blamed(routine: Routine, error: TileBasicError) -> TileBasicError:
+    if is_in_library(routine.node.span):
+        blame_caller(error, routine, None)
+    return error
 
 
 def _interpret(
@@ -139,13 +142,16 @@ def _interpret(
     run: Runner = Interpreter.call_from_python,
 ) -> Any:
     """The last arguments are named."""
-    keys, count = _keys(names), len(arguments) - len(names)
+    keys, count = keys_for(routine.node, names), len(arguments) - len(names)
     loan = Loan(arguments, device, routine.name)
-    with loan.own_errors():
-        values = _unboxed(loan.values, routine.node, keys)
-        named = dict(zip(keys, values[count:], strict=True))
-        interpreter = Interpreter(loan.launcher, handlers=handlers())
-        return loan.finish(run(interpreter, routine, values[:count], named))
+    try:
+        with loan.own_errors():
+            values = _unboxed(loan.values, routine.node, keys)
+            named = dict(zip(keys, values[count:], strict=True))
+            interpreter = Interpreter(loan.launcher, handlers=handlers())
+            return loan.finish(run(interpreter, routine, values[:count], named))
+    except TileBasicError as error:
+        raise _blamed(routine, error) from None
 
 
 class NoSuchDefinition(TileBasicError, AttributeError):
@@ -211,7 +217,10 @@ class _OneKernelProgram(Definitions):
         return run(inputs)
 
     def _run(self, inputs: Mapping[str, Any]) -> Any:
-        loan, keys = Loan(list(inputs.values()), self._device, self._name), _keys(inputs)
+        loan, keys = (
+            Loan(list(inputs.values()), self._device, self._name),
+            keys_for(self._one.kernel, inputs),
+        )
         with loan.own_errors():
             given = dict(zip(keys, _unboxed(loan.values, self._one.kernel, keys), strict=True))
             results = call_one_kernel(self._one, self._module, Interpreter(loan.launcher), given)
@@ -295,13 +304,6 @@ def _path_text(path: object) -> str:
     if "\0" in text or ("\n" in text and not os.path.exists(text)):
         raise TileBasicError("this is not a file's path", hint="compile takes source text")
     return text
-
-
-def _keys(names: Iterable[str]) -> Sequence[str]:
-    keys = [name.upper() for name in names]
-    if repeated := [key for key in keys if keys.count(key) > 1]:
-        raise TileBasicError(f"{repeated[0]} is given twice", hint="names ignore letter case")
-    return keys
 
 
 def _unboxed(values: Sequence[Any], callee: ast.Definition, keys: Sequence[str]) -> list[Any]:

@@ -20,6 +20,7 @@ from tilebasic.runtime.arrays import movable
 from tilebasic.runtime.devices import check_device_name
 from tilebasic.runtime.libraries import library_of, type_named
 from tilebasic.runtime.loans import Loan
+from tilebasic.runtime.plans import forget_plans
 from tilebasic.syntax import ast
 from tilebasic.syntax.parser import parse_prompt
 from tilebasic.values.core import HostArray, Routine
@@ -101,6 +102,7 @@ class _Cells:
             nodes = self._module.declarations()
             kept = tuple(node for node in nodes if node.name.key not in program.definitions)
             self._module.data.add(ast.Program(program.source, (*kept, *program.block)))
+        forget_plans()  # any of them may have been passed a FUNCTION that has changed
         for key, routine in self._module.routines.items():
             if key in program.definitions:
                 self._functions[key] = self._namespace[routine.name] = _Redefinable(routine, device)

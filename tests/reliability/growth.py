@@ -13,6 +13,7 @@ import numpy as np
 import psutil
 
 import tilebasic as tb
+from tilebasic.api import standard_library
 from tilebasic.repl.session import Session
 from tilebasic.runtime.devices import find_device
 
@@ -65,6 +66,18 @@ def python_launches(device):
     return lambda number: add(x, number + 0.5)
 
 
+def new_shapes(device):
+    """Each step has a shape that no other has, through a kernel and through a FUNCTION."""
+    library, memory = standard_library(device), np.ones(400 * 400, np.float32)
+
+    def step(number):
+        rows, columns = (1 + n for n in divmod(number * 7919 % 160_000, 400))
+        x = memory[: rows * columns].reshape(rows, columns)
+        library.Add(x, x), library.Transposed(x)
+
+    return step
+
+
 def prompt_launches(device):
     session = Session(device)
     session.submit(SOURCE.format(1) + "A = ONES(1000)")
@@ -83,7 +96,13 @@ def redefinitions(device):
 
 if __name__ == "__main__":
     device = find_device(*sys.argv[1:])
-    for kind, steps in ((python_launches, 100_000), (prompt_launches, 1000), (redefinitions, 1000)):
-        objects, host, on_device = growth(kind(device), device, 200, steps, whole_card=True)
+    kinds = {
+        python_launches: 100_000,
+        new_shapes: 100_000,
+        prompt_launches: 1000,
+        redefinitions: 1000,
+    }
+    for kind, steps in kinds.items():
+        objects, host, on_device = growth(kind(device), device, steps // 5, steps, whole_card=True)
         print(f"{kind.__name__}: {objects.total()} objects, {objects.most_common(4)};", end=" ")
         print(f"{host >> 10} KB on the host, {on_device >> 10} KB on the device", flush=True)

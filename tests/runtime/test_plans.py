@@ -2,8 +2,12 @@
 
 import gc
 import itertools
+import os
+import signal
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -172,6 +176,49 @@ def test_what_is_refused_at_first_is_refused_in_machine_code(make):
     assert [*messages(warm)] == [*messages(tb.compile(SOURCE, "cpu").Axpy)]
 
 
+def test_machine_code_reads_numpys_scalars():
+    axpy, x, b = tb.compile(SOURCE, "cpu").Axpy, torch.ones(1, 8), torch.zeros(8)
+    for real, whole in [(np.float32, np.int32), (np.float64, np.int64)]:
+        axpy(x, b, real(1), whole(1))
+        axpy._caller._call_directly = None
+        assert axpy(x, b, real(-0.25), whole(3))[0, 0] == 2.75
+        del axpy._caller._call_directly
+
+
+def test_a_torch_with_no_table_of_dlpack_functions(monkeypatch):
+    native.load(), native._meet(torch)
+    for name, stand_in in zip(
+        ("to_dltensor", "current_stream"), native._stand_ins(torch), strict=True
+    ):
+        monkeypatch.setattr(native._known, name, stand_in)
+    test_what_is_refused_at_first_is_refused_in_machine_code(torch.ones)
+
+
+def test_ctrl_c_ends_a_launch_that_machine_code_made():
+    source = (
+        "KERNEL Spin(X(N), OUT Y(N))\nGRID N\nWHILE X[BID] > 0 : Y[BID] += 1 : WEND\nEND KERNEL"
+    )
+    spin, x, y = tb.compile(source, "cpu").Spin, torch.zeros(4), torch.zeros(4)
+    spin(x, y)
+    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        spin(x + 1, y)
+    assert y[0] > 0 and spin(x, y) is None
+
+
+def test_threads_share_routes():
+    axpy, b = tb.compile(SOURCE, "cpu").Axpy, torch.ones(8)
+
+    def work(rows):
+        x, y = torch.full((rows, 8), float(rows)), torch.zeros(rows, 8)
+        for a in range(300):
+            axpy(x, b, y, a if rows % 2 else float(a))
+            assert y[-1, -1] == a * rows + 1
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, (1, 2, 3, 400)))
+
+
 def test_machine_code_counts_versions_and_leaks_no_references():
     axpy, (x, y), b = tb.compile(SOURCE, "cpu").Axpy, torch.ones(2, 4, 8).clone(), torch.ones(8)
     y, storage = y.clone(), x.untyped_storage()
@@ -194,6 +241,22 @@ def test_memory_stays_flat_over_many_shapes(recordings):
         gc.collect()
         blocks.append(sys.getallocatedblocks())
     assert len(recordings) == 1 and blocks[1] - blocks[0] < 100
+
+
+@compiled
+def test_work_in_place_needs_one_plan_and_is_told_from_other_overlaps(device, recordings):
+    axpy, memory, b = tb.compile(SOURCE, device).Axpy, torch.zeros(20, 16), torch.ones(16)
+    for rows in range(5, 12):
+        axpy(memory[:rows], b, memory[:rows])
+    assert (memory[:12, 0].tolist(), len(recordings)) == ([7] * 5 + [6, 5, 4, 3, 2, 1, 0], 1)
+    for source, target in [(np.s_[:9], np.s_[1:10]), (np.s_[:18:2], np.s_[:9])]:
+        expected = memory[source] + 1
+        axpy(memory[source], b, memory[target])
+        assert memory[target].tolist() == expected.tolist()
+    square = torch.arange(256.0).reshape(16, 16)
+    expected = square.T + 1
+    axpy(square.T, b, square)
+    assert square.tolist() == expected.tolist()
 
 
 def test_the_library_compiles_few_kernels_for_many_sizes():

@@ -11,6 +11,7 @@ from tilebasic.operations.builder import Builder
 from tilebasic.semantics.dtypes import BOOL, I64
 from tilebasic.semantics.promotion import WrongType
 from tilebasic.values.core import (
+    NONE,
     Array,
     Place,
     describe,
@@ -99,6 +100,17 @@ def rank(b: Builder, x: Any) -> Any:
 )
 def typeof(b: Builder, x: Any) -> Any:
     return dtype_of(x if isinstance(x, Array) else b.typed(x))
+
+
+@builtin(
+    "Ask",
+    "GIVEN(x)",
+    "Whether an optional argument is there, and so is not NONE. In a kernel it is a constant.",
+    'PRINT GIVEN(ONES(3)); " "; GIVEN(NONE)',
+    "TRUE FALSE",
+)
+def given(b: Builder, x: Any) -> Any:
+    return x is not NONE
 
 
 @builtin(

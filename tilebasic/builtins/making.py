@@ -11,10 +11,10 @@ from tilebasic.operations.builder import Builder
 from tilebasic.semantics.dtypes import F32, U32, U64
 from tilebasic.semantics.pieces import piecewise
 from tilebasic.semantics.promotion import WrongType
-from tilebasic.values.core import dtype_of, shape_of
+from tilebasic.values.core import NONE, dtype_of, shape_of
 
 
-def _constant(name: str, value: float, help: str, example: str, output: str) -> None:
+def _constant(name: str, value: object, help: str, example: str, output: str) -> None:
     builtin("Constants", name, help, example, output, bare=True)(lambda b: value)
 
 
@@ -25,6 +25,7 @@ _constant("INF", math.inf, "Infinity.", 'PRINT MAX(-INF, 2); " "; 1 / 0 = INF', 
 _constant("NAN", math.nan, "Not a number. It equals nothing.", "PRINT NAN = NAN", "FALSE")
 _constant("TRUE", True, "The BOOL that counts as 1.", "PRINT TRUE + TRUE", "2")
 _constant("FALSE", False, "The BOOL that counts as 0.", "PRINT NOT FALSE", "TRUE")
+_constant("NONE", NONE, "An optional argument that is left out.", "PRINT GIVEN(NONE)", "FALSE")
 
 
 @builtin("Make", "ZEROS(shape…)", "F32 zeros.", "PRINT ZEROS(2, 3)", "0  0  0\n0  0  0")

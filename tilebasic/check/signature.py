@@ -21,6 +21,7 @@ from tilebasic.semantics.dtypes import BOOL, F32, F64, I64, DType
 from tilebasic.semantics.promotion import Hexadecimal, holds
 from tilebasic.syntax import ast
 from tilebasic.values.core import (
+    NONE,
     NUMERIC,
     Array,
     Routine,
@@ -42,7 +43,7 @@ class Output(NamedTuple):
 
 @dataclass(frozen=True)
 class Binding:
-    values: dict[str, Any]  # of the scalars and constants
+    values: dict[str, Any]  # of the scalars and constants, and NONE for a missing optional array
     outputs: dict[str, Output]
 
 
@@ -65,7 +66,10 @@ class Signature:
             if parameter.like.key not in self.arrays:
                 message = f"{parameter.like.text} is not an array parameter of {self.routine.name}"
                 raise TileBasicError(message, parameter.like.span)
-            parameter = self.arrays[parameter.like.key]
+            like, parameter = parameter.like, self.arrays[parameter.like.key]
+            if parameter.default:
+                message = f"{like.text} is optional, so no other array can be LIKE it"
+                raise TileBasicError(message, like.span, "give the other extents of its own")
         raise TileBasicError(f"{parameter.name.text} is LIKE itself", parameter.span)
 
     def _find_sizes(self) -> dict[str, ast.Name]:
@@ -90,10 +94,15 @@ class Signature:
     def match(
         self, args: Sequence[Any], keywords: Mapping[str, Any], is_array: Callable[[Any], bool]
     ) -> dict[str, Any]:
-        """Each argument by its parameter's key. One that is no array passes the OUT arrays by."""
-        return match_arguments(
-            self.routine, args, keywords, lambda p, x: p.is_out and not is_array(x)
+        """Each argument by its parameter's key. One that is no array passes the OUT arrays by.
+
+        NONE for an OUT array, or for an optional one, is the same as leaving it out.
+        """
+        given = match_arguments(
+            self.routine, args, keywords, lambda p, x: p.is_out and not (is_array(x) or x is NONE)
         )
+        spared = {key for key, p in self.arrays.items() if p.is_out or p.default}
+        return {key: x for key, x in given.items() if x is not NONE or key not in spared}
 
     def bind(self, given: Mapping[str, Any]) -> Binding:
         """An array is anything with a `shape`, and a `dtype` that is a `DType`."""
@@ -119,8 +128,11 @@ class _Binder:
         passed = [parameter for key, parameter in arrays.items() if key in self.given]
         for parameter in passed:
             self._bind_array(parameter)
-        values = {p.name.key: self._value(p) for p in self.signature.parameters if not p.is_array}
-        outputs = {key: self._output(p) for key, p in arrays.items() if key not in self.given}
+        left_out = {key: p for key, p in arrays.items() if key not in self.given}
+        values: dict[str, Any] = {key: NONE for key, p in left_out.items() if p.default}
+        self.variables.update(values)
+        values |= {p.name.key: self._value(p) for p in self.signature.parameters if not p.is_array}
+        outputs = {key: self._output(p) for key, p in left_out.items() if not p.default}
         for parameter in passed:
             self._check_array(parameter)
         return Binding(values, outputs)
@@ -182,7 +194,11 @@ class _Binder:
         if has_array or value is None or not (parameter.is_const or isinstance(value, NUMERIC)):
             wanted = "a constant" if parameter.is_const else "a number"
             found = "an array" if has_array else describe(value)
-            hint = "" if has_array else f"to pass that, declare it as CONST {name.text}"
+            hint = (
+                ""
+                if has_array or value is NONE
+                else f"to pass that, declare it as CONST {name.text}"
+            )
             raise self._refusal(
                 parameter, f"{self.name} needs {wanted} for {name.text}, not {found}", hint
             )

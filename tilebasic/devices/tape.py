@@ -206,6 +206,11 @@ def python_function(name: str) -> int:
     return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
 
 
+def keep_for_ever(thing: object) -> None:
+    """Threads outlive the interpreter, so the code that they run must not be freed at its exit."""
+    ctypes.PYFUNCTYPE(None, ctypes.py_object)(python_function("Py_IncRef"))(thing)
+
+
 def as_word(number: Any, dtype: DType) -> Integer:
     """A kernel's scalar, as a register holds it."""
     return number if isinstance(number, Symbol) else word_of(number, dtype)

@@ -21,6 +21,7 @@ from tilebasic.semantics.dtypes import F32, I32, DType
 from tilebasic.semantics.promotion import WrongType
 from tilebasic.syntax import ast
 from tilebasic.values.core import (
+    NONE,
     NUMERIC,
     Array,
     HostArray,
@@ -314,6 +315,8 @@ class Evaluator(Expressions):
         return array
 
     def tile(self, node: ast.Tile) -> None:
+        if self.frame.variables.get(node.name.key) is NONE:
+            return
         b, array = self.builder, self._array(node.name, "TILE")
         tile = b.extents([self.evaluate(extent) for extent in node.extents], "a tile's extent")
         if not 0 < len(tile) <= len(array.shape):
@@ -331,6 +334,8 @@ class Evaluator(Expressions):
             self._pad(node.name, node.pad)
 
     def _pad(self, name: ast.Name, node: ast.Expr) -> None:
+        if self.frame.variables.get(name.key) is NONE:
+            return
         b, array = self.builder, self._array(name, "PAD")
         value = self.at(node, b.scalar, self.evaluate(node), "PAD")
         if is_known(value) and array.dtype.is_integer and abs(float(value)) == float("inf"):
@@ -370,8 +375,8 @@ class Evaluator(Expressions):
                 if value is None:
                     if parameter.default is None:
                         raise missing_argument(routine, parameter)
-                    value = self.argument(parameter.default)
-                if parameter.is_array:
+                    value = NONE if parameter.is_array else self.argument(parameter.default)
+                if parameter.is_array and not (parameter.default and value is NONE):
                     self._check_array(routine, parameter, value)
                 self._bind_parameter(parameter, value)
             return self.frame
@@ -409,6 +414,9 @@ class Evaluator(Expressions):
         b, name = self.builder, parameter.name
         if isinstance(value, Array) and not getattr(value, "temporary", False):
             self.declare(name, value, borrowed=True)
+            return
+        if isinstance(value, tuple) and any(getattr(x, "in_list", False) for x in flatten(value)):
+            self.frame.variables[name.key] = value
             return
         if parameter.dtype and not parameter.is_array:
             dtype = element_type(self.evaluate(parameter.dtype))

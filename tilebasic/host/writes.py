@@ -19,7 +19,7 @@ from tilebasic.errors import TileBasicError
 from tilebasic.evaluator.calls import match_arguments
 from tilebasic.host.module import derived, module_of
 from tilebasic.syntax import ast
-from tilebasic.values.core import HostArray, Routine
+from tilebasic.values.core import NONE, HostArray, Routine
 
 _OUTPUTS = (ast.Print, ast.Output, ast.Show, ast.Inspect)
 _VIEWS = ("TRANSPOSE", "PERMUTE", "RESHAPE", "TILED")
@@ -57,7 +57,7 @@ def refuse_lost_writes(
 
 
 def _skips(parameter: ast.Parameter, value: object) -> bool:
-    return parameter.is_out and not isinstance(value, HostArray | np.ndarray)
+    return parameter.is_out and not (isinstance(value, HostArray | np.ndarray) or value is NONE)
 
 
 @dataclass

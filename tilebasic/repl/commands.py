@@ -19,6 +19,7 @@ from tilebasic.repl.recovery import discard, last_abandoned, read_draft
 from tilebasic.repl.state import PromptState
 from tilebasic.repl.workspace import Workspace, moved
 from tilebasic.runtime.devices import check_device_name
+from tilebasic.syntax.headings import header_of
 from tilebasic.syntax.outline import TextLine
 from tilebasic.syntax.source import make_source, read_text
 from tilebasic.values.core import Routine
@@ -245,7 +246,7 @@ def _variables(session: PromptState, rest: str) -> None:
     for line in display.variables(module, session.interpreter):
         print(line)
     for routine in module.routines.values():
-        session.console.code(display.header_of(routine.node))
+        session.console.code(header_of(routine.node))
 
 
 def _device(session: PromptState, rest: str) -> None:

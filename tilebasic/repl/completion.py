@@ -11,11 +11,11 @@ from tilebasic.builtins.catalog import BUILTINS
 from tilebasic.host.loading import find_in_library, library_files
 from tilebasic.repl import help
 from tilebasic.repl.commands import COMMANDS
-from tilebasic.repl.display import signature_of
 from tilebasic.repl.session import Session
 from tilebasic.runtime.devices import DEVICE_NAMES
 from tilebasic.semantics.dtypes import DType
 from tilebasic.syntax import words
+from tilebasic.syntax.headings import signature_of
 from tilebasic.syntax.lexer import Token
 from tilebasic.syntax.outline import lines_of, split, tokens
 

@@ -8,9 +8,9 @@ import numpy as np
 from tilebasic.host.interpreter import Interpreter
 from tilebasic.host.module import Module
 from tilebasic.repl.console import Console
-from tilebasic.repl.workspace import comments_above
 from tilebasic.semantics.formatting import format_grid, format_shape
 from tilebasic.syntax import ast
+from tilebasic.syntax.headings import comments_above, header_of
 from tilebasic.syntax.source import text_of
 from tilebasic.values.core import NUMERIC, HostArray, Routine, dtype_of, is_weak, shape_of
 from tilebasic.values.nested_arrays import element_text
@@ -68,16 +68,6 @@ def variables(module: Module, interpreter: Interpreter) -> Iterator[str]:
                 shown += f" ({dtype_of(value)})"
         note = ", constant" if key in frame.constants else ", a view" * (key in frame.borrowed)
         yield f"{key:<{widest}}  {shown}{note}"
-
-
-def header_of(node: ast.Definition) -> str:
-    """As in `KERNEL Add(A(N), OUT C(N))`."""
-    return f"{node.words} {signature_of(node)}"
-
-
-def signature_of(node: ast.Definition) -> str:
-    parameters = (" ".join(text_of(parameter.span).split()) for parameter in node.parameters)
-    return f"{node.name.text}({', '.join(parameters)})"
 
 
 def with_helpers(routine: Routine) -> str:

@@ -15,8 +15,7 @@ from tilebasic.evaluator.builtin import Builtin
 from tilebasic.host.loading import find_in_library, library_files
 from tilebasic.host.module import Module
 from tilebasic.repl.console import Console
-from tilebasic.repl.display import header_of
-from tilebasic.repl.workspace import comments_above
+from tilebasic.syntax.headings import description_of, header_of
 from tilebasic.values.core import Routine
 
 _WRITTEN = ("Commands", "Statements", "Inspecting", "Language", "Concepts")
@@ -84,9 +83,7 @@ def _builtin_page(builtin: Builtin) -> Page:
 
 
 def _routine_page(routine: Routine) -> Page:
-    comments = comments_above(routine.node.span).splitlines()
-    rows = [re.sub(r"(?i)^\s*('+|REM) ?", "", row) for row in comments]
-    page = _page(routine.name, "Library", [header_of(routine.node)], rows)
+    page = _page(routine.name, "Library", [header_of(routine.node)], description_of(routine.node))
     page.paragraphs.append(f"LIST {routine.name} shows its source.")
     return page
 

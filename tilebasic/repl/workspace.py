@@ -23,9 +23,10 @@ from tilebasic.host.program import run_program
 from tilebasic.host.spelling import check_spellings
 from tilebasic.repl.listing import Listing
 from tilebasic.syntax import ast
+from tilebasic.syntax.headings import comments_above
 from tilebasic.syntax.outline import TextLine, lines_of
 from tilebasic.syntax.parser import parse
-from tilebasic.syntax.source import quoted, rows_of, text_of
+from tilebasic.syntax.source import quoted, text_of
 from tilebasic.syntax.words import DEFINITIONS
 
 _DECLARING = frozenset({*DEFINITIONS, "CONST", "IMPORT", "DATA"})
@@ -279,14 +280,6 @@ def _source(node: _Declaration) -> str:
     if isinstance(node, ast.Import):
         return f"IMPORT {quoted(node.path)}"
     return f"CONST {text_of(node.span)}" if isinstance(node, ast.Const) else text_of(node.span)
-
-
-def comments_above(span: Span) -> str:
-    rows = rows_of(span.source)[: span.line - 1]
-    start = len(rows)
-    while start and TextLine(rows[start - 1]).is_comment:
-        start -= 1
-    return "".join(f"{row}\n" for row in rows[start:])
 
 
 def _comment_after(span: Span) -> str:

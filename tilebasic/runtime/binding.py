@@ -144,6 +144,8 @@ class Call:
         self.outputs = {key: _new_output(output, given) for key, output in binding.outputs.items()}
         self.arrays: dict[str, Described] = {}  # as the kernel sees them
         for key, parameter in signature.arrays.items():
+            if key in self.values:  # it is optional, and the kernel is compiled for its absence
+                continue
             array = self.outputs.get(key) or given[key]
             _check_array(array, parameter.name.text, variants.routine.name, parameter.is_out)
             self.arrays[key] = _flat(array) if key in signature.flat else array
@@ -151,8 +153,9 @@ class Call:
         self.arguments: dict[str, Argument] = {}
         for parameter in signature.parameters:
             key = parameter.name.key
-            if not parameter.is_array:
-                kind = ConstantArgument if parameter.is_const else ScalarArgument.of
+            if key in self.values:
+                is_constant = parameter.is_const or parameter.is_array
+                kind = ConstantArgument if is_constant else ScalarArgument.of
                 self.arguments[key] = kind(self.values[key])
                 continue
             it, group = self.arrays[key], numbers.setdefault(groups.get(key, key), len(numbers))

@@ -2,21 +2,20 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any
 
-from tilebasic.devices.base import ArrayRef, Device
+from tilebasic.devices.base import Device
 from tilebasic.devices.tape import STREAM, Frame
 from tilebasic.errors import TileBasicError
 from tilebasic.runtime import native
 from tilebasic.runtime.devices import find_device
 from tilebasic.runtime.launcher import DryRun, record_function
 from tilebasic.runtime.libraries import Library, library_of, unseen_by_jit
-from tilebasic.runtime.loans import constant_from_python, device_for
+from tilebasic.runtime.loans import device_for, from_python, keys_for
 from tilebasic.runtime.plans import LaunchPlan, Maker, PlanTable
 from tilebasic.runtime.purity import only_launches
-from tilebasic.runtime.words import Description
+from tilebasic.runtime.words import Description, Located
 from tilebasic.syntax import ast
 from tilebasic.values.core import MAX_AXES, Routine
 
@@ -31,7 +30,7 @@ class _NotDirect(Exception):
 
 
 class DirectCaller:
-    """For a routine whose definitions never change. Each call is made inside `around()`."""
+    """For a routine whose definitions never change. `blame` rewords its errors."""
 
     def __init__(
         self,
@@ -39,10 +38,10 @@ class DirectCaller:
         wanted: str | Device | None,
         general: GeneralCall,
         dry_run: DryRun,
-        around: Callable[[], AbstractContextManager[None]],
+        blame: Callable[[TileBasicError], TileBasicError],
     ) -> None:
         self._routine, self._wanted, self._general = routine, wanted, general
-        self._dry_run, self._around = dry_run, around
+        self._dry_run, self._blame = dry_run, blame
         self._plans = PlanTable()
         self._only_launches: bool | None = None
         self.call: Callable[[tuple[Any, ...]], Any] = self._call  # until machine code takes over
@@ -52,35 +51,40 @@ class DirectCaller:
         if torch and torch._C._is_tracing():
             with unseen_by_jit(torch):
                 return self._call(given)
-        count = next((at for at, value in enumerate(given) if value is NAMES), len(given))
-        values, names = given[:count], given[count + 1 :]
-        with self._around():
-            with suppress(_NotDirect):
-                return self._call_directly(values, names, given)
-            return self._general(values, names)
+        values, names = given, given[:0]
+        if given and type(given[-1]) is str:
+            count = next((at for at, value in enumerate(given) if value is NAMES), len(given))
+            values, names = given[:count], given[count + 1 :]
+        try:
+            return self._call_directly(values, names, given)
+        except TileBasicError as error:
+            raise self._blame(error) from None
+        except _NotDirect:
+            pass
+        return self._general(values, names)
 
     def _call_directly(self, values: Sequence[Any], names: Sequence[str], given: Any) -> Any:
         if self._only_launches is None:
             self._only_launches = only_launches(self._routine)
-        keys, seen = [name.upper() for name in names], _Seen()
-        if not self._only_launches or len(set(keys)) < len(keys):
+        if not self._only_launches:
             raise _NotDirect
+        keys, seen = keys_for(self._routine.node, names) if names else [], _Seen()
         try:
-            described = Description(map(_with_constants, values), seen.locate)
+            described = Description(map(from_python, values), seen.locate, from_lists=True)
             device = seen.device(self._wanted)
         except TileBasicError:  # the general call has the last word on what is wrong
             raise _NotDirect from None
         plan, frame = self._plan(described, keys, device)
         library, gpu = seen.libraries[0], seen.gpu
         make, stream = library.maker(gpu), 0 if gpu is None else library.stream(gpu)
-        written = [use.place for use in plan.uses if use.is_written]
         frame[STREAM] = stream
-        if device.uses_llvm:
+        if device.uses_llvm and native.may_route(given, frame):
             finish = partial(self._finish, plan, make)
-            if native.add_route(self._plans.routes, given, frame, described, plan, finish, NAMES):
+            if native.add_route(self._plans.routes, given, frame, described, plan, finish):
                 self.call = native.caller(self._plans.routes, self._call)
-        for place in written:
-            seen.libraries[place].note_change(described.arrays[place])
+        for place, _, is_written, _ in plan.uses:
+            if is_written:
+                seen.libraries[place].note_change(described.arrays[place])
         return plan.run(frame, stream, make)
 
     def _plan(
@@ -103,13 +107,8 @@ class DirectCaller:
             if stopped_before:
                 return plan.playback.resume(frame, stopped_before)
             return plan.run(frame, frame[STREAM], make)
-        except TileBasicError:
-            with self._around():
-                raise
-
-
-def _with_constants(value: Any) -> Any:
-    return value if library_of(value) else constant_from_python(value)
+        except TileBasicError as error:
+            raise self._blame(error) from None
 
 
 class _Seen:
@@ -119,11 +118,11 @@ class _Seen:
         self.libraries: list[Library] = []
         self.gpu: int | None = None
 
-    def locate(self, value: Any) -> tuple[ArrayRef, None] | None:
+    def locate(self, value: Any) -> Located | None:
         library = library_of(value)
         if library is None:
             return None
-        gpu, first = library.gpu_of(value), (*self.libraries, library)[0]
+        gpu, first = library.gpu_of(value), self.libraries[0] if self.libraries else library
         is_alike = gpu == self.gpu and (gpu is None or library.package == first.package)
         if not library.makes_arrays or (self.libraries and not is_alike):
             raise _NotDirect
@@ -133,7 +132,7 @@ class _Seen:
             raise _NotDirect
         self.libraries.append(library)
         self.gpu = gpu
-        return array, None
+        return array.pointer, array.dtype, array.shape, array.strides, array.readonly, None
 
     def device(self, wanted: str | Device | None) -> Device:
         if not self.libraries:

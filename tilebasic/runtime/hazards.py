@@ -1,10 +1,11 @@
 """Asks `ir.hazards` about a launch that may race, or whose arrays overlap."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
+from tilebasic.evaluator.calls import is_in_library
 from tilebasic.ir.symbols import peek, pinned
 from tilebasic.runtime.arrays import copy_on_device, new_array
 from tilebasic.runtime.binding import Call
@@ -17,15 +18,24 @@ from tilebasic.values.nested_arrays import NestedArray
 def inputs_to_copy(call: Call, variant: Variant, may_race: bool = False) -> list[str]:
     """Those that an OUT array would spoil. Raises `Race` if the launch must not run.
 
-    Most launches are cleared by their grid alone. The others are judged on plain numbers, so the
-    plan that is being recorded holds only for these sizes and these distances between the arrays.
+    Most launches are cleared at all sizes: by their grid, or as plain work in place. The others are
+    judged on plain numbers, so their plan holds only for these sizes and distances between arrays.
     """
     from tilebasic.ir.hazards import Placed
 
     lowered, hazards, grid = variant.lowered, variant.hazards, call.grid(variant.lowered)
-    members = Counter(array.group for array in lowered.kernel.arrays)
-    groups = {at: x.group for at, x in enumerate(lowered.kernel.arrays) if members[x.group] > 1}
-    is_suspect = not may_race and any(grid[axis] > 1 for axis in hazards.suspect_axes)
+    members = defaultdict(list)
+    for at, memory in enumerate(lowered.kernel.arrays):
+        members[memory.group].append(at)
+    groups = {
+        at: group
+        for group, places in members.items()
+        if len(places) > 1 and not _is_in_place(call, variant, places)
+        for at in places
+    }
+    # The library's kernels do not race, and its tests run them under DEBUG.
+    is_trusted = may_race or is_in_library(call.variants.routine.node.span)
+    is_suspect = not is_trusted and any(grid[axis] > 1 for axis in hazards.suspect_axes)
     if not (groups or is_suspect):
         return []
     scalars = call.scalars(lowered)
@@ -40,6 +50,23 @@ def inputs_to_copy(call: Call, variant: Variant, may_race: bool = False) -> list
         shape, strides = (tuple(map(pinned, axes)) for axes in (array.shape, array.strides))
         placed[at] = Placed(address, shape, strides, parameter[lowered.arrays[at]].is_out)
     return [lowered.arrays[at] for at in hazards.inputs_to_copy(scalars, placed)]
+
+
+def _is_in_place(call: Call, variant: Variant, places: list[int]) -> bool:
+    """Whether the arrays are the same elements, and each block keeps to its own of those."""
+    from tilebasic.ir.evaluate import evaluate_formula
+
+    lowered, views = variant.lowered, variant.hazards.own_slabs(places)
+    arrays = (call.arrays[lowered.arrays[at]] for at in places)
+    first, *others = ((x.dtype.size, x.address, *x.shape, *x.strides) for x in arrays)
+    if views is None or any(other != first for other in others):
+        return False
+    kernel, scalars = lowered.kernel, call.scalars(lowered)
+    return all(
+        None not in view
+        and [evaluate_formula(x or 0, kernel, scalars) for x in view] == [0, *first[2:]]
+        for view in views
+    )
 
 
 def _copied(array: HostArray) -> HostArray:

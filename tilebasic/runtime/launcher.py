@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tilebasic.devices.base import ArrayRef, Device
+from tilebasic.devices.base import Device
 from tilebasic.errors import TileBasicError
 from tilebasic.ir.core import Shape
-from tilebasic.layout.nested import Modes
 from tilebasic.operations.builder import flatten
 from tilebasic.runtime.arrays import (
     address_on,
@@ -24,7 +23,7 @@ from tilebasic.runtime.plans import LaunchPlan, PlanTable
 from tilebasic.runtime.purity import only_launches
 from tilebasic.runtime.storage import Place, Storage
 from tilebasic.runtime.variants import current_variants
-from tilebasic.runtime.words import Description
+from tilebasic.runtime.words import Description, Located
 from tilebasic.semantics.dtypes import DType
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Routine
@@ -193,9 +192,7 @@ def as_argument(value: Any) -> Any:
     return from_numpy(value) if value.ndim else value[()]
 
 
-def _locate(
-    device: Device, away: dict[Storage, int], value: Any
-) -> tuple[ArrayRef, Modes | None] | None:
+def _locate(device: Device, away: dict[Storage, int], value: Any) -> Located | None:
     """`away` numbers the storages that are not on the device yet, for stand-in addresses."""
     if not isinstance(value, HostArray):
         return None
@@ -203,8 +200,7 @@ def _locate(
     if address >> 63 > 0:
         start = -(away.setdefault(movable(value), len(away) + 1) << 50)
         address = start + value.offset * value.dtype.size
-    reference = ArrayRef(address, value.dtype, leaves.shape, leaves.strides, None, value.readonly)
-    return reference, value.nesting
+    return address, value.dtype, leaves.shape, leaves.strides, value.readonly, value.nesting
 
 
 def _is_bare(value: Any) -> bool:

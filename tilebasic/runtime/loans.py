@@ -1,8 +1,9 @@
 """Lends a Python caller's arrays to one call, and hands back results of the same kind."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from tilebasic.devices.base import ArrayRef, Device
 from tilebasic.errors import TileBasicError
+from tilebasic.operations.builder import flatten
 from tilebasic.runtime.arrays import (
     check_rank,
     copy_on_device,
@@ -25,29 +27,47 @@ from tilebasic.runtime.libraries import NUMPY, Held, as_numpy, library_of, type_
 from tilebasic.runtime.storage import Place, Retyped, Storage, address_of, bytes_at
 from tilebasic.runtime.strides import axis_order, reach
 from tilebasic.semantics.dtypes import BY_NUMPY_NAME, U8, DType
-from tilebasic.values.core import HostArray, Routine
+from tilebasic.syntax import ast
+from tilebasic.values.core import NONE, HostArray, Routine
 
 
-def constant_from_python(value: Any) -> Any:
-    """Any argument but an array, as the language's own value."""
-    if type(value) in (float, str) or isinstance(value, int | DType | Routine):
+def from_python(value: Any) -> Any:
+    """An argument as the language's own value, but that its arrays are left as they are."""
+    if value is None:
+        return NONE
+    if type(value) in (float, str) or library_of(value) or isinstance(value, int | DType | Routine):
         return value
     if isinstance(value, np.generic) and value.dtype.name in BY_NUMPY_NAME:
         return value
-    if isinstance(value, tuple):
-        return tuple(map(constant_from_python, value))
+    if isinstance(value, tuple | list):
+        items = tuple(map(from_python, value))
+        # A list of numbers is more likely meant as an array than as a tuple.
+        if isinstance(value, tuple) or not items or any(map(_is_array_or_none, flatten(items))):
+            return items
     for kind in (int, float, str):
         if isinstance(value, kind):
             return kind(value)
     found = type_named(value) or getattr(value, "routine", None)
     if isinstance(found, DType | Routine):
         return found
-    if library_of(value):
-        raise TileBasicError("a tuple from Python cannot hold arrays", hint="pass each by itself")
     raise TileBasicError(
         f"a Python {type(value).__name__} cannot be an argument",
         hint="pass a NumPy, torch or DLPack array, a number, a type, or a TileBASIC FUNCTION",
     )
+
+
+def _is_array_or_none(value: object) -> bool:
+    return value is NONE or library_of(value) is not None
+
+
+def keys_for(node: ast.Definition, names: Iterable[str]) -> list[str]:
+    """The parameters that Python's keywords name. `name` stands for `name$` and `name%` too."""
+    declared = [parameter.name.key for parameter in node.parameters]
+    own = {key.rstrip("$%"): key for key in declared} | {key: key for key in declared}
+    keys = [own.get(name.upper(), name.upper()) for name in names]
+    if repeated := [key for key in keys if keys.count(key) > 1]:
+        raise TileBasicError(f"{repeated[0]} is given twice", hint="names ignore letter case")
+    return keys
 
 
 def device_for(gpus: Sequence[int | None], wanted: str | Device | None) -> Device | None:
@@ -169,6 +189,13 @@ def _naming(name: str) -> Iterator[None]:
         raise TileBasicError(f"{name}: {error.message}", hint=error.hint) from None
 
 
+def _rebuilt(value: Any, leaves: Iterator[Any], in_list: bool) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_rebuilt(item, leaves, in_list=True) for item in value)
+    leaf = next(leaves)
+    return replace(leaf, in_list=True) if in_list and isinstance(leaf, HostArray) else leaf
+
+
 class Loan:
     """`values` are the arguments as the language's own, and `launcher` runs where they are."""
 
@@ -176,7 +203,8 @@ class Loan:
         self, arguments: Sequence[Any], wanted: str | Device | None, name: str = "the cell"
     ) -> None:
         """`name` is that of what is called, for messages."""
-        self._name = name
+        self._name, given = name, tuple(map(from_python, arguments))
+        arguments = flatten(given)
         libraries = {
             slot: library
             for slot, argument in enumerate(arguments)
@@ -194,10 +222,6 @@ class Loan:
         packages = {library.package for library in libraries.values()}
         self._waits = len(packages) > 1 or not (self._place and self._library.shares_stream)
         self.launcher = Launcher(self._place or wanted)
-        self.values = [
-            None if slot in libraries else constant_from_python(argument)
-            for slot, argument in enumerate(arguments)
-        ]
         on = self._place.stream if self._place else None
         self._lent: list[_Lent] = []
         with _naming(name):
@@ -205,7 +229,9 @@ class Loan:
         derivatives = (each.derivative_of(arguments[slot]) for slot, each in libraries.items())
         self._derivative = next(filter(None, derivatives), None)
         notices = {slot: partial(it.note_change, arguments[slot]) for slot, it in libraries.items()}
-        self._lend(arrays, notices)
+        lent = self._lend(arrays, notices)
+        leaves = (lent.get(slot, argument) for slot, argument in enumerate(arguments))
+        self.values = [_rebuilt(value, leaves, in_list=False) for value in given]
 
     @property
     def is_on_gpu(self) -> bool:
@@ -221,7 +247,10 @@ class Loan:
                 self.launcher.synchronize()  # a kernel's error came first
             raise
 
-    def _lend(self, arrays: dict[int, ArrayRef], notices: Mapping[int, Callable[[], None]]) -> None:
+    def _lend(
+        self, arrays: dict[int, ArrayRef], notices: Mapping[int, Callable[[], None]]
+    ) -> dict[int, HostArray]:
+        lent: dict[int, HostArray] = {}
         for array in arrays.values():
             check_rank(array.shape)
             if array.pointer % array.dtype.size:
@@ -232,8 +261,8 @@ class Loan:
                 due.append(partial(_refuse_derivative, self._name, self._derivative))
             storage = _Lent([arrays[slot] for slot in slots], self._place, due)
             self._lent.append(storage)
-            for slot in slots:
-                self.values[slot] = storage.array(arrays[slot])
+            lent |= {slot: storage.array(arrays[slot]) for slot in slots}
+        return lent
 
     def finish(self, result: Any) -> Any:
         """Return the arguments, with what was written to them, and convert the call's result."""
@@ -267,7 +296,7 @@ class Loan:
         if isinstance(value, tuple):
             return tuple(map(self._export, value))
         if not isinstance(value, HostArray):
-            return value
+            return None if value is NONE else value
         with _naming(self._name):
             self._library.check_result(value)
         storage = movable(value)

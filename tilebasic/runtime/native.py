@@ -3,6 +3,7 @@
 A *route* is a plan with the kinds of arguments that lead to it, as that code describes them.
 """
 
+import _thread
 import ctypes
 import sys
 from array import array
@@ -12,15 +13,25 @@ from typing import Any
 
 import numpy as np
 
-from tilebasic.devices.tape import FIRST_INPUT, STREAM, Frame, Playback, python_function
+from tilebasic.devices.tape import (
+    FIRST_INPUT,
+    STREAM,
+    Frame,
+    Playback,
+    keep_for_ever,
+    python_function,
+)
 from tilebasic.runtime.locks import compiling
 from tilebasic.runtime.plans import LaunchPlan
 from tilebasic.runtime.words import Description
+from tilebasic.semantics.dtypes import DType
+from tilebasic.values.core import MAX_AXES
 
 FRAME_WORDS, MOST_VALUES = 8192, 63
 _MOST_ROUTES = 128
 _METH_O = 8
 _WORD = ctypes.c_int64
+_SCALARS = (np.float32, np.float64, np.int32, np.int64)
 
 
 class Known(ctypes.Structure):
@@ -29,7 +40,8 @@ class Known(ctypes.Structure):
     _fields_ = [
         (name, _WORD)
         for name in (
-            *("int", "float", "ndarray", "true", "none", "exception", "device_variable"),
+            *("int", "float", "float32", "float64", "int32", "int64"),
+            *("ndarray", "true", "none", "exception", "device_variable"),
             *("tensor", "parameter", "to_dltensor", "current_stream", "increment_version"),
             *("is_grad_enabled", "is_tracing", "forward_ad", "current_level", "no_level"),
             *("requires_grad", "is_neg", "untyped_storage", "data_ptr"),
@@ -59,9 +71,11 @@ def _library() -> Any:
     stand_in = Kernel("the launcher", (), (), Block(), Block())
     code = cached("cpu", stand_in, repr(target) + text, lambda: jit.object_code(text, target))
     library = jit.load(code, native_code.EXPORTS, {name: python_function(name) for name in imports})
+    _tell(**{kind.__name__: kind for kind in _SCALARS})
     _tell(int=int, float=float, ndarray=np.ndarray, true=True, none=None, exception=Exception)
     _held.append(variable := ctypes.create_string_buffer(b"TILEBASIC_DEVICE"))
     _known.device_variable = ctypes.addressof(variable)
+    keep_for_ever((library, _known, _held))
     Playback.native = ctypes.PYFUNCTYPE(_WORD, _WORD, ctypes.c_void_p, _WORD)(library["play"])
     return library
 
@@ -72,15 +86,15 @@ def load() -> Any:
 
 
 def _meet(torch: Any) -> None:
-    """Its tensors are read through DLPack's table of C functions, which came with torch 2.10."""
-    capsule = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
-    if type(capsule).__name__ != "PyCapsule":
-        return
-    pointer_of = ctypes.PYFUNCTYPE(_WORD, ctypes.py_object, ctypes.c_char_p)
-    address = pointer_of(python_function("PyCapsule_GetPointer"))(capsule, b"dlpack_exchange_api")
-    version, *_, to_dltensor, current_stream = (_WORD * 7).from_address(address)
+    """Tensors are read through DLPack's table of C functions, or before torch 2.10 in Python."""
+    capsule, table = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None), [0] * 7
+    if type(capsule).__name__ == "PyCapsule":
+        prototype = ctypes.PYFUNCTYPE(_WORD, ctypes.py_object, ctypes.c_char_p)
+        pointer_of = prototype(python_function("PyCapsule_GetPointer"))
+        table = (_WORD * 7).from_address(pointer_of(capsule, b"dlpack_exchange_api"))[:]
+    version, *_, to_dltensor, current_stream = table
     if version & 0xFFFFFFFF != 1 or not to_dltensor:
-        return
+        to_dltensor, current_stream = _stand_ins(torch)
     _known.to_dltensor, _known.current_stream = to_dltensor, current_stream
     names = ("requires_grad", "is_neg", "untyped_storage", "data_ptr")
     _tell(**{name: sys.intern(name) for name in names})
@@ -90,6 +104,56 @@ def _meet(torch: Any) -> None:
     _tell(tensor=torch.Tensor, parameter=torch.nn.Parameter)
 
 
+def _stand_ins(torch: Any) -> list[int]:
+    """A DLTensor has room after it for its shape and its strides."""
+    dtypes = [getattr(torch, dtype.numpy_name) for dtype in DType]
+    forms = {dtype: at << 32 | dtype.itemsize << 43 for at, dtype in enumerate(dtypes)}
+    room = _WORD * (6 + 2 * MAX_AXES)
+
+    def to_dltensor(tensor: Any, address: int) -> int:
+        try:
+            shape, lists = tensor.shape, address + 6 * 8
+            device = 2 | tensor.get_device() << 32 if tensor.is_cuda else int(tensor.is_cpu)
+            form = forms[tensor.dtype] | len(shape)
+            fields = [tensor.data_ptr(), device, form, lists, lists + 8 * len(shape), 0]
+            room.from_address(address)[: 6 + 2 * len(shape)] = [*fields, *shape, *tensor.stride()]
+        except BaseException as trouble:  # Python's own way meets it again, unless it is Ctrl-C
+            if isinstance(trouble, KeyboardInterrupt):
+                _thread.interrupt_main()
+            return -1
+        return 0
+
+    def current_stream(kind: int, gpu: int, address: int) -> int:
+        _WORD.from_address(address).value = torch._C._cuda_getCurrentRawStream(gpu)
+        return 0
+
+    callbacks = [
+        ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, _WORD)(to_dltensor),
+        ctypes.PYFUNCTYPE(ctypes.c_int, _WORD, _WORD, _WORD)(current_stream),
+    ]
+    _held.append(callbacks)
+    return [ctypes.cast(callback, ctypes.c_void_p).value or 0 for callback in callbacks]
+
+
+def may_route(given: tuple[Any, ...], frame: Frame) -> bool:
+    """Whether the machine code has room for the call, and knows each of its values."""
+    if not _known.tensor and (torch := sys.modules.get("torch")):
+        _meet(torch)
+    return len(frame) <= FRAME_WORDS and len(given) <= MOST_VALUES and all(map(_is_known, given))
+
+
+def _is_known(value: object) -> bool:
+    """A constant goes by its address, so one that is made anew for each call is no use."""
+    if type(value) is str:
+        return sys.intern(value) is value
+    if isinstance(value, tuple | list | np.generic) or hasattr(value, "__dlpack__"):
+        return (
+            id(type(value)) in (_known.ndarray, _known.tensor, _known.parameter)
+            or type(value) in _SCALARS
+        )
+    return True
+
+
 def add_route(
     routes: list[object],
     given: tuple[Any, ...],
@@ -97,13 +161,8 @@ def add_route(
     described: Description,
     plan: LaunchPlan,
     finish: Callable[[int, int], Any],
-    marker: object,
 ) -> bool:
     """Let calls like this one skip Python, if the machine code sees it just as Python did."""
-    if len(frame) > FRAME_WORDS or not all(x is marker or _recurs(x) for x in given):
-        return False
-    if not _known.tensor and (torch := sys.modules.get("torch")):
-        _meet(torch)
     own, kinds = (_WORD * FRAME_WORDS)(), (_WORD * (2 * MOST_VALUES + 2))()
     end = FIRST_INPUT + len(described.words)
     if _describer()(_known, given, kinds, own) != end or own[STREAM:end] != frame[STREAM:end]:
@@ -120,13 +179,6 @@ def add_route(
     return True
 
 
-def _recurs(value: object) -> bool:
-    """A constant is known by its address, so one that is made anew for each call is no use."""
-    if type(value) is str:
-        return sys.intern(value) is value
-    return not isinstance(value, tuple | list | np.generic)
-
-
 @cache
 def _describer() -> Any:
     pointer = ctypes.c_void_p
@@ -137,9 +189,9 @@ def _describer() -> Any:
 @cache
 def _method() -> Any:
     """A PyMethodDef, which must outlive every function that is made from it."""
-    _held.append(name := ctypes.create_string_buffer(b"launch"))
+    name = ctypes.create_string_buffer(b"launch")
     definition = (_WORD * 4)(ctypes.addressof(name), load()["call"], _METH_O, 0)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((definition, name)))
+    _held.append((definition, name))
     return definition
 
 

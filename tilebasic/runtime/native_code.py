@@ -10,6 +10,7 @@
 import ctypes
 import re
 from collections.abc import Callable
+from functools import partial
 
 from tilebasic.devices.cpu.code import CpuCode
 from tilebasic.devices.cpu.memory import Pointer, Struct
@@ -25,7 +26,7 @@ from tilebasic.devices.tape import (
     MOST_ARGUMENTS,
     STREAM,
 )
-from tilebasic.semantics.dtypes import BOOL, F32, F64, I32, I64, U8, U32
+from tilebasic.semantics.dtypes import BOOL, F32, F64, I32, I64, U8, U32, DType
 from tilebasic.values.core import MAX_AXES
 
 EXPORTS = ("play", "describe", "call")
@@ -36,6 +37,8 @@ _DATA, _RANK, _SHAPE, _STRIDES, _, _DESCRIPTOR, _FLAGS = range(_HEAD, _HEAD + 7)
 _ELEMENT_SIZE = _HEAD + 3
 _ALIGNED_AND_WRITEABLE = 0x500
 _METHOD = "PyObject_VectorcallMethod"
+# Types of number that hold their value just after the head.
+_SCALARS = {"float": F64, "float64": F64, "float32": F32, "int32": I32, "int64": I64}
 _CUDA = 2  # DLPack's device type
 _ROUTE_HEAD = 4  # the tape, its first step, which tensors it writes, whether Python must finish
 
@@ -151,6 +154,9 @@ def _single(word: Vector) -> Vector:
 # ---------------------------------------------------------------- describing arguments
 
 
+_Reader = Callable[[Vector], tuple[Vector, Vector]]  # adds a value's words, and gives its kinds
+
+
 class _Describer:
     """Writes two kinds for each value, after two for the call. Gives the frame's end, or -1."""
 
@@ -168,13 +174,17 @@ class _Describer:
             value, done = code.invoke("PyTuple_GetItem", values, place), code.label()
             kind, own = _word(value, _HEAD - 1), Pointer.at(kinds) + (place * 2 + 2)
             is_tensor = kind.equals(known.tensor.load()) | kind.equals(known.parameter.load())
-            for condition, describe in (
+            readers: list[tuple[Vector, _Reader]] = [
                 (is_tensor, self._tensor),
                 (kind.equals(known.ndarray.load()), self._ndarray),
-                (kind.equals(known.float.load()), self._float),
                 (kind.equals(known.int.load()), self._int),
-                (code.constant(True, BOOL), lambda value: (value, code.constant(-1))),
-            ):
+            ]
+            for name, dtype in _SCALARS.items():
+                readers.append(
+                    (kind.equals(getattr(known, name).load()), partial(self._scalar, dtype))
+                )
+            readers.append((code.constant(True, BOOL), lambda value: (value, code.constant(-1))))
+            for condition, describe in readers:
                 with code.when(condition):
                     for at, word in enumerate(describe(value)):
                         (own + at).store(word)
@@ -211,9 +221,12 @@ class _Describer:
         for axis in self.code.count(0, rank):
             self._add(_word(strides, axis) / unit)
 
-    def _float(self, value: Vector) -> tuple[Vector, Vector]:
-        self._add(_word(value, _HEAD))
-        return self.known.float.load(), self.code.zero
+    def _scalar(self, dtype: DType, value: Vector) -> tuple[Vector, Vector]:
+        number = Pointer.at(value + 8 * _HEAD, dtype).load()
+        if dtype is F32:
+            number = number.convert("fpext", F64)
+        self._add(number.view(I64) if dtype.is_float else number.resize(I64))
+        return _word(value, _HEAD - 1), self.code.zero
 
     def _int(self, value: Vector) -> tuple[Vector, Vector]:
         number = self.code.invoke("PyLong_AsLongLong", value)
@@ -230,7 +243,8 @@ class _Describer:
 
     def _tensor(self, value: Vector) -> tuple[Vector, Vector]:
         code, known = self.code, self.known
-        tensor = Pointer(code, code.slot("[6 x i64]"), I64).address  # a DLTensor
+        tensor = Pointer(code, code.slot(f"[{6 + 2 * MAX_AXES} x i64]"), I64).address  # a DLTensor
+        (Pointer.at(tensor) + 2).store(0)  # no axes, in case Ctrl-C cuts a stand-in short
         self._decline_if(code.invoke(known.to_dltensor.load(), value, tensor, gives=I32).differs(0))
         data, device, form, shape, strides, offset = (_word(tensor, n) for n in range(6))
         rank, element_bytes = form & 0xFFFFFFFF, (form >> 43) & 31

@@ -33,11 +33,11 @@ from tilebasic.runtime.strides import Strides, axis_order, dense_strides
 from tilebasic.runtime.variants import current_variants
 from tilebasic.runtime.words import ArrayKind, Description, NumberKind, TupleKind
 from tilebasic.semantics.dtypes import I64, U8, DType
-from tilebasic.values.core import HostArray, Routine, Weak
+from tilebasic.values.core import NONE, HostArray, Routine, Weak
 from tilebasic.values.nested_arrays import NestedArray
 
 _MOST_LAUNCHES = 512
-_MOST_NEW_ARRAYS = 24  # a plan holds them all at once
+_MOST_TEMPORARIES = 24  # a plan holds them all at once
 
 
 class NotRecordable(Exception):
@@ -73,23 +73,25 @@ class Recorder:
         self._new: list[_Unplaced] = []
         self._launches = 0
         self._words = enumerate(described.words, FIRST_INPUT)
-        self._numbers = iter(described.numbers)
+        self._numbers, self._from_lists = iter(described.numbers), described.from_lists
         kinds = iter(described.kinds)
         self.values = [self._value(kind, kinds) for kind in kinds]
 
     # ------------------------------------------------------------ the arguments
 
-    def _value(self, kind: object, following: Iterator[object]) -> Any:
+    def _value(self, kind: object, following: Iterator[object], in_list: bool = False) -> Any:
         match kind:
             case TupleKind(length):
-                return tuple(self._value(next(following), following) for _ in range(length))
+                return tuple(
+                    self._value(next(following), following, self._from_lists) for _ in range(length)
+                )
             case NumberKind(dtype, is_weak):
                 symbol, number = self._input(dtype), next(self._numbers)
                 if not isinstance(symbol, Symbol):
                     return number
                 return Weak(symbol) if is_weak else symbol
             case ArrayKind():
-                return self._array(kind)
+                return self._array(kind, in_list)
         assert isinstance(kind, ConstantArgument)
         return kind.value
 
@@ -97,7 +99,7 @@ class Recorder:
         symbol = self._tape.input(*next(self._words), dtype, least)
         return symbol.pinned() if symbol.register in self._fixed else symbol
 
-    def _array(self, kind: ArrayKind) -> HostArray:
+    def _array(self, kind: ArrayKind, in_list: bool) -> HostArray:
         dtype, rank, readonly, nesting = kind
         address = self._tape.input(*next(self._words))
         shape = tuple(self._input(least=0) for _ in range(rank))
@@ -113,6 +115,7 @@ class Recorder:
             offset=0,
             strides=strides,
             readonly=readonly,
+            in_list=in_list,
         )
         return NestedArray.of(array, nesting) if nesting else array
 
@@ -193,10 +196,11 @@ class Recorder:
     def plan(self, result: Any) -> LaunchPlan:
         new_arrays: dict[_Unplaced, NewArray] = {}
         give = self._result(result, new_arrays)
+        results = len(new_arrays)
         for memory in self._new:
             if memory.is_used and memory not in new_arrays and memory.size:
                 new_arrays[memory] = self._to_make(memory, U8, [memory.size], [1])
-        if self._launches > 1 and len(new_arrays) > _MOST_NEW_ARRAYS:
+        if len(new_arrays) > results + _MOST_TEMPORARIES:
             raise NotRecordable
         uses = [
             ArrayUse(place, memory.placed.register, memory.is_written, memory.is_overwritten)
@@ -215,7 +219,7 @@ class Recorder:
         if type(value) is tuple:
             parts = [self._result(item, new_arrays) for item in value]
             return lambda frame, made: tuple([part(frame, made) for part in parts])
-        if isinstance(value, np.ndarray):
+        if isinstance(value, np.ndarray) or value is NONE:
             raise NotRecordable
         if not isinstance(value, HostArray):
             read = self._tape.reader(

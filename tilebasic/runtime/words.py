@@ -10,19 +10,21 @@ Anything but an array, a number or a tuple is its own kind, and has no words.
 """
 
 from collections.abc import Callable, Hashable, Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilebasic.check.arguments import ConstantArgument
-from tilebasic.devices.base import ArrayRef
+from tilebasic.ir.core import Shape
 from tilebasic.ir.symbols import word_of
 from tilebasic.layout.nested import Modes
 from tilebasic.semantics.dtypes import F64, U64, DType
 from tilebasic.values.core import dtype_of
 
-# Where an array is and how it is nested, or None for any other value.
-Locate = Callable[[Any], tuple[ArrayRef, Modes | None] | None]
+# An array's address, type, shape, strides, whether it is read-only, and its nesting.
+Located = tuple[int, DType, Shape, Shape, bool, Modes | None]
+Locate = Callable[[Any], Located | None]  # which gives None for any other value
 
 
 class ArrayKind(NamedTuple):
@@ -41,11 +43,13 @@ class TupleKind(NamedTuple):
     length: int  # the kinds of its items follow
 
 
+_array_kind = lru_cache(maxsize=256)(ArrayKind)  # which is quicker than making one
 _WEAK_INTEGER, _WEAK_FLOAT = NumberKind(DType.I64, True), NumberKind(F64, True)
 
 
 class Description:
-    def __init__(self, values: Iterable[Any], locate: Locate) -> None:
+    def __init__(self, values: Iterable[Any], locate: Locate, from_lists: bool = False) -> None:
+        self.from_lists = from_lists  # its tuples are Python's, whose arrays are not copied
         self.kinds: list[Hashable] = []
         self.words: list[int] = []
         self.numbers: list[Any] = []  # as they were given
@@ -54,24 +58,27 @@ class Description:
 
     def _add(self, values: Iterable[Any], locate: Locate) -> None:
         for value in values:
-            if type(value) is int and -(1 << 63) <= value < 1 << 64:
-                self._add_number(value, NumberKind(U64, True) if value >> 63 > 0 else _WEAK_INTEGER)
+            if type(value) is int and -(1 << 63) <= value < 1 << 63:
+                self._add_number(value, _WEAK_INTEGER, value)
             elif type(value) is float:
-                self._add_number(value, _WEAK_FLOAT)
+                self._add_number(value, _WEAK_FLOAT, word_of(value, F64))
             elif located := locate(value):
-                (address, dtype, shape, strides, _, readonly), nesting = located
-                self.kinds.append(ArrayKind(dtype, len(shape), readonly, nesting))
+                address, dtype, shape, strides, readonly, nesting = located
+                self.kinds.append(_array_kind(dtype, len(shape), readonly, nesting))
                 self.words += (address, *shape, *strides)
                 self.arrays.append(value)
             elif type(value) is tuple:
                 self.kinds.append(TupleKind(len(value)))
                 self._add(value, locate)
             elif isinstance(value, np.generic) and not isinstance(value, np.bool_):
-                self._add_number(value, NumberKind(dtype_of(value), False))
+                dtype = dtype_of(value)
+                self._add_number(value, NumberKind(dtype, False), word_of(value.item(), dtype))
+            elif type(value) is int and 0 <= value < 1 << 64:
+                self._add_number(value, NumberKind(U64, True), word_of(value, U64))
             else:
                 self.kinds.append(ConstantArgument(value))
 
-    def _add_number(self, number: Any, kind: NumberKind) -> None:
+    def _add_number(self, number: Any, kind: NumberKind, word: int) -> None:
         self.kinds.append(kind)
-        self.words.append(word_of(float(number) if kind.dtype.is_float else number, kind.dtype))
+        self.words.append(word)
         self.numbers.append(number)

@@ -6,11 +6,12 @@
 | typed scalar | `np.generic` | the same if constant, else `ir.Value` |
 | tile | `np.ndarray`, never changed in place | `ir.Value` |
 | array or view | `HostArray` | another subclass of `Array` |
-| the rest | `str`, `tuple`, `DType`, `Layout`, `Routine`, `Builtin` | the same |
+| the rest | `str`, `tuple`, `DType`, `Layout`, `Routine`, `Builtin`, `NONE` | the same |
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from types import EllipsisType
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
@@ -50,6 +51,18 @@ class Routine:
     @property
     def name(self) -> str:
         return self.node.name.text
+
+
+class NotGiven(Enum):
+    """The value of an optional argument that was left out. Python calls it None."""
+
+    NONE = "NONE"
+
+    def __str__(self) -> str:
+        return "NONE"
+
+
+NONE = NotGiven.NONE
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +116,7 @@ class HostArray(Array):
     strides: tuple[int, ...]  # in elements
     temporary: bool = False  # no variable holds its storage, so assigning it need not copy
     in_constant: bool = False  # a constant's tuple holds its storage, so it is never temporary
+    in_list: bool = False  # Python passed it in a list, which a FUNCTION takes with no copy
     is_watched: bool | None = None  # how a loop that updates it is reading it, if one is
 
     @property
@@ -179,6 +193,7 @@ Term: TypeAlias = (
     | NamedFunction
     | str
     | EllipsisType
+    | NotGiven
     | tuple["Term", ...]
 )
 
@@ -252,6 +267,8 @@ def describe(x: Any) -> str:
         return "a call that returns nothing"
     if x is ...:
         return "_"
+    if x is NONE:
+        return "NONE"
     if isinstance(x, str):
         return "a string"
     if isinstance(x, tuple):

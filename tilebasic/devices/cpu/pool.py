@@ -16,7 +16,7 @@ from tilebasic.devices.cpu import jit, pool_code
 from tilebasic.devices.cpu.cores import usable_cores
 from tilebasic.devices.cpu.protocol import PRINT_BYTES, Member, Team
 from tilebasic.devices.cpu.target import host_target
-from tilebasic.devices.tape import python_function
+from tilebasic.devices.tape import keep_for_ever, python_function
 from tilebasic.ir.core import Block, Kernel
 
 _PAGE = 4096
@@ -27,11 +27,6 @@ _WORD, _ADDRESS = ctypes.c_int64, ctypes.c_void_p
 def _python(name: str, returns: Any, *takes: Any) -> Any:
     """A function of CPython's, without changing the prototypes that `ctypes.pythonapi` shares."""
     return ctypes.PYFUNCTYPE(returns, *takes)((name, ctypes.pythonapi))
-
-
-def _keep_for_ever(thing: object) -> None:
-    """Workers outlive the interpreter, so what they use must not be freed even at its exit."""
-    _python("Py_IncRef", None, ctypes.py_object)(thing)
 
 
 @cache
@@ -45,7 +40,7 @@ def library() -> Any:
     code = cached("cpu", Kernel("the pool", (), (), Block(), Block()), repr(target), build)
     imports = {name: python_function(name) for name in pool_code.IMPORTS}
     loaded = jit.load(code, pool_code.EXPORTS, imports)
-    _keep_for_ever(loaded)
+    keep_for_ever(loaded)
     return loaded
 
 
@@ -70,7 +65,7 @@ class Pool:
         # It lets go of the GIL itself, and this kind of call raises what a signal handler raised.
         self.launch = ctypes.PYFUNCTYPE(_WORD, *[_ADDRESS] * 5)(functions["launch"])
         self.take = ctypes.PYFUNCTYPE(_WORD, _ADDRESS)(functions["take"])
-        _keep_for_ever(self)
+        keep_for_ever(self)
         for place, member in enumerate(self.members):
             member.team, member.poll = self.address, functions["poll"]
             member.lock = _python("PyThread_allocate_lock", _ADDRESS)()

@@ -122,7 +122,8 @@ def _parameters(bound: Call) -> Iterator[str]:
                 strides = f"layout {Layout(array.nesting, nest_like(array.nesting, array.strides))}"
             yield f"{name.text}: {format_shape(by_mode(array).shape)} {array.dtype}, {strides}"
         else:
-            when = "fixed at compile time" if parameter.is_const else "passed at each launch"
+            is_fixed = parameter.is_const or parameter.is_array  # an optional one that is NONE
+            when = "fixed at compile time" if is_fixed else "passed at each launch"
             yield f"{name.text} = {format_constant(bound.values[name.key])}, {when}"
 
 

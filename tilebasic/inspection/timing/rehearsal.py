@@ -39,8 +39,8 @@ class Rehearsal:
         call, self._place = call.detached(), place
         self.bound: Call = call.bind(place.device)
         self._arrays = call.arrays(self.bound)
-        outs = (p.name.key for p in self.bound.variants.signature.parameters if p.is_out)
-        self._written = {movable(self._arrays[key]) for key in outs}
+        parameters = self.bound.variants.signature.arrays
+        self._written = {movable(x) for key, x in self._arrays.items() if parameters[key].is_out}
 
     def measure(self, variant: Variant, only_once: bool = False) -> Timing:
         lowered, (device, stream, _) = variant.lowered, self._place

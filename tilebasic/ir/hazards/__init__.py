@@ -3,10 +3,11 @@
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
+from tilebasic.ir import ops
 from tilebasic.ir.core import Kernel, Number, Value
-from tilebasic.ir.evaluate import evaluate_setup
+from tilebasic.ir.evaluate import Formula, evaluate_setup, formula_of
 from tilebasic.ir.hazards import overlaps, races
-from tilebasic.ir.hazards.dependence import Dependence, accesses_of, address_of
+from tilebasic.ir.hazards.dependence import Dependence, accesses_of, address_of, box_of, indices_of
 from tilebasic.ir.hazards.footprints import Lanes
 from tilebasic.ir.hazards.overlaps import Placed
 from tilebasic.ir.simplify import simplify
@@ -44,6 +45,24 @@ class Hazards:
         copied = overlaps.inputs_to_copy(kernel, self._dependence, setup, arrays)
         return [at for at in placed if kernel.arrays[at] in copied]
 
+    def own_slabs(self, places: Collection[int]) -> list[list[Formula | None]] | None:
+        """Whether each block keeps to a slab of these arrays that no other block touches.
+
+        It does if, for each axis of the grid, all their accesses start at the same multiple of BID
+        along one axis, and are no longer than that. This holds at any size, for arrays that are
+        the same elements. It gives each access's offset, extents and strides, to confirm that.
+        """
+        kernel = self._kernel
+        arrays = [kernel.arrays[at] for at in places]
+        accesses = [op for op in accesses_of(kernel) if op.view.array in arrays]
+        if kernel.threads or not accesses:
+            return None
+        slabs = set.intersection(*map(_slabs, accesses))
+        if not all(any(slab[0] is bid for slab in slabs) for bid in kernel.body.args):
+            return None
+        views = ((op.view.offset, *op.view.extents, *op.view.strides) for op in accesses)
+        return [[formula_of(kernel, value) for value in view] for view in views]
+
     @cached_property
     def _kernel(self) -> Kernel:
         return simplify(self._lowered)
@@ -57,6 +76,19 @@ class Hazards:
         others = set(range(len(scalars))) - set(self.deciding)
         setup = _setup_without(self._kernel, scalars, others)
         return setup if all(setup[extent] for extent in self._kernel.grid) else None
+
+
+def _slabs(op: ops.Access) -> set[tuple[Value, int, int]]:
+    """For a box: each value, axis and step such that it lies within `step` from `value * step`."""
+    found = set()
+    for axis, (start, length) in enumerate(zip(indices_of(op), box_of(op) or (), strict=False)):
+        step = 1
+        if isinstance(start.op, ops.Map) and start.op.function == "mul":
+            start, factor = start.op.args
+            step = int(ops.constant_of(factor) or 0)
+        if length <= step:
+            found.add((start, axis, step))
+    return found
 
 
 def _setup_without(
