@@ -173,7 +173,9 @@ class GpuExecutable(Executable):
         )
         size, rank = spec.dtype.size, len(extents)
         start = pointers[spec.array] + offset * size
-        if any(extent <= 0 for extent in extents) or pointers[spec.array] <= 0:
+        # An empty array may have no address, and TMA needs one even for a box that is outside.
+        start = compute("select", compute("eq", start, 0), self._monitor.print_buffer, start)
+        if any(extent <= 0 for extent in extents):
             start, extents = self._zeros_for(spec), [1] * rank
         # An axis of one element is never stepped along, and may have come with any stride.
         strides = (evaluate_formula(stride, self.kernel, scalars) for stride in spec.strides)

@@ -62,7 +62,7 @@ class Monitor:
         self._in_graphs: set[object] = set()  # code, which a CUDA graph does not keep loaded
         self._kernels: dict[int, Kernel] = {}
         self._kernel_numbers = itertools.count()
-        self._prints = driver.allocate(PRINT_BYTES, 0)
+        self.print_buffer = driver.allocate(PRINT_BYTES, 0)
         self._own = _Own()
         self._taken: list[Mailbox] = []
         self._spare = self._new_mailboxes()
@@ -102,7 +102,7 @@ class Monitor:
     def _reset(self, *mailboxes: Mailbox) -> None:
         """Their statuses lie side by side."""
         statuses = (Status * len(mailboxes))(
-            *(Status(signals=ctypes.addressof(box), prints=self._prints) for box in mailboxes)
+            *(Status(signals=ctypes.addressof(box), prints=self.print_buffer) for box in mailboxes)
         )
         size = ctypes.sizeof(statuses)
         self._driver.upload(mailboxes[0].status, ctypes.addressof(statuses), size, 0)
@@ -230,7 +230,7 @@ class Monitor:
             return
         self._driver.zero(at, ctypes.sizeof(count), stream)
         data = ctypes.create_string_buffer(min(count.value, PRINT_BYTES))
-        self._driver.download(ctypes.addressof(data), self._prints, len(data), stream)
+        self._driver.download(ctypes.addressof(data), self.print_buffer, len(data), stream)
         overflowed = count.value > PRINT_BYTES
         records = reports.decode_records(kernel, data.raw, overflowed)
         reports.write_prints(reports.in_block_order(records), overflowed)

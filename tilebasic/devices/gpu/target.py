@@ -21,6 +21,11 @@ class Target:
     marks_lines: bool = False  # the code says which line each instruction is for, as EXPLAIN needs
 
     @property
+    def has_vector_atomics(self) -> bool:
+        """They came with the same GPUs as those on BF16, but in a later PTX."""
+        return self.has_bf16_atomics and self.ptx_version >= 81
+
+    @property
     def can_multicast(self) -> bool:
         """Without PTX 8.6's light fences, sharing loads would cost far more than it saves."""
         return self.has_clusters and self.ptx_version >= 86
