@@ -3,6 +3,7 @@
 from unittest import mock
 
 import numpy as np
+import numpy.ma  # now, and not while `zeros` is a mock
 import pytest
 
 import tilebasic as tb
@@ -67,6 +68,33 @@ def test_one_launch_with_no_interpreting_and_no_zeroing(call):
     ):
         entry(*arguments)
     assert device.launches == 2
+
+
+SEVERAL_LAUNCHES = [
+    ("SumAll", half(3, 16384)),
+    ("PrefixSum", half(3, 20000)),
+    ("TopK", half(3, 5000), 4),
+    ("Histogram", ids(3, 16), 8),
+]
+
+
+@pytest.mark.parametrize(
+    "call", CALLS + SEVERAL_LAUNCHES, ids=lambda call: f"{call[0]}{call[1].shape}"
+)
+def test_another_batch_size_is_not_interpreted(call):
+    name, first, *rest = call
+    entry = getattr(standard_library(Idle()), name)
+
+    def with_batch(size):
+        def resized(x):
+            is_batched = isinstance(x, np.ndarray) and len(x) == len(first) > 1
+            return np.zeros((size, *x.shape[1:]), x.dtype) if is_batched else x
+
+        entry(*map(resized, (first, *rest)))
+
+    with_batch(8)
+    with mock.patch.object(Interpreter, "call_from_python", side_effect=AssertionError):
+        with_batch(16)
 
 
 @pytest.mark.parametrize(("width", "is_zeroed"), [(5, False), (8, False), (9, True)])
