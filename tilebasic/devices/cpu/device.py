@@ -39,9 +39,9 @@ class CpuDevice(Device):
 
     def compile(self, kernel: Kernel) -> Executable:
         from tilebasic.devices.cpu.executable import CpuExecutable
-        from tilebasic.ir.simplify import simplify
+        from tilebasic.ir.passes import optimise
 
-        return CpuExecutable(simplify(kernel), self.target, self.processors)
+        return CpuExecutable(optimise(kernel), self.target, self.processors)
 
 
 def _chosen_threads() -> int | None:

@@ -35,6 +35,7 @@ from tilebasic.devices.gpu.threads.convergence import converge, launched_threads
 from tilebasic.devices.gpu.threads.emit import emit_thread_kernel
 from tilebasic.devices.gpu.threads.unrolling import unroll
 from tilebasic.ir.core import Kernel
+from tilebasic.ir.passes import COMMON_PASSES
 from tilebasic.ir.simplify import simplify
 from tilebasic.ir.threads import WARP, require_shared
 
@@ -43,7 +44,7 @@ Pass = Callable[[ScheduledKernel], Kernel]
 PASSES: list[Pass] = [
     # On the tile IR.
     number_reports,
-    simplify,
+    *COMMON_PASSES,
     count_loops,
     round_extents,  # from here on every extent is a power of two
     simplify,
@@ -82,7 +83,14 @@ def fit_threads(kernel: ScheduledKernel) -> ScheduledKernel:
     return replace(kernel, warps=launched_threads(kernel) // WARP)
 
 
-THREAD_PASSES: list[Pass] = [fit_threads, number_reports, simplify, unroll, simplify, converge]
+THREAD_PASSES: list[Pass] = [
+    fit_threads,
+    number_reports,
+    *COMMON_PASSES,
+    unroll,
+    simplify,
+    converge,
+]
 
 
 @dataclass(frozen=True)

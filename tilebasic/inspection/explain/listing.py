@@ -12,8 +12,8 @@ from tilebasic.devices.gpu.printer import format_scheduled
 from tilebasic.errors import Span, TileBasicError
 from tilebasic.inspection.explain.compiling import GpuCall
 from tilebasic.ir.core import Op
+from tilebasic.ir.passes import optimise
 from tilebasic.ir.printer import format_kernel
-from tilebasic.ir.simplify import simplify
 from tilebasic.render.document import Document, Drawable, Verbatim
 
 # A line of code, and the number of the place that it came from, if that is known.
@@ -56,7 +56,7 @@ def _lines(gpu_call: GpuCall, stage: str) -> Iterator[tuple[str, bool]]:
     kernel, target = gpu_call.variant.lowered.kernel, replace(gpu_call.target, marks_lines=True)
     places: list[Span] = []
     if stage == "IR":
-        return _beside(_ir(partial(format_kernel, simplify(kernel)), places), places, ";")
+        return _beside(_ir(partial(format_kernel, optimise(kernel)), places), places, ";")
     if stage == "SCHEDULE":
         scheduled = lower_kernel(kernel, target)
         return _beside(_ir(partial(format_scheduled, scheduled), places), places, ";")

@@ -1,0 +1,20 @@
+"""The passes that every compiling device runs before its own, in order.
+
+A pass takes a kernel and returns one that computes the same, leaving the first unchanged. The
+reference device runs none of them, so comparing it with another device tests them all.
+"""
+
+from collections.abc import Callable
+
+from tilebasic.ir.core import Kernel
+from tilebasic.ir.simplify import simplify
+
+COMMON_PASSES: list[Callable[[Kernel], Kernel]] = [
+    simplify,
+]
+
+
+def optimise(kernel: Kernel) -> Kernel:
+    for each in COMMON_PASSES:
+        kernel = each(kernel)
+    return kernel
