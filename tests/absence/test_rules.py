@@ -92,6 +92,7 @@ WALKS = {
     "best = -INF\n{}best = MAX(best, X(s))\nNEXT\nR[0] = MAX(best)": x.max(),
     "best = -INF\n{}best = Raised(best, X(s))\nNEXT\nR[0] = MAX(best)": x.max(),
     "best = -INF\n{}best = WHERE(X(s) > best, X(s), best)\nNEXT\nR[0] = MAX(best)": x.max(),
+    "best = -INF\n{}best = MAX(best, X(s), Z(0))\nNEXT\nR[0] = MIN(best)": -4,
     "best = X(1)\n{}best = MAX(best, X(s))\nNEXT\nR[0] = MAX(best)": x.max(),
     "acc = 0\n{}acc -= EXP(X(s))\nNEXT\nR[0] = SUM(acc)": -np.exp(x).sum(),
     "DIM acc(4)\n{}acc += X(s) + 1\nNEXT\nR[0] = SUM(acc)": (x + 1).sum(),
@@ -111,6 +112,7 @@ WALKS = {
     "carry = 0\n{}c = carry + CUMSUM(X(s)) : carry = c[3]\nNEXT\nR[0] = carry": x.sum(),
 }
 OTHER_LOOPS = {
+    "acc = ZEROS(2, 2) + X[0 TO 1]\nFOR j = 0 TO 1 : acc += G(1, j) : NEXT\nR[0] = MIN(acc)": 21,
     "low = INF\nFOR i = 0 TO 1 : FOR j = 2 TO 0 STEP -1 : low = MIN(low, G(i, j)) : NEXT : NEXT\n"
     "R[0] = MIN(low)": g.min(),
     "total = 0\nFOR i = 0 TO 1\nacc = 0\nFOR j = 0 TO 2 : acc += G(i, j) + 1 : NEXT\n"

@@ -128,5 +128,5 @@ def test_nothing_runs_and_narrow_terminals_are_respected(tmp_path, monkeypatch, 
 
 
 def test_a_library_function_and_a_dead_branch(tmp_path, no_assembler):
-    out = output(tmp_path, "EXPLAIN RmsNorm(ONES(1, 20000), ONES(20000))")
-    assert "KERNEL WideNorm" in out and "a constant condition rules this out" in out
+    out = output(tmp_path, "EXPLAIN RmsNorm(ONES(1, 200), ONES(200))")
+    assert "KERNEL ShortNorm" in out and "a constant condition rules this out" in out

@@ -69,7 +69,11 @@ def _extreme(combiner: str, word: str, output: str) -> None:
         if others and along is not None:
             raise TileBasicError(f"{name} takes several values or ALONG, not both")
         if others:
-            return reduce(of_two, others, x)
+            # A neutral lane beside an absent one is absent, and data would then replace both.
+            values = [x, *others]
+            if len(values) > 2:
+                values = sorted(map(b.data, values), key=b.is_all_present)
+            return reduce(of_two, values)
         x = b.typed(x)
         return b.cast(_reduce(b, combiner, _widened(b, x), along), dtype_of(x))
 

@@ -237,6 +237,10 @@ class Builder(ABC):
         return math.prod(shape_of(x)[axis] for axis in axes)
 
     @abstractmethod
+    def is_all_present(self, x: Any) -> bool:
+        """Whether it is certain that no lane is absent."""
+
+    @abstractmethod
     def either_present(self, x: Any, y: Any) -> tuple[Any, Any]:
         """Two scalars, of which an absent one is replaced by the other."""
 

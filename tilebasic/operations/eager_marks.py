@@ -98,8 +98,8 @@ class MarkingBuilder(AbsentFolds, EagerBuilder):
         parts = (marks or UNMARKED).packed()
         has_edge = any(atom.is_edge for atom in masks.atoms(*parts))
         if array.nesting or not marks or (marks.present is True and not has_edge):
-            is_data = marks and marks.data is not False
-            array.storage.marks = None if is_data else _bits(NEUTRAL if marks else UNMARKED)
+            is_data, is_fresh = marks and marks.data is not False, not marks or marks.repeats
+            array.storage.marks = None if is_data else _bits(UNMARKED if is_fresh else NEUTRAL)
             return
         flat = np.full(array.storage.read().size, _bits(DATA), np.uint8)
         array.storage.marks = self._storage_of(flat)

@@ -107,6 +107,9 @@ class MarkedValues(Builder):
         marks = self.marks_of(x)
         return marks.present if marks else True
 
+    def is_all_present(self, x: Any) -> bool:
+        return self.present(x) is True
+
     @contextmanager
     def bare(self) -> Iterator[None]:
         """Work on values as if they had no marks."""
