@@ -52,7 +52,7 @@ VALUES = {
     "ROUND({3.5}) + ROUND({2.5})": "6",
     "NEXTPOW2({0}) + NEXTPOW2({1025})": "2049",
     "WHERE({1} > 2, 5, 0.5)": "0.5",
-    "SUM(ARANGE(4) \\ {0})": "0",
+    "SUM(WHERE(ARANGE(4) < 0, ARANGE(4) \\ {0}, 0))": "0",
     "SUM(I32(ARANGE(2)) + {2147483647})": "-1",
     "(ARANGE(9) * {2})[8 TO 1 STEP -3]": "16  10  4",
     "(ARANGE(9) * {2})[{2.9}]": "4",

@@ -178,7 +178,8 @@ def whole(w, shape, depth, exact):
     a, b = (f"{kind}(I32({tile(w, s, depth, True)}))" for s in (shape, smaller(w, shape)))
     form = w.pick(
         [
-            *(f"{{}} {operator} {{}}" for operator in ("\\", "MOD", "AND", "OR", "XOR")),
+            *(f"{{}} {operator} {{}}" for operator in ("AND", "OR", "XOR")),
+            *(f"WHERE({{1}} = 0, 0, {{0}} {operator} {{1}})" for operator in ("\\", "MOD")),
             "{} SHL ({} AND 63)",
             "{} * 1664525 * {} SHR 7",
             "(NOT {}) \\ 8 + {} MOD 4",

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tilebasic.check import arrays, composites, forms
+from tilebasic.check import arrays, composites, forms, overhang
 from tilebasic.check.arguments import NeedsWiderOutput, Origin
 from tilebasic.check.arrays import KernelArray, Strided
 from tilebasic.check.emitter import Emitter, check_tile
@@ -19,8 +19,8 @@ from tilebasic.ir.core import Block, Effect, Shape, Type, Value, View
 from tilebasic.ir.facts import Facts
 from tilebasic.layout.nested import Modes
 from tilebasic.operations import subscripts
-from tilebasic.operations.builder import Builder, Combine, flatten
-from tilebasic.semantics.dtypes import F32, F64, DType
+from tilebasic.operations.builder import DIVISION_BY_ZERO, Builder, Combine, flatten
+from tilebasic.semantics.dtypes import BOOL, F32, F64, DType
 from tilebasic.semantics.functions import COMBINERS
 from tilebasic.semantics.promotion import Kind, WrongType, promote
 from tilebasic.values.core import (
@@ -54,6 +54,7 @@ class IrBuilder(Builder):
         self.modest: set[Value] = set()  # counters, coordinates and small arguments
         self.failure: TileBasicError | None = None  # the first check that no block can pass
         self.powers = {}
+        self.divisions: dict[ops.Check, Value] = {}  # of tiles, each with its quotient
         self._labels: dict[Value, str] = {}
         self._tf32: set[Value] = set()
         self._is_combining = False
@@ -151,16 +152,42 @@ class IrBuilder(Builder):
             if risen == dtypes:
                 break
             dtypes = risen
-        self.span = span
+        self.span, args = span, self.values(list(map(self.cast, xs, dtypes)))
+        if divides := any(isinstance(op, ops.Check) for op in block.walk()):
+            args = self._with_soundness(block, args)
         if any(op.effect is not Effect.NONE for op in block.walk()):
             raise TileBasicError(
                 "a function given to REDUCE or SCAN must only compute",
                 hint="it cannot hold PRINT, ASSERT, WHILE, or a loop that it leaves early",
             )
-        args, how = self.values(list(map(self.cast, xs, dtypes))), _name_of(block) or block
-        return self.ir.emit(
+        how = _name_of(block) or block
+        results = self.ir.emit(
             ops.Scan(args, axis, how) if running else ops.Reduce(args, (axis,), how)
         )
+        if not divides:
+            return results
+        is_sound = results[-1]
+        for outside in filter(None, map(self.overhang, args)):
+            is_sound = self.ir.map(
+                "or",
+                is_sound,
+                self.ir.value(
+                    ops.Scan((outside,), axis, "or")
+                    if running
+                    else ops.Reduce((outside,), (axis,), "or")
+                ),
+            )
+        self.check(is_sound, (DIVISION_BY_ZERO,))
+        return results[:-1]
+
+    def _with_soundness(self, block: Block, args: tuple[Value, ...]) -> tuple[Value, ...]:
+        """A combiner cannot fail, so one more operand says whether its divisions were sound."""
+        count, (earlier, later) = len(args), (Value(Type(BOOL)) for _ in range(2))
+        block.args = (*block.args[:count], earlier, *block.args[count:], later)
+        is_sound = overhang.without_checks(self.ir, block, earlier)
+        with self.ir.inside(block):
+            block.yields += (self.ir.map("and", is_sound, later),)
+        return (*args, self.ir.constant(True, BOOL, args[0].shape))
 
     def _combiner(self, combine: Combine, dtypes: list[DType]) -> tuple[Block, list[DType]]:
         block = block_of(*[Type(dtype) for dtype in dtypes] * 2)
@@ -201,15 +228,34 @@ class IrBuilder(Builder):
         return x in self._tf32
 
     def check(self, condition: Any, message: Sequence[Any], hint: str = "") -> None:
-        # A combiner works on a tile's lanes, where nothing is checked. An ASSERT there is refused.
-        is_assert = isinstance(message[0], Assertion)
-        if (self._is_combining and not is_assert) or (is_known(condition) and condition):
+        # In a combiner, a division is checked by `fold`, and an ASSERT is refused.
+        is_kept = isinstance(message[0], Assertion) or message[0] == DIVISION_BY_ZERO
+        if (self._is_combining and not is_kept) or (is_known(condition) and condition):
             return
         pieces = tuple(x if isinstance(x, str) or not is_known(x) else str(x) for x in message)
         if is_known(condition) and not self.ir.nesting and not self.failure:
             text = [x if isinstance(x, str) else x.name or "?" for x in pieces]
             self.failure = CheckFailed.by(text, self.span, hint)
         self.ir.emit(ops.Check(self.value(condition), pieces, hint))
+
+    def check_division(self, is_sound: Any, quotient: Any, hint: str) -> None:
+        super().check_division(is_sound, quotient, hint)
+        shape = shape_of(is_sound)
+        if (
+            shape
+            and isinstance(quotient, Value)
+            and subscripts.broadcasts_to(shape, quotient.shape)
+        ):
+            check = self.ir.block.ops[-1]
+            assert isinstance(check, ops.Check)
+            self.divisions[check] = quotient
+
+    def overhang(self, x: Any) -> Any:
+        return overhang.loaded_outside(self.ir, x) if isinstance(x, Value) else None
+
+    @property
+    def scope(self) -> object:
+        return self.ir.block
 
     # ------------------------------------------------------------ memory
 

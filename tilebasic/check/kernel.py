@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from tilebasic.check import coverage
+from tilebasic.check import coverage, overhang
 from tilebasic.check.arguments import Argument, Lowered, Origin, Whole
 from tilebasic.check.branches import not_in_kernel
 from tilebasic.check.builder import KernelBuilder, NeedsSizes
@@ -129,6 +129,7 @@ class KernelChecker:
         if isinstance(b, ThreadBuilder):
             kernel = b.finish(kernel)
         drop_unused_masks(kernel, b.notes, b.ir)
+        overhang.excuse_stores(kernel, b.divisions)
         b.precision.restore(kernel)
         verify(kernel)
         return Lowered(

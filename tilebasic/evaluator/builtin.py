@@ -55,6 +55,12 @@ class Builtin:
             raise self._misfit(count, keywords)
         self._accepted_forms.add(form)
 
+    def order_of(self, keywords: Sequence[str]) -> list[int]:
+        """The positions of named arguments, in the order of their parameters."""
+        names = list(self._python_signature.parameters)
+        places = [names.index(_parameter(keyword.lower())) for keyword in keywords]
+        return sorted(range(len(places)), key=places.__getitem__)
+
     def _misfit(self, count: int, keywords: Sequence[str]) -> TileBasicError:
         hint = f"write {self.signature}"
         _, *parameters = self._python_signature.parameters.values()

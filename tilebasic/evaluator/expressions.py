@@ -16,7 +16,7 @@ from tilebasic.evaluator.builtin import Builtin
 from tilebasic.evaluator.frame import Frame, Unsettled
 from tilebasic.ir.core import Value
 from tilebasic.layout.core import Layout
-from tilebasic.operations import operators, subscripts, tensors
+from tilebasic.operations import divisors, operators, subscripts, tensors
 from tilebasic.operations.builder import Builder, flatten
 from tilebasic.operations.coordinates import apply_layout
 from tilebasic.operations.products import multiply
@@ -330,6 +330,8 @@ class Expressions(ABC):
             args = [self._place(node.args[0], function), *map(self.argument, node.args[1:])]
         elif function is self.builtins["INT"] and len(node.args) == 1:
             args = [self._quotient(node.args[0])]
+        elif isinstance(function, Builtin) and (self.builder.deferred or function.name == "WHERE"):
+            return self._call_in_where(function, node)
         else:
             args = [self.argument(arg) for arg in node.args]
         keywords = self._keywords(node)
@@ -338,6 +340,26 @@ class Expressions(ABC):
                 raise TileBasicError(f"{function.name} does not take ALONG", node.along.span)
             keywords["ALONG"] = self.evaluate(node.along)
         return self.call(function, args, keywords, node.span)
+
+    def _call_in_where(self, function: Builtin, node: ast.Call) -> Term | None:
+        """WHERE, or a call written inside it: divisions by zero may yet be discarded."""
+        b, values = self.builder, []
+        nodes = [*node.args, *(keyword.value for keyword in node.keywords)]
+        found: list[list[divisors.Division]] = [[] for _ in nodes]
+        for argument, divisions in zip(nodes, found, strict=True):
+            with divisors.deferring(b, divisions):
+                values.append(self.argument(argument))
+        names, count = [keyword.name.key for keyword in node.keywords], len(node.args)
+        keywords = dict(zip(names, values[count:], strict=True))
+        along = keywords.setdefault("ALONG", self.evaluate(node.along)) if node.along else None
+        result = self.call(function, values[:count], keywords, node.span)
+        if names and any(found):  # in the order of the signature
+            order = [*range(count), *(count + at for at in function.order_of(names))]
+            values, found = [values[at] for at in order], [found[at] for at in order]
+        for at, divisions in enumerate(found):
+            moved = [divisors.through(b, function, values, along, at, x) for x in divisions]
+            divisors.settle(b, moved, result)
+        return result
 
     def _quotient(self, node: ast.Expr) -> Term:
         """INT's argument. A division of integers there is exact."""
@@ -358,6 +380,9 @@ class Expressions(ABC):
         b = self.builder
         b.span = span
         if isinstance(function, Routine):
+            if b.deferred:  # its divisions are not written inside the WHERE
+                with divisors.deferring(b, None):
+                    return self.call(function, args, keywords, span)
             result = self.call_routine(function, args, keywords, span)
             b.span = span
             if b.in_kernel or result is None:

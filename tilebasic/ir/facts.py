@@ -97,6 +97,26 @@ class Facts:
     def divides(self, divisor: int, value: Value) -> bool:
         return self.range(value).divisor % divisor == 0
 
+    def is_nonzero(self, value: Value) -> bool:
+        """Ranges aside, it knows `x OR 1` and `WHERE(x = 0, 1, x)`."""
+        known = self.range(value)
+        if known.low > 0 or known.high < 0:
+            return True
+        match value.op:
+            case ops.Broadcast(source) | ops.Reshape(source) | ops.Permute(source):
+                return self.is_nonzero(source)
+            case ops.Cast(source) if (
+                source.dtype.is_integer and source.dtype.bits <= value.dtype.bits
+            ):
+                return self.is_nonzero(source)
+            case ops.Map("or", args):
+                return any(map(ops.constant_of, args))
+            case ops.Map("select", (Value(op=ops.Map("eq" | "ne" as test, (x, zero))), yes, no)):
+                at_zero, otherwise = (yes, no) if test == "eq" else (no, yes)
+                is_tested = otherwise is x and ops.constant_of(zero) == 0
+                return is_tested and bool(ops.constant_of(at_zero))
+        return False
+
     def fits_32_bits(self, *values: Value) -> bool:
         return all(self.range(value).fits(I32) for value in values)
 

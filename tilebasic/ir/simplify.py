@@ -240,6 +240,8 @@ class _FoldingBuilder(Builder):
             strict = function == "lt"
             if (holds := at_most(a, b, strict)) or at_most(b, a, not strict):
                 return self.constant(holds, BOOL, a.shape)
+        if function in ("eq", "ne") and ops.constant_of(b) == 0 and self.facts.is_nonzero(a):
+            return self.constant(function == "ne", BOOL, a.shape)
         if function in ("eq", "ne") and (a is b or at_most(a, b, 1) or at_most(b, a, 1)):
             return self.constant((a is b) == (function == "eq"), BOOL, a.shape)
         return None

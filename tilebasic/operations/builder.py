@@ -36,6 +36,7 @@ from tilebasic.values.core import (
 )
 from tilebasic.values.unrounded import is_unrounded, rounded, unrounded, widest
 
+DIVISION_BY_ZERO = "Division by zero"
 Combine = Callable[[Sequence[Any]], Sequence[Any]]
 
 # What each function gives on Python's integers, which never wrap.
@@ -54,6 +55,7 @@ class Builder(ABC):
     in_kernel: bool
     in_tile_kernel = False
     powers: dict[Any, tuple[Any, Any]]  # in a kernel, the integers that some floats are powers of
+    deferred: Any = None  # inside a WHERE, the divisions that wait for it: see `divisors.py`
     has_integer_sum = False  # so far; a kernel's new OUT array then widens to hold one
     span: Span | None = None  # of the source being evaluated
     call: Callable[[Any, Sequence[Any]], Any]  # a FUNCTION or a built-in; the evaluator sets it
@@ -149,6 +151,18 @@ class Builder(ABC):
     @abstractmethod
     def check(self, condition: Any, message: Sequence[Any], hint: str = "") -> None:
         """As `ir.ops.Check`."""
+
+    def check_division(self, is_sound: Any, quotient: Any, hint: str) -> None:
+        self.check(is_sound, (DIVISION_BY_ZERO,), hint)
+
+    def overhang(self, x: Any) -> Any:
+        """The lanes that were computed from beyond an array's edge, or None."""
+        return None
+
+    @property
+    def scope(self) -> object:
+        """In a kernel, the block whose values can be used here."""
+        return None
 
     # ------------------------------------------------------------ memory
 

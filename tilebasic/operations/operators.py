@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tilebasic.errors import TileBasicError
+from tilebasic.operations import divisors
 from tilebasic.operations.builder import EXACT, Builder
 from tilebasic.operations.comparisons import compare
 from tilebasic.operations.powers import as_integer, integer_powers
@@ -221,11 +222,12 @@ def _divide_down(b: Builder, op: str, x: Any, y: Any) -> Any:
     (x, y), weak = b.unify((x, y))
     if dtype_of(x).is_float:
         return b.weakened(b.map("mod", x, y) if op == "MOD" else _float_quotient(b, x, y), weak)
-    if not shape_of(x) and not shape_of(y):
-        b.check(b.map("ne", y, 0), ("Division by zero",))
     if op == "MOD" or (is_known(y) and not shape_of(y) and y == 0):
-        return b.weakened(b.map("mod" if op == "MOD" else "floordiv", x, y), weak)
-    return b.weakened(_checked(b, "floordiv", [x, y], weak), weak)
+        result = b.map("mod" if op == "MOD" else "floordiv", x, y)
+    else:
+        result = _checked(b, "floordiv", [x, y], weak)
+    divisors.check(b, x, y, result)
+    return b.weakened(result, weak)
 
 
 def _float_quotient(b: Builder, x: Any, y: Any) -> Any:

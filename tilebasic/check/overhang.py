@@ -1,0 +1,154 @@
+"""Which lanes of a division overhang an array, and so may have a divisor of 0.
+
+A lane overhangs if an operand was loaded from past an array's edge, PAD or no PAD, or if all that
+becomes of the quotient is a store past an edge. With N = 6 and tiles of 4, the last two lanes of
+block 1 are excused in each of these:
+
+    Y(BID) = X(BID) \\ D(BID)
+    Y(BID) = 100 \\ (N - BID * 4 - ARANGE(4))
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+
+from tilebasic.errors import Assertion
+from tilebasic.ir import ops
+from tilebasic.ir.builder import Builder
+from tilebasic.ir.core import Block, Kernel, Op, Shape, Type, Value
+from tilebasic.ir.rewrite import users_of
+from tilebasic.semantics.dtypes import BOOL
+
+_MOVES = (ops.Broadcast, ops.Reshape, ops.Permute)
+_LANE_WISE = (ops.Map, ops.Cast, ops.Bitcast)
+
+
+def loaded_outside(ir: Builder, value: Value) -> Value | None:
+    """The lanes that were computed from overhang, or None if there can be none."""
+
+    def operands(value: Value) -> Sequence[Value]:
+        if isinstance(value.op, ops.Gather):
+            return value.op.indices
+        follows = value.shape and isinstance(value.op, (*_MOVES, *_LANE_WISE))
+        return value.op.operands if follows and value.op else ()
+
+    masks: dict[Value, Value | None] = {}
+    for each in _in_order(value, operands):
+        op, found = each.op, [mask for x in operands(each) if (mask := masks[x])]
+        if isinstance(op, ops.Load | ops.Gather) and each.shape:
+            found.append(_outside(ir, op, each.shape))
+        elif isinstance(op, _MOVES) and found:
+            found = [ir.value(replace(op, source=found[0]))]
+        masks[each] = reduce(lambda a, b: ir.map("or", a, b), found) if found else None
+    return masks[value]
+
+
+def excuse_stores(kernel: Kernel, divisions: Mapping[ops.Check, Value]) -> None:
+    """In place. Such a check moves to just before its last store, whose place it must know."""
+    users, ir = users_of(kernel) if divisions else {}, Builder()
+    for block in kernel.body.all_blocks() if divisions else ():
+        for check in [op for op in block.ops if isinstance(op, ops.Check) and op in divisions]:
+            stores = _only_stores(divisions[check], users, block)
+            if not stores:
+                continue
+            at = max(map(block.ops.index, stores))
+            ir.span = check.span
+            with ir.inside(Block()) as added:
+                unused = _stored_outside(ir, divisions[check], users)
+                check.condition = ir.map("or", check.condition, unused)
+            block.ops[at:at] = [*added.ops, check]
+            block.ops.remove(check)
+
+
+def _results(value: Value, users: Mapping[Value, list[Op]]) -> list[Value]:
+    return [op.result for op in users[value] if isinstance(op, (*_MOVES, *_LANE_WISE))]
+
+
+def _only_stores(quotient: Value, users: Mapping[Value, list[Op]], block: Block) -> list[Op]:
+    """The stores of the block that a tile flows into lane by lane, if it flows nowhere else."""
+    flows = _in_order(quotient, lambda value: _results(value, users))
+    ends = [op for v in flows for op in users[v] if not isinstance(op, (*_MOVES, *_LANE_WISE))]
+    own = set(block.ops)
+    is_plain = all(value.shape for value in flows) and all(
+        op in own and isinstance(op, ops.Store | ops.Scatter) for op in ends
+    )
+    return ends if is_plain else []
+
+
+def _stored_outside(ir: Builder, quotient: Value, users: Mapping[Value, list[Op]]) -> Value:
+    unused: dict[Value, Value] = {}
+    for value in _in_order(quotient, lambda value: _results(value, users)):
+        mask = ir.constant(True, BOOL, value.shape)
+        for op in users[value]:
+            if isinstance(op, ops.Store | ops.Scatter):
+                is_index = value is not op.value
+                lanes = ir.constant(False, BOOL) if is_index else _outside(ir, op, value.shape)
+            else:
+                lanes = _moved_back(ir, op, unused[op.result])
+            mask = ir.map("and", mask, lanes)
+        unused[value] = mask
+    return unused[quotient]
+
+
+def _moved_back(ir: Builder, op: Op, mask: Value) -> Value:
+    """A mask of an op's result, as one of its operands: true where it is for every copy."""
+    match op:
+        case ops.Reshape(source):
+            return ir.reshape(mask, source.shape)
+        case ops.Permute(_, order):
+            return ir.permute(mask, [order.index(axis) for axis in range(len(order))])
+        case ops.Broadcast(source, shape):
+            axes = tuple(axis for axis, n in enumerate(shape) if source.shape[axis] != n)
+            return ir.value(ops.Reduce((mask,), axes, "and"))
+    return mask
+
+
+def _outside(
+    ir: Builder, op: ops.Load | ops.Store | ops.Gather | ops.Scatter, shape: Shape
+) -> Value:
+    if isinstance(op, ops.Gather | ops.Scatter):
+        indices = op.indices
+    else:
+        indices = tuple(ir.map("add", ir.iota(shape, at), x) for at, x in enumerate(op.origin))
+    beyond = (
+        ir.map("or", ir.map("lt", index, 0), ir.map("le", extent, index))
+        for index, extent in zip(indices, op.view.extents, strict=True)
+    )
+    return reduce(lambda a, b: ir.map("or", a, b), beyond)
+
+
+def _in_order(start: Value, steps: Callable[[Value], Sequence[Value]]) -> list[Value]:
+    """All that `start` leads to, each after those that it leads to."""
+    done: dict[Value, None] = {}
+    pending = [start]
+    while pending:
+        waiting = [value for value in steps(pending[-1]) if value not in done]
+        if waiting:
+            pending += waiting
+        else:
+            done[pending.pop()] = None
+    return list(done)
+
+
+def without_checks(ir: Builder, block: Block, is_sound: Value) -> Value:
+    """Take the checks out of a combiner's block. Gives `is_sound`, and that they all passed."""
+    old, block.ops = block.ops, []
+    with ir.inside(block):
+        for op in old:
+            if isinstance(op, ops.Check) and not isinstance(op.message[0], Assertion):
+                passed = op.condition
+                if passed.shape:
+                    axes = tuple(range(len(passed.shape)))
+                    passed = ir.reshape(ir.value(ops.Reduce((passed,), axes, "and")), ())
+                is_sound = ir.map("and", is_sound, passed)
+                continue
+            block.ops.append(op)
+            if isinstance(op, ops.For):
+                op.inits, is_sound = (*op.inits, is_sound), Value(Type(BOOL))
+                op.body.args += (is_sound,)
+            if isinstance(op, ops.For | ops.If):
+                for inner in op.blocks:
+                    inner.yields += (without_checks(ir, inner, is_sound),)
+                is_sound = Value(Type(BOOL), op)
+                op.results += (is_sound,)
+    return is_sound
