@@ -245,3 +245,24 @@ def test_the_cast_that_a_product_suggests_gives_the_right_answer(first, second):
     cast = failure(setup + "PRINT a @ b").hint.split("(…)")[0].split()[-1]
     product = f"p = {cast}(a) @ {cast}(b) : PRINT p = CAST(F64(a) @ F64(b), TYPEOF(p)); "
     assert printed(f"{setup}{product}ALL({cast}(a) = a AND {cast}(b) = b)") == "TRUETRUE"
+
+
+EDGES = """
+    TILE T(4)
+    total = 0 : best = -INF
+    FOR s = 0 TO TILES(T, 0) - 1
+      total += T(s) / 10 : best = MAX(best, -T(s) * 0.5)
+    NEXT
+    last = T(1)
+    PRINT F64(SUM(total)); " "; F64(MAX(best)); " "; F64(MEAN(last)); " "; SUM(last > MEAN(last))
+    PRINT MAX(last - MEAN(last)); " "; SUM(last / 2 > last \\ 2); " "; SUM(INT(2 ^ (last - T[0])))
+"""
+
+
+def test_an_edge_tile_keeps_the_bits_too():
+    setup, expected = (
+        "T = 1700000000 + ARANGE(6)\n",
+        "1020000001.5 -850000000 1700000004.5 1\n0.5 1 48",
+    )
+    assert printed(setup + EDGES) == expected
+    assert printed(f"KERNEL K(T(N))\nGRID 1{EDGES}END KERNEL\n{setup}K(T)") == expected

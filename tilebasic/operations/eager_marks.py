@@ -44,6 +44,14 @@ class MarkingBuilder(AbsentFolds, EagerBuilder):
         x = super().scalar(x, what)
         return x[()] if isinstance(x, np.ndarray) else x
 
+    def overhang(self, x: Any) -> Any:
+        """Where only some lanes are data, the rest were read from past an edge."""
+        marks = self.marks_of(x)
+        if not marks:
+            return None
+        inside = marks.present if isinstance(marks.data, bool) else marks.data
+        return None if inside is True else self.tile_of(masks.others(inside))
+
     def copied(self, x: Any) -> Any:
         return self.marked(x.copy(order="K"), self.marks_of(x))
 
