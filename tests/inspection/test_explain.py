@@ -52,6 +52,20 @@ def test_the_gpu_in_use_is_the_one_explained(device, no_assembler):
     assert "sm_80" in explanation.arch and "mma.sync" in explanation.resources["tensor cores"]
 
 
+@pytest.mark.parametrize(
+    ("tiling", "words"),
+    [
+        ("X(4, 32)", "v: 4 x 32 F32; lanes may be absent along axis 0 and 1"),
+        ("X(4, N)", "rest masked; lanes may be absent along axis 0"),
+        ("X(4, 32) PAD 0", "v: 4 x 32 F32"),
+    ],
+)
+def test_it_says_which_lanes_may_be_absent(tiling, words, no_assembler):
+    source = kernel("X(M, N), OUT Y(1)", f"TILE {tiling} : GRID 1\nv = X(0, 0)\nY[0] = MAX(v)")
+    (line,) = explain(for_gpu(call_of(source, np.ones((3, 21), np.float32)))).lines[2].values
+    assert line.endswith(words)
+
+
 @hopper
 def test_why_a_fast_path_was_not_taken(device, no_assembler):
     small = MULTIPLY.replace("128", "8").replace("64", "4")
@@ -92,7 +106,8 @@ def test_the_picture_and_the_formulas_agree_with_the_layout(device, tmp_path):
     ],
 )
 def test_each_stage_stands_beside_its_lines(device, stage, multiplies):
-    lines, beside = listing(for_gpu(call_of(MULTIPLY, *HALVES), device), stage).lines, Counter()
+    ir = for_gpu(call_of(MULTIPLY, *HALVES), device).variant.lowered.kernel
+    lines, beside = listing(ir, device.target, stage).lines, Counter()
     for text, is_source in lines:
         assert "!dbg" not in text and ".loc" not in text.split()
         if is_source:
@@ -111,7 +126,7 @@ def test_the_listing_has_the_instructions_that_run(device):
     gpu_call = for_gpu(call_of(DOUBLE, np.zeros(4000, np.float32)), device)
     ptx = compile_kernel(gpu_call.variant.lowered.kernel, device.target).program.ptx
     assert ".loc" not in ptx.split()
-    lines = listing(gpu_call, "PTX").lines
+    lines = listing(gpu_call.variant.lowered.kernel, device.target, "PTX").lines
     assert opcodes(text for text, _ in lines) == opcodes(ptx.splitlines())
 
 

@@ -13,7 +13,7 @@ END FUNCTION
 
 
 def findings(body, x=X, pad="PAD 0"):
-    """`v` is X in a tile of 8, and `ok` says which lanes are real."""
+    """`v` is X in a tile of 8, and `ok` says which lanes are inside."""
     lines = f"TILE X(8) {pad}, Y(8) : GRID 1\nv = X(0) : ok = INSIDE(X(0)) : VIEW W = X\n{body}"
     report = debug(call_of(kernel("X(N), OUT Y(N) AS F32", lines) + COMBINERS, x))
     return [finding for finding in report.findings if finding.kind != "unwritten"]
@@ -79,6 +79,16 @@ def test_padding_that_changes_a_result(body):
     assert (finding.kind, finding.block) == ("padding", (0,))
 
 
+@pytest.mark.parametrize("body", WRONG)
+def test_absent_lanes_are_no_finding_even_beside_another_arrays_pad(body):
+    assert findings(f"VIEW P = X : PAD P = 7\n{body}\nY[0] = P[-1]", pad="") == []
+
+
+def test_a_pad_is_found_beside_absent_lanes():
+    (finding,) = findings("TILE W(8) PAD 0\nY(0) = MAX(v) + MAX(W(0))", pad="")
+    assert "to -1 on line 5, rather than -2" in finding.message
+
+
 @pytest.mark.parametrize("body", RIGHT)
 def test_no_false_alarm(body):
     assert findings(body) == []
@@ -96,7 +106,7 @@ def test_it_says_what_the_result_should_be_and_how_to_get_it():
     assert "PAD -INF" in finding.hint
     (finding,) = findings("Y(0) = SUM(v + 1)")
     assert "to -7 on line 4, rather than -10" in finding.message
-    assert "PAD" not in finding.hint and "INSIDE" in finding.hint
+    assert "use PAD" not in finding.hint and "INSIDE" in finding.hint
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float64", "int8"])

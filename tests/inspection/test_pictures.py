@@ -23,6 +23,8 @@ ARRAYS = {
     "photo": RANDOM.integers(0, 255, (90, 130, 3), np.uint8),
     "extremes": np.array([np.nan, np.inf, -np.inf, 1e308, -1e308, 5e-324]),
     "no number": np.full((80, 80), np.nan),
+    "masked": np.ma.masked_less(RANDOM.normal(size=(90, 300)).astype(ml_dtypes.bfloat16), 1),
+    "all masked": np.ma.masked_all((2, 3), np.int8),
     "empty": np.zeros((0, 3)),
 }
 
@@ -84,6 +86,14 @@ def test_a_tiling_shows_its_tiles_and_its_padding(tmp_path):
         "3 . . | . .",
     ]
     assert "the rest reads as -1" in out
+
+
+def test_absent_lanes_are_drawn_as_such(tmp_path):
+    out = output(tmp_path, "A = ARANGE(6)\nTILE A(4)\nt = A(1) + 1\nSHOW t\nSHOW A(1)\nSHOW A")
+    assert "5 6 . .\n. is absent" in out and "4 5 . .\n. is absent" in out
+    assert "the rest is absent" in out
+    out = output(tmp_path, "A = ONES(100, 150)\nTILE A(256, 256)\nSHOW A(0, 0)")
+    assert "1 .:-=+*#%@ 1" in out and "blank is absent" in out.replace("\n", " ")
 
 
 def test_a_large_tiling_shows_the_size_of_each_tile(tmp_path):

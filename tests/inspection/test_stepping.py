@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import tilebasic as tb
 from tests.command import tilebasic
 from tests.inspection.helpers import call_of, error, kernel, typed, value
 from tilebasic.errors import TileBasicError
@@ -37,14 +38,50 @@ def test_steps_show_what_each_line_assigned(capsys):
         "      4  FOR j = 0 TO TILES(X, 1) - 1\n"
         "         j = 0\n"
         "      5  acc += X(BID, j)\n"
-        "         acc = 2 x 4 F32\n"
-        "         12  13  14  15\n"
-        "          0   0   0   0\n"
+        "         acc = 2 x 4 F32, with 4 absent (in brackets)\n"
+        "          12   13   14   15\n"
+        "         (0)  (0)  (0)  (0)\n"
         "next  4  FOR j = 0 TO TILES(X, 1) - 1\n"
     )
     stepper.step(99)
     out = capsys.readouterr().out
     assert "j = 2, so the loop has ended" in out and out.endswith("has finished.\n")
+
+
+WALK = "FOR s = 0 TO last\n{}\nNEXT"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "best = -INF\n" + WALK.format("best = MAX(best, X(s))") + "\nY(0) = MAX(best)",
+        "a = 0\nFOR s = last TO 0 STEP -1 : a -= EXP(X(s)) : NEXT\nY(0) = SUM(a)",
+        "t = X(last)\n" + WALK.format("u = X(s) * 2") + "\nY(0) = MEAN(t) + MAX(u)",
+        "t = X(last)\nIF N > 1 THEN t = t - 1\nY(0) = MAX(t)",
+        "t = X(last)[3 TO 0 STEP -1]\n" + WALK.format("u = X(s) * 2") + "\nY(0) = MAX(t)",
+        "t = I32(X(last))\n" + WALK.format("t = t + 0.5") + "\nY(0) = MEAN(t)",
+        "a = 1\n" + WALK.format("IF s > 0 THEN a *= X(s) / 9") + "\nY(0) = MEAN(a)",
+        "a = 0\n" + WALK.format("a += X(s)") + "\nY(0) = MEAN(a)",
+    ],
+)
+@pytest.mark.parametrize("length", [3, 142])
+def test_stepping_treats_absent_lanes_as_a_launch_does(body, length):
+    source = kernel("X(N), OUT Y(4)", f"TILE X(4), Y(4) : last = TILES(X, 0) - 1\n{body}")
+    x = -1 - np.arange(length, dtype=np.float32) % 9
+    stepper = Stepper(call_of(source, x), emit=lambda event: None)
+    stepper.finish()
+    assert value(stepper, "Y") == pytest.approx(tb.compile(source, "reference").K(x))
+
+
+def test_events_are_data_and_show_draws_absent_lanes():
+    events = []
+    stepper = Stepper(call_of(SUMS, X, 1), (1,), events.append)
+    stepper.step(1)
+    typed(stepper, "t = X(BID, 1) : SHOW t")
+    *_, assigned, picture = events
+    assert (assigned.kind, assigned.name) == ("assigned", "t")
+    assert assigned.value.tolist() == [[16, 17, None, None], [None] * 4]
+    assert str(picture).splitlines()[2:] == ["0 16 17  .  .", "1  .  .  .  .", ". is absent"]
 
 
 def test_only_that_block_runs_and_on_copies():

@@ -10,7 +10,7 @@ from tilebasic.course.lesson import Lesson
 from tilebasic.course.scripts import ScriptInterpreter
 from tilebasic.errors import TileBasicError
 from tilebasic.host.loading import load
-from tilebasic.inspection.show.values import picture_of
+from tilebasic.inspection.show.values import masked, picture_of
 from tilebasic.inspection.statements import handlers
 from tilebasic.render.document import Document
 from tilebasic.render.panels import CellGrid, Labels, Panel, Space, spell_number
@@ -45,7 +45,9 @@ class Artist(ScriptInterpreter):
         if groups is not None:
             self._panels.append(_Figure(title, self._grouped(value, groups)))
             return
-        rows = [row for row in picture_of(value).blocks if isinstance(row, list)]
+        rows = [
+            row for row in picture_of(masked(self.builder, value)).blocks if isinstance(row, list)
+        ]
         self._panels += (_Figure(title, panel) for row in rows[:1] for panel in row)
 
     def _grouped(self, value: Any, groups: Any) -> Panel:

@@ -14,7 +14,8 @@ from tilebasic.check.builder import KernelBuilder
 from tilebasic.check.evaluator import KernelEvaluator
 from tilebasic.check.kernel import KernelChecker, within_limits
 from tilebasic.check.threads import ThreadBuilder
-from tilebasic.ir.core import Shape, Value
+from tilebasic.ir.core import Op, Shape, Value
+from tilebasic.ir.ops import Access
 from tilebasic.runtime.binding import Call
 from tilebasic.runtime.stack import deep_stack
 from tilebasic.runtime.variants import Variant
@@ -40,6 +41,14 @@ class RecordingBuilder(KernelBuilder):
         super().__init__()
         self.stores: list[Stored] = []
         self.sorts: dict[Value, Sorted] = {}
+        self.padded_reads: set[Op] = set()
+
+    def load(self, place: Place) -> Any:
+        start = len(self.ir.block.ops)
+        result = super().load(place)
+        if place.array.pad is not None:
+            self.padded_reads.update(x for x in self.ir.block.ops[start:] if isinstance(x, Access))
+        return result
 
     def store(self, place: Place, x: Any) -> None:
         super().store(place, x)
@@ -84,7 +93,7 @@ class _RecordingEvaluator(KernelEvaluator):
 class Recording:
     lowered: Lowered
     outcomes: dict[ast.Statement, Outcome]  # none for a statement on a dead side of an IF
-    sorts: dict[Value, Sorted]
+    builder: RecordingBuilder
     thread_extents: Shape  # what THREADS says, and so () for a tile kernel
 
     def tile_of(self, key: str) -> Shape | None:
@@ -106,5 +115,5 @@ def record(bound: Call, variant: Variant) -> Recording:
         with deep_stack(), within_limits(signature.routine):
             lowered = checker.lower(bound.arguments, len(bound.over))
         extents = builder.thread_extents if isinstance(builder, _RecordingThreadBuilder) else ()
-        _recordings[variant] = Recording(lowered, evaluator.outcomes, builder.sorts, extents)
+        _recordings[variant] = Recording(lowered, evaluator.outcomes, builder, extents)
     return _recordings[variant]

@@ -136,7 +136,7 @@ def explain(
             if launches.count > 1:
                 report.remark("")
             if stage:
-                report.add_part(listing(gpu_call, stage))
+                report.add_part(listing(gpu_call.variant.lowered.kernel, gpu_call.target, stage))
             else:
                 report.add(explainer.explain(gpu_call))
         if not launch.caller:

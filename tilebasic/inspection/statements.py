@@ -68,6 +68,7 @@ def _enter(
 
 
 def _show(interpreter: Interpreter, node: ast.Show) -> None:
-    from tilebasic.inspection.show.values import show
+    from tilebasic.inspection.show.values import masked, show
 
-    show(interpreter.evaluate(node.value), node, node.path and interpreter.evaluate(node.path))
+    value = masked(interpreter.builder, interpreter.evaluate(node.value))
+    show(value, node, node.path and interpreter.evaluate(node.path))

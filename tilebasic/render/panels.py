@@ -20,6 +20,7 @@ SHADES = ".:-=+*#%@"
 GAP = "..."
 SKETCH_COLUMNS = 16  # and twice as many for a single row
 _MOST_LABELS = 64  # along an axis, in any space
+_NO_SHARE = -1.0  # of a masked element, on a scale from 0 to 1
 _LEAST_DOTS = 8  # along an axis, however thin the array
 
 
@@ -144,20 +145,26 @@ def _cuts(indices: NDArray[np.int64], length: int) -> frozenset[int]:
 
 @dataclass(frozen=True)
 class Heat(Panel):
-    """Numbers on one or two axes, coloured by size: written out if they fit, or else as dots."""
+    """Numbers on one or two axes, coloured by size: written out if they fit, or else as dots.
+
+    The masked elements of a masked array are left blank.
+    """
 
     values: NDArray[Any]
+    masked_as: str = "masked"
 
     def fit(self, space: Space) -> CellGrid:
         values = self.values
+        blanks = f"; blank is {self.masked_as}" * np.ma.is_masked(values)
         if values.size <= _MOST_LABELS**2:
             shares, stops, _ = _shares(values.astype(np.float64))
             panel = Labels("", values, shares, spell_number, paint=lambda x: _painted(stops, x))
             if (grid := panel.fit(space)).is_complete:
-                return grid
+                return replace(grid, remark=f". is {self.masked_as}" * bool(blanks))
         pooled, remark = _pooled(np.atleast_2d(values), space, _means, "the mean of")
         shares, stops, scale = _shares(pooled)
-        texts = _shaded(shares)
+        texts = np.where(np.ma.getmaskarray(pooled), " ", _shaded(shares))
+        pooled, remark = np.ma.filled(pooled, 0), remark + blanks
         for mark, name, flags in (
             ("?", "NAN", np.isnan(pooled)),
             ("^", "INF", pooled == np.inf),
@@ -170,6 +177,8 @@ class Heat(Panel):
 
 
 def spell_number(number: Any) -> str:
+    if number is np.ma.masked:
+        return "."
     if number.dtype == bool:
         return "T" if number else "F"
     if number.dtype.kind in "iu":
@@ -182,21 +191,23 @@ def spell_number(number: Any) -> str:
 
 def _shares(values: NDArray[np.float64]) -> tuple[NDArray[np.float64], Any, Scale | None]:
     """Where each value is on a scale, from 0 to 1 and NaN if it is not finite."""
+    mask, values = np.ma.getmaskarray(values), np.ma.filled(values, np.nan)
     finite = values[np.isfinite(values)]
     if not finite.size:
-        return np.full(values.shape, np.nan), colours.RISING, None
+        return np.where(mask, _NO_SHARE, np.nan), colours.RISING, None
     low, high, stops = finite.min(), finite.max(), colours.RISING
     if low < 0 < high:
         low, high, stops = min(low, -high), max(high, -low), colours.SIGNED
     shares = (values / 2 - low / 2) / ((high / 2 - low / 2) or 1)
     ramp = colours.blend(stops, np.linspace(0, 1, len(SHADES)))
     scale = Scale(f"{low:.4G}", f"{high:.4G}", ramp)
-    return np.where(np.isfinite(values), shares, np.nan), stops, scale
+    return np.where(mask, _NO_SHARE, np.where(np.isfinite(values), shares, np.nan)), stops, scale
 
 
 def _painted(stops: Any, shares: NDArray[np.float64]) -> Colours:
     painted = colours.blend(stops, np.nan_to_num(shares))
     painted[np.isnan(shares)] = colours.NOT_FINITE
+    painted[shares == _NO_SHARE] = colours.BLANK
     return painted
 
 
@@ -209,7 +220,8 @@ def _means(values: NDArray[Any], starts: NDArray[np.int64], axis: int) -> NDArra
     """A band at a time, so that a large array is never converted whole."""
     with np.errstate(all="ignore"):
         bands = np.split(values, starts[1:], axis)
-        return np.stack([band.mean(axis, np.float64) for band in bands], axis)
+        stack = np.ma.stack if np.ma.isMaskedArray(values) else np.stack
+        return stack([band.mean(axis, np.float64) for band in bands], axis)
 
 
 def _pooled(

@@ -1,1 +1,1 @@
-"""DEBUG: races, elements never written, and padding that changed a result."""
+"""DEBUG: races, elements never written, and a PAD that changed a result."""

@@ -1,4 +1,10 @@
-"""Finds stored results that would be different if padded lanes were left out."""
+"""Finds stored results that a written PAD has changed.
+
+With no PAD the overhang is absent, and there is nothing to check. With one, each reduction, scan,
+sort and MMA is computed a second time without the padded lanes (see lanes.py), and each store
+compares the two. For X = -3, -1 with `TILE X(4) PAD 0`, `Y[0] = MAX(X(0))` stores 0 rather than -1,
+which is reported. A padded lane that is only combined with data is a stencil's border, and is not.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +17,7 @@ from tilebasic.devices.reference.tiles import MEANINGS, Tile
 from tilebasic.devices.reports import format_block
 from tilebasic.errors import Span
 from tilebasic.inspection.debug import lanes
-from tilebasic.inspection.debug.lanes import DATA, PADDED, Intrusion, Marks
+from tilebasic.inspection.debug.lanes import CONSTANT, DATA, PADDED, Intrusion, Marks
 from tilebasic.inspection.findings import Finding, format_line, note
 from tilebasic.inspection.watching import WatchedLaunch
 from tilebasic.ir import ops
@@ -28,9 +34,10 @@ _UNMARKED = Marks()
 
 class Padding(Observer):
     def __init__(self, launch: WatchedLaunch) -> None:
-        self._launch, self._sorts = launch, launch.recording.sorts
+        self._launch, self._sorts = launch, launch.recording.builder.sorts
+        self._padded_reads = launch.recording.builder.padded_reads
         self._owners = {block: op for op in launch.kernel.walk() for block in op.blocks}
-        self._exposed = _exposed(launch.kernel)
+        self._exposed = _exposed(launch.kernel) if self._padded_reads else set()
         self._marks: dict[Value, Marks] = {}
         self._carried: dict[Op, list[Marks]] = {}  # what a loop or an IF has last yielded
         self._access: tuple[Lanes, Tile] | None = None  # and what an atomic is about to replace
@@ -92,10 +99,12 @@ class Padding(Observer):
             self._check_write(run, op, is_misled, indices)
         if not op.results:
             return []
-        padded = ~inside | is_misled
-        if not padded.any():
+        if inside.all() and not is_misled.any():
             return [Marks(DATA)]
-        return [Marks(np.where(padded, PADDED, DATA), lanes.derived(indices, DATA).source or op)]
+        outside = PADDED if op in self._padded_reads else CONSTANT  # the compiler masks the latter
+        roles = np.where(is_misled, PADDED, np.where(inside, DATA, outside))
+        own = op if op in self._padded_reads else None
+        return [Marks(roles, lanes.derived(indices, DATA).source or own)]
 
     def _check_write(
         self,
@@ -177,19 +186,11 @@ def _kind(op: Op) -> str:
 
 
 def _remedy(op: Op, name: str, is_unchanged: Any) -> str:
-    """PAD is the cure only if the padding reaches the op as it was read."""
-    inside = f"INSIDE({name}(…))"
-    if isinstance(op, ops.Atomic | ops.Scatter):
-        return (
-            f"every lane applies, padded ones too; {inside} says which are inside, so give the "
-            "others a value that does nothing, or an index outside an array that has a PAD"
-        )
+    """Another PAD is a cure only if the padding reaches the op as it was read."""
+    absent = f"take out {name}'s PAD, so that its overhang is absent and takes no part"
     combine = getattr(op, "combine", "add" if isinstance(op, ops.Mma) else "min")
-    if not isinstance(combine, str):
-        return (
-            f"mask each tile first, with a value that the function ignores: WHERE({inside}, x, …)"
-        )
-    mask = f"mask it first: WHERE({inside}, x, {_NEUTRAL[combine]})"
+    if isinstance(op, ops.Atomic | ops.Scatter) or not isinstance(combine, str):
+        return f"{absent}; or mask those lanes, by INSIDE({name}(…))"
     if is_unchanged:
-        return f"pad with a neutral value, TILE {name}(…) PAD {_NEUTRAL[combine]}, or {mask}"
-    return f"arithmetic has made the padding count, so {mask}"
+        return f"{absent}; or use PAD {_NEUTRAL[combine]}"
+    return f"{absent}; or mask it first: WHERE(INSIDE({name}(…)), x, {_NEUTRAL[combine]})"

@@ -34,6 +34,7 @@ from tilebasic.interrupts import interruptible
 from tilebasic.ir import ops
 from tilebasic.ir.core import Block, Effect, Kernel, Shape, Type, Value
 from tilebasic.ir.threads import OwnArray
+from tilebasic.operations import masks
 from tilebasic.operations.subscripts import plural
 from tilebasic.runtime.devices import find_device
 from tilebasic.runtime.stack import deep_stack
@@ -156,6 +157,9 @@ class PausedBlock:
         if len(self._tiles) > self._most_tiles:
             scopes = (self.variables, *(path.variables for path in self._waiting))
             held = {part for scope in scopes for part in _values_in(tuple(scope.values()))}
+            for marks in filter(None, [*map(self.builder.marks_of, held)]):
+                atoms = masks.atoms(*marks.packed(), marks.known.lanes if marks.known else True)
+                held.update(_values_in(tuple(atom.source for atom in atoms)))
             for value in self._tiles - held:
                 del self._run.values[value]
             self._tiles &= held
@@ -207,10 +211,10 @@ class PausedBlock:
         if not isinstance(slot, joins.Slot):
             return slot
         packed = self.lower(lambda: [slot.pack(self.builder, value) for value in values])
-        masks, merged = [path.threads for path in paths], []
+        owners, merged = [path.threads for path in paths], []
         for kind, parts in zip(slot.types, zip(*packed, strict=True), strict=True):
             data = np.zeros(self.active.size, kind.dtype.numpy)
-            for mask, part in zip(masks, parts, strict=True):
+            for mask, part in zip(owners, parts, strict=True):
                 np.copyto(data, self._run.values[part], where=mask)
             merged.append(self._given(kind, data))
         self._tiles.update(merged)
@@ -235,7 +239,10 @@ class PausedBlock:
         return self._run.values[value] if isinstance(value, Value) else value
 
     def plain(self, value: Any) -> Any:
-        """A number, a NumPy array, a `ByThread`, a constant of another kind, or a tuple of them."""
+        """A number, a NumPy array, a `ByThread`, a constant of another kind, or a tuple of them.
+
+        A tile with absent lanes is a masked array.
+        """
         if isinstance(value, tuple):
             return tuple(map(self.plain, value))
         if isinstance(value, Array):
@@ -248,6 +255,9 @@ class PausedBlock:
         data = self.data(value)
         if self.thread_extents and (data.ndim or not holders[self.active].all()):
             return ByThread(np.broadcast_to(data, holders.shape), holders)
+        if data.ndim and (present := self.builder.present(value)) is not True:
+            flags = self.data(self.lower(lambda: self.builder.tile_of(present, data.shape)))
+            return data if flags.all() else np.ma.masked_array(data, ~flags)
         return data.item() if isinstance(value, Weak) else data[()]
 
     def _elements(self, array: Array) -> Any:

@@ -10,7 +10,13 @@ from tilebasic.inspection.enter.threads import ByThread, Mask
 from tilebasic.inspection.show.values import picture_of
 from tilebasic.ir.threads import WARP
 from tilebasic.render.document import Document, Drawable, Verbatim
-from tilebasic.semantics.formatting import ELLIPSIS, format_grid, format_shape, format_value
+from tilebasic.semantics.formatting import (
+    ELLIPSIS,
+    format_element,
+    format_grid,
+    format_shape,
+    format_value,
+)
 from tilebasic.values.core import dtype_of
 
 _MOST_ROWS = 8
@@ -49,8 +55,16 @@ def format_plain(value: Any, width: int | None) -> str:
         return "\n".join(parts) if any("\n" in part for part in parts) else format_constant(value)
     if not isinstance(value, np.ndarray):
         return format_constant(value)
-    grid = format_grid(value, width)[0] if value.size else "(empty)"
-    return f"{format_shape(value.shape)} {dtype_of(value)}\n{grid}"
+    heading = f"{format_shape(value.shape)} {dtype_of(value)}"
+    if not np.ma.is_masked(value):
+        return f"{heading}\n{format_grid(value, width)[0] if value.size else '(empty)'}"
+    numbers, absent = np.ma.getdata(value).ravel(), np.ma.getmaskarray(value).ravel()
+
+    def text_of(at: Any) -> str:
+        return ("({})" if absent[at] else "{}").format(format_element(numbers[at]))
+
+    grid, _ = format_grid(np.arange(value.size).reshape(value.shape), width, text_of)
+    return f"{heading}, with {absent.sum():,} absent (in brackets)\n{grid}"
 
 
 def _by_thread(value: ByThread, width: int) -> str:

@@ -9,9 +9,9 @@ from itertools import groupby
 from tilebasic.devices.gpu import sass
 from tilebasic.devices.gpu.compiler import compile_kernel, emit, lower_kernel
 from tilebasic.devices.gpu.printer import format_scheduled
+from tilebasic.devices.gpu.target import Target
 from tilebasic.errors import Span, TileBasicError
-from tilebasic.inspection.explain.compiling import GpuCall
-from tilebasic.ir.core import Op
+from tilebasic.ir.core import Kernel, Op
 from tilebasic.ir.passes import optimise
 from tilebasic.ir.printer import format_kernel
 from tilebasic.render.document import Document, Drawable, Verbatim
@@ -44,16 +44,15 @@ class StageCode(Drawable):
         return Document("", blocks)
 
 
-def listing(gpu_call: GpuCall, stage: str) -> StageCode:
+def listing(kernel: Kernel, target: Target, stage: str) -> StageCode:
     if stage not in ("IR", "SCHEDULE", "LLVM", "PTX", "SASS"):
         raise TileBasicError(
             f"there is no stage {stage}", hint="give IR, SCHEDULE, LLVM, PTX or SASS"
         )
-    return StageCode(list(_lines(gpu_call, stage)))
+    return StageCode(list(_lines(kernel, replace(target, marks_lines=True), stage)))
 
 
-def _lines(gpu_call: GpuCall, stage: str) -> Iterator[tuple[str, bool]]:
-    kernel, target = gpu_call.variant.lowered.kernel, replace(gpu_call.target, marks_lines=True)
+def _lines(kernel: Kernel, target: Target, stage: str) -> Iterator[tuple[str, bool]]:
     places: list[Span] = []
     if stage == "IR":
         return _beside(_ir(partial(format_kernel, optimise(kernel)), places), places, ";")

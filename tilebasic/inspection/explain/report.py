@@ -2,8 +2,9 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from tilebasic.check import joins, names
@@ -19,16 +20,25 @@ from tilebasic.inspection.explain.compiling import GpuCall
 from tilebasic.inspection.explain.decisions import decisions, serialised_multiplies
 from tilebasic.inspection.explain.listing import StageCode, listing
 from tilebasic.inspection.explain.placement import placements
-from tilebasic.inspection.recording import Outcome, record
+from tilebasic.inspection.recording import Recording, record
 from tilebasic.ir.threads import OwnArray
 from tilebasic.layout.core import Layout
 from tilebasic.layout.nested import nest_like
+from tilebasic.operations import masks
 from tilebasic.operations.subscripts import plural
 from tilebasic.render.document import Document, DocumentBlock, Drawable, Hanging
 from tilebasic.runtime.binding import Call, by_mode
 from tilebasic.runtime.stack import deep_stack
 from tilebasic.syntax import ast
-from tilebasic.values.core import NUMERIC, Array, dtype_of, format_shape, is_known, is_weak
+from tilebasic.values.core import (
+    NUMERIC,
+    Array,
+    dtype_of,
+    format_shape,
+    is_known,
+    is_weak,
+    shape_of,
+)
 
 _UNITS = {
     Unit.WGMMA: "yes, by wgmma: four warps at a time, straight from shared memory",
@@ -55,12 +65,12 @@ class Explanation(Drawable):
     lines: list[ExplainedLine]  # the kernel's, and then any of its FUNCTIONs' that have a decision
     resources: dict[str, str]
     layouts: Document = field(repr=False)
-    _call: GpuCall = field(repr=False)
+    _listing: Callable[[str], StageCode] = field(repr=False)
 
     def code(self, stage: str) -> StageCode:
         """Of "IR", "SCHEDULE", "LLVM", "PTX" or "SASS"."""
         with deep_stack():
-            return listing(self._call, str(stage).upper())
+            return self._listing(str(stage).upper())
 
     def document(self) -> Document:
         blocks: list[DocumentBlock] = [""]
@@ -84,8 +94,9 @@ def explain(gpu_call: GpuCall) -> Explanation:
         code = sass.assemble(compiled.program.ptx, target.arch)
     notes += serialised_multiplies(compiled, code) if code else ()
     lines, resources = _lines(gpu_call, notes), dict(_resources(gpu_call, compiled, code))
+    stages = partial(listing, kernel, target)
     return Explanation(
-        kernel.name, target.arch, gpu_call.description, lines, resources, layouts, gpu_call
+        kernel.name, target.arch, gpu_call.description, lines, resources, layouts, stages
     )
 
 
@@ -98,10 +109,10 @@ def _lines(gpu_call: GpuCall, notes: list[Note]) -> list[ExplainedLine]:
         return (span or node.span).source, (span or node.span).line
 
     values[line_of(node.span)] += _parameters(bound)
-    outcomes = record(bound, gpu_call.variant).outcomes
+    recording = record(bound, gpu_call.variant)
     for statement in ast.statements(node.body):
-        if statement in outcomes:
-            values[line_of(statement.span)] += _effects(statement, outcomes[statement], bound)
+        if statement in recording.outcomes:
+            values[line_of(statement.span)] += _effects(statement, recording, bound)
         elif not isinstance(statement, ast.Label):
             decided[line_of(statement.span)]["no code: a constant condition rules this out"] = None
     for span, text in notes:
@@ -127,8 +138,8 @@ def _parameters(bound: Call) -> Iterator[str]:
             yield f"{name.text} = {format_constant(bound.values[name.key])}, {when}"
 
 
-def _effects(statement: ast.Statement, outcome: Outcome, bound: Call) -> Iterator[str]:
-    before, after, stores = outcome
+def _effects(statement: ast.Statement, recording: Recording, bound: Call) -> Iterator[str]:
+    before, after, stores = recording.outcomes[statement]
     spellings = {n.key: n.text for n in ast.walk(statement) if isinstance(n, ast.Name)}
     is_compound = isinstance(statement, ast.For | ast.While | ast.If)
     for key in names.assigned(statement):
@@ -137,7 +148,7 @@ def _effects(statement: ast.Statement, outcome: Outcome, bound: Call) -> Iterato
             if new is not old and not is_compound:
                 yield f"{spellings[key]}: {_array(new, bound.arrays.get(key))}"
         elif not is_compound:
-            yield f"{spellings[key]}: {_kind(new)}"
+            yield f"{spellings[key]}: {_kind(new)}{_absence(new, recording)}"
         elif joins.is_numeric(old) and joins.is_numeric(new) and _kind(old) != _kind(new):
             start = "after this" if isinstance(statement, ast.If) else "from the first pass on"
             yield f"{spellings[key]}: {_kind(new)} {start}"
@@ -158,6 +169,17 @@ def _array(array: Array, given: Any) -> str:
     if is_known(array.pad) and array.pad is not None:
         text += f", padded with {format_constant(array.pad)}"
     return text
+
+
+def _absence(value: Any, recording: Recording) -> str:
+    """Which lanes the code allows to be absent, in some block and for some sizes."""
+    present = recording.builder.present(value)
+    if present is True:
+        return ""
+    shape, atoms = shape_of(value), masks.atoms(present)
+    axes = sorted({str(axis + len(shape)) for atom in atoms for axis in atom.axes})
+    where = f" along axis {' and '.join(axes)}" * bool(len(shape) > 1 and axes)
+    return f"; lanes may be absent{where}" if shape else "; it may be absent"
 
 
 def _kind(value: Any) -> str:

@@ -14,6 +14,8 @@ from tilebasic.inspection.calls import format_tiling, tile_counts
 from tilebasic.inspection.show import layouts
 from tilebasic.ir.core import Shape
 from tilebasic.layout.core import Layout
+from tilebasic.operations.builder import Builder
+from tilebasic.operations.marks import MarkedValues
 from tilebasic.render.document import Document, format_of
 from tilebasic.render.panels import Either, Heat, Labels, Panel, Photo, spell_number
 from tilebasic.semantics.formatting import format_shape, format_value
@@ -32,6 +34,16 @@ class Tiled:
     elements: NDArray[Any]
     tile: Shape | None
     pad: Any
+
+
+def masked(b: Builder, value: Any) -> Any:
+    """A host value, as a NumPy masked array if it is a tile with absent lanes."""
+    if isinstance(value, HostArray) and (value.tile or value.coordinates is not None):
+        return value
+    x = b.data(value) if isinstance(value, HostArray) else value
+    if not isinstance(x, np.ndarray) or not isinstance(b, MarkedValues) or b.present(x) is True:
+        return value
+    return np.ma.masked_array(x, ~b.tile_of(b.present(x), x.shape))
 
 
 def picture_file(expression: ast.Expr | None, value: object) -> str | None:
@@ -78,7 +90,7 @@ def _(value: HostArray, name: str = "") -> Document:
 @picture_of.register
 def _(value: Tiled, name: str = "") -> Document:
     if value.tile and value.elements.size:
-        return _tiling(value.elements, value.tile, 0 if value.pad is None else value.pad, name)
+        return _tiling(value.elements, value.tile, value.pad, name)
     return picture_of(value.elements, name)
 
 
@@ -103,7 +115,9 @@ def _(value: NDArray[Any], name: str = "") -> Document:
         return Document(title, [[Photo("", value[..., :3])]])
     value = np.atleast_1d(value)
     planes, caption = _planes(value.shape[:-2])
-    return Document(title, [[Heat(_subscript(name, at), value[at]) for at in planes], *caption])
+    return Document(
+        title, [[Heat(_subscript(name, at), value[at], "absent") for at in planes], *caption]
+    )
 
 
 def _title(value: NDArray[Any], name: str) -> str:
@@ -126,20 +140,21 @@ def _tiling(elements: NDArray[Any], tile: Shape, pad: Any, name: str) -> Documen
     lengths = (1,) * (len(shape) - len(tile)) + tile
     counts = tile_counts(shape, tile)
     title = f"{_title(elements, name)}, in {format_tiling(shape, tile)}"
-    lines = []
+    lines, rest = [], "is absent"
+    if pad is not None:
+        rest = f"reads as {format_value(pad)} and is not written"
     for axis, (n, length) in enumerate(zip(shape, lengths, strict=True)):
         if n % length:
             lines.append(
-                f"On axis {axis} the last tile has {n % length} of its {length}; "
-                f"the rest reads as {format_value(pad)} and is not written."
+                f"On axis {axis} the last tile has {n % length} of its {length}; the rest {rest}."
             )
     if len(shape) > 2:
         lines.append(f"This is {_subscript(name, (0,) * (len(shape) - 2))}; the others are alike.")
     plane = elements[(0,) * len(shape[:-2])]
-    return Document(title, [[_tiles(plane, lengths[-2:], counts[-2:])], *lines])
+    return Document(title, [[_tiles(plane, lengths[-2:], counts[-2:], pad)], *lines])
 
 
-def _tiles(plane: NDArray[Any], tile: Shape, counts: Shape) -> Panel:
+def _tiles(plane: NDArray[Any], tile: Shape, counts: Shape, pad: Any) -> Panel:
     def spell_tile(number: int) -> str:
         """How much of the tile is inside the array."""
         index = np.unravel_index(number, counts)
@@ -155,5 +170,5 @@ def _tiles(plane: NDArray[Any], tile: Shape, counts: Shape) -> Panel:
     texts, groups = np.full(padded, ".", object), np.full(padded, -1)
     texts[inside] = np.reshape(list(map(spell_number, plane.flat)), plane.shape)
     groups[inside] = np.kron(numbers, np.ones(tile, int))[inside]
-    remark = ". is padding" if padded != plane.shape else ""
+    remark = f". is {'absent' if pad is None else 'padding'}" * (padded != plane.shape)
     return Either("", Labels("", texts, groups, tile=tile, remark=remark), coarse)

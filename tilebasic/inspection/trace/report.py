@@ -171,7 +171,8 @@ def _totals(traffic: Trace) -> Iterator[str]:
     yield f"Total: {format_bytes(read)} read, {format_bytes(written)} written"
     if traffic.operations and read + written:
         intensity = format_figure(traffic.operations / (read + written))
-        yield f"MMA: {traffic.operations:,} operations, padding included; {intensity} for each byte"
+        count = f"{traffic.operations:,} operations"
+        yield f"MMA: {count}, overhang included; {intensity} for each byte"
     if traffic.warps:
         yield f"By warps of {WARP} threads; a sector is {SECTOR_BYTES} bytes of global memory:"
         yield from map(str, traffic.warps)
