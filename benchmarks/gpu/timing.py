@@ -52,6 +52,7 @@ def time_side_by_side(
     rounds: int = 31,
     warmup_rounds: int = 10,
     batch_ms: float = 5.0,
+    most_calls: int = _MAX_BATCH,
 ) -> dict[str, float]:
     """Median device milliseconds per call, without host launch overhead.
 
@@ -63,7 +64,7 @@ def time_side_by_side(
         call()
         host_ms = _host_ms(call, 5)
         device_ms = max(_enqueue(call, 3, host_ms)(), 1e-3)
-        count = min(math.ceil(batch_ms / device_ms), math.ceil(_MAX_HOST_MS / host_ms), _MAX_BATCH)
+        count = min(math.ceil(batch_ms / device_ms), math.ceil(_MAX_HOST_MS / host_ms), most_calls)
         batches[name] = (call, count, host_ms, device_ms)
 
     order, shuffler = list(batches), random.Random(0)

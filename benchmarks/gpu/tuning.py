@@ -56,7 +56,7 @@ class Tuned:
                 self.failures[label] = failure.with_traceback(None)
         if not working:
             raise next(iter(self.failures.values()))
-        times = time_side_by_side(working, rounds=7, warmup_rounds=2, batch_ms=3)
+        times = time_side_by_side(working, rounds=7, warmup_rounds=2, batch_ms=3, most_calls=16)
         self.choice = min(times, key=times.__getitem__)
         self._best = working[self.choice]
         return self._best
