@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+import tilebasic as tb
 from tests.check.helpers import failure, in_kernel, lowered, ops_of, printed
 from tests.kernels.helpers import TYPES, assert_equal, check_table, kernel, one_emulator
 from tilebasic.ir import ops
@@ -90,6 +91,11 @@ def test_a_hot_loop_keeps_the_bits():
     """
     rounded = f"{float(np.float32(299.1)):.15G}"
     assert printed(text).split() == ["299.1", "299.1", rounded, "TRUE", "199.1", rounded]
+
+
+def test_python_is_given_plain_numbers():
+    source = "FUNCTION Both()\nRETURN MEAN(ARANGE(4)), &HFF\nEND FUNCTION"
+    assert list(map(type, tb.compile(source, device="reference").Both())) == [np.float32, int]
 
 
 def test_a_kernel_takes_f32_and_what_it_writes_is_what_the_host_reads():

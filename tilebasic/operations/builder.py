@@ -414,13 +414,15 @@ class Builder(ABC):
         return x.item() if is_known(x) else Weak(x)
 
     def unify(
-        self, values: Sequence[Any], widen: bool = True, real: bool = False
+        self, values: Sequence[Any], widen: bool = True, floats: bool = False
     ) -> tuple[list[Any], bool]:
         """Operands that broadcast together, as data of one type; and whether that is weak."""
         operands = [self.data(x) for x in values]
         shape = self.common_shape(operands, values)
         kinds = map(kind_of, operands)
-        kind = promote_to_float(*kinds, scalars=not shape) if real else promote(*kinds, widen=widen)
+        kind = (
+            promote_to_float(*kinds, scalars=not shape) if floats else promote(*kinds, widen=widen)
+        )
         return [self.typed(x, kind.dtype) for x in operands], kind.weak
 
     def common_shape(self, operands: Sequence[Any], sources: Sequence[Any] = ()) -> Shape:

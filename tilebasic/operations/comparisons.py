@@ -25,42 +25,42 @@ def compare(b: Builder, op: str, x: Any, y: Any) -> Any:
     b.common_shape(sides, (x, y))
     if dtype_of(x).is_float != dtype_of(y).is_float:
         swap = -1 if dtype_of(x).is_float else 1
-        integer, real = sides[::swap]
-        if not _converts_exactly(integer, real):
+        integer, number = sides[::swap]
+        if not _converts_exactly(integer, number):
             mixed = partial(_mixed, b, _RELATIONS[op], order=order * swap)
-            is_large = type(integer) is type(real) is np.ndarray
-            return piecewise(mixed, integer, real) if is_large else mixed(integer, real)
+            is_large = type(integer) is type(number) is np.ndarray
+            return piecewise(mixed, integer, number) if is_large else mixed(integer, number)
     return b.map(_RELATIONS[op], *b.unify(sides)[0][::order])
 
 
-def _converts_exactly(integer: Any, real: Any) -> bool:
+def _converts_exactly(integer: Any, number: Any) -> bool:
     """Whether both would come through promotion unchanged."""
-    if is_weak(real) and not is_weak(integer):
+    if is_weak(number) and not is_weak(integer):
         return False
     limits = (integer,) if is_weak(integer) and is_known(integer) else dtype_of(integer).limits
-    return bool(max(map(abs, limits)) <= _EXACT_INTEGERS[dtype_of(real).widened])
+    return bool(max(map(abs, limits)) <= _EXACT_INTEGERS[dtype_of(number).widened])
 
 
-def _mixed(b: Builder, relation: str, integer: Any, real: Any, order: int) -> Any:
+def _mixed(b: Builder, relation: str, integer: Any, number: Any, order: int) -> Any:
     """`order` is 1 if the integer is the relation's first operand, and -1 if it is the second."""
-    dtype, held = dtype_of(integer).widened, dtype_of(real).widened
+    dtype, held = dtype_of(integer).widened, dtype_of(number).widened
     if is_weak(integer) and is_known(integer) and integer > I64.limits[1]:
         dtype = U64
-    integer, real = b.typed(integer, dtype), b.typed(real, held)
-    if (ratio := b.as_ratio(real)) and dtype is not U64:
-        return _with_ratio(b, relation, integer, real, order, ratio)
-    b.note_comparison(real)
-    truncated = b.cast(real, dtype)
+    integer, number = b.typed(integer, dtype), b.typed(number, held)
+    if (ratio := b.as_ratio(number)) and dtype is not U64:
+        return _with_ratio(b, relation, integer, number, order, ratio)
+    b.note_comparison(number)
+    truncated = b.cast(number, dtype)
     # Past the greatest integer, the cast has saturated, and any smaller float stands for it.
-    is_past = b.map("le", float(dtype.limits[1] + 1), real)
+    is_past = b.map("le", float(dtype.limits[1] + 1), number)
     back = b.map("select", is_past, 0.0, b.typed(truncated, held))
-    is_tie = b.map("or", b.map("eq", integer, truncated), b.map("ne", real, real))
-    fine = b.map(relation, *(back, real)[::order])
+    is_tie = b.map("or", b.map("eq", integer, truncated), b.map("ne", number, number))
+    fine = b.map(relation, *(back, number)[::order])
     return _either(b, is_tie, fine, b.map(relation, *(integer, truncated)[::order]))
 
 
 def _with_ratio(
-    b: Builder, relation: str, integer: Any, real: Any, order: int, ratio: Sequence[Any]
+    b: Builder, relation: str, integer: Any, number: Any, order: int, ratio: Sequence[Any]
 ) -> Any:
     """In integers alone, for a float that is `offset + dividend / divisor`."""
     integer, offset, dividend, divisor = (b.typed(x, I64) for x in (integer, *ratio))
@@ -70,7 +70,7 @@ def _with_ratio(
     exact = _either(
         b, b.map("eq", integer, floor), fine, b.map(relation, *(integer, floor)[::order])
     )
-    unbounded = b.map(relation, *(0.0, b.rounded(real))[::order])
+    unbounded = b.map(relation, *(0.0, b.rounded(number))[::order])
     return _either(b, b.map("eq", divisor, 0), unbounded, exact)
 
 

@@ -176,7 +176,7 @@ def arithmetic(b: Builder, function: str, *values: Any) -> Any:
 def maths(b: Builder, function: str, *values: Any) -> Any:
     if all(type(x) in (int, float) for x in values):
         return apply(function, *(np.asarray(float(x)) for x in values)).item()
-    operands, weak = b.unify(values, real=True)
+    operands, weak = b.unify(values, floats=True)
     return b.weakened(b.map(function, *operands), weak)
 
 

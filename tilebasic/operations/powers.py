@@ -29,10 +29,10 @@ def integer_powers(b: Builder, x: Any, y: Any) -> Any:
         fits = bool(np.all(np.abs(estimates) < dtype.limits[1]))
     if least >= 0 and fits:
         return _by_squaring(b, base, exponent)
-    real = b.map("pow", b.typed(x, F32), b.typed(y, F32))
+    inexact = b.map("pow", b.typed(x, F32), b.typed(y, F32))
     if b.in_kernel:
-        b.powers[real] = (base, exponent)
-    return real
+        b.powers[inexact] = (base, exponent)
+    return inexact
 
 
 def as_integer(b: Builder, x: Any, how: Literal["floor", "cast", "exact"]) -> Any:
@@ -40,15 +40,15 @@ def as_integer(b: Builder, x: Any, how: Literal["floor", "cast", "exact"]) -> An
     if not isinstance(x, Value) or x not in b.powers:
         return x
     base, exponent = b.powers[x]
-    exact, real = _by_squaring(b, base, exponent), b.rounded(x)
+    exact, inexact = _by_squaring(b, base, exponent), b.rounded(x)
     dtype, estimate = dtype_of(exact), b.cast(exact, F32)
-    error = b.map("abs", b.map("sub", estimate, real))
+    error = b.map("abs", b.map("sub", estimate, inexact))
     is_right = b.map("le", error, b.map("mul", b.map("abs", estimate), _F32_ERROR))
     if how == "exact":
         message = f"this power is a fraction, or does not fit in {dtype}"
         b.check(is_right, (message,), "store it in an array of floats")
         return exact
-    rough = b.cast(b.map("floor", real) if how == "floor" else real, dtype)
+    rough = b.cast(b.map("floor", inexact) if how == "floor" else inexact, dtype)
     return b.map("select", is_right, exact, rough)
 
 

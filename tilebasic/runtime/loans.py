@@ -27,8 +27,10 @@ from tilebasic.runtime.libraries import NUMPY, Held, as_numpy, library_of, type_
 from tilebasic.runtime.storage import Place, Retyped, Storage, address_of, bytes_at
 from tilebasic.runtime.strides import axis_order, reach
 from tilebasic.semantics.dtypes import BY_NUMPY_NAME, U8, DType
+from tilebasic.semantics.promotion import Hexadecimal
 from tilebasic.syntax import ast
 from tilebasic.values.core import NONE, HostArray, Routine
+from tilebasic.values.unrounded import rounded
 
 
 def from_python(value: Any) -> Any:
@@ -295,8 +297,10 @@ class Loan:
     def _export(self, value: Any) -> Any:
         if isinstance(value, tuple):
             return tuple(map(self._export, value))
+        if type(value) is Hexadecimal:
+            return int(value)
         if not isinstance(value, HostArray):
-            return None if value is NONE else value
+            return None if value is NONE else rounded(value)
         with _naming(self._name):
             self._library.check_result(value)
         storage = movable(value)

@@ -8,7 +8,7 @@ import numpy as np
 
 
 class DType(Enum):
-    """An element type: its kind (bool, signed, unsigned or real), bits in memory and NumPy name."""
+    """An element type: its kind (bool, signed, unsigned or float), bits and NumPy name."""
 
     BOOL = ("b", 8, "bool")
     I8 = ("i", 8, "int8")

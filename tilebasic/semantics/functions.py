@@ -55,7 +55,7 @@ FUNCTIONS: dict[str, Function] = {
     "max": Function(2, NUMBER, np.maximum),
     "div": Function(2, REAL, np.divide),
     "floordiv": Function(2, WHOLE, np.floor_divide),  # by 0 gives 0; the least by -1 wraps
-    "mod": Function(2, NUMBER, np.mod),  # has the divisor's sign; a whole one by 0 gives 0
+    "mod": Function(2, NUMBER, np.mod),  # has the divisor's sign; an integer by 0 gives 0
     "and": Function(2, BITS, np.bitwise_and),
     "or": Function(2, BITS, np.bitwise_or),
     "xor": Function(2, BITS, np.bitwise_xor),

@@ -46,13 +46,13 @@ def holds(wide: DType, narrow: DType) -> bool:
 @cache
 def promote(*kinds: Kind, widen: bool = True) -> Kind:
     """Arithmetic widens narrow types first. Moving and selecting do not."""
-    real = any(kind.dtype.is_float for kind in kinds)
+    has_float = any(kind.dtype.is_float for kind in kinds)
     strong = [kind.dtype for kind in kinds if not kind.weak]
     if not strong:
-        return Kind(F64 if real else I64, weak=True)
-    if real and not any(dtype.is_float for dtype in strong):
+        return Kind(F64 if has_float else I64, weak=True)
+    if has_float and not any(dtype.is_float for dtype in strong):
         return Kind(F32)
-    if real:
+    if has_float:
         strong.sort(key=lambda dtype: not dtype.is_float)
     dtype = reduce(_meet, (dtype.widened if widen else dtype for dtype in strong))
     return Kind(I32 if dtype is BOOL and len(strong) < len(kinds) else dtype)
