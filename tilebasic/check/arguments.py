@@ -24,7 +24,7 @@ def divisor_of(number: Any, largest: int = LARGEST_DIVISOR) -> int:
     return int(rest & -rest) if rest > 0 else largest
 
 
-class Whole(NamedTuple):
+class IntegerFacts(NamedTuple):
     """What is known of a size, a stride or an integer scalar."""
 
     divisor: int  # a power of two, up to 16
@@ -32,7 +32,7 @@ class Whole(NamedTuple):
     negative: bool
 
     @classmethod
-    def of(cls, number: Any, largest: int = LARGEST_DIVISOR) -> "Whole":
+    def of(cls, number: Any, largest: int = LARGEST_DIVISOR) -> "IntegerFacts":
         return cls(divisor_of(number, largest), abs(number) < SMALL, number < 0)
 
 
@@ -40,8 +40,8 @@ class ArrayArgument(NamedTuple):
     """For `X()`, and an array LIKE it, describe the shape and strides that `collapse` gives."""
 
     dtype: DType
-    extents: tuple[Whole, ...]
-    strides: tuple[Whole | None, ...]  # None for a stride of 1
+    extents: tuple[IntegerFacts, ...]
+    strides: tuple[IntegerFacts | None, ...]  # None for a stride of 1
     alignment: int  # of the first element, in bytes, up to 16
     small: bool  # each element is less than 2**31 elements from the first
     group: int  # arrays that may overlap share a group
@@ -62,23 +62,25 @@ class ArrayArgument(NamedTuple):
         """`divisors` are the greatest that matter for each extent."""
         reach = sum((n - 1) * abs(stride) for n, stride in zip(shape, strides, strict=True))
         vector = LARGEST_DIVISOR // dtype.size  # the elements that one instruction can move
-        steps = tuple(None if stride == 1 else Whole.of(stride, vector) for stride in strides)
-        extents = tuple(map(Whole.of, shape, divisors or [LARGEST_DIVISOR] * len(shape)))
+        steps = tuple(
+            None if stride == 1 else IntegerFacts.of(stride, vector) for stride in strides
+        )
+        extents = tuple(map(IntegerFacts.of, shape, divisors or [LARGEST_DIVISOR] * len(shape)))
         return cls(dtype, extents, steps, divisor_of(pointer), reach < SMALL, group, new)
 
 
 class ScalarArgument(NamedTuple):
     dtype: DType  # I64 or F64 if it is weak; a narrow one is passed widened
     weak: bool
-    whole: Whole | None
+    facts: IntegerFacts | None
 
     @classmethod
     def of(cls, value: Any) -> "ScalarArgument":
         """`value` is one of `Binding.values`."""
         dtype = dtype_of(value)
         # Not its divisor: a counter passed to each launch would compile the kernel five times.
-        whole = Whole.of(_integer(value), largest=1) if dtype.is_integer else None
-        return cls(dtype, is_weak(value), whole)
+        facts = IntegerFacts.of(_integer(value), largest=1) if dtype.is_integer else None
+        return cls(dtype, is_weak(value), facts)
 
 
 def _integer(value: Any) -> Any:

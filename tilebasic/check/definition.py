@@ -9,8 +9,8 @@ from tilebasic.check.arguments import (
     Argument,
     ArrayArgument,
     ConstantArgument,
+    IntegerFacts,
     ScalarArgument,
-    Whole,
 )
 from tilebasic.check.branches import not_in_kernel
 from tilebasic.check.builder import KernelBuilder
@@ -31,7 +31,7 @@ from tilebasic.semantics.promotion import WrongType
 from tilebasic.syntax import ast
 from tilebasic.values.core import NUMERIC, Routine, dtype_of
 
-_ANY_SIZE = Whole(divisor=1, small=False, negative=False)
+_ANY_SIZE = IntegerFacts(divisor=1, small=False, negative=False)
 
 
 def check_definition(routine: Routine) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from tilebasic.check import coverage, overhang
-from tilebasic.check.arguments import Argument, Lowered, Origin, Whole
+from tilebasic.check.arguments import Argument, IntegerFacts, Lowered, Origin
 from tilebasic.check.branches import not_in_kernel
 from tilebasic.check.builder import KernelBuilder, NeedsSizes
 from tilebasic.check.emitter import MAX_OPS, TooLong
@@ -88,7 +88,8 @@ class KernelChecker:
         self.chosen: dict[str, Any] = {}
         self.hints = Hints()
         self._grid_line: ast.Grid | None = None
-        self._first_out = next((p.name for p in signature.parameters if p.is_out), None)
+        outs = (p.name for p in signature.parameters if p.is_out and not p.default)
+        self._first_out = next(outs, None)
         self._out_tilings: list[tuple[Any, ...] | None] = []  # None for a conditional one
         self.evaluator.statements |= {
             ast.Const: lambda node: self._define(node.name, self.evaluator.argument(node.value)),
@@ -120,7 +121,9 @@ class KernelChecker:
             body.ops.clear()  # an empty array has made an empty tile, but no block will run
         self.settle_grid(over)
         setup = self.grid.finish(body, [scalar.value for scalar in parameters.scalars.values()])
-        arrays = {key: parameters.arrays[key] for key in self.signature.arrays}
+        arrays = {
+            key: parameters.arrays[key] for key in self.signature.arrays if key in parameters.arrays
+        }
         memories = tuple(array.memory for array in arrays.values())
         scalars = tuple(parameters.scalars.values())
         kernel = Kernel(
@@ -145,10 +148,10 @@ class KernelChecker:
     def settle_grid(self, over: int, required: bool = True) -> None:
         grid, tilings = self.grid, self._out_tilings
         if over:
-            whole = Whole(divisor=1, small=False, negative=False)
+            facts = IntegerFacts(divisor=1, small=False, negative=False)
             origins = (Origin("over", "", axis) for axis in range(over))
             grid.extents = tuple(
-                self.parameters.scalar(origin, "over", whole) for origin in origins
+                self.parameters.scalar(origin, "over", facts) for origin in origins
             )
         elif self._grid_line is None and len(tilings) == 1 and self.builder.in_tile_kernel:
             grid.extents = tilings[0]

@@ -9,9 +9,9 @@ from tilebasic.check.arguments import (
     Argument,
     ArrayArgument,
     ConstantArgument,
+    IntegerFacts,
     Origin,
     ScalarArgument,
-    Whole,
 )
 from tilebasic.check.arrays import Axis, Strided
 from tilebasic.check.builder import KernelBuilder, NeedsSizes
@@ -63,21 +63,23 @@ class Parameters:
         is_plain = all(isinstance(n, ast.Name | ast.Number) for n in parameter.extents or ())
         return 1 if parameter.like else 0 if is_plain else 2
 
-    def scalar(self, origin: Origin, name: str, whole: Whole | None, dtype: DType = I64) -> Value:
+    def scalar(
+        self, origin: Origin, name: str, facts: IntegerFacts | None, dtype: DType = I64
+    ) -> Value:
         value = Value(Type(dtype), name=name)
-        if whole is None:
+        if facts is None:
             self.scalars[origin] = Scalar(value)
             return value
-        if whole.small:
+        if facts.small:
             self.b.modest.add(value)
-        bound = SMALL - 1 if whole.small else None
-        low, high = ((bound and -bound), -1) if whole.negative else (0, bound)
-        self.scalars[origin] = Scalar(value, low, high, whole.divisor)
+        bound = SMALL - 1 if facts.small else None
+        low, high = ((bound and -bound), -1) if facts.negative else (0, bound)
+        self.scalars[origin] = Scalar(value, low, high, facts.divisor)
         return value
 
     def _scalar_parameter(self, name: ast.Name, argument: ScalarArgument) -> Any:
         origin = Origin("scalar", name.key)
-        value = self.scalar(origin, name.text, argument.whole, argument.dtype.widened)
+        value = self.scalar(origin, name.text, argument.facts, argument.dtype.widened)
         return Weak(value) if argument.weak else self.b.cast(value, argument.dtype)
 
     def _size(self, key: str, axis: int, name: str, argument: ArrayArgument) -> Any:
@@ -85,10 +87,10 @@ class Parameters:
             return nested.size(argument.nesting[axis])
         return self._measure(Origin("extent", key, axis), name, argument.extents[axis])
 
-    def _measure(self, origin: Origin, name: str, whole: Whole) -> Any:
+    def _measure(self, origin: Origin, name: str, facts: IntegerFacts) -> Any:
         if origin in self.fixed:
             return self.fixed[origin]
-        value = self.scalar(origin, name, whole)
+        value = self.scalar(origin, name, facts)
         self.b.ir.forms.declare_size(value, origin)
         return value
 
@@ -131,10 +133,10 @@ class Parameters:
     def _bind_array(self, parameter: ast.Parameter, argument: ArrayArgument) -> None:
         name, shape = parameter.name, self._extents(parameter, argument)
         strides = [
-            self._measure(Origin("stride", name.key, axis), f"{name.text}.stride{axis}", whole)
-            if whole
+            self._measure(Origin("stride", name.key, axis), f"{name.text}.stride{axis}", facts)
+            if facts
             else 1
-            for axis, whole in enumerate(argument.strides)
+            for axis, facts in enumerate(argument.strides)
         ]
         memory = core.Array(
             name.text, argument.dtype, argument.group, argument.alignment, argument.small

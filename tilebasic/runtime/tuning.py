@@ -132,8 +132,8 @@ def _form(argument: Argument) -> object:
         return _spelt(argument.value)
     assert isinstance(argument, ScalarArgument)
     dtype, weak, facts = argument
-    whole = facts and f"Whole(divisor=1, small={facts.small}, negative={facts.negative})"
-    return _Verbatim(f"ScalarArgument(dtype={dtype.name}, weak={weak}, whole={whole})")
+    known = facts and f"Whole(divisor=1, small={facts.small}, negative={facts.negative})"
+    return _Verbatim(f"ScalarArgument(dtype={dtype.name}, weak={weak}, whole={known})")
 
 
 def _content(constant: Any) -> Any:

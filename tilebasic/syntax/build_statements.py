@@ -210,8 +210,11 @@ class StatementRules(ExpressionRules):
         if mode == "OUT" and shape is None:
             hint = f"write OUT {name.text}(N) or OUT {name.text} LIKE another array"
             raise TileBasicError(f"OUT {name.text} needs a shape", span, hint)
-        if shape is not None and (default or mode == "CONST"):
-            raise TileBasicError("an array parameter cannot be CONST or have a default", span)
+        is_optional = isinstance(default, ast.Name) and default.key == "NONE"
+        if shape is not None and ((default and not is_optional) or mode == "CONST"):
+            hint = f"one that may be left out is written {name.text}(…) = NONE" if default else ""
+            message = "an array parameter cannot be CONST or have a default"
+            raise TileBasicError(message + " but NONE" * bool(default), span, hint)
         is_out, is_const = mode == "OUT", mode == "CONST"
         return ast.Parameter(span, name, is_out, is_const, extents, like, dtype, default)
 
