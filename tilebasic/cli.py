@@ -14,6 +14,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from tilebasic import __version__
+from tilebasic.devices import DEVICE_NAMES
 from tilebasic.errors import TileBasicError
 
 if TYPE_CHECKING:
@@ -141,10 +142,8 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     pairs: dict[str, Any] = {"action": "append", "default": [], "type": _pair}
     add("words", nargs="*", help=argparse.SUPPRESS)
-    add(
-        "--device", choices=("gpu", "cpu", "reference"), help="default: gpu if there is one, or cpu"
-    )
-    add("--debug", action="store_true", help="check every launch for races, gaps and padding")
+    add("--device", choices=DEVICE_NAMES, help="default: gpu if there is one, or cpu")
+    add("--debug", action="store_true", help="check every launch for races and other faults")
     add("--input", metavar="NAME=VALUE", help="answer an INPUT; for an array, a file", **pairs)
     add("--output", metavar="NAME=FILE", help="write an OUTPUT to an array file", **pairs)
     add("--dump", metavar="DIR", help="write each launched kernel's .ir, .schedule, .ll and .ptx")

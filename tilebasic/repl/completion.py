@@ -8,11 +8,11 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 
 from tilebasic.builtins.catalog import BUILTINS
+from tilebasic.devices import DEVICE_NAMES
 from tilebasic.host.loading import find_in_library, library_files
 from tilebasic.repl import help
 from tilebasic.repl.commands import COMMANDS
 from tilebasic.repl.session import Session
-from tilebasic.runtime.devices import DEVICE_NAMES
 from tilebasic.semantics.dtypes import DType
 from tilebasic.syntax import words
 from tilebasic.syntax.headings import signature_of

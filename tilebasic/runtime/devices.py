@@ -4,11 +4,11 @@ import os
 from functools import cache
 from weakref import WeakSet
 
+from tilebasic.devices import DEVICE_NAMES
 from tilebasic.devices.base import Device
 from tilebasic.errors import TileBasicError
 from tilebasic.runtime.locks import freed_in_children
 
-DEVICE_NAMES = ("gpu", "cpu", "reference")
 _VARIABLE = "TILEBASIC_DEVICE"
 _UNSET = "(unset)"
 
@@ -20,7 +20,7 @@ def check_device_name(name: object, source: str = "") -> str:
     if not isinstance(name, str) or name.strip().lower() not in DEVICE_NAMES:
         raise TileBasicError(
             f"there is no device called {name!r}{source}",
-            hint="the devices are gpu, cpu and reference",
+            hint=f"the devices are {', '.join(DEVICE_NAMES[:-1])} and {DEVICE_NAMES[-1]}",
         )
     return name.strip().lower()
 
@@ -30,7 +30,7 @@ def default_setting() -> str:
 
 
 def find_device(wanted: str | Device | None = None, ordinal: int = 0) -> Device:
-    """With no wish: the one that TILEBASIC_DEVICE names, else a GPU if one is usable, else cpu."""
+    """By default, the one that TILEBASIC_DEVICE names, else a GPU if one is usable, else cpu."""
     if wanted is None and (setting := default_setting()) != _UNSET:
         wanted = check_device_name(setting, f" (from {_VARIABLE})")
     with _opening:
