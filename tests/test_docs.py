@@ -1,4 +1,4 @@
-"""Runs the manual's BASIC examples.
+"""Runs the manual's examples, and holds its pages to the code.
 
 A `text` block that comes next holds all that an example prints, with `...` for what may vary.
 An example that starts with a file's name in a comment is saved, for those after it to use, and
@@ -9,9 +9,16 @@ import doctest
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import tilebasic as tb
+from docs import generate
+from tests.check.helpers import lowered
 from tests.command import tilebasic
+from tilebasic.ir import ops
+from tilebasic.ir.passes import optimise
+from tilebasic.ir.verifier import verify
 
 ROOT = Path(__file__).parent.parent
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
@@ -51,3 +58,101 @@ def test_examples(page):
         if not matches or (status and "error:" not in expected):
             faults.append(f"{page.name}:{line} ends with status {status}, and prints:\n{printed}")
     assert not faults, "\n".join(faults)
+
+
+def read(name):
+    return (ROOT / name).read_text("utf-8")
+
+
+def blocks(name, language):
+    return [code for kind, code in FENCED.findall(read(name)) if kind == language]
+
+
+@pytest.mark.parametrize("path", generate.PAGES, ids=lambda path: path.name)
+def test_a_generated_page_is_current(path):
+    assert path.read_text("utf-8") == generate.PAGES[path](), "run `python docs/generate.py`"
+
+
+def test_the_readmes_session():
+    (session,) = blocks("README.md", "session")
+    typed, shown, is_typed = [], [], False
+    for row in session.splitlines(keepends=True):
+        is_typed = row.startswith("> ") or (is_typed and row.startswith("  "))
+        typed += [row[2:]] if is_typed else []
+        shown += [] if is_typed else [row]
+    _, out, err = tilebasic("--device", "reference", stdin="".join(typed))
+    assert trimmed(out + err) == "".join(shown)
+
+
+def test_the_readmes_kernel_is_the_one_that_make_runs():
+    kernel = blocks("README.md", "basic")[0].partition("END KERNEL")[0]
+    assert "MMA" in kernel and kernel in read("programs/matmul.tbas")
+
+
+def test_the_table_for_numpy_users():
+    table = read("docs/coming-from-numpy.md").partition("## What differs")[0]
+    rows = re.findall(r"^\| `(.*)` \| `(.*)` \|$", table, re.MULTILINE)
+    assert len(rows) == table.count("\n| `") > 0
+    a, v = np.float32(np.arange(12).reshape(3, 4) * 5 % 12 - 4), np.float32([3, -1, 3, 0])
+    for theirs, ours in rows:
+        text = f"FUNCTION F(A, v)\nRETURN {ours}\nEND FUNCTION"
+        found = tb.compile(text, device="reference").F(a, v)
+        wanted = eval(theirs, {"np": np, "A": a, "v": v})
+        np.testing.assert_allclose(found, wanted, rtol=1e-6, strict=True, err_msg=ours)
+
+
+def test_the_kernel_for_numpy_users():
+    page = "docs/coming-from-numpy.md"
+    Path("softmax.tbas").write_text(blocks(page, "basic")[-1], "utf-8")
+    exec("".join(blocks(page, "python")), {})
+
+
+def test_the_built_in_for_contributors_is_real():
+    shown = re.sub(r"  # .*", "", blocks("CONTRIBUTING.md", "python")[0])
+    assert shown in read("tilebasic/builtins/maths.py")
+
+
+def test_the_pass_for_contributors_works():
+    def functions(kernel):
+        verify(kernel)
+        return {op.function for op in optimise(kernel).walk() if isinstance(op, ops.Map)}
+
+    exec(blocks("CONTRIBUTING.md", "python")[1], names := {})
+    text = "KERNEL K(X(N), OUT Y(N))\nTILE X(4), Y(4)\nY(BID) = ABS(-X(BID))\nEND KERNEL"
+    kernel = lowered(text, X=np.ones(8, np.float32), Y=np.ones(8, np.float32)).kernel
+    assert functions(kernel) - functions(names["drop_negations"](kernel)) == {"neg"}
+
+
+def drawn_tree():
+    """Each path in the drawing, with its job."""
+    (drawing,) = [code for code in blocks("docs/architecture.md", "") if "├──" in code]
+    jobs, parents = {}, []
+    for row in drawing.splitlines():
+        lines, name, job = re.fullmatch(r"([│├└─ ]*)(\S+) *(.*)", row).groups()
+        parents[len(lines) // 4 :] = [name]
+        jobs["".join(parents)] = job
+    return jobs
+
+
+def test_the_drawn_tree_is_the_real_one():
+    drawn = set(drawn_tree())
+    tops = {"tilebasic", *(path.partition("/")[0] for path in drawn)} - {"tests"}
+    files = [path for top in tops for path in ROOT.glob(f"{top}/**/[!.]*.*")]
+    folders = {path.parent for path in files if "__pycache__" not in path.parts}
+    real = {f"{folder.relative_to(ROOT).as_posix()}/" for folder in folders} | {"tests/"}
+    real |= {f"tilebasic/{path.name}" for path in ROOT.glob("tilebasic/[!_]*.py")}
+    assert drawn == real, "docs/architecture.md draws the tree"
+
+
+def test_each_folder_has_one_job():
+    jobs = {path: job for path, job in drawn_tree().items() if path != "tilebasic/"}
+    assert [path for path, job in jobs.items() if not job or "and" in job.split()] == []
+
+
+@pytest.mark.parametrize("page", ["docs/architecture.md", "CONTRIBUTING.md"])
+def test_the_files_that_a_page_names_exist(page):
+    tops = ("tilebasic", "tests", "docs")
+    known = [path.as_posix() for top in tops for path in ROOT.glob(f"{top}/**/*.py")]
+    named = re.findall(r"`([\w/]+\.py)`", read(page))
+    assert named
+    assert [name for name in named if not any(path.endswith(f"/{name}") for path in known)] == []

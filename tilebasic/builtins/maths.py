@@ -89,7 +89,7 @@ def isnan(b: Builder, x: Any) -> Any:
 @builtin(
     "Maths",
     "CLAMP(x, low, high)",
-    "MIN(MAX(x, low), high).",
+    "Limits x to the range from low to high: MIN(MAX(x, low), high).",
     "PRINT CLAMP(ARANGE(5), 1, 3)",
     "1  1  2  3  3",
 )
