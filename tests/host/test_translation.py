@@ -188,6 +188,15 @@ def test_errors(lines, expected, monkeypatch):
     assert expected in both_ways(START + lines, monkeypatch).err
 
 
+def test_absent_elements_take_no_part(monkeypatch):
+    text = (
+        "X = F32(-1 - ARANGE(6)) : TILE X(8) : T = X(0) : best = -INF\n"
+        "FOR i = 0 TO 7 : best = MAX(best, T[i]) : NEXT\n"
+        "FOR i = 0 TO 5 : T[i] = -2 : NEXT : PRINT best; MAX(T)"
+    )
+    assert both_ways(text, monkeypatch).out == "-1-2\n"
+
+
 def test_an_error_in_another_file_shows_the_call(monkeypatch, tmp_path):
     (tmp_path / "lib.tbas").write_text("FUNCTION Over(x)\nRETURN 9 \\ x\nEND FUNCTION")
     text = f'IMPORT "{tmp_path}/lib.tbas"\nFOR i = 9 TO 0 STEP -1 : x = Over(i) : NEXT'

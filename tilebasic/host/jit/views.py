@@ -50,7 +50,7 @@ class _ViewsFor(dict[HostArray, Elements]):
 
     def __missing__(self, array: HostArray) -> Elements:
         use, exact = self._use, exact_array(array)
-        if array.nesting or array.coordinates:
+        if array.nesting or array.coordinates or array.has_marks:
             raise Unusual
         if use == "read" and not exact:
             return self.setdefault(array, array.numpy())
