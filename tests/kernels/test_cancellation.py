@@ -79,3 +79,19 @@ def test_scores_from_tensor_cores(device, function, scale):
     scores[:, 60:] = -np.inf
     expected = softmax(np.float64(scores) * (1 if function == "EXP" else np.log(2)))
     assert_equal(kernel(source, device)(q, k), expected, rtol=1e-5, atol=1e-7)
+
+
+@one_emulator
+def test_equal_scores_of_any_size_give_weights_of_exactly_1_in_f16(device):
+    source = """
+    KERNEL Weigh(Q(M, 16), K(64, 16), OUT P(M, 64), OUT Biased(M, 64))
+      TILE Q(64, 16), P(64, 64), Biased(64, 64)
+      s = (Q(BID(0), 0) @ TRANSPOSE(K[_])) * 0.3
+      P(BID(0), 0) = EXP(s - MAX(s ALONG 1))
+      s += 0.7
+      Biased(BID(0), 0) = EXP(s - MAX(s ALONG 1))
+    END KERNEL
+    """
+    q = np.float16(np.geomspace(1, 20000, 256)[:, None] * np.ones(16))
+    for weights in kernel(source, device)(q, np.ones((64, 16), np.float16)):
+        assert_equal(weights, np.ones((256, 64)))

@@ -16,8 +16,6 @@ _INTRINSICS = {"abs": "fabs", "min": "minimum", "max": "maximum", "round": "rint
 _INTRINSICS |= {"floor": "floor", "ceil": "ceil", "sqrt": "sqrt"}
 FUSABLE = ("contract",)  # LLVM makes an FMA of a product and a sum that both have this flag
 
-# Rounding a shift of this size moves its EXP by at most 6E-6.
-_LARGEST_FOLDED_SHIFT = 32.0
 _GUARD_COST = 8  # instructions
 
 
@@ -34,12 +32,18 @@ def quick_divide(code: Code, a: Register, b: Register) -> Register:
 
 
 def shifted_exp(
-    code: Code, function: str, xs: Sequence[Register], scale: float, shifts: Sequence[Register]
+    code: Code,
+    function: str,
+    xs: Sequence[Register],
+    scale: float,
+    shifts: Sequence[Register],
+    error: float,
 ) -> list[Register]:
     """`function(x * scale - shift)` as EXP2 of one FMA, with log2(e) folded into both terms.
 
     The two terms then round differently, so the greatest score cancels its row's maximum only to
-    within 2E-7 of their size. A thread that holds a large shift therefore subtracts first.
+    a unit or two in their last place. A thread with a shift for which that could pass a relative
+    `error` subtracts first.
     """
     unit = 1 / math.log(2) if function == "exp" else 1.0
     distinct = {id(shift): shift for shift in shifts}
@@ -53,8 +57,9 @@ def shifted_exp(
         return [_QUICK[function](code, difference) for difference in differences()]
     sizes = (code.intrinsic("fabs", shift) for shift in distinct.values())
     largest = reduce(partial(code.intrinsic, "maxnum"), sizes)
+    limit = error * 2**24 / (1 if scale == 1 else 3.2)  # the shift's roundings, and the scale's
     factor, *rest = code.branches(
-        code.fcmp_ordered(">", largest, FLOAT(_LARGEST_FOLDED_SHIFT)),
+        code.fcmp_ordered(">", largest, FLOAT(limit)),
         lambda: [FLOAT(unit), *differences(), *[FLOAT(0)] * len(distinct)],
         lambda: [
             FLOAT(scale * unit),

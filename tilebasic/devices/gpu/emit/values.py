@@ -10,9 +10,10 @@ from tilebasic.devices.gpu.emit.state import State, Tile
 from tilebasic.devices.gpu.ops import QuickDivide, RoundToTf32, ShiftedExp
 from tilebasic.ir import ops
 from tilebasic.ir.core import Op
-from tilebasic.semantics.dtypes import I32, I64, U32, U64
+from tilebasic.semantics.dtypes import I32, I64, U32, U64, DType
 
 _LONGEST_CHAIN = 64
+_NARROW = [dtype for dtype in DType if dtype.is_float and dtype.is_narrow]
 
 
 def emit_constant(s: State, op: ops.Constant) -> None:
@@ -85,7 +86,10 @@ def emit_quick_divide(s: State, op: QuickDivide) -> None:
 
 def emit_shifted_exp(s: State, op: ShiftedExp) -> None:
     xs, shifts = (s.tiles[value].in_order() for value in op.args)
-    s.define(op.result, functions.shifted_exp(s.code, op.function, xs, op.scale, shifts))
+    # Weights that go on to tensor cores lose far more when they are cast.
+    is_narrowed = any(isinstance(x, ops.Cast) and x.dtype in _NARROW for x in s.users[op.result])
+    error = 2.0**-13 if is_narrowed else 6e-6
+    s.define(op.result, functions.shifted_exp(s.code, op.function, xs, op.scale, shifts, error))
 
 
 def emit_round_to_tf32(s: State, op: RoundToTf32) -> None:
