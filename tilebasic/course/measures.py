@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from tilebasic.devices.reference.execution import BlockRun, Observer
-from tilebasic.devices.reference.memory import Buffer, Lanes
+from tilebasic.devices.reference.memory import Buffer, Footprint
 from tilebasic.inspection.calls import KernelCall
 from tilebasic.inspection.trace.warps import WarpCosts
 from tilebasic.inspection.units import format_bytes
@@ -48,7 +48,7 @@ class _Blocks(Observer):
     def __init__(self) -> None:
         self.bytes, self.steps, self.atomics = Counter[Shape](), Counter[Shape](), 0
 
-    def accessing(self, run: BlockRun, op: ops.Access, buffer: Buffer, lanes: Lanes) -> None:
+    def accessing(self, run: BlockRun, op: ops.Access, buffer: Buffer, lanes: Footprint) -> None:
         count, is_atomic = lanes.places.size, isinstance(op, ops.Atomic)
         self.bytes[run.coordinates] += count * buffer.elements.itemsize * (2 if is_atomic else 1)
         self.atomics += count * is_atomic

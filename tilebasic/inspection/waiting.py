@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from tilebasic.devices.reference.execution import BlockRun, Observer
-from tilebasic.devices.reference.memory import Buffer, Lanes
+from tilebasic.devices.reference.memory import Buffer, Footprint
 from tilebasic.devices.reports import format_block
 from tilebasic.inspection.findings import Finding
 from tilebasic.inspection.watching import Indices
@@ -40,7 +40,7 @@ class Waiting(Observer):
     def entering(self, run: BlockRun, block: Block) -> None:
         self._changes_at_start[block] = self._changes
 
-    def accessing(self, run: BlockRun, op: ops.Access, buffer: Buffer, lanes: Lanes) -> None:
+    def accessing(self, run: BlockRun, op: ops.Access, buffer: Buffer, lanes: Footprint) -> None:
         if self._loops and op.effect & Effect.WRITE:
             self._overwritten = buffer, lanes.places, buffer.elements[lanes.places].tobytes()
 

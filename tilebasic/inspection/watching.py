@@ -16,7 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilebasic.devices.base import ArrayRef
-from tilebasic.devices.reference.execution import Execution, Observer
+from tilebasic.devices.reference.execution import Observer
+from tilebasic.devices.reference.launch import Execution
 from tilebasic.devices.reference.memory import Buffer
 from tilebasic.devices.reports import block_coordinates
 from tilebasic.inspection.calls import KernelCall

@@ -4,7 +4,8 @@ import numpy as np
 
 import tilebasic as tb
 from tilebasic.devices.reference.device import ReferenceDevice
-from tilebasic.devices.reference.execution import Execution, Observer
+from tilebasic.devices.reference.execution import Observer
+from tilebasic.devices.reference.launch import Execution
 from tilebasic.inspection.calls import KernelCall
 from tilebasic.ir import ops
 from tilebasic.runtime.arrays import from_numpy, reference_to

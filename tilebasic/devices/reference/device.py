@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from tilebasic.devices.base import ArrayRef, Device, Executable
-from tilebasic.devices.reference.execution import Execution, Observer
+from tilebasic.devices.reference.execution import Observer
+from tilebasic.devices.reference.launch import Execution
 from tilebasic.ir.core import Kernel, Number
 
 

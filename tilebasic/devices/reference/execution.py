@@ -1,6 +1,5 @@
-"""Runs a launch, one op at a time, so that a debugger can watch it or pause it."""
+"""Runs a block, one op at a time, so that a debugger can watch it or pause it."""
 
-import math
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from functools import partial
@@ -9,9 +8,9 @@ import numpy as np
 
 from tilebasic.devices.base import ArrayRef
 from tilebasic.devices.reference import folds
-from tilebasic.devices.reference.memory import Buffer, Lanes, Window
+from tilebasic.devices.reference.memory import Buffer, Footprint, Window
 from tilebasic.devices.reference.tiles import MEANINGS, Tile
-from tilebasic.devices.reports import Transcript, block_coordinates, check_failure
+from tilebasic.devices.reports import Transcript, check_failure
 from tilebasic.ir import ops
 from tilebasic.ir.core import Block, Kernel, Number, Op, Shape, Value
 from tilebasic.ir.evaluate import evaluate_setup
@@ -32,13 +31,13 @@ class Observer:
     def leaving(self, run: "BlockRun", block: Block) -> None:
         """It has ended, and what it yields is in `run.values`."""
 
-    def accessing(self, run: "BlockRun", op: ops.Access, buffer: Buffer, lanes: Lanes) -> None:
+    def accessing(self, run: "BlockRun", op: ops.Access, buffer: Buffer, lanes: Footprint) -> None:
         """The op is about to read or write these lanes."""
 
     def ran(self, run: "BlockRun", op: Op) -> None:
         """The op's results are now in `run.values`."""
 
-    def sharing(self, run: "BlockRun", op: ops.Access, buffer: Buffer, lanes: Lanes) -> None:
+    def sharing(self, run: "BlockRun", op: ops.Access, buffer: Buffer, lanes: Footprint) -> None:
         """As `accessing`, for a thread kernel's SHARED array. A lane is a thread."""
 
     def syncing(self, run: "BlockRun", op: Op) -> bool:
@@ -49,8 +48,8 @@ class Observer:
         """A block has run its last op."""
 
 
-class Execution:
-    """One launch."""
+class LaunchState:
+    """What the blocks of one launch share."""
 
     def __init__(
         self,
@@ -67,27 +66,11 @@ class Execution:
         self.transcript = Transcript()
         self.operands = {op: op.operands for op in kernel.body.walk()}
 
-    def blocks(self) -> Iterator["BlockRun"]:
-        """In row-major order, none of them started."""
-        for number in range(math.prod(self.grid)):
-            yield self.block(block_coordinates(number, self.grid))
-
-    def block(self, coordinates: Shape) -> "BlockRun":
-        if self.kernel.threads:
-            from tilebasic.devices.reference.threads import ThreadsRun  # which builds on this file
-
-            return ThreadsRun(self, coordinates)
-        return BlockRun(self, coordinates)
-
-    def run(self) -> None:
-        for block in self.blocks():
-            deque(block.steps(), maxlen=0)
-
 
 class BlockRun:
     """One block of a launch, and the values that it has computed so far."""
 
-    def __init__(self, execution: Execution, coordinates: Shape) -> None:
+    def __init__(self, execution: LaunchState, coordinates: Shape) -> None:
         self.execution = execution
         self.coordinates = coordinates
         self.values: dict[Value, Tile] = dict(execution.setup)
@@ -188,6 +171,6 @@ class BlockRun:
         self._tell_access(op, buffer, lanes)
         return window.access(op, lanes, rest)
 
-    def _tell_access(self, op: ops.Access, buffer: Buffer, lanes: Lanes) -> None:
+    def _tell_access(self, op: ops.Access, buffer: Buffer, lanes: Footprint) -> None:
         for observer in self.execution.observers:
             observer.accessing(self, op, buffer, lanes)

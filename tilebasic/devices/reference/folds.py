@@ -1,4 +1,8 @@
-"""Reductions and scans. A program's own combiner runs on all the lanes at once if it can."""
+"""Reductions and scans. A program's own combiner runs on all the lanes at once if it can.
+
+A reduction combines neighbours until one is left: a b c d e, then ab cd e, then abcd e. A scan
+combines each lane with the one 1, 2, 4, ... before it. Both keep the order of the operands.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -35,8 +35,8 @@ class Buffer:
             self.elements = np.frombuffer(memoryview(memory), array.dtype.numpy)
 
 
-class Lanes(NamedTuple):
-    """Where an access falls."""
+class Footprint(NamedTuple):
+    """The elements that an access touches."""
 
     inside: NDArray[np.bool_]  # for each lane
     places: NDArray[np.int64]  # in `Buffer.elements`, for the lanes that are inside
@@ -83,7 +83,7 @@ class Window(NamedTuple):
         except (TypeError, ValueError):
             raise MalformedIR("a view reaches outside its array") from None
 
-    def lanes(self, indices: Sequence[Tile]) -> Lanes:
+    def lanes(self, indices: Sequence[Tile]) -> Footprint:
         inside = np.ones(indices[0].shape, bool)
         for index, extent in zip(indices, self.extents, strict=True):
             inside &= (index >= 0) & (index < extent)
@@ -92,12 +92,12 @@ class Window(NamedTuple):
             places += index[inside] * stride
         if places.size and not 0 <= places.min() <= places.max() < self.buffer.elements.size:
             raise MalformedIR("a view reaches outside its array")
-        return Lanes(inside, places)
+        return Footprint(inside, places)
 
-    def box_lanes(self, origin: Sequence[int], shape: Shape) -> Lanes:
+    def box_lanes(self, origin: Sequence[int], shape: Shape) -> Footprint:
         return self.lanes([at + index for at, index in zip(origin, np.indices(shape), strict=True)])
 
-    def access(self, op: ops.Access, lanes: Lanes, rest: Sequence[Tile]) -> list[Tile]:
+    def access(self, op: ops.Access, lanes: Footprint, rest: Sequence[Tile]) -> list[Tile]:
         """The results of an atomic, a gather or a scatter. `rest` follow its indices."""
         if isinstance(op, ops.Atomic):
             return [self.atomic(op.kind, lanes, *rest)]
@@ -106,35 +106,35 @@ class Window(NamedTuple):
         self.scatter(lanes, *rest)
         return []
 
-    def gather(self, lanes: Lanes, pad: Tile) -> Tile:
+    def gather(self, lanes: Footprint, pad: Tile) -> Tile:
         tile = np.full(lanes.inside.shape, pad)
         tile[lanes.inside] = self.buffer.elements[lanes.places]
         return tile
 
-    def scatter(self, lanes: Lanes, value: Tile) -> None:
+    def scatter(self, lanes: Footprint, value: Tile) -> None:
         self.buffer.elements[lanes.places] = value[lanes.inside]
 
-    def atomic(self, kind: str, lanes: Lanes, *operands: Tile) -> Tile:
-        """Lanes that share an element take turns, in row-major order."""
+    def atomic(self, kind: str, lanes: Footprint, *operands: Tile) -> Tile:
+        """Lanes that share an element update it one after another, in row-major order."""
         memory, given = self.buffer.elements, [operand[lanes.inside] for operand in operands]
         old = np.empty(lanes.places.size, memory.dtype)
         with _ATOMICS_LOCK:
-            for turn in _turns(lanes.places):
-                places = lanes.places[turn]
-                old[turn] = memory[places]
-                memory[places] = _updated(kind, self.dtype, old[turn], *(x[turn] for x in given))
+            for group in _rounds(lanes.places):
+                places = lanes.places[group]
+                old[group] = memory[places]
+                memory[places] = _updated(kind, self.dtype, old[group], *(x[group] for x in given))
         tile = np.zeros(lanes.inside.shape, memory.dtype)
         tile[lanes.inside] = old
         return tile
 
 
-def _turns(places: NDArray[np.int64]) -> list[NDArray[np.intp]]:
-    """Groups of lanes, such that no group has a place twice."""
+def _rounds(places: NDArray[np.int64]) -> list[NDArray[np.intp]]:
+    """Groups of lanes, such that no group has a place twice: 5 7 5 5 gives 0 1, 2 and 3."""
     by_place = np.argsort(places, kind="stable")
     in_order = places[by_place]
     earlier_alike = np.arange(places.size) - np.searchsorted(in_order, in_order)
-    by_turn = by_place[np.argsort(earlier_alike, kind="stable")]
-    return np.split(by_turn, np.cumsum(np.bincount(earlier_alike))[:-1])
+    by_round = by_place[np.argsort(earlier_alike, kind="stable")]
+    return np.split(by_round, np.cumsum(np.bincount(earlier_alike))[:-1])
 
 
 def _updated(kind: str, dtype: DType, old: Tile, value: Tile, expected: Tile | None = None) -> Tile:

@@ -1,6 +1,7 @@
 """Runs a thread kernel's block: all its threads at once, with those that are elsewhere masked.
 
 A value is an array with an element for each thread, or a scalar if they all have the same.
+`IF TID < 2 THEN x = 1` runs its side with threads 0 and 1 active, and then merges x by that mask.
 """
 
 from collections.abc import Iterator, Sequence
@@ -8,8 +9,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tilebasic.devices.base import ArrayRef
-from tilebasic.devices.reference.execution import BlockRun, Execution, Observer, Steps
-from tilebasic.devices.reference.memory import Buffer, Lanes, Window
+from tilebasic.devices.reference.execution import BlockRun, LaunchState, Observer, Steps
+from tilebasic.devices.reference.memory import Buffer, Footprint, Window
 from tilebasic.devices.reference.tiles import Tile
 from tilebasic.devices.reports import PRINT_LIMIT, check_failure
 from tilebasic.errors import TileBasicError
@@ -21,7 +22,7 @@ from tilebasic.semantics.dtypes import BOOL
 
 
 class ThreadsRun(BlockRun):
-    def __init__(self, execution: Execution, coordinates: Shape) -> None:
+    def __init__(self, execution: LaunchState, coordinates: Shape) -> None:
         super().__init__(execution, coordinates)
         self.numbers = np.arange(execution.kernel.threads, dtype=np.int64)
         self.active = np.ones(self.numbers.size, bool)  # the threads that run the current op
@@ -160,7 +161,7 @@ class ThreadsRun(BlockRun):
         window, rest = Window(buffer, 0, (), ()), list(map(self.each, operands[3 * rank + 1 :]))
         return window.access(op, lanes, rest)
 
-    def _lanes(self, array: Array, offset: Tile, parts: list[Tile]) -> Lanes:
+    def _lanes(self, array: Array, offset: Tile, parts: list[Tile]) -> Footprint:
         """`parts` are the view's extents, its strides, and the indices."""
         buffer, rank = self.buffers[array], len(parts) // 3
         inside, places = self.active, self.each(offset) + buffer.first
@@ -173,7 +174,7 @@ class ThreadsRun(BlockRun):
         places = places[inside]
         if places.size and not 0 <= places.min() <= places.max() < buffer.elements.size:
             raise MalformedIR("a view reaches outside its array")
-        return Lanes(inside, places)
+        return Footprint(inside, places)
 
 
 def _merged(condition: Tile, chosen: list[Tile], others: list[Tile]) -> list[Tile]:

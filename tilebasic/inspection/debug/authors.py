@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilebasic.devices.reference.execution import BlockRun, Observer
-from tilebasic.devices.reference.memory import Buffer, Lanes
+from tilebasic.devices.reference.memory import Buffer, Footprint
 from tilebasic.devices.reports import format_block
 from tilebasic.errors import Span
 from tilebasic.inspection.calls import format_grid
@@ -32,7 +32,7 @@ class Authors(Observer):
         outs = (array for array in launch.arrays.values() if array.parameter.is_out)
         self._last = {array: np.zeros(array.size, np.int32) for array in outs}
 
-    def accessing(self, run: BlockRun, op: ops.Access, buffer: Buffer, lanes: Lanes) -> None:
+    def accessing(self, run: BlockRun, op: ops.Access, buffer: Buffer, lanes: Footprint) -> None:
         if op.effect & Effect.WRITE and lanes.places.size:
             array = self._launch.array_of(op)
             self._last[array][array.numbers(lanes.places)] = len(self._writes)

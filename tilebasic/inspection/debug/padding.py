@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tilebasic.devices.reference.execution import BlockRun, Observer
-from tilebasic.devices.reference.memory import Buffer, Lanes
+from tilebasic.devices.reference.memory import Buffer, Footprint
 from tilebasic.devices.reference.tiles import MEANINGS, Tile
 from tilebasic.devices.reports import format_block
 from tilebasic.errors import Span
@@ -40,7 +40,7 @@ class Padding(Observer):
         self._exposed = _exposed(launch.kernel) if self._padded_reads else set()
         self._marks: dict[Value, Marks] = {}
         self._carried: dict[Op, list[Marks]] = {}  # what a loop or an IF has last yielded
-        self._access: tuple[Lanes, Tile] | None = None  # and what an atomic is about to replace
+        self._access: tuple[Footprint, Tile] | None = None  # and what an atomic is about to replace
         self._found: dict[Span | None, Finding] = {}
 
     @property
@@ -61,7 +61,7 @@ class Padding(Observer):
         if owner := self._owners.get(block):
             self._carried[owner] = self._of(block.yields[isinstance(owner, ops.While) :])
 
-    def accessing(self, run: BlockRun, op: ops.Access, buffer: Buffer, lanes: Lanes) -> None:
+    def accessing(self, run: BlockRun, op: ops.Access, buffer: Buffer, lanes: Footprint) -> None:
         self._access = lanes, buffer.elements
 
     def ran(self, run: BlockRun, op: Op) -> None:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilebasic.devices.reference.execution import BlockRun, Observer
-from tilebasic.devices.reference.memory import Buffer, Lanes
+from tilebasic.devices.reference.memory import Buffer, Footprint
 from tilebasic.devices.reports import format_block
 from tilebasic.errors import Span
 from tilebasic.inspection.debug.ordering import Ordering, acquiring_atomics
@@ -81,7 +81,7 @@ class Races(Observer):
         self._ordering.start_block()
         self._first_own = len(self._accesses) + 1
 
-    def accessing(self, run: BlockRun, op: ops.Access, buffer: Buffer, lanes: Lanes) -> None:
+    def accessing(self, run: BlockRun, op: ops.Access, buffer: Buffer, lanes: Footprint) -> None:
         history = self._histories.get(op.view.array.group)
         if history is None or not lanes.places.size:
             return

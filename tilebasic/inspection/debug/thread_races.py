@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilebasic.devices.reference.execution import BlockRun, Observer
-from tilebasic.devices.reference.memory import Buffer, Lanes
+from tilebasic.devices.reference.memory import Buffer, Footprint
 from tilebasic.devices.reference.threads import ThreadsRun
 from tilebasic.devices.reports import format_block
 from tilebasic.inspection.debug.races import CLASHES, VERBS, History, histories_of, line_of
@@ -55,12 +55,12 @@ class ThreadRaces(Observer):
             self._found[op.span] = Finding("sync", message, op.span, run.coordinates, error.hint)
         return True
 
-    def accessing(self, run: BlockRun, op: ops.Access, buffer: Buffer, lanes: Lanes) -> None:
+    def accessing(self, run: BlockRun, op: ops.Access, buffer: Buffer, lanes: Footprint) -> None:
         if (history := self._histories.get(op.view.array.group)) and lanes.places.size:
             element = self._launch.array_of(op).element_at
             self._touch(run, op, history, history.cells(buffer, lanes.places), lanes, element)
 
-    def sharing(self, run: BlockRun, op: ops.Access, buffer: Buffer, lanes: Lanes) -> None:
+    def sharing(self, run: BlockRun, op: ops.Access, buffer: Buffer, lanes: Footprint) -> None:
         array = op.view.array
         assert isinstance(array, OwnArray)
         if not lanes.places.size:
@@ -71,7 +71,7 @@ class ThreadRaces(Observer):
         element = partial(_shared_element, array)
         self._touch(run, op, self._histories[array.group], lanes.places[:, None], lanes, element)
 
-    def _check_set(self, run: BlockRun, op: ops.Access, array: OwnArray, lanes: Lanes) -> None:
+    def _check_set(self, run: BlockRun, op: ops.Access, array: OwnArray, lanes: Footprint) -> None:
         if array not in self._is_set:
             self._is_set[array] = np.zeros(array.size, bool)
         is_set, key = self._is_set[array], (array, line_of(op))
@@ -96,7 +96,7 @@ class ThreadRaces(Observer):
         op: ops.Access,
         history: History,
         cells: Indices,
-        lanes: Lanes,
+        lanes: Footprint,
         element: Callable[[int], str],
     ) -> None:
         floor, own = self._first * MAX_THREADS, np.flatnonzero(lanes.inside)[:, None]

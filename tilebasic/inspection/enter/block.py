@@ -22,7 +22,8 @@ from tilebasic.check.arrays import Strided
 from tilebasic.check.evaluator import KernelEvaluator
 from tilebasic.check.flow import RETURNED
 from tilebasic.check.kernel import KernelChecker, within_limits
-from tilebasic.devices.reference.execution import BlockRun, Execution
+from tilebasic.devices.reference.execution import BlockRun
+from tilebasic.devices.reference.launch import Execution
 from tilebasic.devices.reference.memory import Window
 from tilebasic.devices.reports import format_block
 from tilebasic.errors import TileBasicError

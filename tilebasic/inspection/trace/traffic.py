@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from tilebasic.devices.reference.execution import BlockRun, Observer
-from tilebasic.devices.reference.memory import Buffer, Lanes
+from tilebasic.devices.reference.memory import Buffer, Footprint
 from tilebasic.inspection.calls import tile_counts
 from tilebasic.inspection.watching import WatchedArray, WatchedLaunch
 from tilebasic.ir import ops
@@ -52,7 +52,7 @@ class Traffic(Observer):
         self.arrays = {memory: ArrayTraffic.of(array) for memory, array in launch.arrays.items()}
         self.operations = 0  # multiplications and additions by MMA, overhang included
 
-    def accessing(self, run: BlockRun, op: ops.Access, buffer: Buffer, lanes: Lanes) -> None:
+    def accessing(self, run: BlockRun, op: ops.Access, buffer: Buffer, lanes: Footprint) -> None:
         part, count = self.arrays[op.view.array], lanes.places.size
         if not count:
             return

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilebasic.devices.reference.execution import BlockRun, Observer
-from tilebasic.devices.reference.memory import Buffer, Lanes
+from tilebasic.devices.reference.memory import Buffer, Footprint
 from tilebasic.inspection.debug.races import VERBS
 from tilebasic.inspection.units import format_figure
 from tilebasic.inspection.watching import Indices, WatchedLaunch
@@ -58,7 +58,7 @@ class WarpCosts(Observer):
     def costs(self) -> list[WarpCost]:
         return sorted(self._costs.values(), key=lambda cost: cost.line)
 
-    def accessing(self, run: BlockRun, op: ops.Access, buffer: Buffer, lanes: Lanes) -> None:
+    def accessing(self, run: BlockRun, op: ops.Access, buffer: Buffer, lanes: Footprint) -> None:
         """Coalesced is no more sectors than neighbours would need, aligned or not."""
         size, warps = op.view.array.dtype.size, np.flatnonzero(lanes.inside) // WARP
         # A GPU's storage starts on a sector, wherever the host's does.
@@ -67,7 +67,7 @@ class WarpCosts(Observer):
         needed = -(-np.bincount(warps, minlength=_WARPS) * size // SECTOR_BYTES) + 1
         self._add(op, op.view.array.name, np.bincount(touched, minlength=_WARPS), needed)
 
-    def sharing(self, run: BlockRun, op: ops.Access, buffer: Buffer, lanes: Lanes) -> None:
+    def sharing(self, run: BlockRun, op: ops.Access, buffer: Buffer, lanes: Footprint) -> None:
         """A bank gives one word in a pass, to all the threads that want that word."""
         array, warps = op.view.array, np.flatnonzero(lanes.inside) // WARP
         assert isinstance(array, OwnArray)
