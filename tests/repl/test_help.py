@@ -13,7 +13,8 @@ from tilebasic.syntax import words
 
 CONCEPTS = (
     "thread, warp, warpgroup, block, CTA, grid, kernel, register, shared memory, global memory, "
-    "tensor core, coalescing, occupancy, compute capability, PTX, SASS"
+    "tensor core, coalescing, occupancy, compute capability, PTX, SASS, "
+    "warp specialisation, ping-pong, epilogue, split-K"
 )
 WRITTEN = {page.name: page for page in written_pages().values()}
 
