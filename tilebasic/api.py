@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from functools import lru_cache, partial
 from inspect import Signature
@@ -80,7 +80,7 @@ class JitFunction(ToolMethods):
         self, routine: Routine, device: DeviceName, owner: "Definitions | None" = None
     ) -> None:
         self.routine, self._device, self._owner = routine, device, owner
-        general, blame = partial(_interpret, routine, device), partial(_blamed, routine)
+        general, blame = partial(_interpret, routine), partial(_blamed, routine)
         self._caller = DirectCaller(routine, device, general, dry_run, blame)
         self.__name__, self.__doc__ = routine.name, docstring_of(routine.node)
 
@@ -116,7 +116,8 @@ class JitFunction(ToolMethods):
     def _call_through(
         self, run: Runner, args: Sequence[object], keywords: Mapping[str, object]
     ) -> object:
-        return _interpret(self.routine, self._device, (*args, *keywords.values()), keywords, run)
+        loan = Loan((*args, *keywords.values()), self._device, self.routine.name)
+        return _interpret(self.routine, loan, keys_for(self.routine.node, keywords), run)
 
 
 def _is_traced() -> bool:
@@ -135,15 +136,10 @@ def _blamed(routine: Routine, error: TileBasicError) -> TileBasicError:
 
 
 def _interpret(
-    routine: Routine,
-    device: DeviceName,
-    arguments: Sequence[Any],
-    names: Collection[str],
-    run: Runner = Interpreter.call_from_python,
+    routine: Routine, loan: Loan, keys: Sequence[str], run: Runner = Interpreter.call_from_python
 ) -> Any:
-    """The last arguments are named."""
-    keys, count = keys_for(routine.node, names), len(arguments) - len(names)
-    loan = Loan(arguments, device, routine.name)
+    """`keys` name the last arguments."""
+    count = len(loan.given) - len(keys)
     try:
         with loan.own_errors():
             values = _unboxed(loan.values, routine.node, keys)
@@ -217,10 +213,8 @@ class _OneKernelProgram(Definitions):
         return run(inputs)
 
     def _run(self, inputs: Mapping[str, Any]) -> Any:
-        loan, keys = (
-            Loan(list(inputs.values()), self._device, self._name),
-            keys_for(self._one.kernel, inputs),
-        )
+        loan = Loan(list(inputs.values()), self._device, self._name)
+        keys = keys_for(self._one.kernel, inputs)
         with loan.own_errors():
             given = dict(zip(keys, _unboxed(loan.values, self._one.kernel, keys), strict=True))
             results = call_one_kernel(self._one, self._module, Interpreter(loan.launcher), given)

@@ -178,7 +178,7 @@ class _Cells:
         """What Python has no form for, such as a layout, stays on this side."""
         shared = {name: value for name, value in values.items() if _has_python_form(value)}
         views = {name for name in shared if name.key in self._module.frame.borrowed}
-        whole = [name for name in shared if name not in views or loan.is_on_gpu]
+        whole = [name for name in shared if name not in views or loan.gpu is not None]
         given = dict(zip(whole, loan.finish(tuple(shared[name] for name in whole)), strict=True))
         for name in views - given.keys():
             given[name] = shared[name].numpy(write=True)

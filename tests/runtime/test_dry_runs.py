@@ -12,6 +12,7 @@ import pytest
 import tilebasic as tb
 from tilebasic.builtins.catalog import BUILTINS
 from tilebasic.devices.base import Device, Executable
+from tilebasic.host.interpreter import Interpreter
 
 OPERATORS = ("+", "-", "*", "\\", "MOD", "/", "^", "SHL", "SHR", "AND", "OR", "XOR", "<", "=", ">=")
 LEAVES = ("SIZE(X, 0)", "SIZE(X, 1)", "STRIDE(X, 0)", "n", "n", "a", "h", "2", "3", "-1", "0.5")
@@ -95,7 +96,9 @@ def compare(seed):
     for _ in range(8):
         x = np.ones((dice.randint(1, 6), dice.randint(1, 6)), np.float32)
         arguments = x, dice.randint(0, 4), dice.choice([0.1, -2.0]), np.int32(dice.randint(-2, 9))
-        interpreted = outcome(device, function._caller._general, arguments, ())
+        interpreted = outcome(
+            device, function._call_through, Interpreter.call_from_python, arguments, {}
+        )
         assert outcome(device, function, *arguments) == interpreted, (source, x.shape, arguments)
 
 

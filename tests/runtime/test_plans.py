@@ -169,9 +169,9 @@ def test_what_is_refused_at_first_is_refused_in_machine_code(make):
 
     warm = tb.compile(SOURCE, "cpu").Axpy
     warm(x, b, y, 0.5, 1)
-    warm._caller._call_directly = None  # so that the next must be made by machine code
+    warm._caller._plan = None  # so that the next must be made by machine code
     warm(x[1:], b, y[1:], 2.0, 3)
-    del warm._caller._call_directly
+    del warm._caller._plan
     assert y[:, 0].tolist() == [2.5, 6, 6, 6]
     assert [*messages(warm)] == [*messages(tb.compile(SOURCE, "cpu").Axpy)]
 
@@ -180,9 +180,9 @@ def test_machine_code_reads_numpys_scalars():
     axpy, x, b = tb.compile(SOURCE, "cpu").Axpy, torch.ones(1, 8), torch.zeros(8)
     for real, whole in [(np.float32, np.int32), (np.float64, np.int64)]:
         axpy(x, b, real(1), whole(1))
-        axpy._caller._call_directly = None
+        axpy._caller._plan = None
         assert axpy(x, b, real(-0.25), whole(3))[0, 0] == 2.75
-        del axpy._caller._call_directly
+        del axpy._caller._plan
 
 
 def test_a_torch_with_no_table_of_dlpack_functions(monkeypatch):

@@ -177,6 +177,8 @@ class Symbol(Value):
         return not self < other
 
     def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Symbol | int | float | np.generic):
+            return NotImplemented
         if self.is_opaque or not isinstance(other, Symbol | int):
             return bool(self.pinned() == other)
         return _is_equal(_integer(self), _integer(other))

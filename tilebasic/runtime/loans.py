@@ -1,10 +1,10 @@
 """Lends a Python caller's arrays to one call, and hands back results of the same kind."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -23,13 +23,13 @@ from tilebasic.runtime.arrays import (
 )
 from tilebasic.runtime.devices import find_device
 from tilebasic.runtime.launcher import Launcher
-from tilebasic.runtime.libraries import NUMPY, Held, as_numpy, library_of, type_named
+from tilebasic.runtime.libraries import NUMPY, Held, Library, as_numpy, library_of, type_named
 from tilebasic.runtime.storage import Place, Retyped, Storage, address_of, bytes_at
 from tilebasic.runtime.strides import axis_order, reach
 from tilebasic.semantics.dtypes import BY_NUMPY_NAME, U8, DType
 from tilebasic.semantics.promotion import Hexadecimal
 from tilebasic.syntax import ast
-from tilebasic.values.core import NONE, HostArray, Routine
+from tilebasic.values.core import MAX_AXES, NONE, HostArray, Routine
 from tilebasic.values.unrounded import rounded
 
 
@@ -70,25 +70,6 @@ def keys_for(node: ast.Definition, names: Iterable[str]) -> list[str]:
     if repeated := [key for key in keys if keys.count(key) > 1]:
         raise TileBasicError(f"{repeated[0]} is given twice", hint="names ignore letter case")
     return keys
-
-
-def device_for(gpus: Sequence[int | None], wanted: str | Device | None) -> Device | None:
-    """The GPU that all the arrays are on, or None if they are all on the host."""
-    places = list(dict.fromkeys(gpus))
-    if len(places) > 1:
-        names = " and ".join("the CPU" if gpu is None else f"GPU {gpu}" for gpu in places)
-        raise TileBasicError(
-            f"the arrays are on different devices: {names}", hint="move them all to one"
-        )
-    if not places or places[0] is None:
-        return None
-    device = find_device(wanted or "gpu", places[0])
-    if device.memory is None:
-        raise TileBasicError(
-            f"the arrays are on GPU {places[0]}, but the device asked for is {device.name}",
-            hint="move them to the CPU, or leave `device` out",
-        )
-    return device
 
 
 def _span(array: ArrayRef) -> tuple[int, int]:
@@ -162,11 +143,11 @@ class _Lent(Storage):
             as_numpy(member)[...] = as_numpy(moved)
 
 
-def _clusters(arrays: dict[int, ArrayRef]) -> list[list[int]]:
-    """The arrays' keys, with those that may overlap together."""
+def _clusters(arrays: Sequence[ArrayRef]) -> list[list[int]]:
+    """The arrays' places, with those that may overlap together."""
     clusters: list[list[int]] = []
     end = 0
-    for (low, high), slot in sorted((_span(array), slot) for slot, array in arrays.items()):
+    for (low, high), slot in sorted((_span(array), slot) for slot, array in enumerate(arrays)):
         if not clusters or low >= end:
             clusters.append([])
         clusters[-1].append(slot)
@@ -182,62 +163,86 @@ def _refuse_derivative(name: str, derivative: str) -> None:
     )
 
 
-@contextmanager
-def _naming(name: str) -> Iterator[None]:
+def _named(name: str, error: TileBasicError) -> TileBasicError:
     """An array that is refused may be a stand-in of `grad` or `jvp`, made far from the call."""
-    try:
-        yield
-    except TileBasicError as error:
-        raise TileBasicError(f"{name}: {error.message}", hint=error.hint) from None
+    return TileBasicError(f"{name}: {error.message}", hint=error.hint)
 
 
-def _rebuilt(value: Any, leaves: Iterator[Any], in_list: bool) -> Any:
+def _with_arrays(value: Any, arrays: Iterator[HostArray], in_list: bool = False) -> Any:
     if isinstance(value, tuple):
-        return tuple(_rebuilt(item, leaves, in_list=True) for item in value)
-    leaf = next(leaves)
-    return replace(leaf, in_list=True) if in_list and isinstance(leaf, HostArray) else leaf
+        return tuple(_with_arrays(item, arrays, in_list=True) for item in value)
+    if not library_of(value):
+        return value
+    return replace(next(arrays), in_list=True) if in_list else next(arrays)
 
 
 class Loan:
-    """`values` are the arguments as the language's own, and `launcher` runs where they are."""
+    """A Python call's arguments. Each array's library is asked about it once, here."""
 
     def __init__(
         self, arguments: Sequence[Any], wanted: str | Device | None, name: str = "the cell"
     ) -> None:
         """`name` is that of what is called, for messages."""
-        self._name, given = name, tuple(map(from_python, arguments))
-        arguments = flatten(given)
-        libraries = {
-            slot: library
-            for slot, argument in enumerate(arguments)
-            if (library := library_of(argument))
-        }
-        first = next(iter(libraries), None)
-        self._library = NUMPY if first is None else libraries[first]
-        self._example = None if first is None else arguments[first]
-        with _naming(name):
-            gpus = [library.gpu_of(arguments[slot]) for slot, library in libraries.items()]
-        self._gpu, self._place = gpus[0] if gpus else None, None
-        if (device := device_for(gpus, wanted)) and self._gpu is not None:
-            stream, allocate = self._library.stream(self._gpu), self._library.allocator(self._gpu)
-            self._place = Place(device, stream, allocate)
-        packages = {library.package for library in libraries.values()}
-        self._waits = len(packages) > 1 or not (self._place and self._library.shares_stream)
-        self.launcher = Launcher(self._place or wanted)
-        on = self._place.stream if self._place else None
+        self._name, self.given = name, tuple(map(from_python, arguments))
+        self.lenders = [(library, x) for x in flatten(self.given) if (library := library_of(x))]
+        self.library: Library = self.lenders[0][0] if self.lenders else NUMPY
         self._lent: list[_Lent] = []
-        with _naming(name):
-            arrays = {slot: each.borrow(arguments[slot], on) for slot, each in libraries.items()}
-        derivatives = (each.derivative_of(arguments[slot]) for slot, each in libraries.items())
+        try:
+            self.gpu, self._place = self._find_place(wanted)
+            stream = self._place.stream if self._place else None
+            self.arrays = [library.borrow(x, stream) for library, x in self.lenders]
+        except TileBasicError as error:
+            raise _named(name, error) from None
+        derivatives = [library.derivative_of(x) for library, x in self.lenders]
         self._derivative = next(filter(None, derivatives), None)
-        notices = {slot: partial(it.note_change, arguments[slot]) for slot, it in libraries.items()}
-        lent = self._lend(arrays, notices)
-        leaves = (lent.get(slot, argument) for slot, argument in enumerate(arguments))
-        self.values = [_rebuilt(value, leaves, in_list=False) for value in given]
+        is_mixed = any(library.package != self.library.package for library, _ in self.lenders)
+        self._waits = is_mixed or not (self._place and self.library.shares_stream)
+        self.launcher = Launcher(self._place or wanted)  # which runs where the arrays are
+
+    def _find_place(self, wanted: str | Device | None) -> tuple[int | None, Place | None]:
+        """The GPU that all the arrays are on, unless they are all on the host."""
+        gpus = list({library.gpu_of(x): None for library, x in self.lenders})
+        if len(gpus) > 1:
+            names = " and ".join("the CPU" if gpu is None else f"GPU {gpu}" for gpu in gpus)
+            hint = "move them all to one"
+            raise TileBasicError(f"the arrays are on different devices: {names}", hint=hint)
+        if not gpus or (gpu := gpus[0]) is None:
+            return None, None
+        device = find_device(wanted or "gpu", gpu)
+        if device.memory is None:
+            raise TileBasicError(
+                f"the arrays are on GPU {gpu}, but the device asked for is {device.name}",
+                hint="move them to the CPU, or leave `device` out",
+            )
+        return gpu, Place(device, self.library.stream(gpu), self.library.allocator(gpu))
 
     @property
-    def is_on_gpu(self) -> bool:
-        return self._place is not None
+    def is_direct(self) -> bool:
+        """Whether kernels can use the arrays as they are, with nothing to copy or to wait for."""
+        if not self.arrays or self._derivative or not self.library.makes_arrays:
+            return False
+        for (_, given), array in zip(self.lenders, self.arrays, strict=True):
+            if array.owner is not given or not 0 < len(array.shape) <= MAX_AXES:
+                return False
+        return not (self._waits and self.launcher.place.device.memory)
+
+    @cached_property
+    def values(self) -> list[Any]:
+        """The arguments as the language's own."""
+        arrays, lent = self.arrays, dict[int, HostArray]()
+        for array in arrays:
+            check_rank(array.shape)
+            if array.pointer % array.dtype.size:
+                raise TileBasicError("this array is not aligned to the size of its elements")
+        for places in _clusters(arrays):
+            written = (self.lenders[at] for at in places if not arrays[at].readonly)
+            notices: list[Callable[[], None]] = [partial(it.note_change, x) for it, x in written]
+            if self._derivative and any(arrays[at].dtype.is_float for at in places):
+                notices.append(partial(_refuse_derivative, self._name, self._derivative))
+            self._lent.append(_Lent([arrays[at] for at in places], self._place, notices))
+            lent |= {at: self._lent[-1].array(arrays[at]) for at in places}
+        in_order = (lent[at] for at in range(len(arrays)))
+        return [_with_arrays(value, in_order) for value in self.given]
 
     @contextmanager
     def own_errors(self) -> Iterator[None]:
@@ -248,23 +253,6 @@ class Loan:
             if self._waits:
                 self.launcher.synchronize()  # a kernel's error came first
             raise
-
-    def _lend(
-        self, arrays: dict[int, ArrayRef], notices: Mapping[int, Callable[[], None]]
-    ) -> dict[int, HostArray]:
-        lent: dict[int, HostArray] = {}
-        for array in arrays.values():
-            check_rank(array.shape)
-            if array.pointer % array.dtype.size:
-                raise TileBasicError("this array is not aligned to the size of its elements")
-        for slots in _clusters(arrays):
-            due = [notices[slot] for slot in slots if not arrays[slot].readonly]
-            if self._derivative and any(arrays[slot].dtype.is_float for slot in slots):
-                due.append(partial(_refuse_derivative, self._name, self._derivative))
-            storage = _Lent([arrays[slot] for slot in slots], self._place, due)
-            self._lent.append(storage)
-            lent |= {slot: storage.array(arrays[slot]) for slot in slots}
-        return lent
 
     def finish(self, result: Any) -> Any:
         """Return the arguments, with what was written to them, and convert the call's result."""
@@ -301,8 +289,10 @@ class Loan:
             return int(value)
         if not isinstance(value, HostArray):
             return None if value is NONE else rounded(value)
-        with _naming(self._name):
-            self._library.check_result(value)
+        try:
+            self.library.check_result(value)
+        except TileBasicError as error:
+            raise _named(self._name, error) from None
         storage = movable(value)
         if self._place:
             address, owner = storage.pointer(self._place, writes=False)
@@ -310,4 +300,4 @@ class Loan:
             owner = storage.read()
             address = storage.host_address
         result = ArrayRef(address, value.dtype, value.shape, value.strides, owner)
-        return self._library.adopt(result, self._gpu, self._example)
+        return self.library.adopt(result, self.gpu, self.lenders[0][1] if self.lenders else None)
