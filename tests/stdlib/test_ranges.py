@@ -22,7 +22,9 @@ CASES = [
         ("BF16", 768, ["reference", "sm_80"]),
         ("F16", 37, ["reference"]),
         ("F64", 5, ["reference"]),
+        ("F8E4M3", 5, ["reference", "sm_90a"]),
         ("F32", WIDE, []),
+        ("F8E4M3", WIDE, []),
     ]
     for device in ("cpu", "gpu", *others)
 ]
