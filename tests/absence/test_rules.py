@@ -78,6 +78,7 @@ ONE_TILE = {
     "R[0] = MEAN((G(0, 0) + 1) @ TRANSPOSE(G(0, 0) + 1))": ((g + 1) @ (g + 1).T).mean(),
     "R[0] = EXP(t) @ EXP(t)": np.exp(2 * x).sum(),
     "TILE R(8) : R(0) = Z[Ids(0) - 1]": z[ids - 1],
+    "R[0] = MEAN(G[Ids(0) - 1, ARANGE(8)])": g[ids - 1, np.arange(5)].mean(),
     "R[0] = MEAN(X[Ids(0)])": x[ids].mean(),
     "i = Ids(0) : R[0] = Z[i[7] - 1]": 0,
     "ATOMIC_ADD(R[Ids(0)], 1)": np.bincount(ids),

@@ -50,7 +50,8 @@ def locate(b: Builder, array: Array, given: Sequence[Any]) -> Place:
     array, given = tensors.unnested(b, array, given)
     rank = len(array.shape)
     given = (*given, *[WHOLE_AXIS] * (rank - len(given)))
-    return Place(array, tuple(_subscript(b, array, axis, x) for axis, x in enumerate(given)))
+    ragged = [x for x in given if not isinstance(x, Slice) and not b.is_all_present(x)]
+    return Place(array, tuple(_subscript(b, array, at, x, ragged) for at, x in enumerate(given)))
 
 
 def locate_tile(b: Builder, array: Array, given: Sequence[Any]) -> Place:
@@ -111,7 +112,8 @@ def as_index(b: Builder, x: Any) -> Any:
     return int(x) if isinstance(x, np.generic) else x
 
 
-def _subscript(b: Builder, array: Array, axis: int, x: Any) -> Any:
+def _subscript(b: Builder, array: Array, axis: int, x: Any, ragged: Sequence[Any] = ()) -> Any:
+    """A lane is not checked where one of the `ragged` subscripts beside it is absent."""
     extent = array.shape[axis]
     if x is WHOLE_AXIS:
         return Range(0, extent)
@@ -119,7 +121,11 @@ def _subscript(b: Builder, array: Array, axis: int, x: Any) -> Any:
     if not isinstance(x, Slice):
         at = as_index(b, x)
         if array.pad is None:
-            b.check(b.within(at, extent), (OUT_OF_RANGE, at, where, extent), _past_end(at, extent))
+            inside, shown = b.within(at, extent), at
+            for other in (as_index(b, y) for y in ragged if y is not x and shape_of(at)):
+                inside = b.index("or", inside, b.index("ne", other, other))  # FALSE, or absent
+                shown = b.broadcast(at, shape_of(inside))
+            b.check(inside, (OUT_OF_RANGE, shown, where, extent), _past_end(at, extent))
         return at
     start, stop, step = (as_index(b, b.scalar(part, "a slice's bound")) for part in x)
     part = Range(start, count_steps(b, start, stop, step), step)
