@@ -3,7 +3,15 @@
 import math
 from typing import NamedTuple
 
-from tilebasic.devices.gpu.layouts import VECTOR_BYTES, Layout, coalesced
+from tilebasic.devices.gpu.layouts import (
+    BANK_BYTES,
+    VECTOR_BYTES,
+    Layout,
+    SharedLayout,
+    axis_bits,
+    bits_of,
+    log2,
+)
 from tilebasic.devices.gpu.target import Target
 from tilebasic.ir import ops
 from tilebasic.ir.core import Shape, Value, View
@@ -20,6 +28,7 @@ class Contiguity(NamedTuple):
     axis: int
     view_axis: int
     vector: int
+    span: int  # each aligned run of this many is neighbours in memory
 
 
 def shape_of(op: ops.Access) -> Shape:
@@ -49,15 +58,15 @@ def contiguity(op: ops.Access, facts: Facts) -> Contiguity | None:
         if isinstance(op, ops.Load | ops.Store):
             if shape[unit] > 1:
                 vector = min(aligned, shape[unit], facts.range(op.origin[unit]).divisor)
-                return Contiguity(unit, unit, vector)
+                return Contiguity(unit, unit, vector, shape[unit])
             continue
         for axis in reversed(range(len(shape))):
             runs = [_run(index, axis, facts, _MAX_DEPTH) for index in indices_of(op)]
             along = runs.pop(unit)
             if along and along.step == 1 and all(run and run.step == 0 for run in runs):
                 edge = facts.range(view.extents[unit]).divisor
-                span = min(run.span for run in (along, *runs) if run)
-                return Contiguity(axis, unit, min(aligned, shape[axis], along.divisor, edge, span))
+                span = min(shape[axis], *(run.span for run in (along, *runs) if run))
+                return Contiguity(axis, unit, min(aligned, along.divisor, edge, span), span)
     return None
 
 
@@ -72,22 +81,29 @@ def atomic_lanes(op: ops.Atomic, target: Target) -> int:
 
 
 def copy_layout(read: ops.Load | ops.Gather, facts: Facts, warps: int) -> Layout:
-    """Which elements each thread moves, when it copies a tile to shared memory."""
+    """Which elements each thread moves, when it copies a tile to shared memory.
+
+    Lanes cover a cache line, and then neighbouring rows. So a thread has few rows to find, and its
+    addresses in shared memory differ by constants, since its rows are swizzled alike.
+    """
     shape, run = shape_of(read), contiguity(read, facts)
-    size = read.view.array.dtype.size
-    layout = coalesced(shape, run.axis if run else -1, run.vector if run else 1, warps)
-    least = min(_LEAST_COPY_BYTES // size, run.vector) if run else 1
-    if run and layout.run_in_registers(shape, run.axis) < least:  # so some threads must be idle
-        return layout.with_registers((least - 1) * math.prod(shape[run.axis + 1 :]))
-    return layout
+    along, size = axis_bits(shape, run.axis if run else -1), math.prod(shape)
+    held, in_line = log2(run.vector if run else 1), log2(BANK_BYTES // read.view.array.dtype.size)
+    rows = [bit for bit in bits_of(size - 1) if bit not in along]
+    return Layout.filling(size, [*along[held:in_line], *rows, *along[in_line:]], warps)
 
 
-def async_copy_bytes(read: ops.Load | ops.Gather, facts: Facts) -> int:
+def async_copy_bytes(
+    read: ops.Load | ops.Gather, facts: Facts, to: SharedLayout | None = None
+) -> int:
     """How many bytes each cp.async can move, wherever the view ends; or 0 if it cannot be used."""
     size, run = read.view.array.dtype.size, contiguity(read, facts)
     if run and not facts.divides(run.vector, read.view.extents[run.view_axis]):
         return 0
-    size *= run.vector if run else 1
+    for bit in axis_bits(shape_of(read), run.axis)[: log2(run.vector)] if run else ():
+        if to and to.offset(bit) != size:
+            break
+        size *= 2
     return size if size >= _LEAST_COPY_BYTES and is_zero_padded(read) else 0
 
 

@@ -8,7 +8,7 @@ from tilebasic.devices.gpu.nvptx import to_ptx
 from tilebasic.devices.gpu.passes.allocation import allocate_shared_memory
 from tilebasic.devices.gpu.passes.arithmetic import cheapen_arithmetic
 from tilebasic.devices.gpu.passes.assignment import assign_layouts
-from tilebasic.devices.gpu.passes.block_order import order_blocks
+from tilebasic.devices.gpu.passes.block_order import choose_persistence, order_blocks
 from tilebasic.devices.gpu.passes.buffers import interleave_copies, place_buffers
 from tilebasic.devices.gpu.passes.caching import choose_evictions
 from tilebasic.devices.gpu.passes.counting import count_loops
@@ -75,6 +75,7 @@ PASSES: list[Pass] = [
     ping_pong,
     choose_evictions,
     allocate_shared_memory,
+    choose_persistence,
 ]
 
 
@@ -128,7 +129,7 @@ def compile_kernel(kernel: Kernel, target: Target) -> Compiled:
         threads=emitted.threads,
         shared_bytes=emitted.shared_bytes,
         tensor_maps=tuple(scheduled.tensor_maps),
-        persistent=bool(scheduled.producer),
+        persistent=scheduled.is_persistent,
         cluster_axis=scheduled.order.cluster_axis,
         uneven_axis=scheduled.order.uneven_axis,
     )

@@ -111,6 +111,12 @@ class Layout:
         return cls(size - 1 & ~union(threads), tuple(threads))
 
     @classmethod
+    def filling(cls, size: int, bits: Sequence[int], warps: int) -> "Layout":
+        """Threads take the first of `bits`, and hold copies if there are too few."""
+        count = LANE_BITS + log2(warps)
+        return cls.of(size, [*bits, *[0] * count][:count])
+
+    @classmethod
     def uniform(cls, warps: int) -> "Layout":
         """One element, which every thread has."""
         return cls(0, (0,) * (LANE_BITS + log2(warps)))
@@ -175,6 +181,18 @@ def coalesced(shape: Shape, axis: int, vector: int, warps: int) -> Layout:
     return spread(size, order[held:], order[held : held + LANE_BITS], warps)
 
 
+def crossed(shape: Shape, source: int, target: int, element_bytes: int, warps: int) -> Layout:
+    """For a tile that is read along one axis and written along another, without bank conflicts.
+
+    Each thread holds 16 bytes along `target`, and a word along `source`, which the lanes follow.
+    """
+    size, along = math.prod(shape), axis_bits(shape, source)
+    held = axis_bits(shape, target)[: log2(VECTOR_BYTES // element_bytes)]
+    held += along[: log2(max(4 // element_bytes, 1))]
+    order = dict.fromkeys([*along, *bits_of(size - 1)])
+    return Layout.filling(size, [*(bit for bit in order if bit not in held), *held[::-1]], warps)
+
+
 @dataclass(frozen=True)
 class SharedLayout:
     """A tile in shared memory: `offsets` maps the bits of the index to those of the byte offset."""
@@ -191,6 +209,11 @@ class SharedLayout:
 
     def offset(self, index: int) -> int:
         return apply(self.offsets, index)
+
+    def inner_axis(self, shape: Shape) -> int:
+        """The axis along which elements are neighbours."""
+        nearest = 1 << self.offsets.index(self.element_bytes)
+        return next(axis for axis in range(len(shape)) if nearest & axis_mask(shape, axis))
 
     def through(self, images: Images) -> "SharedLayout":
         """The same bytes, for a tile whose bits `images` takes to this one's."""

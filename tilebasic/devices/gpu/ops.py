@@ -208,7 +208,7 @@ class Copy(Transfer):
 
     buffer: Value
     when: Value
-    is_interleaved: bool = False  # its instructions go among those of the multiply that follows
+    is_deferred: bool = False  # it starts inside the `Multiply` or `Fill` that follows
 
     effect: ClassVar[Effect] = Effect.READ | Effect.REPORT
 
@@ -399,7 +399,7 @@ class Receive(Op):
 class NextSlot(Action):
     """Waits for the ring's next slot to be full or, in the producer, empty.
 
-    Gives the slot's number and its address.
+    Gives the slot's number and its address. If there is a `Fill`, the wait is left to that.
     """
 
     ring: Ring
@@ -411,7 +411,7 @@ class NextSlot(Action):
 
 @dataclass(eq=False)
 class Fill(Action):
-    """Marks a slot as full, once the copies that the producer has started have landed."""
+    """Waits for a slot to be empty, starts the deferred copies, and has them mark it as full."""
 
     ring: Ring
     slot: Value

@@ -25,7 +25,8 @@ def format_scheduled(kernel: ScheduledKernel, remark: Callable[[Op], str] = lamb
 
 def _decisions(kernel: ScheduledKernel) -> Iterator[str]:
     yield f"target {kernel.target.arch} warps={kernel.warps} shared_bytes={kernel.shared_bytes}"
-    yield f"order {' '.join(f'{name}={axes}' for name, axes in vars(kernel.order).items())}"
+    order = (f"{name}={value}" for name, value in vars(kernel.order).items())
+    yield f"order {' '.join(order)} persistent={kernel.is_persistent}"
     if producer := kernel.producer:
         yield (
             f"producer warps={producer.warps} copying_warps={producer.copying_warps} "

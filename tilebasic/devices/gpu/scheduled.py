@@ -69,6 +69,7 @@ class BlockOrder:
     banded: tuple[int, int] | None = None  # bands of the first axis are walked along the second
     cluster_axis: int | None = None  # neighbours on it may run as a cluster
     uneven_axis: int | None = None  # the work changes along it, so its two ends are paired
+    follows_data: bool = False  # a block's work depends on what it loads
 
 
 class Signal(IntEnum):
@@ -113,6 +114,7 @@ class ScheduledKernel(Kernel):
     producer: Producer | None = None
     order: BlockOrder = field(default_factory=BlockOrder)
     tensor_maps: list[TensorMap] = field(default_factory=list)
+    is_persistent: bool = False  # each CUDA block stays, and takes one block after another
     stages: int = 1  # of the deepest pipeline
     occupancy: int | None = None  # how many blocks an SM must have registers for
     atomics_order: bool = False  # whether atomics must acquire and release

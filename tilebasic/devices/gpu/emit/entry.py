@@ -1,7 +1,6 @@
 """The entry point: its parameters, the split into roles, and the loop over blocks."""
 
 import re
-from contextlib import nullcontext
 from typing import NamedTuple
 
 from llvmlite import ir
@@ -97,9 +96,11 @@ def _split_roles(s: State, producer: Producer, body: BodyEmitter, pipeline: Pipe
             if producer.registers:
                 ptx.set_register_limit(code, "dec", producer.registers[0])
             s.take_role(s.kernel.roles[-1])
-            s.thread, pipeline.is_producer = thread, True
-            is_alone = not producer.copying_warps
-            with code.if_then(code.compare(thread, "==", first)) if is_alone else nullcontext():
+            s.thread, s.is_producer = thread, True
+            runs = code.compare(thread, "==", first)
+            if producer.copying_warps:
+                runs = code.compare(s.warp, "<", first // 32 + producer.copying_warps)
+            with code.if_then(runs):
                 for_each_block(s, pipeline.cluster_size, produce)
                 pipeline.finish_loads()
 

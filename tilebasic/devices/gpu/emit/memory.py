@@ -22,6 +22,8 @@ from tilebasic.ir.core import Value
 from tilebasic.ir.facts import Range
 from tilebasic.semantics.dtypes import I32
 
+_MOST_EARLY_ROWS = 16
+
 
 class GlobalAddresses:
     """The address of each of a thread's elements, and whether it is inside the view."""
@@ -212,12 +214,22 @@ def emit_copy(s: State, op: Copy) -> None:
     when = s.code.all_of(is_first, is_wanted, lanes.whole_vectors)
     place = shared.SharedAddresses(s, base, stored, layout.threads)
 
-    def start(first: int) -> None:
-        is_inside = lanes.is_inside(first)
-        ptx.copy_async(s.code, place.at(first), lanes.address(first), size, is_inside, when)
+    firsts = [group[0] for group in lanes.groups(vector)]
+    within = (lanes.run.span - 1) * lanes.step if lanes.run else 0
+    rows: dict[int, Register] = {}
+    if s.is_producer:
+        # These are worked out before the slot is free, each into registers of its own. If copies
+        # shared a register, each would wait for the one before it to be issued.
+        for row in list(dict.fromkeys(first & ~within for first in firsts))[:_MOST_EARLY_ROWS]:
+            rows[row] = ptx.opaque(s.code, lanes.address(row))
 
-    for first, *_ in lanes.groups(vector):
-        if op.is_interleaved:
+    def start(first: int) -> None:
+        row = rows.get(first & ~within) or lanes.address(first & ~within)
+        source = s.code.plus(row, (first & within) // lanes.step * lanes.size)
+        ptx.copy_async(s.code, place.at(first), source, size, lanes.is_inside(first), when)
+
+    for first in firsts:
+        if op.is_deferred:
             s.deferred.append(partial(start, first))
         else:
             start(first)

@@ -13,7 +13,8 @@ from tilebasic.devices.gpu.units import COLUMNS, INSTRUCTIONS, Unit
 from tilebasic.ir import ops
 from tilebasic.semantics.dtypes import F64, I32
 
-_FMA_UNROLL = 4
+_FMA_STEPS = (4, 16)  # the fewest and most terms of each sum in one trip of the loop
+_FMA_UNROLLED = 1024  # multiply-adds, among which the next terms' reads can hide
 _FIRST_PING_PONG_BARRIER = 2
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
 _WARPGROUP_BITS = 7  # of a thread's number
@@ -119,7 +120,8 @@ def ping_pong(s: State) -> Iterator[None]:
 
 
 def _by_threads(s: State, op: Multiply, product: _Product, acc: dict[int, Register]) -> None:
-    code, dtype, step = s.code, op.acc.dtype, min(_FMA_UNROLL, op.depth)
+    code, dtype, (fewest, most) = s.code, op.acc.dtype, _FMA_STEPS
+    step = min(max(_FMA_UNROLLED // len(acc), fewest), most, op.depth)
 
     def operand(is_a: bool, counter: Register) -> dict[int, Register]:
         tile = product.reader(is_a, step, counter).read()

@@ -21,7 +21,7 @@ _HAS_LAPPED = 2  # a bit beside a producer's parity; before it is set, no slot h
 class Pipeline:
     def __init__(self, s: State) -> None:
         self.s, code, rings = s, s.code, s.kernel.rings
-        self.is_producer = False
+        self.parities: dict[Ring, Register] = {}  # that the next `Fill` waits for
         self.copiers = 32 * s.kernel.producer.copying_warps if s.kernel.producer else 0
         # Each role's next slot in each ring, and the parity of its lap.
         self.cursors = {ring: (code.alloca(B32), code.alloca(B32)) for ring in rings}
@@ -77,11 +77,12 @@ class Pipeline:
         slot, lap = code.load(slot_cell, typ=B32), code.load(lap_cell, typ=B32)
         is_last = code.compare(slot, "==", ring.stages - 1)
         following = code.xor(lap, code.zext(is_last, B32))
-        if self.is_producer:
+        if self.s.is_producer:
             # Its first lap waits for the phase before the first, which has always passed.
-            parity = code.and_(code.not_(lap), B32(1))
+            parity = self.parities[ring] = code.and_(code.not_(lap), B32(1))
             with self._filling(ring):
-                ptx.await_phase(code, self._mbarrier(ring, slot, Signal.EMPTY), parity, False)
+                if ring.tma_bytes:
+                    ptx.await_phase(code, self._mbarrier(ring, slot, Signal.EMPTY), parity, False)
                 if ring.is_multicast:
                     with code.if_then(code.masked_is(lap, _HAS_LAPPED, _HAS_LAPPED)):
                         self._meet_other(self._mbarrier(ring, slot, Signal.OTHER_EMPTY), parity)
@@ -103,7 +104,7 @@ class Pipeline:
 
     def emit_next_slot(self, op: NextSlot) -> None:
         code, ring, slot = self.s.code, op.ring, self._await_slot(op.ring)
-        if self.is_producer and ring.tma_bytes:
+        if self.s.is_producer and ring.tma_bytes:
             with self._filling(ring):
                 full = self._mbarrier(ring, slot, Signal.FULL)
                 ptx.expect_bytes(code, full, ring.tma_bytes, ring.is_multicast)
@@ -113,8 +114,13 @@ class Pipeline:
         self.s.unflatten(op.results, [slot, address])
 
     def emit_fill(self, op: Fill) -> None:
-        full = self._mbarrier(op.ring, self.s.scalar(op.slot), Signal.FULL)
-        ptx.arrive_after_copies(self.s.code, full)
+        s, ring, slot = self.s, op.ring, self.s.scalar(op.slot)
+        ptx.await_phase(
+            s.code, self._mbarrier(ring, slot, Signal.EMPTY), self.parities[ring], False
+        )
+        while s.deferred:
+            s.deferred.pop(0)()
+        ptx.arrive_after_copies(s.code, self._mbarrier(ring, slot, Signal.FULL))
 
     def emit_release(self, op: Release) -> None:
         s, code, slot = self.s, self.s.code, self.s.scalar(op.slot)

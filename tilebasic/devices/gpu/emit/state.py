@@ -56,9 +56,10 @@ class State:
         self.take_role(kernel)
         self.places: list[Span] = []  # what the code's line numbers stand for
         self.scratch_bytes = self._scratch_start = self._scratch_used = 0
+        self.is_producer = False
         self.has_next_block: Register = TRUE
         self.stopped: Register = None  # a cell that says that a WHILE was cut short
-        self.deferred: list[Callable[[], None]] = []  # copies, for the next multiply to emit
+        self.deferred: list[Callable[[], None]] = []  # copies, for a later op to emit
         self.tiles: dict[Value, Tile] = {}
         self.chains: dict[Value, int] = {}  # how many integer ops in a row lead to each
         self.thread: Register = ptx.special(code, "tid.x")

@@ -122,8 +122,7 @@ class _Choices:
                 return _Preference(op.acc_layout, True)
             case LoadShared(buffer):
                 shape, stored = op.result.shape, shared_type(buffer).layout
-                nearest = 1 << stored.offsets.index(stored.element_bytes)
-                axis = next(a for a in range(len(shape)) if nearest & layouts.axis_mask(shape, a))
+                axis = stored.inner_axis(shape)
                 vector = VECTOR_BYTES // min(stored.element_bytes, 2)
                 return _Preference(layouts.coalesced(shape, axis, vector, self.warps), False)
             case ops.Load() | ops.Gather():
@@ -262,6 +261,19 @@ class _Choices:
                 return layout if self._suits(layout, op) else self._coalesced(op)
         return self._settle(op.result)
 
+    def _for_writing(self, op: ToShared) -> Layout:
+        """A tile that is read along another axis is best read a few rows to a thread."""
+        shape, size, best = op.source.shape, op.source.dtype.size, self._best([op.source])
+        if not best or best.is_firm or not best.layout.lanes[0]:
+            return self._usual([op.source])
+        target = op.layout.inner_axis(shape)
+        source = next(
+            a for a in range(len(shape)) if best.layout.lanes[0] & layouts.axis_mask(shape, a)
+        )
+        if source == target or best.layout.run_in_registers(shape, target) > 1:
+            return best.layout
+        return layouts.crossed(shape, source, target, size, self.warps)
+
     def needs(self, op: Op) -> dict[Value, Layout]:
         """The layout of each tile that an op takes, once its results have theirs."""
         tiles = [value for value in op.operands if value.size > 1]
@@ -286,7 +298,9 @@ class _Choices:
                 layout = (
                     best.layout if best and self._suits(best.layout, op) else self._coalesced(op)
                 )
-            case ops.Reduce() | ops.Check() | ToShared():
+            case ToShared():
+                layout = self._for_writing(op)
+            case ops.Reduce() | ops.Check():
                 layout = self._usual(tiles)
             case _:
                 layout = self.homes[op.results[0]]

@@ -6,6 +6,7 @@ from itertools import permutations
 from tilebasic.devices.gpu.ops import Engine, Fetch
 from tilebasic.devices.gpu.passes.dependences import in_loops
 from tilebasic.devices.gpu.scheduled import BlockOrder, ScheduledKernel
+from tilebasic.devices.gpu.units import WARPGROUP
 from tilebasic.ir import ops
 from tilebasic.ir.core import Kernel, Op, Value
 from tilebasic.ir.deadcode import needed_by
@@ -24,12 +25,25 @@ def order_blocks(kernel: ScheduledKernel) -> ScheduledKernel:
     return replace(kernel, order=_order(kernel, repeated, produced)) if fetches else kernel
 
 
+def choose_persistence(kernel: ScheduledKernel) -> ScheduledKernel:
+    """A producer can load for its next block early, if its CUDA block stays on the SM.
+
+    But work that nobody can foresee is shared out better by the GPU itself, as blocks end. That
+    costs nothing if a second block on the SM hides each one's start.
+    """
+    is_small = kernel.warps <= WARPGROUP and 2 * kernel.shared_bytes <= kernel.target.shared_bytes
+    if kernel.order.follows_data and is_small:
+        return replace(kernel, order=BlockOrder())
+    return replace(kernel, is_persistent=bool(kernel.producer))
+
+
 def _order(kernel: Kernel, repeated: list[Fetch], produced: list[Fetch]) -> BlockOrder:
     needed = needed_by(kernel, [*repeated, *produced])
     control = [op for op in kernel.walk() if op in needed and isinstance(op, ops.For | ops.If)]
     steering = axes_behind(kernel, list(control), [])
     if steering and produced:
-        return BlockOrder(uneven_axis=max(steering))
+        follows_data = any(isinstance(op, ops.Access) for op in needed_by(kernel, control))
+        return BlockOrder(uneven_axis=max(steering), follows_data=follows_data)
 
     axes = [axis for axis, extent in enumerate(kernel.grid) if ops.constant_of(extent) != 1]
     moves = {fetch: axes_behind(kernel, [fetch], []) for fetch in repeated}

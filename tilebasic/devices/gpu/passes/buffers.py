@@ -75,7 +75,7 @@ def interleave_copies(kernel: ScheduledKernel) -> ScheduledKernel:
         if not any(isinstance(op, Copy) or op.blocks for op in order[start:end]):
             copies = [op for op in order[:start] if isinstance(op, Copy)]
             for copy in copies:
-                copy.is_interleaved = True
+                copy.is_deferred = True
             before = [op for op in order[:end] if op not in (*copies, commit)]
             block.ops = [*before, *copies, multiply, commit, *order[end + 1 :]]
     return kernel

@@ -50,7 +50,9 @@ def choose_engines(kernel: ScheduledKernel) -> ScheduledKernel:
             kernel.note(fetch, f"{name} is loaded{' and rounded' * fetch.rounds} by TMA")
         except tma.Declined as why:
             kernel.note(fetch, f"{name} is not loaded by TMA, since {why}")
-            per_copy = async_copy_bytes(read, facts) * 32 * min(kernel.warps, WARPGROUP)
+            per_copy = (
+                async_copy_bytes(read, facts, fetch.layout) * 32 * min(kernel.warps, WARPGROUP)
+            )
             is_light = math.prod(fetch.shape) * fetch.pad.dtype.size <= _MOST_COPIES * per_copy
             may = loops and is_light and not obstacle and not fetch.rounds
             if may and producer_can_do(kernel, [fetch], written, True):

@@ -23,6 +23,7 @@ from tilebasic.devices.gpu.ops import (
     Engine,
     Fetch,
     Fill,
+    Multiply,
     NextSlot,
     Receive,
     TileAt,
@@ -49,11 +50,8 @@ from tilebasic.ir.facts import Facts
 from tilebasic.ir.rewrite import written_groups
 from tilebasic.semantics.dtypes import BOOL, I32, I64
 
-# For each of the producer's threads and each of eight consumer warps', they add up to an SM's.
-_REGISTERS, _REGISTERS_FOR_COPIES, _REGISTERS_FOR_SUMS = (56, 224), (88, 208), (24, 240)
 _FEW_SUMS = 128  # for each consumer
-_FEW_COPIES = 8  # by each thread, for one iteration
-
+_ONE_WARPS_COPIES = 128  # in all, for one iteration
 Item = TypeVar("Item")
 
 
@@ -76,7 +74,10 @@ def specialise_warps(kernel: ScheduledKernel) -> ScheduledKernel:
         feeds.update(_feeds(describer, number, group))
     rings = list(dict.fromkeys(feed.ring for feed in feeds.values()))
     copied = [fetch for group in groups for fetch in group if fetch.engine is Engine.PRODUCER]
-    copying = min(kernel.warps, WARPGROUP) if copied else 0
+    copies = sum(
+        f.layout.size // async_copy_bytes(f.read, describer.facts, f.layout) for f in copied
+    )
+    copying = min(kernel.warps, WARPGROUP) if copies > _ONE_WARPS_COPIES else int(copies > 0)
 
     # The producer has time to spare, so it takes the checks too. It takes all or none, so that the
     # first to fail is the one reported.
@@ -89,20 +90,33 @@ def specialise_warps(kernel: ScheduledKernel) -> ScheduledKernel:
 
     for block in kernel.body.all_blocks():
         kept = [op for op in block.ops if not (takes_checks and isinstance(op, ops.Check))]
-        block.ops = [_receive(op, feeds[op]) if op in feeds else op for op in kept]
+        block.ops = [
+            _receive(op, feeds[op]) if isinstance(op, Fetch) and op in feeds else op for op in kept
+        ]
     drop_unused(kernel)
 
-    # Two warpgroups need more than an even share of the registers, which the producer can give up
-    # only if it is a whole warpgroup too.
-    registers = None
-    if kernel.warps == 2 * WARPGROUP and kernel.target.has_setmaxnreg:
-        copies = sum(f.layout.size // async_copy_bytes(f.read, describer.facts) for f in copied)
-        registers = _REGISTERS_FOR_COPIES if copies > _FEW_COPIES * 32 * WARPGROUP else _REGISTERS
-        if not copies and sums_per_thread(kernel) > _FEW_SUMS:
-            registers = _REGISTERS_FOR_SUMS
+    registers = _share_registers(kernel, copies)
     producer = Producer(body, copying, WARPGROUP if registers else copying or 1, registers, rings)
     axis = kernel.order.cluster_axis if any(ring.is_multicast for ring in rings) else None
     return replace(kernel, producer=producer, order=replace(kernel.order, cluster_axis=axis))
+
+
+def _share_registers(kernel: ScheduledKernel, copies: int) -> tuple[int, int] | None:
+    """For each of the producer's threads, and each consumer. Together they are all of an SM's.
+
+    Two warpgroups need more than an even share, which the producer can give up only if it is a
+    whole warpgroup too. It needs few for TMA, and an address for each row that it copies itself.
+    """
+    if kernel.warps != 2 * WARPGROUP or not kernel.target.has_setmaxnreg:
+        return None
+    sums = sums_per_thread(kernel)
+    if copies <= _ONE_WARPS_COPIES:
+        return (24, 240) if sums > _FEW_SUMS and not copies else (56, 224)
+    products = [op for op in kernel.walk() if isinstance(op, Multiply)]
+    has_operands = any(op.a.shape for op in products)  # in registers
+    if sums > _FEW_SUMS:
+        return 56, 224
+    return (88, 208) if has_operands else (120, 192)
 
 
 def drop_unused(role: ScheduledKernel) -> None:
@@ -111,7 +125,7 @@ def drop_unused(role: ScheduledKernel) -> None:
     keep_only(role.body, needed_by(role, (op for op in role.walk() if op.effect & effects)))
 
 
-def _receive(fetch: Op, feed: _Feed) -> Receive:
+def _receive(fetch: Fetch, feed: _Feed) -> Receive:
     kind = shared_type(fetch.result)
     receive = Receive(feed.ring, feed.offset, kind, results=fetch.results, span=fetch.span)
     receive.result.op = receive
@@ -148,12 +162,12 @@ def _groups(block: Block) -> Iterator[list[Fetch]]:
     return iter(groups.values())
 
 
-def _feeds(describer: tma.Describer, number: int, group: list[Fetch]) -> dict[Op, _Feed]:
+def _feeds(describer: tma.Describer, number: int, group: list[Fetch]) -> dict[Fetch, _Feed]:
     kernel, by_tma = describer.kernel, group[0].engine is Engine.TMA
     offsets, slot_bytes = pack([fetch.result for fetch in group])
     ring = Ring(number, slot_bytes, by_tma * sum(fetch.layout.size for fetch in group))
     axis = kernel.order.cluster_axis if kernel.target.can_multicast else None
-    feeds: dict[Op, _Feed] = {}
+    feeds: dict[Fetch, _Feed] = {}
     for fetch, offset in zip(group, offsets, strict=True):
         box = halves = None
         if by_tma and isinstance(read := fetch.read, ops.Load):
@@ -166,7 +180,7 @@ def _feeds(describer: tma.Describer, number: int, group: list[Fetch]) -> dict[Op
 
 
 class _Producing(ScheduledRewriter):
-    def __init__(self, describer: tma.Describer, feeds: dict[Op, _Feed]) -> None:
+    def __init__(self, describer: tma.Describer, feeds: dict[Fetch, _Feed]) -> None:
         super().__init__(describer.kernel)
         self.describer, self.feeds = describer, feeds
         self.slots: dict[Ring, tuple[Value, ...]] = {}
@@ -174,19 +188,24 @@ class _Producing(ScheduledRewriter):
     def rewrite(self, op: Op) -> Sequence[Value]:
         if not isinstance(op, Fetch) or op not in self.feeds:
             return self.copy(op)
-        b, (ring, offset, box, _, is_last) = self.b, self.feeds[op]
+        b, feed, fetch = self.b, self.feeds[op], op.with_operands(self.new)
+        if feed.box and isinstance(read := fetch.read, ops.Load):
+            self._bulk_load(read, feed.box, self._buffer(op), op)
+        elif feed.is_last:  # a slot's copies go together
+            for old in (old for old, other in self.feeds.items() if other.ring is feed.ring):
+                new, always = old.with_operands(self.new), b.constant(True, BOOL)
+                buffer = self._buffer(old)
+                b.emit(
+                    Copy(new.view, new.at, new.shape, new.pad, buffer, always, True, span=old.span)
+                )
+            b.emit(Fill(feed.ring, self.slots[feed.ring][0]))
+        return self.copy(op)  # for the consumers' ops, which are dropped with it
+
+    def _buffer(self, fetch: Fetch) -> Value:
+        ring, offset, *_ = self.feeds[fetch]
         if ring not in self.slots:
-            self.slots[ring] = b.emit(NextSlot(ring))
-        (slot, base), fetch = self.slots[ring], op.with_operands(self.new)
-        buffer = b.value(TileAt(base, offset, shared_type(op.result)))
-        if box and isinstance(read := fetch.read, ops.Load):
-            self._bulk_load(read, box, buffer, op)
-        else:
-            always = b.constant(True, BOOL)
-            b.emit(Copy(fetch.view, fetch.at, fetch.shape, fetch.pad, buffer, always))
-            if is_last:
-                b.emit(Fill(ring, slot))
-        return (buffer,)
+            self.slots[ring] = self.b.emit(NextSlot(ring))
+        return self.b.value(TileAt(self.slots[ring][1], offset, shared_type(fetch.result)))
 
     def _bulk_load(self, load: ops.Load, box: tma.BoxShape, buffer: Value, fetch: Fetch) -> None:
         b, feed, axis = self.b, self.feeds[fetch], box.by_rows

@@ -58,6 +58,13 @@ class _Buffers:
         if any(isinstance(op, BulkStore) for op in loops):
             self.fixed_bytes += kernel.warps * tma.STORE_BYTES_PER_WARP
 
+    @property
+    def has_other_work(self) -> bool:
+        """Whether a loop works on its products. A second block can multiply meanwhile."""
+        products = {op.result for op in self.loops if isinstance(op, Multiply)}
+        users = (op for op, loops in self.loops.items() if loops and not isinstance(op, Multiply))
+        return any(not products.isdisjoint(op.operands) for op in users)
+
     def is_early(self, op: Op) -> bool:
         loop = self.loops[op][-1] if self.loops[op] else None
         return isinstance(loop, ops.For) and early_steps(loop, op, self.written) is not None
@@ -73,7 +80,7 @@ class _Buffers:
         kernel, room = self.kernel, room - self.fixed_bytes
         fitting = room // self.stage_bytes
         fitting_twice = (room - kernel.target.shared_bytes // 2) // self.stage_bytes
-        if kernel.warps <= 4 and fitting_twice >= _ENOUGH_STAGES:
+        if kernel.warps <= 4 and fitting_twice >= _ENOUGH_STAGES - self.has_other_work:
             fitting = fitting_twice
         return max(min(self.wanted, fitting), 1)
 
