@@ -52,6 +52,7 @@ class Writer:
             *usual,
             f"A[Rows(BID(0)), {columns}]",
             f"A[BID(0) TO BID(0) + 2 * BM - 1 STEP 2, {columns}]",
+            f"A[0 TO BM - 1, {step} TO {step} + 2 * T - 1 STEP 2]",
             f"{self.pick('Part', 'Head')}(BID(0), {at})",
             f"F16(A(BID(0), {at}) * Scale({at}))",
         )
