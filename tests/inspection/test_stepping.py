@@ -82,6 +82,8 @@ def test_events_are_data_and_show_draws_absent_lanes():
     assert (assigned.kind, assigned.name) == ("assigned", "t")
     assert assigned.value.tolist() == [[16, 17, None, None], [None] * 4]
     assert str(picture).splitlines()[2:] == ["0 16 17  .  .", "1  .  .  .  .", ". is absent"]
+    typed(stepper, "a = MAX(t[1, _]) : k = MAX(t[0, _])")
+    assert [event.text.strip() for event in events[-2:]] == ["a = (0), absent", "k = 17"]
 
 
 def test_only_that_block_runs_and_on_copies():

@@ -108,6 +108,12 @@ def test_time(kernels):
     assert (launch.bytes, launch.operations) == (120, 20) and 0 < launch.seconds < report.seconds
 
 
+def test_arrays_that_overlap_still_do_on_the_copies():
+    source = "SUB S(A, B)\nA[1] = 7 : ASSERT B[0] = 7 : Add(A, B)\nEND SUB"
+    x = np.zeros(4, np.float32)
+    assert tb.compile(source, "reference").S.tune(x[:3], x[1:]).launch_count == 1 and not x.any()
+
+
 def test_later_calls_take_a_tuning(kernels):
     before, after = np.zeros(8, np.float32), np.zeros(8, np.float32)
     kernels.Bump(before)

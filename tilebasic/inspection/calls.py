@@ -10,16 +10,17 @@ import numpy as np
 from tilebasic.devices.base import Device
 from tilebasic.errors import Race
 from tilebasic.ir.core import Kernel, Shape
-from tilebasic.runtime.arrays import new_storage, strided_array
+from tilebasic.runtime.arrays import movable, new_storage, strided_array
 from tilebasic.runtime.binding import Call
 from tilebasic.runtime.devices import find_device
 from tilebasic.runtime.hazards import inputs_to_copy, snapshot
 from tilebasic.runtime.launcher import as_argument
 from tilebasic.runtime.stack import deep_stack
+from tilebasic.runtime.storage import Retyped, Storage
 from tilebasic.runtime.variants import current_variants, variants_of
 from tilebasic.semantics.formatting import format_shape, format_value
 from tilebasic.syntax import ast
-from tilebasic.values.core import HostArray, Routine, Storage
+from tilebasic.values.core import HostArray, Routine
 
 
 class KernelCall(NamedTuple):
@@ -76,19 +77,18 @@ class KernelCall(NamedTuple):
 
     def detached(self) -> Self:
         """The same call on copies of all that it may write. Arrays that overlap still do."""
-        written, copies = [*self.args, *self.keywords.values()], dict[int, Storage]()
+        written, copies = [*self.args, *self.keywords.values()], dict[Storage, Storage]()
         if isinstance(node := self.routine.node, ast.Kernel):
             written = [self.given().get(p.name.key) for p in node.parameters if p.is_out]
-        for array in written:
-            if isinstance(array, HostArray) and id(array.storage) not in copies:
-                elements = array.storage.read()
-                copy = copies[id(array.storage)] = new_storage(array.dtype, elements.size, False)
-                copy.write()[:] = elements
+        for base in {movable(array) for array in written if isinstance(array, HostArray)}:
+            copies[base] = new_storage(base.dtype, base.read().size, False)
+            copies[base].write()[:] = base.read()
 
         def moved(value: Any) -> Any:
-            if isinstance(value, HostArray) and id(value.storage) in copies:
-                return replace(value, storage=copies[id(value.storage)])
-            return value
+            if not isinstance(value, HostArray) or not (copy := copies.get(movable(value))):
+                return value
+            own = value.storage
+            return replace(value, storage=replace(own, base=copy) if type(own) is Retyped else copy)
 
         keywords = {key: moved(value) for key, value in self.keywords.items()}
         return self._replace(args=list(map(moved, self.args)), keywords=keywords)

@@ -242,7 +242,7 @@ class PausedBlock:
     def plain(self, value: Any) -> Any:
         """A number, a NumPy array, a `ByThread`, a constant of another kind, or a tuple of them.
 
-        A tile with absent lanes is a masked array.
+        A tile with absent lanes, or an absent scalar, is a masked array.
         """
         if isinstance(value, tuple):
             return tuple(map(self.plain, value))
@@ -256,9 +256,10 @@ class PausedBlock:
         data = self.data(value)
         if self.thread_extents and (data.ndim or not holders[self.active].all()):
             return ByThread(np.broadcast_to(data, holders.shape), holders)
-        if data.ndim and (present := self.builder.present(value)) is not True:
+        if (present := self.builder.present(value)) is not True:
             flags = self.data(self.lower(lambda: self.builder.tile_of(present, data.shape)))
-            return data if flags.all() else np.ma.masked_array(data, ~flags)
+            if not flags.all():
+                return np.ma.masked_array(data, ~flags)
         return data.item() if isinstance(value, Weak) else data[()]
 
     def _elements(self, array: Array) -> Any:

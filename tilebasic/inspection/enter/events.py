@@ -55,6 +55,8 @@ def format_plain(value: Any, width: int | None) -> str:
         return "\n".join(parts) if any("\n" in part for part in parts) else format_constant(value)
     if not isinstance(value, np.ndarray):
         return format_constant(value)
+    if not value.ndim:
+        return f"({format_value(np.ma.getdata(value)[()])}), absent"
     heading = f"{format_shape(value.shape)} {dtype_of(value)}"
     if not np.ma.is_masked(value):
         return f"{heading}\n{format_grid(value, width)[0] if value.size else '(empty)'}"
