@@ -191,7 +191,7 @@ class StatementRules(ExpressionRules):
 
     def on_function(self, span: Span, word: Token, *parts: Any) -> ast.Function:
         name, parameters, body = parts
-        return ast.Function(span, name, parameters, body, is_sub=word.upper() == "SUB")
+        return ast.Function(span, name, parameters, body, is_sub=word.type == "SUB")
 
     def on_parameters(self, span: Span, *items: ast.Parameter) -> tuple[ast.Parameter, ...]:
         seen: dict[str, ast.Name] = {}

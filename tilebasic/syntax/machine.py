@@ -7,7 +7,7 @@ calls the method of `StatementRules` that is named for the rule.
 
 from typing import Any
 
-from tilebasic.errors import Source, Span
+from tilebasic.errors import Source, Span, TileBasicError
 from tilebasic.syntax import mistakes
 from tilebasic.syntax.build_statements import StatementRules
 from tilebasic.syntax.lexer import Token
@@ -42,6 +42,17 @@ class Machine:
         elif kind != END or states[-1] != tables().accepting:
             accepted = set(filter(self._accepts, actions[states[-1]]))
             raise mistakes.bad_token(self._source, token, self._previous, accepted)
+
+    def feed_or_undo(self, statement: list[Token]) -> None:
+        """Take a statement and the token that ends it, or raise its error and keep none of it."""
+        self.feed(statement[0])
+        base = len(self._values) - 1
+        try:
+            for token in statement[1:]:
+                self.feed(token)
+        except TileBasicError:
+            del self._values[base:], self._firsts[base:], self._states[base + 1 :]
+            raise
 
     def finish(self) -> Any:
         self.feed(Token(END, "\n", self._source.text.count("\n"), 1))

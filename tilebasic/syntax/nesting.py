@@ -37,9 +37,9 @@ class Nesting:
             self.blocks.pop()
 
     def close_one_line_if(self) -> None:
-        block = self.blocks.pop()
-        if not block.one_line:
+        if not (block := self.blocks[-1]).one_line:
             raise self._unclosed(block, "what starts inside a one-line IF must end on that line")
+        self.blocks.pop()
 
     def finish(self) -> None:
         if self.blocks:
