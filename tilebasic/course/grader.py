@@ -169,7 +169,7 @@ class _Grader(ScriptInterpreter, answer.LimitedInterpreter):
             raise report.findings[-1].as_error()
         self._case.launches.append(before)
         self._case.reports.append(report)
-        return report.made
+        return report.launch.made
 
     # The check's verbs
 

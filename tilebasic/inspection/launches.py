@@ -1,4 +1,8 @@
-"""Finds the launches that a statement is to look at: its kernel's, or each of its FUNCTION's."""
+"""Finds the launches that a tool is to inspect: a KERNEL's one, or each that a FUNCTION makes.
+
+A FUNCTION is interpreted as usual, but the tool stands in for its launches. In
+`FOR i = 1 TO 3 : K(X) : NEXT` the tool sees three, of which the last two are marked as repeats.
+"""
 
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, Self
@@ -15,7 +19,7 @@ from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Routine, describe
 
 
-class Launch(NamedTuple):
+class SeenLaunch(NamedTuple):
     call: KernelCall
     caller: Routine | None  # the statement's FUNCTION, if it has one
     is_repeat: bool  # an earlier one had this kernel, these constants and arrays laid out alike
@@ -50,7 +54,7 @@ class Launches:
     def place(self) -> Place:
         return self._launcher.place
 
-    def each(self, look: Callable[[Launch], Made], on_copies: bool = False) -> Any:
+    def each(self, look: Callable[[SeenLaunch], Made], on_copies: bool = False) -> Any:
         """Gives the call's value, with `look` standing in for each launch.
 
         `on_copies` guards the arguments from a FUNCTION.
@@ -76,11 +80,11 @@ class Launches:
             raise TileBasicError(message, node.call.callee.span if node else None)
         return value
 
-    def pass_on(self, launch: Launch) -> Made:
+    def pass_on(self, launch: SeenLaunch) -> Made:
         """Runs it as usual, if the rest of a FUNCTION may need its results."""
         return self._launcher.call(*launch.call) if launch.caller else ()
 
-    def attempt(self, launch: Launch, tell: Callable[[str], None]) -> Made:
+    def attempt(self, launch: SeenLaunch, tell: Callable[[str], None]) -> Made:
         """As `pass_on`, for a statement that must work on a faulty kernel too."""
         self._launcher.synchronize()  # an error from before the statement is the program's
         if not self._has_failed:
@@ -100,15 +104,15 @@ class Launches:
         more = plural(count, "more launch", "more launches")
         return f"Not shown: {more} with the same kernels and shapes." if count else ""
 
-    def _next(self, call: KernelCall, caller: Routine | None) -> Launch:
+    def _next(self, call: KernelCall, caller: Routine | None) -> SeenLaunch:
         kind = _kind_of(call)
         is_repeat = kind in self._kinds
         self._kinds.add(kind)
         self.count += 1
-        return Launch(call, caller, is_repeat)
+        return SeenLaunch(call, caller, is_repeat)
 
 
-def skip(launch: Launch) -> Made:
+def skip(launch: SeenLaunch) -> Made:
     """Nothing runs, so the results stay zeros."""
     bound = launch.call.bind()
     arrays = launch.call.arrays(bound)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 from tilebasic.errors import Race
 from tilebasic.inspection.findings import Finding
-from tilebasic.inspection.launches import Launch, Launches, skip
+from tilebasic.inspection.launches import Launches, SeenLaunch, skip
 from tilebasic.inspection.units import format_seconds
 from tilebasic.render.document import Document, Drawable, message
 from tilebasic.runtime.launcher import Made
@@ -47,6 +47,11 @@ class Report(Drawable, Generic[T]):
     def __repr__(self) -> str:
         return str(self)
 
+    def gather(self, launches: Launches, look: Callable[[SeenLaunch], Made], writes: bool) -> None:
+        """Unless the tool `writes` the call's arrays, a FUNCTION is given copies of them."""
+        value = launches.each(look, on_copies=not writes)
+        self.value, self.launch_count = value if writes else None, launches.count
+
     def add(self, result: T) -> None:
         self.launches.append(result)
         self.add_part(result)
@@ -79,7 +84,7 @@ def debug(launches: Launches, show: OnPart = None) -> DebugReport:
 
     report, seen = DebugReport(show), set[Hashable]()
 
-    def look(launch: Launch) -> Made:
+    def look(launch: SeenLaunch) -> Made:
         run = debugger.debug(launch.call, extra=[Forecast()])
         findings = [f for f in run.warnings if not (launch.is_repeat and f.key in seen)]
         seen.update(finding.key for finding in findings)
@@ -88,9 +93,9 @@ def debug(launches: Launches, show: OnPart = None) -> DebugReport:
         run.require_finished()
         if findings or not launch.is_repeat:
             report.add(debugger.Diagnosis(launch.call.routine.name, run.launch.grid, findings))
-        return run.made
+        return run.launch.made
 
-    report.value, report.launch_count = launches.each(look), launches.count
+    report.gather(launches, look, writes=True)
     if launches.repeats:
         count = launches.count
         report.remark(f"All {count:,} launches were checked, and each finding is shown once.")
@@ -102,7 +107,7 @@ def trace(launches: Launches) -> Report[Trace]:
 
     report = Report["Trace"]()
 
-    def look(launch: Launch) -> Made:
+    def look(launch: SeenLaunch) -> Made:
         if launch.is_repeat:
             try:
                 return launches.pass_on(launch)
@@ -114,7 +119,7 @@ def trace(launches: Launches) -> Report[Trace]:
         report.add(result)
         return made
 
-    report.value, report.launch_count = launches.each(look), launches.count
+    report.gather(launches, look, writes=True)
     if launches.repeats:
         report.remark("", launches.repeats)
     return report
@@ -130,7 +135,7 @@ def explain(
 
     report, must_run = Report["Explanation"](show), cache(needs_results)
 
-    def look(launch: Launch) -> Made:
+    def look(launch: SeenLaunch) -> Made:
         if not launch.is_repeat:
             gpu_call = for_gpu(launch.call, launches.place.device)
             if launches.count > 1:
@@ -143,8 +148,7 @@ def explain(
             return ()
         return launches.attempt(launch, report.remark) if must_run(launch.caller) else skip(launch)
 
-    launches.each(look, on_copies=True)
-    report.launch_count = launches.count
+    report.gather(launches, look, writes=False)
     if launches.repeats:
         report.remark("", launches.repeats)
     return report
@@ -155,7 +159,7 @@ def time(launches: Launches, show: OnPart = None) -> TimeReport:
 
     report = TimeReport(show)
 
-    def look(launch: Launch) -> Made:
+    def look(launch: SeenLaunch) -> Made:
         if launch.is_repeat:
             report.seconds += time_once(launch.call, launches.place)
         else:
@@ -163,8 +167,7 @@ def time(launches: Launches, show: OnPart = None) -> TimeReport:
             report.seconds += report.launches[-1].seconds
         return launches.pass_on(launch)
 
-    launches.each(look, on_copies=True)
-    report.launch_count = launches.count
+    report.gather(launches, look, writes=False)
     if launches.repeats:
         report.remark(launches.repeats)
     if launches.count > 1:
@@ -177,11 +180,10 @@ def tune(launches: Launches, show: OnPart = None) -> Report[Tuning]:
 
     report = Report["Tuning"](show)
 
-    def look(launch: Launch) -> Made:
+    def look(launch: SeenLaunch) -> Made:
         if not launch.is_repeat:
             report.add(tuning.tune(launch.call, launches.place))
         return launches.pass_on(launch)
 
-    launches.each(look, on_copies=True)
-    report.launch_count = launches.count
+    report.gather(launches, look, writes=False)
     return report

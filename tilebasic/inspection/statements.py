@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from tilebasic.errors import TileBasicError
 from tilebasic.host.interpreter import Handlers, Interpreter
-from tilebasic.inspection.launches import Launch, Launches
+from tilebasic.inspection.launches import Launches, SeenLaunch
 from tilebasic.runtime.launcher import Made
 from tilebasic.syntax import ast
 
@@ -59,7 +59,7 @@ def _enter(
 
     at = tuple(interpreter.builder.integer(interpreter.evaluate(e), "AT") for e in node.at)
 
-    def look(launch: Launch) -> Made:
+    def look(launch: SeenLaunch) -> Made:
         on_enter(Stepper(launch.call, at))
         raise _Entered
 

@@ -21,7 +21,7 @@ from tilebasic.ir.core import Shape
 from tilebasic.operations.subscripts import plural
 from tilebasic.render.document import Document, Drawable, message
 from tilebasic.runtime.launcher import Made
-from tilebasic.values.core import HostArray, Routine
+from tilebasic.values.core import Routine
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,6 @@ class CheckedRun:
     has_finished: bool  # if not, the last finding is the loop that it was stuck in
 
     @property
-    def made(self) -> tuple[HostArray, ...]:
-        """The OUT arrays that the call left out."""
-        return self.launch.made
-
-    @property
     def warnings(self) -> list[Finding]:
         """The findings that do not end the program."""
         return self.findings if self.has_finished else self.findings[:-1]
@@ -63,9 +58,7 @@ class CheckedRun:
 
 
 def debug(
-    call: KernelCall,
-    shuffle: int | None = None,
-    extra: Sequence[Observer] = (),
+    call: KernelCall, shuffle: int | None = None, extra: Sequence[Observer] = ()
 ) -> CheckedRun:
     """Runs the call, which writes its arrays. A run-time error is raised, as by any launch.
 
@@ -73,7 +66,8 @@ def debug(
     """
     launch = WatchedLaunch(call)
     order = launch.block_numbers(shuffle)
-    spare = call.detached() if len(order) > 1 and _heeds_other_blocks(launch) else None
+    # If blocks use an atomic's old value, one order may hide a race that another shows.
+    spare = call.detached() if len(order) > 1 and acquiring_atomics(launch.kernel) else None
     races, authors = Races(launch), Authors(launch)
     within = ThreadRaces(launch) if launch.kernel.threads else Padding(launch)  # a block
     try:
@@ -86,11 +80,6 @@ def debug(
         clashes = _in_order(WatchedLaunch(spare), order[::-1], extra)
     findings = [*clashes, *within.findings, *authors.findings]
     return CheckedRun(launch, findings, authors, has_finished=True)
-
-
-def _heeds_other_blocks(launch: WatchedLaunch) -> bool:
-    """If so, one order of blocks may hide what another shows."""
-    return bool(acquiring_atomics(launch.kernel))
 
 
 def _in_order(
@@ -128,4 +117,4 @@ class Debugger:
             if self._seen.setdefault(finding.key, finding) is finding:
                 self._report(finding)
         report.require_finished()
-        return report.made
+        return report.launch.made

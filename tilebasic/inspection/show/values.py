@@ -52,10 +52,8 @@ def picture_file(expression: ast.Expr | None, value: object) -> str | None:
         return None
     if not isinstance(value, str):
         raise TileBasicError(f"TO needs a file's name, not {describe(value)}", expression.span)
-    try:
+    with expression.span:
         format_of(value)
-    except TileBasicError as error:
-        raise error.at(expression.span) from None
     return value
 
 
