@@ -60,7 +60,8 @@ class Evaluator(Expressions):
     # ------------------------------------------------------------ assignment
 
     def _assign(self, node: ast.Assign) -> None:
-        value = self.evaluate(node.value)
+        scaled = _scaled_accumulator(node)
+        value = self._scale_first(node, scaled) if scaled else self.evaluate(node.value)
         if isinstance(value, tuple | HostArray):
             value = self._moved(value, node.targets)
         if len(node.targets) == 1:
@@ -74,6 +75,19 @@ class Evaluator(Expressions):
         # All are read before any is written, so that `a, b = b, a` swaps.
         for target, item in zip(node.targets, list(map(self.owned, value)), strict=True):
             self.assign(target, each_array(item, lambda array: replace(array, temporary=True)))
+
+    def _scale_first(self, node: ast.Assign, scaled: ast.Expr) -> Term:
+        """`acc = acc * fade + x` is two updates, so that a lane fades even where x is absent."""
+        assert isinstance(node.value, ast.Chain)
+        b, first = self.builder, node.value.first
+        total = faded = self.evaluate(first)
+        for link in node.value.links:
+            term = self.evaluate(link.operand)
+            faded = term if link.operand is scaled else faded
+            total = cast(Term, self.at(link, operators.binary, b, link.op, total, term))
+        if shape_of(total) and not b.is_all_present(total):
+            self.assign(node.targets[0], faded)
+        return total
 
     def _moved(self, value: Term, targets: Sequence[ast.Expr]) -> Term:
         """Mark as temporary the arrays that the targets give up, so that they need no copy."""
@@ -443,3 +457,22 @@ def constant_assigned(name: ast.Name) -> TileBasicError:
         name.span,
         "use another name for the variable; names ignore case",
     )
+
+
+def _scaled_accumulator(node: ast.Assign) -> ast.Expr | None:
+    """In a loop's `acc = acc * fade + x`, the term that scales the variable."""
+    name, total = node.targets[0], node.value
+    if type(name) is not ast.Name or name.role is not ast.Role.UPDATE:
+        return None
+    if type(total) is not ast.Chain or total.links[0].op not in ("+", "-"):
+        return None
+    for term in _operands(total, "+"):
+        if type(term) is ast.Chain and term.links[0].op in ("*", "/"):
+            factors = _operands(term, "*")
+            if any(type(factor) is ast.Name and factor.key == name.key for factor in factors):
+                return term
+    return None
+
+
+def _operands(chain: ast.Chain, op: str) -> list[ast.Expr]:
+    return [chain.first, *(link.operand for link in chain.links if link.op == op)]
