@@ -89,7 +89,7 @@ def _entry(comment: str, name: str, parameters: str) -> str:
 
 def _call_form(parameters: str) -> str:
     """As a caller writes it: no shapes, no types and no OUT arrays."""
-    bare = re.sub(r"\(.*?\)| LIKE \w+|CONST ", "", parameters)
+    bare = re.sub(r" AS \w+\(.*\)|\(.*?\)| LIKE \w+|CONST ", "", parameters)
     bare = bare.replace(", Activation = Unchanged", "[, Activation]")
     return ", ".join(p.replace(" = ", " := ") for p in bare.split(", ") if "OUT " not in p)
 

@@ -112,8 +112,8 @@ WALKS = {
     "total = total * fade + EXP(-X(s) - top) : best = top\nNEXT\n"
     "R[0] = SUM(total)": np.exp(x.min() - x).sum(),
     "best = -INF : acc = 0\n{}u = WHERE(s * 4 + ARANGE(4) < 6, -X(s), -INF)\n"
-    "top = MAX(best, MAX(u)) : acc = EXP(u - top) * X(s) + EXP(best - top) * acc : best = top\nNEXT\n"
-    "R[0] = SUM(acc)": np.exp(x.min() - x) @ x,
+    "top = MAX(best, MAX(u)) : acc = EXP(u - top) * X(s) + EXP(best - top) * acc\n"
+    "best = top\nNEXT\nR[0] = SUM(acc)": np.exp(x.min() - x) @ x,
     "best = -INF\n{}u = X(s)\nFOR k = 0 TO 3 : best = MAX(best, u[k]) : NEXT\nNEXT\n"
     "R[0] = best": x.max(),
     "carry = 0\n{}c = carry + CUMSUM(X(s)) : carry = c[3]\nNEXT\nR[0] = carry": x.sum(),

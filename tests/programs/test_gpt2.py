@@ -126,3 +126,13 @@ def test_the_python_front_turns_text_into_tokens_and_back(tiny, capsys, monkeypa
     runpy.run_path(str(GPT2.with_suffix(".py")))
     expected = [7, 9, *greedy(peer, torch.tensor([7, 9]), 3).tolist()]
     assert capsys.readouterr().out.split() == [f"w{n}" for n in expected]
+
+
+def test_attention_over_more_than_one_tile_of_the_past():
+    cache = np.random.default_rng(0).standard_normal((1, 40, 192)).astype(np.float32)
+    queries, keys, values = np.split(cache[0, :36], 3, axis=1)
+    keys[34] = queries[35] / 2  # the best score rises in the last, partial tile
+    heard = np.zeros((1, 64), np.float32)
+    tb.load(GPT2, "reference").Attend(cache, np.int32([35]), heard, 0)
+    weights = np.exp(keys @ queries[35] / 8)
+    np.testing.assert_allclose(heard[0], weights / weights.sum() @ values, atol=1e-5)
