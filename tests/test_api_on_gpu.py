@@ -8,7 +8,7 @@ import torch
 
 import tilebasic as tb
 from tests.test_api import SOURCE
-from tilebasic.runtime import dlpack
+from tilebasic.runtime import dlpack, native
 
 pytestmark = [
     pytest.mark.gpu,
@@ -166,3 +166,38 @@ def test_one_plan_in_machine_code_serves_every_size_and_stream():
             )
     if hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
         assert 1 <= len(matmul._caller._plans.routes) <= 2
+
+
+def test_a_torch_with_no_table_of_dlpack_functions(monkeypatch):
+    native.load(), native._meet(torch)
+    to_dltensor, current_stream = native._stand_ins(torch)
+    monkeypatch.setattr(native._known, "to_dltensor", to_dltensor)
+    monkeypatch.setattr(native._known, "current_stream", current_stream)
+    kernels = tb.compile(SOURCE)
+    test_a_launch_follows_a_slow_producer_on_a_side_stream(kernels)
+    assert kernels.Copy._caller._plans.routes
+
+
+def test_errors_in_a_graph_and_in_a_backward_pass_come_at_sync():
+    apply, x, graph = tb.compile(SOURCE).Apply, torch.ones(1, device="cuda"), torch.cuda.CUDAGraph()
+    apply(x)
+    with torch.cuda.graph(graph):
+        apply(x)
+    x.fill_(13)
+    graph.replay()
+    with pytest.raises(tb.TileBasicError, match=r"unlucky \(in block 0 of Apply"):
+        tb.sync()
+    weights = torch.ones(1, device="cuda", requires_grad=True)
+    weights.register_hook(lambda gradient: apply(gradient)[0])
+    (weights * x).sum().backward()
+    with pytest.raises(tb.TileBasicError, match="unlucky"):
+        tb.sync()
+    tb.sync()
+
+
+def test_cupy_arrays_through_a_function_with_temporaries():
+    cupy = pytest.importorskip("cupy")
+    for n in (20000, 30000):
+        x = cupy.ones((2, n), "f4")
+        assert tb.std.PrefixSum(x)[:, -1].tolist() == [n, n]
+        assert tb.std.SumAll(x).tolist() == [2 * n]

@@ -115,6 +115,15 @@ def test_the_arrays_of_a_list_pass_by_reference(where, make):
     assert weights[0].tolist() == [-1, 0]
 
 
+def test_lists_and_tuples_reach_machine_code():
+    descend, ones = tb.compile(SOURCE, "cpu").Descend, torch.ones(8)
+    weights = [torch.zeros(4), torch.zeros(8)]
+    descend(weights, (ones[:4], ones), rate=1)
+    descend._caller._plan = None
+    descend(weights[::-1], (ones, ones[:4]), rate=2)
+    assert [(w.tolist(), w._version) for w in weights] == [([-3] * 4, 2), ([-3] * 8, 2)]
+
+
 def test_help_and_signature():
     kernels = tb.compile(SOURCE)
     shown = "(X, Bias=None, Total=None, Y=None, by=-2, Size=2 * 2)"

@@ -1,7 +1,7 @@
 """Python calls on arrays that are already where the kernels run, with no interpreter between."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -21,7 +21,9 @@ from tilebasic.values.core import Routine
 # Makes any call, through the interpreter. The last values are those that the keys name.
 GeneralCall = Callable[[Loan, Sequence[str]], Any]
 
-NAMES = object()  # in a call's one tuple, it stands after the values and before the names
+# A call is one flat tuple, since that is what machine code reads: the values, `NAMES`, and the
+# names of the last values. A list or a tuple among them stands between two marks.
+NAMES, _OPEN_LIST, _OPEN_TUPLE, _CLOSE = (object() for _ in range(4))
 
 
 class DirectCaller:
@@ -45,10 +47,10 @@ class DirectCaller:
         if torch and torch._C._is_tracing():
             with unseen_by_jit(torch):
                 return self._call(given)
-        values, names = given, given[:0]
-        if given and type(given[-1]) is str:
-            count = next((at for at, value in enumerate(given) if value is NAMES), len(given))
-            values, names = given[:count], given[count + 1 :]
+        if any(isinstance(value, tuple | list) for value in given):
+            return self.call(tuple(_bracketed(given)))
+        rest = iter(given)
+        values, names = _grouped(rest), list(rest)
         node = self._routine.node
         keys, loan = (
             keys_for(node, names) if names else [],
@@ -104,3 +106,27 @@ class DirectCaller:
             return plan.run(frame, frame[STREAM], make)
         except TileBasicError as error:
             raise self._blame(error) from None
+
+
+def _bracketed(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, tuple | list):
+            yield from (
+                _OPEN_LIST if isinstance(value, list) else _OPEN_TUPLE,
+                *_bracketed(value),
+                _CLOSE,
+            )
+        else:
+            yield value
+
+
+def _grouped(flat: Iterator[Any]) -> list[Any]:
+    """Undoes `_bracketed`, up to the first mark that ends a group."""
+    values: list[Any] = []
+    for value in flat:
+        if value is _CLOSE or value is NAMES:
+            break
+        if value is _OPEN_LIST or value is _OPEN_TUPLE:
+            value = (list if value is _OPEN_LIST else tuple)(_grouped(flat))
+        values.append(value)
+    return values

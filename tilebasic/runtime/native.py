@@ -146,7 +146,7 @@ def _is_known(value: object) -> bool:
     """A constant goes by its address, so one that is made anew for each call is no use."""
     if type(value) is str:
         return sys.intern(value) is value
-    if isinstance(value, tuple | list | np.generic) or hasattr(value, "__dlpack__"):
+    if isinstance(value, np.generic) or hasattr(value, "__dlpack__"):
         return (
             id(type(value)) in (_known.ndarray, _known.tensor, _known.parameter)
             or type(value) in _SCALARS
