@@ -1,5 +1,6 @@
 """The results."""
 
+import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -21,6 +22,18 @@ class Row:
 
 def describe_failure(failure: BaseException) -> str:
     return f"{type(failure).__name__}: {' '.join(str(failure).split())}"
+
+
+def field_mean(rows: Iterable[Row]) -> str:
+    """Over the workloads of the field, each by its first candidate of ours."""
+    ratios: dict[str, float] = {}
+    for row in rows:
+        if "/" in row.workload and row.ratios and not row.candidate.startswith("ours_"):
+            ratios.setdefault(row.workload, min(row.ratios.values()))
+    if not ratios:
+        return ""
+    mean = statistics.geometric_mean(ratios.values())
+    return f"The geometric mean of {len(ratios)} workloads of the field is {mean:.2f}.\n"
 
 
 def _cells(row: Row) -> list[str]:

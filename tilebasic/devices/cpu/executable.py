@@ -32,7 +32,7 @@ def _build(kernel: Kernel, target: CpuTarget) -> bytes:
 class CpuExecutable(Executable):
     def __init__(self, kernel: Kernel, target: CpuTarget, threads: int) -> None:
         if not host_target().runs(target):
-            raise TileBasicError(f"this processor cannot run code for {target.vectors}")
+            raise TileBasicError(f"this CPU cannot run code for {target.vectors}")
         entry = cached("cpu", kernel, repr(target), lambda: _build(kernel, target))
         (self.scratch_bytes,) = _HEADER.unpack_from(entry)
         self._library = jit.load(entry[_HEADER.size :], ("count", "run"))

@@ -2,7 +2,7 @@
 
 A kernel has two functions. `count(arguments)` gives the number of blocks, and
 `run(member, arguments, first, stop)` runs a range of them in row-major order. The arguments are
-8 bytes each: the arrays' addresses, then the scalars, with every real as an F64.
+8 bytes each: the arrays' addresses, then the scalars, with every float as an F64.
 """
 
 import ctypes

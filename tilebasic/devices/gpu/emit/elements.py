@@ -1,4 +1,4 @@
-"""How an element is held in a register: a narrow real as its bits, and BOOL as one bit."""
+"""How an element is held in a register: a narrow float as its bits, and BOOL as one bit."""
 
 from collections.abc import Sequence
 
