@@ -200,6 +200,13 @@ def test_a_mistake_in_a_released_course_that_is_now_right_is_obsolete():
     ]
 
 
+def test_a_starter_that_only_lacked_a_pad_is_obsolete():
+    text = (Path(__file__).parent / "released-0.2.0" / "12-padding.md").read_text()
+    lesson = text.partition("## Mistake")[0].replace("32) PAD 0,", "32),")
+    status, _, err = learn("verify", *teachers(lesson))
+    assert status == 0 and "note: the starter is obsolete" in err
+
+
 def test_a_mistake_that_never_was_one_is_still_a_fault():
     gather = COURSE.find("gather").path.read_text().replace("Ids(8) PAD -1,", "Ids(4 + 4),")
     status, _, err = learn("verify", *teachers(gather))

@@ -123,6 +123,13 @@ def test_later_calls_take_a_tuning(kernels):
     assert kernels.Bump.time(after).launches[0].is_tuned
 
 
+@pytest.mark.devices("cpu", "sm_90a")
+def test_the_tools_use_the_kernels_device(kernels, device):
+    scale, y = tb.compile(SOURCE, device).Scale, np.ones(10, np.float32)
+    assert scale.time(X, y).launches[0].device.startswith(device.name) and (y == 1).all()
+    assert not scale.debug(X, y).findings and (y == 1 + 2 * X).all()
+
+
 def test_the_library_on_torch_tensors():
     torch = pytest.importorskip("torch")
     x = torch.arange(12.0).reshape(3, 4)
