@@ -9,6 +9,7 @@ from tests.command import tilebasic
 from tests.kernels.helpers import assert_equal, floats
 from tests.runtime.separate import Separate
 from tilebasic.host.interpreter import Interpreter
+from tilebasic.repl.session import Session
 from tilebasic.runtime.launcher import Launcher
 
 SOURCE = """
@@ -191,3 +192,32 @@ def test_a_repeated_sub_follows_a_redefinition_at_the_prompt():
     loop = "FOR i = 1 TO 6 : Advance(A) : NEXT\n"
     typed = f"DIM A(1)\n{define(1)}SUB Advance(X)\nBump(X)\nEND SUB\n{loop}{define(10)}{loop}"
     assert tilebasic("--device", "reference", stdin=f"{typed}PRINT A[0]\n").out.endswith("66\n")
+
+
+@pytest.mark.parametrize(
+    ("change", "total"),
+    [
+        ("CONST Outer = 2", 36),
+        ("CONST Inner = 3", 48),
+        ("FUNCTION Passed(x)\nRETURN 2 * x\nEND FUNCTION", 36),
+        ("x = 1", 24),
+    ],
+)
+def test_a_plan_outlasts_a_run_but_not_a_change_of_what_it_uses(change, total, monkeypatch):
+    session, loop = Session("reference"), "FOR i = 1 TO 12 : Advance(A, Passed) : NEXT"
+    session.submit("""CONST Outer = 1 : CONST Inner = 1
+        KERNEL Bump(OUT X(1), by, CONST F)
+          GRID 1 : X[0] += F(by * Inner)
+        END KERNEL
+        FUNCTION Passed(x)
+          RETURN x
+        END FUNCTION
+        SUB Advance(X, F)
+          Bump(X, Outer, F)
+        END SUB
+        DIM A(1)""")
+    session.submit(loop)
+    session.submit(change)
+    calls = interpreted_launches(monkeypatch)
+    session.submit(f"{loop} : ASSERT A[0] = {total}")
+    assert len(calls) == (total != 24)

@@ -51,12 +51,22 @@ class Settled:
 
 
 def _function_plans(routine: Routine) -> PlanTable | None:
-    return PlanTable() if only_launches(routine) else None
+    """They outlast a run, since recording a FUNCTION of many launches takes a while."""
+    if not (routine.kept(only_launches) if _is_final(routine) else only_launches(routine)):
+        return None
+    plans = routine.kept(_new_plans)
+    if plans.lookups.has_changed():
+        plans.clear()
+    return plans
 
 
-def _is_final(value: Any) -> bool:
-    """Whether it is anything but a routine that may yet be redefined."""
-    return not isinstance(value, Routine) or getattr(value.resolve, "is_final", False)
+def _new_plans(routine: Routine) -> PlanTable:
+    return PlanTable()
+
+
+def _is_final(routine: Routine) -> bool:
+    """Whether nothing that it uses can be redefined, as in the library."""
+    return getattr(routine.resolve, "is_final", False)
 
 
 class Launcher:
@@ -104,12 +114,7 @@ class Launcher:
 
     def may_record(self, routine: Routine) -> bool:
         """Whether `call_function` is worth asking."""
-        return not self.observers and self._plans_of(routine, _is_final(routine)) is not None
-
-    def _plans_of(self, routine: Routine, is_final: bool) -> PlanTable | None:
-        if is_final:
-            return routine.kept(_function_plans)
-        return self.settled.function_plans(routine) if self.settled else None
+        return bool(self.settled and not self.observers and self.settled.function_plans(routine))
 
     def call_function(
         self,
@@ -125,14 +130,12 @@ class Launcher:
         `blame` words a launch's error as `interpret` would.
         """
         values = [*args, *keywords.values()]
-        leaves = flatten(values)
-        is_final = all(map(_is_final, (routine, *leaves)))
-        plans = self._plans_of(routine, is_final)
-        if not (plans and self._place and all(map(_is_bare, leaves))):
+        plans = self.settled and self.settled.function_plans(routine)
+        if not (plans and self._place and all(map(_is_bare, flatten(values)))):
             return interpret()
         key, described = self._describe(values, keywords)
         found = plans.find(key, described.words)
-        if found is None and plans.is_worth_recording(key, patience=not is_final):
+        if found is None and plans.is_worth_recording(key, patience=not _is_final(routine)):
             plan = record_function(routine, list(keywords), described, self._place.device, dry_run)
             found = plans.add(key, described.words, plan)
         if found is None or found[0].interprets:
@@ -177,7 +180,8 @@ def record_function(
 
     def call(recorder: "Recorder") -> Any:
         values, count = recorder.values, len(recorder.values) - len(names)
-        if not only_launches(routine, *(x for x in flatten(values) if isinstance(x, Routine))):
+        passed = (x for x in flatten(values) if isinstance(x, Routine))
+        if not only_launches(routine, *passed, lookups=recorder.lookups):
             raise NotRecordable
         named = dict(zip(names, values[count:], strict=True))
         return dry_run(recorder, routine, values[:count], named)

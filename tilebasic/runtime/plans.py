@@ -7,7 +7,9 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
 
+from tilebasic.check.arguments import ConstantArgument
 from tilebasic.semantics.dtypes import DType
+from tilebasic.values.core import Resolver
 
 if TYPE_CHECKING:
     from tilebasic.devices.tape import Frame, Playback
@@ -19,6 +21,22 @@ _EAGER_RECORDINGS = 32  # after these, a FUNCTION that keeps missing is recorded
 Axes = Sequence[int]  # a shape, or strides
 # Makes an array of a type, a shape and strides, as zeros or not, and gives it with its address.
 Maker = Callable[[DType, Axes, Axes, bool], tuple[Any, int]]
+
+
+class Lookups(dict[tuple[Resolver, str], Any]):
+    """The constants and definitions that something was made with, by their modules and names."""
+
+    def note(self, resolve: Resolver, key: str) -> Any:
+        value = resolve(key)
+        if not getattr(resolve, "is_final", False):
+            self[resolve, key] = value
+        return value
+
+    def has_changed(self) -> bool:
+        return any(
+            (now := resolve(key)) is not then and ConstantArgument(now) != ConstantArgument(then)
+            for (resolve, key), then in list(self.items())
+        )
 
 
 class ArrayUse(NamedTuple):
@@ -42,6 +60,7 @@ class NewArray(NamedTuple):
 
 class LaunchPlan(NamedTuple):
     playback: "Playback"
+    lookups: Lookups
     uses: Sequence[ArrayUse] = ()
     new_arrays: Sequence[NewArray] = ()
     result: Callable[["Frame", list[Any]], Any] | None = None  # given the new arrays
@@ -64,6 +83,7 @@ class PlanTable:
     def __init__(self) -> None:
         self._plans: dict[Hashable, tuple[LaunchPlan, ...]] = {}  # the last to be used is first
         self._misses: dict[Hashable, int] = {}
+        self.lookups = Lookups()
         self.routes: list[object] = []  # the same plans, as `native.py` finds them
         _tables[id(self)] = self
 
@@ -80,6 +100,7 @@ class PlanTable:
         if len(self._plans) >= _MOST_KINDS:
             self.clear()
         self._plans[key] = (plan, *self._plans.get(key, ())[: _MOST_PLANS - 1])
+        self.lookups.update(plan.lookups)
         frame = plan.playback.check(words)
         assert frame is not None, "a plan suits the call that it was recorded from"
         return plan, frame
@@ -92,7 +113,7 @@ class PlanTable:
         return patience < misses <= _EAGER_RECORDINGS or misses % _EAGER_RECORDINGS == 0
 
     def clear(self) -> None:
-        for part in (self._plans, self._misses, self.routes):
+        for part in (self._plans, self._misses, self.lookups, self.routes):
             part.clear()
 
 

@@ -5,6 +5,7 @@ from functools import lru_cache
 from tilebasic.builtins.catalog import BUILTINS
 from tilebasic.errors import TileBasicError
 from tilebasic.operations.builder import flatten
+from tilebasic.runtime.plans import Lookups
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Routine
 
@@ -15,13 +16,13 @@ _EFFECTS = (
 )
 
 
-def only_launches(*starts: Routine) -> bool:
+def only_launches(*starts: Routine, lookups: Lookups | None = None) -> bool:
     """Whether they name a kernel, and neither they nor anything that they name has an effect."""
-    routines = list(starts)
+    routines, note = list(starts), (Lookups() if lookups is None else lookups).note
     for routine in routines:
         names = _names_if_pure(routine.node) if isinstance(routine.node, ast.Function) else ()
         try:
-            values = flatten(list(map(routine.resolve, names or ())))
+            values = flatten([note(routine.resolve, name) for name in names or ()])
         except TileBasicError:  # it names a constant that has no value yet
             return False
         if names is None or any(isinstance(x, HostArray) and not x.readonly for x in values):

@@ -26,7 +26,7 @@ from tilebasic.runtime import copying, hazards, native, tuning
 from tilebasic.runtime.arrays import is_whole_storage, movable
 from tilebasic.runtime.binding import Call
 from tilebasic.runtime.locks import compiling
-from tilebasic.runtime.plans import ArrayUse, LaunchPlan, NewArray
+from tilebasic.runtime.plans import ArrayUse, LaunchPlan, Lookups, NewArray
 from tilebasic.runtime.stack import deep_stack
 from tilebasic.runtime.storage import Place, Storage
 from tilebasic.runtime.strides import Strides, axis_order, dense_strides
@@ -71,7 +71,7 @@ class Recorder:
         self._tape = Tape(len(described.words))
         self._given: list[_Unplaced] = []
         self._new: list[_Unplaced] = []
-        self._launches = 0
+        self._launches, self.lookups = 0, Lookups()
         self._words = enumerate(described.words, FIRST_INPUT)
         self._numbers, self._from_lists = iter(described.numbers), described.from_lists
         kinds = iter(described.kinds)
@@ -142,6 +142,7 @@ class Recorder:
         with compiling:
             call = Call(current_variants(routine), args, keywords, over, device)
             variant = tuning.choose(call, device)
+            self.lookups.update(call.variants.lookups)
             if spoilt := hazards.inputs_to_copy(call, variant):
                 copies = {key: hazards.snapshot(call.given[key], self._copy) for key in spoilt}
                 return self.launch(routine, [], call.given | copies, over)
@@ -208,10 +209,10 @@ class Recorder:
             if memory.is_used
         ]
         playback, made = self._tape.finish(), list(new_arrays.values())
-        return LaunchPlan(playback, uses, made, None if result is None else give)
+        return LaunchPlan(playback, self.lookups, uses, made, None if result is None else give)
 
     def refusal(self) -> LaunchPlan:
-        return LaunchPlan(self._tape.finish(), interprets=True)
+        return LaunchPlan(self._tape.finish(), self.lookups, interprets=True)
 
     def _result(
         self, value: Any, new_arrays: dict[_Unplaced, NewArray]

@@ -3,16 +3,16 @@
 import hashlib
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from tilebasic.check.arguments import Argument, ConstantArgument, Lowered, Origin
+from tilebasic.check.arguments import Argument, Lowered, Origin
 from tilebasic.devices.base import Device, Executable
 from tilebasic.errors import DoesNotFit
 from tilebasic.ir.symbols import peek, pinned
 from tilebasic.runtime.locks import compiling
-from tilebasic.runtime.plans import PlanTable
-from tilebasic.values.core import Resolver, Routine
+from tilebasic.runtime.plans import Lookups, PlanTable
+from tilebasic.values.core import Routine
 
 if TYPE_CHECKING:
     from tilebasic.ir.hazards import Hazards
@@ -74,27 +74,22 @@ class Variants:
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._seen: dict[tuple[Resolver, str], Any] = {}
+        self.lookups = Lookups()
         self._variants: dict[Hashable, list[Variant]] = {}
         self._code: dict[Hashable, dict[Device, Executable | DoesNotFit]] = {}
         self.plans = PlanTable()
         # The checker is imported late: a program with no kernel starts without it.
         from tilebasic.check.signature import Signature
 
-        self.signature = Signature(Routine(self.routine.node, self._resolve_and_note))
-
-    def _resolve_and_note(self, key: str) -> Any:
-        value = self._seen[self.routine.resolve, key] = self.routine.resolve(key)
-        return value
+        self.signature = Signature(
+            Routine(self.routine.node, partial(self.lookups.note, self.routine.resolve))
+        )
 
     def refresh(self) -> None:
         """Forget everything if a constant or definition that the kernel uses has changed."""
-        for (resolve, key), then in list(self._seen.items()):
-            now = resolve(key)
-            if now is not then and ConstantArgument(now) != ConstantArgument(then):
-                with compiling:
-                    self._start_afresh()
-                return
+        if self.lookups.has_changed():
+            with compiling:
+                self._start_afresh()
 
     def find(
         self,
@@ -122,7 +117,8 @@ class Variants:
                 choice,
                 over_rank,
             )
-            self._seen.update({(resolve, name): v for resolve, name, v in lowered.resolved})
+            for resolve, name, _ in lowered.resolved:
+                self.lookups.note(resolve, name)
             if max(len(self._variants), len(self._code)) >= _MOST_VARIANTS:
                 self._variants.clear()
                 self._code.clear()
