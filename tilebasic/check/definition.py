@@ -1,5 +1,6 @@
 """What can be checked of a definition with no arguments: names, ranks and constant shapes."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -36,17 +37,23 @@ _ANY_SIZE = IntegerFacts(divisor=1, small=False, negative=False)
 
 def check_definition(routine: Routine) -> None:
     """Raise the first error in a KERNEL, FUNCTION or SUB that no arguments could mend."""
+    for error in definition_errors(routine):
+        raise error
+
+
+def definition_errors(routine: Routine) -> Iterator[TileBasicError]:
+    """All such errors, some more than once. It raises one that leaves nothing more to check."""
     if not isinstance(routine.node, ast.Kernel):
-        _Names(routine, None).check()
+        yield from _Names(routine, None).errors()
         return
     signature = Signature(routine)
     checker = KernelChecker(signature, {}, ())
     for node in ast.walk(*routine.node.body):
         if isinstance(node, ast.Statement) and type(node) not in checker.evaluator.statements:
-            raise not_in_kernel(node)
-    _Names(routine, signature).check()
+            yield not_in_kernel(node)
+    yield from _Names(routine, signature).errors()
     with within_limits(routine):
-        _try_lowering(checker)
+        yield from _try_lowering(checker)
 
 
 class _Names:
@@ -75,7 +82,7 @@ class _Names:
             extents = (n for p in routine.node.parameters for n in p.extents or ())
             self.known |= {node.key for node in extents if isinstance(node, ast.Name)}
 
-    def check(self) -> None:
+    def errors(self) -> Iterator[TileBasicError]:
         judged: set[ast.Node] = set()
         for node in ast.walk(*self.roots):
             try:
@@ -91,7 +98,7 @@ class _Names:
                 ):
                     raise no_value(node, self.known, self.routine.name)
             except TileBasicError as error:
-                raise error.at(node.span) from None
+                yield error.at(node.span)
 
     def _exists(self, key: str) -> bool:
         is_built_in = key in BUILTINS or key in TYPES
@@ -134,7 +141,7 @@ def _base(target: ast.Expr) -> ast.Expr:
     return target.callee if isinstance(target, ast.Call) and not target.args else target
 
 
-def _try_lowering(checker: KernelChecker) -> None:
+def _try_lowering(checker: KernelChecker) -> Iterator[TileBasicError]:
     """Lower with guessed arguments, and pass over what rests on a guess or on a size's value."""
     signature = checker.signature
     arguments, is_guess = _guess_arguments(signature)
@@ -145,12 +152,15 @@ def _try_lowering(checker: KernelChecker) -> None:
     errors: list[TileBasicError] = []
     checker.flow.is_trial = True
     checker.start(arguments)
-    with checker.flow.collecting(errors):
-        checker.evaluator.branches.run(checker.node.body)
+    checker.flow.errors = errors
+    checker.evaluator.branches.run(checker.node.body)
     excused = (WrongType if is_guess else Undecided, DoesNotFit if signature.choices else Undecided)
     for error in errors:
         if not isinstance(error, excused):
-            raise error
+            yield error
+            if not isinstance(error, ConstantHasEffects):
+                later = checker.flow.later.pop(error, [])  # a loop raises only its first
+                errors += (other for other in later if other not in errors)
     checker.settle_grid(over=0, required=False)
     if checker.grid.extents is not None and not errors:
         scalars = [scalar.value for scalar in checker.parameters.scalars.values()]

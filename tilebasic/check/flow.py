@@ -45,6 +45,7 @@ class Flow:
         self.calls = [Activation(routine, None, 0)]
         self.forks = 0  # how many run-time IFs, ANDs and ORs are open
         self.errors: list[TileBasicError] | None = None  # if a list, they go there and are passed
+        self.later: dict[TileBasicError, list[TileBasicError]] = {}  # after a list's first error
         self.is_trial = False  # there is no launch, so sizes have no values
         self.places: dict[Value, Span] = {}
         self.spellings: dict[str, str] = {}
@@ -61,6 +62,8 @@ class Flow:
             yield
         finally:
             self.errors = outer
+            if errors:
+                self.later[errors[0]] = errors[1:]
 
     @property
     def is_conditional(self) -> bool:

@@ -7,6 +7,7 @@ in a, then in what those import, and last in the library.
 
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
@@ -43,7 +44,19 @@ def load(program: ast.Program) -> Module:
     return module
 
 
-def extend(module: Module, program: ast.Program) -> None:
+def _parse_import(path: str, node: ast.Import) -> ast.Program:
+    try:
+        return parse_file(path)
+    except TileBasicError as error:
+        raise error.at(node.span) from None
+
+
+def extend(
+    module: Module,
+    program: ast.Program,
+    make_module: Callable[[], Module] = new_module,
+    read: Callable[[str, ast.Import], ast.Program] = _parse_import,
+) -> None:
     """Add a program to a module, reading each file that it imports once."""
     files = {os.path.realpath(program.source.name): module}
     direct: dict[Module, list[Module]] = {}
@@ -54,7 +67,7 @@ def extend(module: Module, program: ast.Program) -> None:
             if isinstance(node, ast.Import):
                 path = _imported_path(node)
                 if (real := os.path.realpath(path)) not in files:
-                    files[real], imported = new_module(), _parse_import(path, node)
+                    files[real], imported = make_module(), read(path, node)
                     files[real].file = Source(absolute(path), imported.source.text)
                     pending.append((files[real], imported))
                 direct[importer].insert(0, files[real])
@@ -73,13 +86,6 @@ def _imported_path(node: ast.Import) -> str:
     if "\0" in node.path or not node.path:
         raise TileBasicError("IMPORT needs the name of a file", node.span)
     return os.path.join(os.path.dirname(node.span.source.name), node.path)
-
-
-def _parse_import(path: str, node: ast.Import) -> ast.Program:
-    try:
-        return parse_file(path)
-    except TileBasicError as error:
-        raise error.at(node.span) from None
 
 
 def _reachable(start: Module, direct: dict[Module, list[Module]]) -> list[Module]:

@@ -64,7 +64,7 @@ def check_program(program: ast.Program) -> list[TileBasicError]:
     """The first error in each definition and in the rest of the program. Nothing runs."""
     module = load(program)
     one = as_one_kernel(program)
-    main = [one.kernel] if one else [_as_sub(program.body)] if program.body else []
+    main = [one.kernel] if one else [as_sub(program.body)] if program.body else []
     errors = []
     try:
         check_spellings(module, program)
@@ -78,7 +78,7 @@ def check_program(program: ast.Program) -> list[TileBasicError]:
     return errors
 
 
-def _as_sub(body: ast.Block) -> ast.Function:
+def as_sub(body: ast.Block) -> ast.Function:
     span = body[0].span
     return ast.Function(span, ast.Name(span, "the program", ""), (), body, is_sub=True)
 
