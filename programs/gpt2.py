@@ -1,4 +1,4 @@
-"""Continues a text with gpt2.tbas. It needs the extra: pip install "tilebasic[gpt2]"."""
+"""Continues a text with gpt2.tbas. It needs an extra: pip install ".[gpt2]"."""
 
 import argparse
 from pathlib import Path

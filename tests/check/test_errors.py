@@ -79,7 +79,7 @@ AT_DEFINITION = [
     ("INPUT x", "INPUT works only on the host", "INPUT x"),
     ("GRID BID", "the grid must be known before the kernel starts", "GRID BID"),
     ("GRID 1\nGRID 2", "only one GRID", "GRID 2"),
-    ("IF s THEN GRID 1", "GRID cannot stand in a loop, or in an IF", "GRID 1"),
+    ("IF s THEN GRID 1", "GRID cannot be in a loop, or in an IF", "GRID 1"),
     ("GRID 1\nx = BID(1)", "there is no BID(1): the grid has 1 axis", "BID(1)"),
     ("HINT WARPS = 3", "WARPS must be a power of two", "3"),
     ("HINT SPEED = 3", "WARPS, STAGES and OCCUPANCY", "SPEED"),

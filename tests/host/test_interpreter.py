@@ -42,7 +42,7 @@ def test_a_loop_whose_body_moves_its_counter_needs_no_help_from_its_step():
         ("FOR x = 2.0 ^ 53 - 2 TO 2.0 ^ 54\nNEXT", 1, "would never end"),
         ("FOR x = INF TO 0 STEP -1 : NEXT", 1, "does not change x from INF"),
         ('FOR i = 1 TO "a" : NEXT', 1, "must be one number"),
-        ("FOR i% = 1 TO 2 STEP 0.5 : NEXT", 1, "STEP must be whole"),
+        ("FOR i% = 1 TO 2 STEP 0.5 : NEXT", 1, "STEP must be an integer"),
         ("RETURN", 1, "RETURN without GOSUB"),
         ("10 GOSUB 10", 1, "more than 1,000 deep"),
         ("FUNCTION F(n)\nRETURN F(n + 1)\nEND FUNCTION\nPRINT F(1)", 2, "more than 1,000 deep"),

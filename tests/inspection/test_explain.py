@@ -36,7 +36,7 @@ def test_a_matmul(device):
     explanation = explain(gpu_call)
     program = compile_kernel(gpu_call.variant.lowered.kernel, device.target).program
     assert "A: 2 x 2 tiles of 128 x 64 F16" in said(explanation, 2)
-    assert "acc: 128 x 128 F32 from the first pass on" in said(explanation, 4)
+    assert "acc: 128 x 128 F32 from the first iteration on" in said(explanation, 4)
     assert "A is loaded by TMA" in said(explanation, 5)
     assert "C gets 128 x 128 F16" in said(explanation, 7)
     resources = explanation.resources
@@ -131,7 +131,7 @@ def test_the_listing_has_the_instructions_that_run(device):
 
 
 def test_sass_says_what_to_install(tmp_path, no_assembler):
-    assert "tilebasic[sass]" in error(tmp_path, DOUBLE + "EXPLAIN SASS K(ONES(9))")
+    assert "pip install '.[sass]'" in error(tmp_path, DOUBLE + "EXPLAIN SASS K(ONES(9))")
     assert "thread:register" in output(tmp_path, DOUBLE + "EXPLAIN K(ONES(9))")
 
 

@@ -1,11 +1,14 @@
 import doctest
+import re
 from functools import cache
+from pathlib import Path
 
 import pytest
 
 from tests.command import tilebasic
 from tilebasic.builtins.catalog import BUILTINS
 from tilebasic.host.loading import library_files, new_module
+from tilebasic.repl import help as help_module
 from tilebasic.repl.commands import COMMANDS
 from tilebasic.repl.help import pages_on, written_pages
 from tilebasic.semantics.dtypes import DType
@@ -74,3 +77,11 @@ def test_did_you_mean(typed, meant):
 def test_the_comments_above_a_definition_are_its_help():
     typed = "' Doubles.\nFUNCTION Twice(x, by = 2)\nRETURN x\nEND FUNCTION\nHELP twice"
     assert piped(typed).out.startswith("FUNCTION Twice(x, by = 2)\n\nDoubles.\n")
+
+
+def test_no_page_hides_another():
+    files = Path(help_module.__file__).with_name("pages").glob("*.txt")
+    headings = [
+        row for file in files for row in re.findall(r"(?m)^= (.*)", file.read_text("utf-8"))
+    ]
+    assert sum(len(heading.split(", ")) for heading in headings) == len(written_pages())

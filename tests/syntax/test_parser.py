@@ -195,7 +195,7 @@ def test_files_as_people_save_them(change, tmp_path):
         ("DIM A(1 TO 10)", "1:9", "indices start at 0"),
         ("DIM A[10]", "1:6", "round brackets"),
         ("DATA 1, , 2", "1:9", "expected a number or a string"),
-        ("DATA New York", "1:10", "quotes round text"),
+        ("DATA New York", "1:10", "quotes around text"),
         ("TIME Y = K(A)", "1:8", "TIME takes one call"),
         ("IF a THEN TRACE K(A) + 1", "1:22", "TRACE takes one call"),
         ("EXPLAIN K", "1:10", "as in EXPLAIN K(A, B)"),

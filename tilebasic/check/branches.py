@@ -236,7 +236,7 @@ def _matters(key: str, variables: Variables) -> bool:
 def not_in_kernel(statement: ast.Statement) -> TileBasicError:
     word = getattr(statement, "word", type(statement).__name__.upper())
     if isinstance(statement, ast.Grid | ast.Choose | ast.Hint):
-        return TileBasicError(f"{word} must stand in the KERNEL itself", statement.span)
+        return TileBasicError(f"{word} must be in the KERNEL itself", statement.span)
     if isinstance(statement, ast.Threads | ast.Shared | ast.Sync):
         return TileBasicError(f"{word} belongs in a THREAD KERNEL", statement.span)
     hint = {"END": "EXIT KERNEL ends a block", "GOTO": "use IF, FOR, WHILE and EXIT"}.get(word, "")

@@ -194,7 +194,7 @@ class KernelChecker:
             raise not_in_kernel(node)
         if self.flow.is_conditional:
             word = type(node).__name__.upper()
-            raise TileBasicError(f"{word} cannot stand in a loop, or in an IF that is not constant")
+            raise TileBasicError(f"{word} cannot be in a loop, or in an IF that is not constant")
 
     def _grid(self, node: ast.Grid) -> None:
         self._at_top(node)

@@ -123,7 +123,7 @@ class Loops:
             f"this FOR would never end: its step does not change {name} from ",
             b.value(before),
         )
-        hint = f"count in integers, and work {name} out from those"
+        hint = f"use an integer counter, and compute {name} from it"
         self.evaluator.at(node.step or node.counter, b.check, has_moved, message, hint)
 
     def _last(self, start: Any, stop: Any, step: Any) -> Any:

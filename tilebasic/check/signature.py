@@ -69,7 +69,7 @@ class Signature:
             like, parameter = parameter.like, self.arrays[parameter.like.key]
             if parameter.default:
                 message = f"{like.text} is optional, so no other array can be LIKE it"
-                raise TileBasicError(message, like.span, "give the other extents of its own")
+                raise TileBasicError(message, like.span, "give the other array its own extents")
         raise TileBasicError(f"{parameter.name.text} is LIKE itself", parameter.span)
 
     def _find_sizes(self) -> dict[str, ast.Name]:

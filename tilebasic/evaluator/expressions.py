@@ -400,7 +400,7 @@ class Expressions(ABC):
 
 def check_side(function: Builtin, in_kernel: bool) -> None:
     if function.only == "host" and in_kernel:
-        hint = "work it out on the host, and pass the result as an argument"
+        hint = "compute it on the host, and pass the result as an argument"
         if function.name.startswith(("RAND", "RND")):
             hint = "a kernel's random numbers come from RANDOM(seed, counters)"
         raise TileBasicError(f"{function.name} works only on the host", hint=hint)

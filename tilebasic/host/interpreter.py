@@ -303,7 +303,7 @@ class Interpreter(Evaluator):
         if loop.step and by == 0:
             raise TileBasicError("STEP 0 would never end", loop.step.span)
         if loop.step and loop.counter.key.endswith("%") and by % 1:
-            message = f"{loop.counter.text} holds integers, so its STEP must be whole"
+            message = f"{loop.counter.text} holds integers, so its STEP must be an integer"
             raise TileBasicError(message, loop.step.span)
         activation.loops[loop] = stop, by
         self.assign(loop.counter, start + 0)  # TRUE counts as 1
@@ -344,7 +344,7 @@ class Interpreter(Evaluator):
     def _look_inside(self, node: ast.Inspect | ast.Show) -> None:
         word = node.word if isinstance(node, ast.Inspect) else "SHOW"
         if word not in self.handlers:
-            raise TileBasicError(f"{word} cannot be used while a constant is being worked out")
+            raise TileBasicError(f"{word} cannot be used while a constant is being evaluated")
         self.ports.end_line()
         self.handlers[word](self, node)
 
@@ -353,7 +353,7 @@ _KERNEL_ONLY = (ast.Grid, ast.Choose, ast.Hint, ast.Threads, ast.Shared, ast.Syn
 
 
 def _refuse_on_host(node: ast.Statement) -> None:
-    raise TileBasicError(f"{type(node).__name__.upper()} can stand only in a KERNEL")
+    raise TileBasicError(f"{type(node).__name__.upper()} is allowed only in a KERNEL")
 
 
 def _stalled(loop: ast.For, value: float, by: float) -> TileBasicError:
@@ -362,7 +362,7 @@ def _stalled(loop: ast.For, value: float, by: float) -> TileBasicError:
         f"this FOR would never end: adding {format_value(by)} does not change {name} from"
         f" {format_value(value)}",
         (loop.step or loop.counter).span,
-        f"a float has about 16 digits: count in integers, and work {name} out from those",
+        f"a float has about 16 digits: use an integer counter, and compute {name} from it",
     )
 
 

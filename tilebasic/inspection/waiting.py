@@ -71,7 +71,9 @@ class Waiting(Observer):
 
 def _stuck(loop: ops.While, run: BlockRun) -> Finding:
     block = format_block(run.coordinates)
-    message = f"{block} never leaves this loop: a pass changes nothing that the condition needs"
+    message = (
+        f"{block} never leaves this loop: an iteration changes nothing that the condition reads"
+    )
     hint = "change something in the loop that can make its condition false"
     kernel = run.execution.kernel
     accesses = (op for op in loop.body.walk() if isinstance(op, ops.Access))

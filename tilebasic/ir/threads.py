@@ -85,7 +85,7 @@ def missed(op: Meeting, threads: int, holds: Value | None = None, *numbers: Valu
     message: tuple[str | Value, ...]
     if isinstance(op, Sync):
         message = ("only ", first, f" of the block's {threads} threads reach this SYNC")
-        hint = "all of a block's threads must reach each SYNC: no IF, loop or EXIT may part them"
+        hint = "all of a block's threads must reach each SYNC: no IF, loop or EXIT may skip it"
     else:
         message = ("thread ", first, " reads lane ", *others, ", which does not reach this SHUFFLE")
         hint = "a thread can read only from one that runs the same SHUFFLE"

@@ -25,7 +25,7 @@ def _modes_for(layout: Layout, tiler: tuple[Any, ...]) -> list[Layout]:
     if len(tiler) > layout.rank:
         raise TileBasicError(
             f"the tuple has {len(tiler)} items, but {layout} has rank {layout.rank}",
-            hint="a tuple applies by mode; LAYOUT(shape) applies to all the modes as one",
+            hint="a tuple has an item for each mode; write LAYOUT(shape) to treat the modes as one",
         )
     return layout.modes
 

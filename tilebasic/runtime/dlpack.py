@@ -70,7 +70,7 @@ def _open(capsule: object) -> tuple[_Tensor, int]:
         return _Tensor.from_address(address), 0
     managed = _Versioned.from_address(address)
     if name != b"dltensor_versioned" or managed.major != _VERSION[0]:
-        raise TileBasicError("this array speaks a version of DLPack that TileBASIC does not")
+        raise TileBasicError("this array uses a version of DLPack that TileBASIC does not support")
     return managed.tensor, managed.flags
 
 

@@ -52,7 +52,7 @@ _HABITS = {
     r"(^|[=(,]|\bPRINT)\s*\[$": "to fill an array, DIM it, then READ A() from a DATA line",
     r"\bPRINT\s+USING\b": "there is no PRINT USING; ROUND(x * 100) / 100 keeps two decimals",
     r"\bPRINT\b.*(\"\s*\w+|\w\s*\".*\")$": "put ; between the items of a PRINT",
-    r"^[\s\d]*DATA\s+[^=:]*$": "DATA has commas between its values, and quotes round text",
+    r"^[\s\d]*DATA\s+[^=:]*$": "DATA has commas between its values, and quotes around text",
 }
 
 _INSPECTING = re.compile(
@@ -97,7 +97,9 @@ def bad_character(source: Source, line: int, column: int) -> TileBasicError:
     elif character.isalpha():
         hint = "a name is made of the letters A to Z, digits and _"
     name = unicodedata.name(character, "control character").lower()
-    message = f"the character U+{ord(character):04X} ({name}) can stand only in a string or comment"
+    message = (
+        f"the character U+{ord(character):04X} ({name}) is allowed only in a string or comment"
+    )
     return TileBasicError(message, span, hint)
 
 

@@ -47,7 +47,7 @@ class Nesting:
 
     def _open(self, word: str, token: Token) -> None:
         if word in DEFINITIONS and self.blocks:
-            hint = f"the {word} on line {token.line} must stand outside every block"
+            hint = f"the {word} on line {token.line} must be outside every block"
             raise self._unclosed(self.blocks[-1], hint)
         if len(self.blocks) == MAX_DEPTH:
             raise self._error(f"blocks are nested more than {MAX_DEPTH} deep", token)

@@ -58,7 +58,7 @@ class _Tidier:
                     TileBasicError(f"EXIT {node.kind} is not inside a {node.kind}", node.span)
                 )
             case ast.Import() if within:
-                self.report(TileBasicError("IMPORT must stand outside every block", node.span))
+                self.report(TileBasicError("IMPORT must be outside every block", node.span))
             case ast.Return() if node.value and "FUNCTION" not in within:
                 self.report(TileBasicError("only a FUNCTION can RETURN a value", node.span))
             case ast.If():

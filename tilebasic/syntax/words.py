@@ -44,7 +44,7 @@ FOREIGN = {
         "DEF": "write FUNCTION F(x) … RETURN … END FUNCTION",
         "DECLARE": "a definition may stand anywhere at the top level, and needs no DECLARE",
         "SWAP": "write a, b = b, a",
-        "REDIM ERASE": "DIM makes the array anew",
+        "REDIM ERASE": "use DIM again to make a new array",
         "OPTION": "indices always start at 0, and a name must have a value before it is read",
         "TAB SPC": "a comma in PRINT moves to the next zone of 14 columns",
         "UBOUND LBOUND": "the indices of an axis run from 0 to SIZE(A, axis) - 1",

@@ -36,7 +36,8 @@ def assemble(ptx: str, arch: str, with_lines: bool = False) -> MachineCode:
 
 
 def _run(tool: str, *arguments: str) -> subprocess.CompletedProcess[str]:
-    missing = TileBasicError(f"{tool} was not found", hint="pip install 'tilebasic[sass]'")
+    hint = "install the sass extra: in TileBASIC's source folder, pip install '.[sass]'"
+    missing = TileBasicError(f"{tool} was not found", hint=hint)
     try:
         from cuda.pathfinder import find_nvidia_binary_utility
     except ImportError:

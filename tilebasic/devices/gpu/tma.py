@@ -63,7 +63,7 @@ class Describer:
     def load_box(self, load: ops.Load, layout: SharedLayout) -> BoxShape:
         """The largest box that TMA lays out as `layout` does."""
         if not is_zero_padded(load):
-            raise Declined("TMA pads with zeros alone")
+            raise Declined("TMA can pad only with zeros")
         axes, shape, size = self.axes(load), load.shape, layout.element_bytes
         is_swizzled = any(image.bit_count() > 1 for image in layout.offsets)
         box, used, bits = [1] * len(shape), [axes[0]], []
@@ -83,7 +83,7 @@ class Describer:
         if not is_enough or any(expected.offset(bit) != layout.offset(bit) for bit in bits):
             raise Declined("TMA needs a tile of at least 8 rows that lie along memory")
         if width < VECTOR_BYTES:
-            raise Declined("the tile is wanted in another order than memory's")
+            raise Declined("the tile is needed in an order other than that of memory")
         if used != [axis for axis in axes if axis in used]:
             axes = tuple(dict.fromkeys([*used, *axes]))
         ragged = [axis for axis in self._ragged(load, axes) if shape[axis] > 1]

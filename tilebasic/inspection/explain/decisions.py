@@ -42,7 +42,7 @@ def serialised_multiplies(compiled: Compiled, code: MachineCode) -> Iterator[Not
 def _decision(op: Op, kernel: ScheduledKernel, facts: Facts) -> str:
     match op:
         case gpu.Copy():
-            return f"{op.view.array.name} is copied to shared memory by the threads that compute"
+            return f"{op.view.array.name} is copied to shared memory by the consumer threads"
         case gpu.StoreShared():
             return f"{op.source.name or 'an operand'} goes through shared memory, to be multiplied"
         case gpu.Barrier(orders_memory=True):
@@ -63,7 +63,7 @@ def _decision(op: Op, kernel: ScheduledKernel, facts: Facts) -> str:
 def _access(op: ops.Access, verb: str, layout: Layout, facts: Facts) -> str:
     array, shape, run = op.view.array, shape_of(op), contiguity(op, facts)
     if run is None:
-        reason = "its indices are not known to be neighbours"
+        reason = "its indices are not known to be contiguous"
         if isinstance(op, ops.Load | ops.Store):
             reason = "no axis of the tile has a stride of 1"
         return f"{array.name} is {verb} an element at a time, not coalesced, since {reason}"
@@ -73,7 +73,7 @@ def _access(op: ops.Access, verb: str, layout: Layout, facts: Facts) -> str:
     if size >= VECTOR_BYTES:
         return text
     if held < run.vector:
-        reason = "a thread holds no longer a run of this tile"
+        reason = "each thread holds only that many contiguous bytes of this tile"
     elif run.vector == shape[run.axis]:
         reason = "the tile is no wider"
     elif array.alignment < VECTOR_BYTES:

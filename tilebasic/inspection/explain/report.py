@@ -150,7 +150,7 @@ def _effects(statement: ast.Statement, recording: Recording, bound: Call) -> Ite
         elif not is_compound:
             yield f"{spellings[key]}: {_kind(new)}{_absence(new, recording)}"
         elif joins.is_numeric(old) and joins.is_numeric(new) and _kind(old) != _kind(new):
-            start = "after this" if isinstance(statement, ast.If) else "from the first pass on"
+            start = "after this" if isinstance(statement, ast.If) else "from the first iteration on"
             yield f"{spellings[key]}: {_kind(new)} {start}"
     for place, value in () if is_compound else stores:
         yield f"{place.array.name} gets {_kind(value)}"
@@ -205,7 +205,7 @@ def _resources(
     kernel, program, lowered = compiled.scheduled, compiled.program, gpu_call.variant.lowered
     grid = format_grid(gpu_call.bound.grid(lowered))
     if program.persistent:
-        grid += "; each SM stays and takes one after another"
+        grid += "; persistent: each SM runs one after another"
     if program.cluster_axis is not None:
         grid += f"; pairs along axis {program.cluster_axis} can share loads as a cluster"
     yield "grid", grid
@@ -223,7 +223,7 @@ def _resources(
         yield from _multiplying(compiled)
     if code:
         spills = f", and {plural(code.spilled_bytes, 'byte')} spill to memory: try smaller tiles"
-        trade = ", until those that compute take the others'" * ("setmaxnreg" in program.ptx)
+        trade = ", until the consumer warps take the producer's" * ("setmaxnreg" in program.ptx)
         yield (
             "registers",
             f"{code.registers} for each thread{trade}" + spills * bool(code.spilled_bytes),

@@ -138,5 +138,5 @@ def _too_large(kernel: ScheduledKernel, needed: int) -> DoesNotFit:
         f"the tiles that {kernel.name} multiplies ({', '.join(tiles)}) need {needed:,} bytes of "
         f"shared memory, and a block on {target.arch} has {target.shared_bytes:,}",
         products[0].span if products else kernel.span,
-        "make the tiles smaller, above all along the axis that is summed",
+        "make the tiles smaller, especially along K, the axis that is summed",
     )

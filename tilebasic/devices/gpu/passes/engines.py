@@ -73,12 +73,12 @@ def choose_engines(kernel: ScheduledKernel) -> ScheduledKernel:
 def _why_no_producer(kernel: ScheduledKernel) -> str:
     buffers = pack([op.result for op in kernel.walk() if isinstance(op, Fetch | ToShared)])[1]
     if kernel.warps > _MAX_CONSUMER_WARPS:
-        return "there is no room for a warp to drive it"
+        return "there is no room for a producer warp"
     if buffers + SHARED_ALIGNMENT + scratch.LEAST_BYTES > kernel.target.shared_bytes:
-        return "the tiles fit in shared memory only if they take each other's place"
+        return "the tiles fit in shared memory only if they reuse one buffer"
     is_crowded = kernel.warps > WARPGROUP and sums_per_thread(kernel) > _FEW_SUMS
     if is_crowded and not kernel.target.has_setmaxnreg:
-        return "a warp to drive it would take registers that the sums need"
+        return "a producer warp would take registers that the accumulators need"
     return ""
 
 

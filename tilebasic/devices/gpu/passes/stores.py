@@ -69,7 +69,7 @@ class _Storing:
         if sharers or (has_atomics and self.kernel.atomics_order):
             raise tma.Declined("a later access may have to see it")
         if not self.fits:
-            raise tma.Declined("the loads have more need of the shared memory")
+            raise tma.Declined("the shared memory is needed for the loads")
         load = ops.Load(op.view, origin, shape, op.value)
         value, layout = op.value, self.kernel.layout
         with suppress(tma.Declined):  # a tile need not change its layout for TMA's sake
