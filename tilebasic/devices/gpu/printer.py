@@ -33,7 +33,7 @@ def _decisions(kernel: ScheduledKernel) -> Iterator[str]:
             f"registers={producer.registers}"
         )
     for ring in kernel.rings:
-        filler = "tma multicast" if ring.is_multicast else "tma" if ring.tma_bytes else "threads"
+        filler = "tma multicast" if ring.is_multicast else "tma" if ring.tma_bytes else "cp.async"
         yield f"{ring} {ring.stages}x{ring.slot_bytes} at {ring.offset} by {filler}"
     for place, spec in enumerate(kernel.tensor_maps):
         array = kernel.arrays[spec.array].name

@@ -88,7 +88,6 @@ class Ring:
     slot_bytes: int
     tma_bytes: int  # that TMA brings to each slot; 0 if the producer's threads fill it by cp.async
     is_multicast: bool = False  # each block of a cluster fills a part of the other's slots too
-    has_stores: bool = False  # some tile passes through the producer's registers
     stages: int = 1
     offset: int = 0  # of its slots in shared memory
     mbarriers: int = 0  # the offset of those

@@ -26,7 +26,7 @@ def decisions(compiled: Compiled) -> Iterator[Note]:
         if text := _decision(op, consumers, facts):
             yield Note(op.span, text)
     for op in (op for role in producer for op in role.walk() if isinstance(op, gpu.Copy)):
-        yield Note(op.span, f"{op.view.array.name} is loaded ahead by the producer's threads")
+        yield Note(op.span, f"{op.view.array.name} is loaded ahead by the producer's cp.async")
 
 
 def serialised_multiplies(compiled: Compiled, code: MachineCode) -> Iterator[Note]:

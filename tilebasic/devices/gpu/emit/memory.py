@@ -5,7 +5,6 @@ from functools import partial
 
 from tilebasic.devices.gpu import layouts
 from tilebasic.devices.gpu.addressing import (
-    async_copy_bytes,
     contiguity,
     copy_layout,
     indices_of,
@@ -206,9 +205,6 @@ def emit_copy(s: State, op: Copy) -> None:
         with s.code.if_then(when):
             shared.write(s, _read(s, lanes, op.pad), stored, base, is_first)
 
-    if s.is_producer and not async_copy_bytes(read, s.facts, stored):
-        s.deferred.append(partial(shared.write, s, _read(s, lanes, op.pad), stored, base, is_first))
-        return
     if size < 4 or not is_zero_padded(read):
         through_registers(is_wanted)
         return

@@ -7,7 +7,7 @@ from typing import cast
 
 from tilebasic.devices.gpu import layouts
 from tilebasic.devices.gpu.emit import ptx, shared
-from tilebasic.devices.gpu.emit.code import B16, B32, B64, TRUE, Register
+from tilebasic.devices.gpu.emit.code import B16, B32, B64, Register
 from tilebasic.devices.gpu.emit.state import State, Tile
 from tilebasic.devices.gpu.layouts import coordinate, subsets
 from tilebasic.devices.gpu.ops import Boxes, BulkLoad, BulkStore, Fill, NextSlot, Release
@@ -41,7 +41,7 @@ class Pipeline:
                 ptx.prefetch_tensor_map(code, tensor_map)
             for ring in s.kernel.rings:
                 for slot, signal in product(map(B32, range(ring.stages)), Signal):
-                    fillers = 1 if ring.tma_bytes else self.copiers * (1 + ring.has_stores)
+                    fillers = 1 if ring.tma_bytes else self.copiers
                     arrivals = {Signal.FULL: fillers, Signal.EMPTY: s.warps}.get(signal, 1)
                     ptx.init_mbarrier(code, self._mbarrier(ring, slot, signal), B32(arrivals))
             ptx.publish_mbarriers(code)
@@ -120,10 +120,7 @@ class Pipeline:
         )
         while s.deferred:
             s.deferred.pop(0)()
-        full = self._mbarrier(ring, slot, Signal.FULL)
-        ptx.arrive_after_copies(s.code, full)
-        if ring.has_stores:
-            ptx.arrive(s.code, full, TRUE)
+        ptx.arrive_after_copies(s.code, self._mbarrier(ring, slot, Signal.FULL))
 
     def emit_release(self, op: Release) -> None:
         s, code, slot = self.s, self.s.code, self.s.scalar(op.slot)

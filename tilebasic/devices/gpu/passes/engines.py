@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 
 from tilebasic.devices.gpu import scratch, tma
-from tilebasic.devices.gpu.addressing import async_copy_bytes, contiguity
+from tilebasic.devices.gpu.addressing import async_copy_bytes
 from tilebasic.devices.gpu.ops import Engine, Fetch, Multiply, RoundToTf32, ToShared, pack
 from tilebasic.devices.gpu.passes.dependences import in_loops, producer_can_do
 from tilebasic.devices.gpu.scheduled import SHARED_ALIGNMENT, ScheduledKernel, ScheduledRewriter
@@ -20,8 +20,6 @@ from tilebasic.ir.rewrite import written_groups
 
 _MAX_CONSUMER_WARPS = 16
 _MOST_COPIES = 32  # of one tile, by each of the producer's threads
-_MOST_HELD = 64  # registers of each, for the tiles that cp.async cannot copy
-MANY_SUMS = 128  # for each consumer; with more, the producer gets as few registers as it can
 _FEW_SUMS = 64  # for each thread; with no more, eight warps can do without the producer's registers
 
 
@@ -30,19 +28,12 @@ def sums_per_thread(kernel: ScheduledKernel) -> int:
     return sums // (32 * kernel.warps)
 
 
-def copies_of(fetch: Fetch, facts: Facts) -> int:
-    """How many accesses it takes threads to copy the tile."""
-    run = contiguity(fetch.read, facts)
-    return math.prod(fetch.shape) // (run.vector if run else 1)
-
-
 def choose_engines(kernel: ScheduledKernel) -> ScheduledKernel:
     fetches = {op: loops for op, loops in in_loops(kernel.body) if isinstance(op, Fetch)}
     if not (fetches and kernel.target.has_tma):
         return kernel
     facts, written, obstacle = Facts.of(kernel), written_groups(kernel), _why_no_producer(kernel)
     reaches_all = producer_can_do(kernel, list(fetches), written, False)
-    spare = _MOST_HELD if sums_per_thread(kernel) <= MANY_SUMS else 0
     for fetch, loops in fetches.items():
         name, read = fetch.view.array.name, fetch.read
         try:
@@ -59,13 +50,13 @@ def choose_engines(kernel: ScheduledKernel) -> ScheduledKernel:
             kernel.note(fetch, f"{name} is loaded{' and rounded' * fetch.rounds} by TMA")
         except tma.Declined as why:
             kernel.note(fetch, f"{name} is not loaded by TMA, since {why}")
-            needed = copies_of(fetch, facts) // (32 * min(kernel.warps, WARPGROUP))
-            is_async = async_copy_bytes(read, facts, fetch.layout) > 0
-            held = 0 if is_async else max(needed, fetch.layout.size // (4 * 32 * WARPGROUP))
-            is_light = needed <= _MOST_COPIES if is_async else held <= spare
+            per_copy = (
+                async_copy_bytes(read, facts, fetch.layout) * 32 * min(kernel.warps, WARPGROUP)
+            )
+            is_light = math.prod(fetch.shape) * fetch.pad.dtype.size <= _MOST_COPIES * per_copy
             may = loops and is_light and not obstacle and not fetch.rounds
             if may and producer_can_do(kernel, [fetch], written, True):
-                fetch.engine, spare = Engine.PRODUCER, spare - held
+                fetch.engine = Engine.PRODUCER
     unrounded = any(fetch.rounds and fetch.engine is not Engine.TMA for fetch in fetches)
     return _Rounding(kernel).run() if unrounded else kernel
 

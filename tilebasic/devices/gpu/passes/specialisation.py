@@ -31,7 +31,7 @@ from tilebasic.devices.gpu.ops import (
 )
 from tilebasic.devices.gpu.passes.block_order import axes_behind
 from tilebasic.devices.gpu.passes.dependences import producer_can_do, uses_within
-from tilebasic.devices.gpu.passes.engines import MANY_SUMS, copies_of, sums_per_thread
+from tilebasic.devices.gpu.passes.engines import sums_per_thread
 from tilebasic.devices.gpu.scheduled import (
     SHARED_ALIGNMENT,
     Producer,
@@ -50,6 +50,7 @@ from tilebasic.ir.facts import Facts
 from tilebasic.ir.rewrite import written_groups
 from tilebasic.semantics.dtypes import BOOL, I32, I64
 
+_FEW_SUMS = 128  # for each consumer
 _ONE_WARPS_COPIES = 128  # in all, for one iteration
 Item = TypeVar("Item")
 
@@ -73,7 +74,9 @@ def specialise_warps(kernel: ScheduledKernel) -> ScheduledKernel:
         feeds.update(_feeds(describer, number, group))
     rings = list(dict.fromkeys(feed.ring for feed in feeds.values()))
     copied = [fetch for group in groups for fetch in group if fetch.engine is Engine.PRODUCER]
-    copies = sum(copies_of(fetch, describer.facts) for fetch in copied)
+    copies = sum(
+        f.layout.size // async_copy_bytes(f.read, describer.facts, f.layout) for f in copied
+    )
     copying = min(kernel.warps, WARPGROUP) if copies > _ONE_WARPS_COPIES else int(copies > 0)
 
     # The producer has time to spare, so it takes the checks too. It takes all or none, so that the
@@ -108,10 +111,10 @@ def _share_registers(kernel: ScheduledKernel, copies: int) -> tuple[int, int] | 
         return None
     sums = sums_per_thread(kernel)
     if copies <= _ONE_WARPS_COPIES:
-        return (24, 240) if sums > MANY_SUMS and not copies else (56, 224)
+        return (24, 240) if sums > _FEW_SUMS and not copies else (56, 224)
     products = [op for op in kernel.walk() if isinstance(op, Multiply)]
     has_operands = any(op.a.shape for op in products)  # in registers
-    if sums > MANY_SUMS:
+    if sums > _FEW_SUMS:
         return 56, 224
     return (88, 208) if has_operands else (120, 192)
 
@@ -163,8 +166,6 @@ def _feeds(describer: tma.Describer, number: int, group: list[Fetch]) -> dict[Fe
     kernel, by_tma = describer.kernel, group[0].engine is Engine.TMA
     offsets, slot_bytes = pack([fetch.result for fetch in group])
     ring = Ring(number, slot_bytes, by_tma * sum(fetch.layout.size for fetch in group))
-    sizes = (async_copy_bytes(fetch.read, describer.facts, fetch.layout) for fetch in group)
-    ring.has_stores = not (by_tma or all(sizes))
     axis = kernel.order.cluster_axis if kernel.target.can_multicast else None
     feeds: dict[Fetch, _Feed] = {}
     for fetch, offset in zip(group, offsets, strict=True):
