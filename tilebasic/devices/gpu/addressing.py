@@ -1,6 +1,7 @@
 """How many neighbouring elements one instruction can move for a memory op."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilebasic.devices.gpu.layouts import (
@@ -42,10 +43,23 @@ def indices_of(op: ops.Access) -> tuple[Value, ...]:
     return op.indices
 
 
-def is_zero_padded(load: ops.Load | ops.Gather) -> bool:
-    """Whether its padding is all zero bits, which is all that a copy engine can fill in."""
-    pad = ops.constant_of(load.pad)
-    return pad == 0 and math.copysign(1, pad) > 0
+def is_zero_bits(value: Value) -> bool:
+    """Whether it is a constant of zero bits, which is all that a copy engine can pad with."""
+    number = ops.constant_of(value)
+    return number == 0 and math.copysign(1, number) > 0
+
+
+def unmasked(indices: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+    """Indices without the selects that put some lanes outside, and the masks of those selects."""
+    plain, masks = [], []
+    for index in indices:
+        while isinstance(op := index.op, ops.Map) and op.function == "select":
+            if (ops.constant_of(op.args[2]) or 0) >= 0:
+                break
+            masks.append(op.args[0])
+            index = op.args[1]
+        plain.append(index)
+    return plain, masks
 
 
 def contiguity(op: ops.Access, facts: Facts) -> Contiguity | None:
@@ -61,7 +75,8 @@ def contiguity(op: ops.Access, facts: Facts) -> Contiguity | None:
                 return Contiguity(unit, unit, vector, shape[unit])
             continue
         for axis in reversed(range(len(shape))):
-            runs = [_run(index, axis, facts, _MAX_DEPTH) for index in indices_of(op)]
+            indices, masks = unmasked(indices_of(op))
+            runs = [_run(index, axis, facts, _MAX_DEPTH) for index in (*indices, *masks)]
             along = runs.pop(unit)
             if along and along.step == 1 and all(run and run.step == 0 for run in runs):
                 edge = facts.range(view.extents[unit]).divisor
@@ -104,7 +119,7 @@ def async_copy_bytes(
         if to and to.offset(bit) != size:
             break
         size *= 2
-    return size if size >= _LEAST_COPY_BYTES and is_zero_padded(read) else 0
+    return size if size >= _LEAST_COPY_BYTES and is_zero_bits(read.pad) else 0
 
 
 def aligned_elements(view: View, unit: int, facts: Facts) -> int:

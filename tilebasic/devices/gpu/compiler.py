@@ -15,6 +15,7 @@ from tilebasic.devices.gpu.passes.counting import count_loops
 from tilebasic.devices.gpu.passes.engines import choose_engines
 from tilebasic.devices.gpu.passes.expansion import expand_loops
 from tilebasic.devices.gpu.passes.fetching import fetch_loads
+from tilebasic.devices.gpu.passes.gathers import mask_gathers
 from tilebasic.devices.gpu.passes.masks import guard_masks
 from tilebasic.devices.gpu.passes.multiplies import count_warps, place_multiplies, widen_f8
 from tilebasic.devices.gpu.passes.numbering import number_reports
@@ -48,6 +49,7 @@ PASSES: list[Pass] = [
     count_loops,
     round_extents,  # from here on every extent is a power of two
     simplify,
+    mask_gathers,
     find_tf32,
     find_rearrangements,
     pack_arithmetic,

@@ -15,7 +15,7 @@ import math
 from typing import NamedTuple
 
 from tilebasic.devices.gpu import layouts
-from tilebasic.devices.gpu.addressing import contiguity, is_zero_padded
+from tilebasic.devices.gpu.addressing import contiguity, is_zero_bits
 from tilebasic.devices.gpu.layouts import BANK_BYTES, VECTOR_BYTES, Layout, SharedLayout
 from tilebasic.devices.gpu.ops import Boxes
 from tilebasic.devices.gpu.program import TensorMap
@@ -62,7 +62,7 @@ class Describer:
 
     def load_box(self, load: ops.Load, layout: SharedLayout) -> BoxShape:
         """The largest box that TMA lays out as `layout` does."""
-        if not is_zero_padded(load):
+        if not is_zero_bits(load.pad):
             raise Declined("TMA can pad only with zeros")
         axes, shape, size = self.axes(load), load.shape, layout.element_bytes
         is_swizzled = any(image.bit_count() > 1 for image in layout.offsets)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
+from tilebasic.devices.gpu.emit import ptx
 from tilebasic.devices.gpu.emit.code import B32, B64, BIT, TRUE, Register
 from tilebasic.devices.gpu.emit.lines import located
 from tilebasic.devices.gpu.emit.reports import read_status
@@ -91,5 +92,13 @@ class Walker(ABC):
                     code.ret_void()
 
     def _emit_if(self, op: ops.If) -> None:
-        arms = partial(self.emit, op.then), partial(self.emit, op.otherwise)
-        self.s.unflatten(op.results, self.s.code.branches(self.s.scalar(op.condition), *arms))
+        s, thread = self.s, self.s.thread
+
+        def otherwise() -> list[Register]:
+            if any(isinstance(inner, ops.Iota) for inner in op.otherwise.ops):
+                s.thread = ptx.fresh_thread_number(s.code)  # or LLVM hoists a guarded mask
+            results, s.thread = self.emit(op.otherwise), thread
+            return results
+
+        arms = partial(self.emit, op.then), otherwise
+        s.unflatten(op.results, s.code.branches(s.scalar(op.condition), *arms))

@@ -8,8 +8,9 @@ from tilebasic.devices.gpu.addressing import (
     contiguity,
     copy_layout,
     indices_of,
-    is_zero_padded,
+    is_zero_bits,
     shape_of,
+    unmasked,
 )
 from tilebasic.devices.gpu.emit import elements, exchange, ptx, shared
 from tilebasic.devices.gpu.emit.code import B32, B64, TRUE, Register
@@ -108,7 +109,7 @@ class BoxAddresses(GlobalAddresses):
 class IndexedAddresses(GlobalAddresses):
     def __init__(self, s: State, op: ops.Access, layout: Layout) -> None:
         super().__init__(s, op, layout)
-        self.indices = indices_of(op)
+        self.indices, self.masks = unmasked(indices_of(op))
 
     def _at(self, value: Value, index: int) -> Register:
         return self.s.tiles[value].registers[index]
@@ -123,7 +124,7 @@ class IndexedAddresses(GlobalAddresses):
         return self.element([self._at(value, index) for value in self.indices])
 
     def is_inside(self, index: int) -> Register:
-        s, tests = self.s, []
+        s, tests = self.s, [self._at(mask, index) for mask in self.masks]
         for value, extent in zip(self.indices, self.view.extents, strict=True):
             if s.facts.range(value).low < 0:
                 tests.append(s.code.compare(self._at(value, index), ">=", 0))
@@ -205,7 +206,7 @@ def emit_copy(s: State, op: Copy) -> None:
         with s.code.if_then(when):
             shared.write(s, _read(s, lanes, op.pad), stored, base, is_first)
 
-    if size < 4 or not is_zero_padded(read):
+    if size < 4 or not is_zero_bits(op.pad):
         through_registers(is_wanted)
         return
     # cp.async can take a part of a vector, but to compute-sanitizer it then reads all of it.

@@ -34,6 +34,8 @@ def _pairing_bit(s: State, value: Value) -> int:
             return layouts.apply(moves, _pairing_bit(s, user.result))
         case [Packed() | ops.Cast() | ops.Reshape() as user]:
             return _pairing_bit(s, user.result)
+        case [ops.If(_, then) as user] if value in then.yields:
+            return _pairing_bit(s, user.results[then.yields.index(value)])
     return 0
 
 

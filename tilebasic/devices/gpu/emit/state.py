@@ -92,11 +92,19 @@ class State:
             value
         )
 
+    def _in_words(self, value: Value) -> list[int]:
+        """Its registers. If they are packed, those just short of the next lane's come first."""
+        layout, run = self.layout(value), 0
+        bit = layout.lanes[0] >> 1 if self._is_packed(value) else 0
+        while bit & layout.registers:
+            run, bit = run | bit, bit >> 1
+        return [first | i for first in subsets(layout.registers & ~run) for i in subsets(run)]
+
     def flatten(self, values: Sequence[Value]) -> list[Register]:
         """Narrow tiles cross branches in words, as loaded, so that no move waits for a load."""
         registers = []
         for value in values:
-            own = self.tiles[value].in_order()
+            own = [self.tiles[value].registers[index] for index in self._in_words(value)]
             registers += (
                 elements.pack(self.code, own, value.dtype) if self._is_packed(value) else own
             )
@@ -108,7 +116,12 @@ class State:
             count, dtype = self._count(value), value.dtype
             if self._is_packed(value):
                 words = list(islice(remaining, count * dtype.size // 4))
-                self.define(value, elements.unpack(self.code, words, dtype, count))
+                own = zip(
+                    self._in_words(value),
+                    elements.unpack(self.code, words, dtype, count),
+                    strict=True,
+                )
+                self.tiles[value] = Tile(self.layout(value), dtype, dict(own))
             else:
                 self.define(value, list(islice(remaining, count)))
 

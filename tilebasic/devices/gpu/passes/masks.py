@@ -9,6 +9,7 @@ when. With `cols = j * 128 + ARANGE(128)`:
 
 from collections.abc import Sequence
 
+from tilebasic.devices.gpu.passes.dependences import RENAMING
 from tilebasic.ir import ops
 from tilebasic.ir.core import Block, Kernel, Op, Value
 from tilebasic.ir.facts import Facts
@@ -32,7 +33,9 @@ class _Guards(Rewriter):
 
     def rewrite(self, op: Op) -> Sequence[Value]:
         match op:
-            case ops.Map("select", (mask, yes, no)) if op in self.hot and mask.shape:
+            case ops.Map("select", (mask, yes, no)) if (
+                op in self.hot and mask.shape and yes.dtype.is_float
+            ):
                 keeps_yes = ops.constant_of(yes) is None
                 if certain := self._always(mask, keeps_yes, _MAX_DEPTH):
                     with self.b.inside(Block()) as masked:
@@ -44,7 +47,7 @@ class _Guards(Rewriter):
 
     def _recompute(self, old: Value) -> Value:
         """A copy of a mask's tile ops, so that only the branch that needs them runs them."""
-        if old.shape and isinstance(old.op, ops.Map | ops.Broadcast | ops.Reshape | ops.Permute):
+        if old.shape and isinstance(old.op, (ops.Map, ops.Iota, *RENAMING)):
             return self.b.value(old.op.with_operands(self._recompute))
         return self.new(old)
 

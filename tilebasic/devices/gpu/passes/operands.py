@@ -45,12 +45,12 @@ class Operands:
 
     def _trace(self, operand: Value) -> OperandSource:
         images, tile, steps = tuple(layouts.bits_of(operand.size - 1)), operand, []
-        while isinstance(op := tile.op, (*ELEMENTWISE, ops.Reshape, ops.Permute)):
+        while not isinstance(op := tile.op, ops.Broadcast) and (inputs := _inputs(tile)):
             if isinstance(op, ops.Permute):
                 moves = layouts.permuting(op.source.shape, op.order)
                 images = tuple(layouts.apply(images, bit) for bit in moves)
-            steps += [op] * isinstance(op, ELEMENTWISE)
-            tile = min(op.operands, key=lambda value: isinstance(value.op, ops.Broadcast))
+            steps += [op] * (not isinstance(op, RENAMING))
+            tile = min(inputs, key=lambda value: isinstance(value.op, ops.Broadcast))
         run = contiguity(op, self.facts) if isinstance(op, Read) else None
         step = layouts.axis_step(tile.shape, run.axis) if run else 1
         is_transposed = layouts.apply(images, step) == layouts.axis_step(operand.shape, -2)
@@ -77,22 +77,21 @@ class Operands:
         source = self.sources[operand]
         return source.is_plain and (operand.dtype.size == 2 or source.is_transposed != is_left)
 
-    def leaves(self, operand: Value) -> Iterator[Value]:
+    def _leaves(self, operand: Value) -> Iterator[Value]:
         """The tiles from which it is computed lane by lane."""
         pending, seen = [operand], set()
         while pending:
             if (value := pending.pop()) not in seen and value.size > 1:
                 seen.add(value)
-                if isinstance(value.op, (*ELEMENTWISE, *RENAMING, ops.Iota)):
-                    pending += value.op.operands
-                else:
+                pending += (inputs := _inputs(value))
+                if not (inputs or isinstance(value.op, ops.Iota)):
                     yield value
 
     def is_decoded(self, mma: ops.Mma, operand: Value) -> bool:
         """Whether it is made anew for each product, from loads alone."""
-        reads = [leaf.op for leaf in self.leaves(operand) if isinstance(leaf.op, Read)]
+        reads = [leaf.op for leaf in self._leaves(operand) if isinstance(leaf.op, Read)]
         is_fresh = any(self.loops[read] == self.loops[mma] for read in reads)
-        return is_fresh and len(reads) == len([*self.leaves(operand)])
+        return is_fresh and len(reads) == len([*self._leaves(operand)])
 
     def _flipping_pays(self) -> bool:
         def may_flip(mma: ops.Mma) -> bool:
@@ -114,6 +113,13 @@ class Operands:
 
     def why_not_wgmma(self, mma: ops.Mma) -> str:
         return _why_not_wgmma(mma, *self.rows_and_columns(mma))
+
+
+def _inputs(tile: Value) -> list[Value]:
+    """What it is computed from lane by lane, if it is. A guarded mask counts as its usual arm."""
+    if isinstance(op := tile.op, ops.If) and not op.then.ops:
+        return [op.then.yields[op.results.index(tile)]]
+    return op.operands if isinstance(op, (*ELEMENTWISE, *RENAMING)) else []
 
 
 def why_not_tensor_cores(mma: ops.Mma) -> str:
