@@ -7,6 +7,7 @@ import pytest
 
 from tests.devices.gpu.scheduling import verifying
 from tests.kernels.helpers import assert_equal, kernel, one_emulator, wholes
+from tilebasic.errors import TileBasicError
 
 
 @pytest.fixture(autouse=True)
@@ -190,3 +191,19 @@ def test_loads_that_start_early_in_registers(device):
     terms = wide[ids] * wide[0, :14:2, None]
     expected = [terms[a:b].sum(0) for a, b in pairwise(ends)]
     assert_equal(kernel(source, device)(table, ids, ends), expected)
+
+
+@pytest.mark.devices("sm_90a", "gpu")
+def test_a_failed_check_ends_a_while_whose_block_has_a_producer(device):
+    source = """
+    KERNEL Stuck(A(M, 16), B(16, 16), OUT C(M, 16) AS F32, OUT Flag(1) AS I32)
+      TILE A(64, 16), C(64, 16)
+      ASSERT BID(0) <> 1
+      result = A(BID(0), 0) @ B[_, _]
+      WHILE ATOMIC_ADD(Flag[0], 0) = 0 : WEND
+      ASSERT Flag[0] = 1
+      C(BID(0), 0) = result
+    END KERNEL
+    """
+    with pytest.raises(TileBasicError, match=r"BID\(0\) <> 1"):
+        kernel(source, device)(small(128, 16), small(16, 16))
