@@ -17,7 +17,7 @@ from docs import generate
 from tests.check.helpers import lowered
 from tests.command import tilebasic
 from tilebasic.ir import ops
-from tilebasic.ir.passes import optimise
+from tilebasic.ir.simplify import simplify
 from tilebasic.ir.verifier import verify
 
 ROOT = Path(__file__).parent.parent
@@ -115,7 +115,7 @@ def test_the_built_in_for_contributors_is_real():
 def test_the_pass_for_contributors_works():
     def functions(kernel):
         verify(kernel)
-        return {op.function for op in optimise(kernel).walk() if isinstance(op, ops.Map)}
+        return {op.function for op in simplify(kernel).walk() if isinstance(op, ops.Map)}
 
     exec(blocks("CONTRIBUTING.md", "python")[1], names := {})
     text = "KERNEL K(X(N), OUT Y(N))\nTILE X(4), Y(4)\nY(BID) = ABS(-X(BID))\nEND KERNEL"
