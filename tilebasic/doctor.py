@@ -11,6 +11,7 @@ import numpy as np
 
 from tilebasic import api
 from tilebasic.atomic import check_writable, writing
+from tilebasic.devices import DEVICE_NAMES
 from tilebasic.devices.gpu.discovery import driver_version, why_no_gpu
 from tilebasic.errors import TileBasicError
 from tilebasic.folders import cache_folder
@@ -34,8 +35,7 @@ def examine(version: str) -> int:
         print(f"{label:<11}{text}")
     checks: dict[str, Callable[[], str]] = {
         "cache": _try_cache,
-        "reference": partial(_try_device, "reference"),
-        "cpu": partial(_try_device, "cpu"),
+        **{name: partial(_try_device, name) for name in reversed(DEVICE_NAMES) if name != "gpu"},
         "gpu": _try_gpus,
         "default": lambda: find_device().name,
     }

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tilebasic as tb
+from tests.conftest import DEVICES
 
 TYPES = {
     name: np.dtype(kind)
@@ -32,7 +33,7 @@ TYPES = {
 NAMES = {dtype: name for name, dtype in TYPES.items()}
 
 # For kernels that the two emulated GPUs would compile alike.
-one_emulator = pytest.mark.devices("reference", "cpu", "sm_90a", "gpu")
+one_emulator = pytest.mark.devices(*(name for name in DEVICES if name != "sm_80"))
 
 
 def is_float(dtype):
