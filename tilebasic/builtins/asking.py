@@ -1,6 +1,6 @@
 """Questions about arrays, tiles and the grid."""
 
-from typing import Any
+import math
 
 from tilebasic.builtins.declaration import builtin
 from tilebasic.errors import TileBasicError
@@ -13,20 +13,23 @@ from tilebasic.semantics.promotion import WrongType
 from tilebasic.values.core import (
     NONE,
     Array,
+    Data,
+    Numeric,
     Place,
+    Term,
     describe,
     dtype_of,
-    is_known,
+    is_number,
     is_weak,
     shape_of,
 )
 
 
-def _shape(b: Builder, x: Any) -> tuple[Any, ...]:
+def _shape(b: Builder, x: Term) -> tuple[Numeric, ...]:
     return tuple(map(b.size, x.shape)) if isinstance(x, Array) else shape_of(b.data(x))
 
 
-def _mode(b: Builder, layout: Layout, axis: Any) -> Layout:
+def _mode(b: Builder, layout: Layout, axis: Term | None) -> Layout:
     if axis is None:
         return layout
     number = b.integer(axis, "a mode")
@@ -42,14 +45,14 @@ def _mode(b: Builder, layout: Layout, axis: Any) -> Layout:
     'DIM A(2, 5)\nPRINT SIZE(A); " "; SIZE(A, -1)',
     "10 5",
 )
-def size(b: Builder, x: Any, axis: Any = None) -> Any:
+def size(b: Builder, x: Term, axis: Term | None = None) -> Term:
     if isinstance(x, Layout):
         return _mode(b, x, axis).size
     if isinstance(x, tuple) and axis is None:
         return len(x)
     if axis is not None:
         return _shape(b, x)[b.axis(axis, x)]
-    return b.size(b.product(x.shape)) if isinstance(x, Array) else b.product(_shape(b, x))
+    return b.size(b.product(x.shape)) if isinstance(x, Array) else math.prod(shape_of(b.data(x)))
 
 
 @builtin(
@@ -59,7 +62,7 @@ def size(b: Builder, x: Any, axis: Any = None) -> Any:
     "PRINT SHAPE(ZEROS(2, 5))[1]",
     "5",
 )
-def shape(b: Builder, x: Any) -> Any:
+def shape(b: Builder, x: Term) -> Term:
     return x.shape if isinstance(x, Layout) else _shape(b, x)
 
 
@@ -70,11 +73,11 @@ def shape(b: Builder, x: Any) -> Any:
     'DIM A(2, 5)\nPRINT STRIDE(A, 0); " "; STRIDE(TRANSPOSE(A), 0)',
     "5 1",
 )
-def stride(b: Builder, a: Any, axis: Any = None) -> Any:
+def stride(b: Builder, a: Term, axis: Term | None = None) -> Term:
     if isinstance(a, Layout):
         return _mode(b, a, axis).stride
     fine, nesting = tensors.split(b, b.as_array(a, "STRIDE"))
-    strides = nest_like(nesting, map(b.size, b.strides(fine)))
+    strides: tuple[Term, ...] = nest_like(nesting, map(b.size, b.strides(fine)))
     return strides if axis is None else strides[b.axis(axis, a)]
 
 
@@ -85,7 +88,7 @@ def stride(b: Builder, a: Any, axis: Any = None) -> Any:
     "PRINT RANK(ZEROS(2, 5))",
     "2",
 )
-def rank(b: Builder, x: Any) -> Any:
+def rank(b: Builder, x: Term) -> Term:
     if isinstance(x, Layout):
         return x.rank
     return len(x if isinstance(x, tuple) else _shape(b, x))
@@ -98,7 +101,7 @@ def rank(b: Builder, x: Any) -> Any:
     'PRINT TYPEOF(F16(1) + 1); " "; TYPEOF(ARANGE(3)) = I64',
     "F32 TRUE",
 )
-def typeof(b: Builder, x: Any) -> Any:
+def typeof(b: Builder, x: Term) -> Term:
     return dtype_of(x if isinstance(x, Array) else b.typed(x))
 
 
@@ -109,7 +112,7 @@ def typeof(b: Builder, x: Any) -> Any:
     'PRINT GIVEN(ONES(3)); " "; GIVEN(NONE)',
     "TRUE FALSE",
 )
-def given(b: Builder, x: Any) -> Any:
+def given(b: Builder, x: Term) -> Term:
     return x is not NONE
 
 
@@ -120,7 +123,7 @@ def given(b: Builder, x: Any) -> Any:
     "DIM A(100, 30)\nTILE A(32, 32)\nPRINT TILES(A, 0)",
     "4",
 )
-def tiles(b: Builder, a: Any, axis: Any = None) -> Any:
+def tiles(b: Builder, a: Term, axis: Term | None = None) -> Term:
     if not isinstance(a, Array):
         raise TileBasicError(f"TILES needs the name of a tiled array, not {describe(a)}")
     counts = subscripts.tile_counts(b, a)
@@ -135,20 +138,20 @@ def tiles(b: Builder, a: Any, axis: Any = None) -> Any:
     "1  1  0  0",
     place="unchecked",
 )
-def inside(b: Builder, place: Place, /) -> Any:
+def inside(b: Builder, place: Place, /) -> Data:
     indices, extents = subscripts.lanes(b, place)
     return b.broadcast(b.typed(b.contains(place.array, indices), BOOL), extents)
 
 
 @builtin("Ask", "CDIV(a, b)", "a / b, rounded up to an integer.", "PRINT CDIV(100, 32)", "4")
-def cdiv(builder: Builder, a: Any, b: Any) -> Any:
-    def binary(op: str, x: Any, y: Any) -> Any:
+def cdiv(builder: Builder, a: Term, b: Term) -> Term:
+    def binary(op: str, x: Numeric, y: Numeric) -> Numeric:
         return operators.binary(builder, op, x, y)
 
     a, b = builder.data(a), builder.data(b)
     if dtype_of(a).is_float or dtype_of(b).is_float:
         raise WrongType("CDIV needs integers", hint="CEIL(a / b) rounds a float up")
-    if builder.in_kernel and dtype_of(a) is I64 and is_known(b) and b > 0:
+    if builder.in_kernel and dtype_of(a) is I64 and is_number(b) and b > 0:
         return binary("\\", binary("+", a, binary("-", b, 1)), b)  # as TILES has it
     down = binary("\\", a, b)
     inexact = builder.convert(binary("<>", binary("MOD", a, b), 0), dtype_of(down))
@@ -162,7 +165,7 @@ def cdiv(builder: Builder, a: Any, b: Any) -> Any:
     'PRINT NEXTPOW2(1000); " "; NEXTPOW2(64)',
     "1024 64",
 )
-def nextpow2(b: Builder, n: Any) -> Any:
+def nextpow2(b: Builder, n: Term) -> Term:
     if type(n) is int and abs(n) <= 1 << 62:  # as a host program's tile sizes are
         return 1 << (max(n, 1) - 1).bit_length()
     (x, one), weak = b.unify((n, 1))
@@ -184,7 +187,7 @@ def nextpow2(b: Builder, n: Any) -> Any:
     only="kernel",
     bare=True,
 )
-def bid(b: Builder, axis: Any = None) -> Any:
+def bid(b: Builder, axis: Term | None = None) -> Term:
     return b.grid_value("BID", None if axis is None else b.integer(axis, "BID's axis"))
 
 
@@ -197,5 +200,5 @@ def bid(b: Builder, axis: Any = None) -> Any:
     only="kernel",
     bare=True,
 )
-def blocks(b: Builder, axis: Any = None) -> Any:
+def blocks(b: Builder, axis: Term | None = None) -> Term:
     return b.grid_value("BLOCKS", None if axis is None else b.integer(axis, "BLOCKS's axis"))

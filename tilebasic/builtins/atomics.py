@@ -1,18 +1,16 @@
 """Updates that blocks may make at the same time."""
 
-from typing import Any
-
 from tilebasic.builtins.declaration import builtin
 from tilebasic.operations import subscripts
 from tilebasic.operations.builder import Builder
 from tilebasic.semantics.dtypes import BOOL, F8_LARGEST
 from tilebasic.semantics.promotion import WrongType
-from tilebasic.values.core import Place, shape_of
+from tilebasic.values.core import Data, Place, Term, shape_of
 
 _CELL = "DIM A(1) AS I32\nA[0] = 6\n"
 
 
-def _update(b: Builder, kind: str, place: Place, *values: Any) -> Any:
+def _update(b: Builder, kind: str, place: Place, *values: Term) -> Data:
     array = place.array
     is_bitwise = kind in ("and", "or", "xor")
     if array.dtype is BOOL or array.dtype in F8_LARGEST or (is_bitwise and array.dtype.is_float):
@@ -32,7 +30,7 @@ def _update(b: Builder, kind: str, place: Place, *values: Any) -> Any:
 def _atomic(kind: str, help: str, output: int) -> None:
     name = f"ATOMIC_{kind.upper()}"
 
-    def build(b: Builder, place: Place, /, v: Any) -> Any:
+    def build(b: Builder, place: Place, /, v: Term) -> Data:
         return _update(b, kind, place, v)
 
     example = f'{_CELL}old = {name}(A[0], 3)\nPRINT old; " "; A[0]'
@@ -61,5 +59,5 @@ _atomic("swap", "Stores v.", 3)
     "6\n1",
     place="checked",
 )
-def compare_and_swap(b: Builder, place: Place, /, old: Any, new: Any) -> Any:
+def compare_and_swap(b: Builder, place: Place, /, old: Term, new: Term) -> Data:
     return _update(b, "cas", place, new, old)

@@ -33,9 +33,9 @@ def close(builder: Builder, a: Term, b: Term, tolerance: Term | None = None) -> 
         return False
     if tolerance is None:
         tolerance = max(_TOLERANCES.get(dtype_of(side), 0) for side in (x, y))
-    allowed = float(builder.scalar(tolerance, "CLOSE's tolerance"))
+    allowed = float(np.asarray(widest(builder.scalar(tolerance, "CLOSE's tolerance"))))
     if not (allowed or dtype_of(x).is_float or dtype_of(y).is_float):
-        return bool(np.array_equal(x, y))
+        return bool(np.array_equal(np.asarray(x), np.asarray(y)))
     if dtype_of(x) is dtype_of(y) is F32 and builder.is_unrounded(x) != builder.is_unrounded(y):
         x, y = builder.rounded(x), builder.rounded(y)  # one has met the other's type
     x, y = np.asarray(widest(x)), np.asarray(widest(y))

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any
 
 from tilebasic.builtins.declaration import builtin
 from tilebasic.errors import TileBasicError
@@ -12,23 +11,32 @@ from tilebasic.operations import operators
 from tilebasic.operations.builder import Builder, flatten
 from tilebasic.operations.subscripts import plural
 from tilebasic.operations.sums import integer_mean, summable
-from tilebasic.values.core import Routine, describe, dtype_of, is_weak, shape_of
+from tilebasic.values.core import (
+    Data,
+    Numeric,
+    Routine,
+    Term,
+    describe,
+    dtype_of,
+    is_weak,
+    shape_of,
+)
 
 _GRID = "x = RESHAPE(ARANGE(6), 2, 3)\n"
 
 
-def _widened(b: Builder, x: Any) -> Any:
+def _widened(b: Builder, x: Term) -> Data:
     x = b.typed(x)
     return b.cast(x, dtype_of(x).widened)
 
 
-def _axes(b: Builder, x: Any, along: Any) -> tuple[int, ...]:
+def _axes(b: Builder, x: Data, along: Term | None) -> tuple[int, ...]:
     if along is None:
         return tuple(range(len(shape_of(x))))
     return tuple(sorted({b.axis(axis, x) for axis in flatten([along])}))
 
 
-def _reduce(b: Builder, combiner: str, x: Any, along: Any) -> Any:
+def _reduce(b: Builder, combiner: str, x: Data, along: Term | None) -> Data:
     axes = _axes(b, x, along)
     if combiner in ("min", "max"):
         _refuse_empty(combiner.upper(), x, axes)
@@ -36,7 +44,7 @@ def _reduce(b: Builder, combiner: str, x: Any, along: Any) -> Any:
     return b.reshape(result, ()) if along is None else result
 
 
-def _refuse_empty(name: str, x: Any, axes: Sequence[int]) -> None:
+def _refuse_empty(name: str, x: Data, axes: Sequence[int]) -> None:
     if any(shape_of(x)[axis] == 0 for axis in axes):
         raise TileBasicError(f"{name} of no elements has no value")
 
@@ -49,20 +57,20 @@ def _refuse_empty(name: str, x: Any, axes: Sequence[int]) -> None:
     _GRID + "PRINT SUM(x)\nPRINT SUM(x ALONG 1)",
     "15\n 3\n12",
 )
-def total(b: Builder, x: Any, *, along: Any = None) -> Any:
+def total(b: Builder, x: Term, *, along: Term | None = None) -> Numeric:
     return _reduce(b, "add", summable(b, x), along)
 
 
 @builtin("Reduce", "PROD(x [ALONG axis])", "The product.", "PRINT PROD(ARANGE(5) + 1)", "120")
-def product(b: Builder, x: Any, *, along: Any = None) -> Any:
+def product(b: Builder, x: Term, *, along: Term | None = None) -> Numeric:
     return _reduce(b, "mul", summable(b, x), along)
 
 
 def _extreme(combiner: str, word: str, output: str) -> None:
     name = combiner.upper()
 
-    def build(b: Builder, x: Any, *others: Any, along: Any = None) -> Any:
-        def of_two(x: Any, y: Any) -> Any:
+    def build(b: Builder, x: Term, *others: Term, along: Term | None = None) -> Term:
+        def of_two(x: Term, y: Term) -> Term:
             pair = (x, y) if is_weak(x) or is_weak(y) else b.either_present(x, y)
             return operators.keeping_type(b, combiner, *pair)
 
@@ -97,7 +105,7 @@ _extreme("max", "greatest", "3\n2  2  2  3")
     _GRID + "PRINT MEAN(x ALONG 0)",
     "1.5  2.5  3.5",
 )
-def mean(b: Builder, x: Any, *, along: Any = None) -> Any:
+def mean(b: Builder, x: Term, *, along: Term | None = None) -> Numeric:
     x = b.typed(x)
     count = b.count_present(x, _axes(b, x, along))
     count = b.reshape(count, ()) if along is None else count
@@ -114,8 +122,8 @@ def mean(b: Builder, x: Any, *, along: Any = None) -> Any:
     "PRINT ANY(ARANGE(4) > 2)",
     "TRUE",
 )
-def any_true(b: Builder, x: Any, *, along: Any = None) -> Any:
-    return b.weakened(_reduce(b, "or", b.truth(x), along), False)
+def any_true(b: Builder, x: Term, *, along: Term | None = None) -> Numeric:
+    return b.weakened(_reduce(b, "or", b.typed(b.truth(x)), along), False)
 
 
 @builtin(
@@ -125,18 +133,18 @@ def any_true(b: Builder, x: Any, *, along: Any = None) -> Any:
     "PRINT ALL(ARANGE(4) > 2)",
     "FALSE",
 )
-def all_true(b: Builder, x: Any, *, along: Any = None) -> Any:
-    return b.weakened(_reduce(b, "and", b.truth(x), along), False)
+def all_true(b: Builder, x: Term, *, along: Term | None = None) -> Numeric:
+    return b.weakened(_reduce(b, "and", b.typed(b.truth(x)), along), False)
 
 
-def _flat(b: Builder, x: Any) -> Any:
+def _flat(b: Builder, x: Data) -> Data:
     return b.reshape(x, (math.prod(shape_of(x)),))
 
 
 def _position(combiner: str, word: str, output: str) -> None:
     name = f"ARG{combiner.upper()}"
 
-    def build(b: Builder, x: Any, *, along: Any = None) -> Any:
+    def build(b: Builder, x: Term, *, along: Term | None = None) -> Numeric:
         x = _widened(b, x)
         x, axis = (_flat(b, x), 0) if along is None else (x, b.axis(along, x))
         _refuse_empty(name, x, [axis])
@@ -156,7 +164,9 @@ _position("min", "least", "2")
 _position("max", "greatest", "0")
 
 
-def _fold(b: Builder, name: str, function: Any, values: Sequence[Any], along: Any) -> Any:
+def _fold(
+    b: Builder, name: str, function: Term, values: Sequence[Term], along: Term | None
+) -> Term:
     if not isinstance(function, Routine | Builtin):
         hint = f"give its name alone: {name}(MAX, x)"
         raise TileBasicError(f"{name} needs a function first, not {describe(function)}", hint=hint)
@@ -169,16 +179,16 @@ def _fold(b: Builder, name: str, function: Any, values: Sequence[Any], along: An
     if name == "REDUCE":
         _refuse_empty(name, xs[0], [axis])
 
-    def combine(operands: Sequence[Any]) -> list[Any]:
+    def combine(operands: Sequence[Data]) -> list[Numeric]:
         result = b.call(function, operands)
         results = result if isinstance(result, tuple) else (result,)
         if len(results) != len(xs):
             wanted = plural(len(xs), "value")
             raise TileBasicError(f"{function.name} must return {wanted} here, not {len(results)}")
-        results = tuple(map(b.data, results))
-        if any(shape_of(x) not in ((), shape_of(operands[0])) for x in results):
+        numbers = list(map(b.data, results))
+        if any(shape_of(x) not in ((), shape_of(operands[0])) for x in numbers):
             raise TileBasicError(f"{function.name} must return scalars when {name} calls it")
-        return list(results)
+        return numbers
 
     folded = b.fold(combine, xs, axis, running=name == "SCAN")
     folded = [b.reshape(x, ()) for x in folded] if to_scalar else folded
@@ -193,7 +203,7 @@ def _fold(b: Builder, name: str, function: Any, values: Sequence[Any], along: An
     "FUNCTION Either(a, b)\n  RETURN a OR b\nEND FUNCTION\nPRINT REDUCE(Either, 1 SHL ARANGE(4))",
     "15",
 )
-def reduce_with(b: Builder, f: Any, x: Any, *others: Any, along: Any = None) -> Any:
+def reduce_with(b: Builder, f: Term, x: Term, *others: Term, along: Term | None = None) -> Term:
     return _fold(b, "REDUCE", f, (x, *others), along)
 
 
@@ -204,14 +214,14 @@ def reduce_with(b: Builder, f: Any, x: Any, *others: Any, along: Any = None) -> 
     "PRINT CUMSUM(ARANGE(4))",
     "0  1  3  6",
 )
-def cumsum(b: Builder, x: Any, *, along: Any = -1) -> Any:
+def cumsum(b: Builder, x: Term, *, along: Term = -1) -> Numeric:
     return b.scan("add", summable(b, x), b.axis(along, x))
 
 
 @builtin(
     "Scan", "CUMPROD(x [ALONG axis])", "Running products.", "PRINT CUMPROD(FULL(2, 3))", "2  4  8"
 )
-def cumprod(b: Builder, x: Any, *, along: Any = -1) -> Any:
+def cumprod(b: Builder, x: Term, *, along: Term = -1) -> Numeric:
     return b.scan("mul", summable(b, x), b.axis(along, x))
 
 
@@ -222,7 +232,7 @@ def cumprod(b: Builder, x: Any, *, along: Any = -1) -> Any:
     "PRINT SORT(ABS(ARANGE(4) - 2))",
     "0  1  1  2",
 )
-def sort(b: Builder, x: Any, *, along: Any = -1) -> Any:
+def sort(b: Builder, x: Term, *, along: Term = -1) -> Numeric:
     return b.sort(b.typed(x), b.axis(along, x), positions=False)
 
 
@@ -233,7 +243,7 @@ def sort(b: Builder, x: Any, *, along: Any = -1) -> Any:
     "PRINT ARGSORT(ABS(ARANGE(4) - 2))",
     "2  1  3  0",
 )
-def argsort(b: Builder, x: Any, *, along: Any = -1) -> Any:
+def argsort(b: Builder, x: Term, *, along: Term = -1) -> Numeric:
     return b.sort(b.typed(x), b.axis(along, x), positions=True)
 
 
@@ -244,5 +254,5 @@ def argsort(b: Builder, x: Any, *, along: Any = -1) -> Any:
     "PRINT SCAN(MAX, ARANGE(6) MOD 3)",
     "0  1  2  2  2  2",
 )
-def scan_with(b: Builder, f: Any, x: Any, *others: Any, along: Any = None) -> Any:
+def scan_with(b: Builder, f: Term, x: Term, *others: Term, along: Term | None = None) -> Term:
     return _fold(b, "SCAN", f, (x, *others), along)

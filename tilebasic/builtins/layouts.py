@@ -11,7 +11,7 @@ from tilebasic.builtins.declaration import builtin
 from tilebasic.errors import TileBasicError
 from tilebasic.layout import algebra, nested
 from tilebasic.layout.core import Layout
-from tilebasic.layout.nested import KEEP, leaves
+from tilebasic.layout.nested import KEEP, Nested, leaves
 from tilebasic.operations import tensors
 from tilebasic.operations.builder import Builder
 from tilebasic.operations.coordinates import apply_layout, coordinate_in, numbers_of
@@ -19,8 +19,10 @@ from tilebasic.values.core import (
     Array,
     HostArray,
     Place,
+    Term,
     describe,
     dtype_of,
+    has_axes,
     row_major,
     shape_of,
 )
@@ -29,7 +31,7 @@ _LIMIT = 2**62
 _L = "L = LAYOUT((4, (2, 2)), (2, (1, 8)))\n"
 
 
-def _nested(b: Builder, x: Any, what: str, others: tuple[type, ...] = ()) -> Any:
+def _nested(b: Builder, x: Term, what: str, others: tuple[type, ...] = ()) -> Any:
     """Constant integers in tuples. Leaves of the `others` types stay as they are."""
     if isinstance(x, tuple) and not x:
         raise TileBasicError(f"{what} cannot hold an empty tuple")
@@ -38,7 +40,7 @@ def _nested(b: Builder, x: Any, what: str, others: tuple[type, ...] = ()) -> Any
     return x if isinstance(x, others) else b.integer(x, what)
 
 
-def _tiler(b: Builder, x: Any) -> algebra.Tiler:
+def _tiler(b: Builder, x: Term) -> algebra.Tiler:
     tiler: algebra.Tiler = _nested(b, x, "a tiler's extent", (Layout, type(KEEP)))
     return tiler
 
@@ -49,7 +51,7 @@ def _within_limits(layout: Layout) -> Layout:
     return layout
 
 
-def layout_of(b: Builder, x: Any) -> Layout:
+def layout_of(b: Builder, x: Term) -> Layout:
     """A shape stands for its compact layout, and a tile for its row-major one."""
     if isinstance(x, Layout):
         return x
@@ -57,23 +59,24 @@ def layout_of(b: Builder, x: Any) -> Layout:
         return tensors.layout_of(b, x)
     if isinstance(x, tuple) and x and all(isinstance(item, Layout) for item in leaves(x)):
         return _within_limits(Layout.of_modes(layout_of(b, item) for item in x))
-    if isinstance(x, tuple) or not shape_of(x):
+    if not has_axes(x):
         return _within_limits(Layout.compact(_nested(b, x, "a layout's extent")))
-    return Layout(x.shape, row_major(x.shape)) if len(x.shape) > 1 else Layout(x.size, 1)
+    return Layout(shape, row_major(shape)) if len(shape := shape_of(x)) > 1 else Layout(shape[0], 1)
 
 
-def _rearranged(b: Builder, x: Any, change: Callable[[Layout, bool], Layout]) -> Any:
+def _rearranged(b: Builder, x: Term, change: Callable[[Layout, bool], Layout]) -> Term:
     """`change` is told whether the layout is of elements, which the result must stay among."""
     if isinstance(x, np.ndarray):
         x = b.own(x)
-    is_layout = isinstance(x, Layout | tuple) or not shape_of(x)
-    layout = _within_limits(change(layout_of(b, x), not is_layout))
-    if is_layout or isinstance(x, Array):
-        return layout if is_layout else tensors.over(b, x, layout)
+    layout = _within_limits(change(layout_of(b, x), has_axes(x)))
+    if not has_axes(x):
+        return layout
+    if isinstance(x, Array):
+        return tensors.over(b, x, layout)
     at = [b.positions(layout.sizes, axis) for axis in range(layout.rank)]
     offsets = b.broadcast(b.typed(apply_layout(b, layout, [tuple(at)])), layout.sizes)
     flat = Array(dtype=dtype_of(x), shape=(x.size,))
-    return b.read_tile(b.reshape(x, flat.shape), Place(flat, (offsets,)))
+    return b.read_tile(b.reshape(x, (x.size,)), Place(flat, (offsets,)))
 
 
 _declare = partial(builtin, "Layouts")
@@ -87,7 +90,7 @@ _declare = partial(builtin, "Layouts")
     _L + 'PRINT L; " "; L(3, 2); " "; LAYOUT((2, 3))',
     "(4,(2,2)):(2,(1,8)) 14 (2,3):(1,2)",
 )
-def make(b: Builder, shape: Any, stride: Any = None, *modes: Any) -> Layout:
+def make(b: Builder, shape: Term, stride: Term | None = None, *modes: Term) -> Layout:
     if stride is None:
         return layout_of(b, shape)
     if all(isinstance(x, Layout) for x in (shape, stride, *modes)):
@@ -105,12 +108,12 @@ def make(b: Builder, shape: Any, stride: Any = None, *modes: Any) -> Layout:
     "PRINT COSIZE(LAYOUT(4, 2))",
     "7",
 )
-def cosize(b: Builder, layout: Any) -> int:
+def cosize(b: Builder, layout: Term) -> int:
     return layout_of(b, layout).cosize
 
 
 @_declare("DEPTH(L)", "How deeply a layout's brackets are nested.", _L + "PRINT DEPTH(L)", "2")
-def depth(b: Builder, layout: Any) -> int:
+def depth(b: Builder, layout: Term) -> int:
     return layout_of(b, layout).depth
 
 
@@ -120,7 +123,7 @@ def depth(b: Builder, layout: Any) -> int:
     "PRINT COALESCE(LAYOUT((2, (1, 6)), (1, (6, 2))))",
     "12:1",
 )
-def coalesce(b: Builder, layout: Any, profile: Any = 1) -> Any:
+def coalesce(b: Builder, layout: Term, profile: Term = 1) -> Term:
     return _rearranged(b, layout, lambda x, _: algebra.coalesce(x, _tiler(b, profile)))
 
 
@@ -131,7 +134,7 @@ def coalesce(b: Builder, layout: Any, profile: Any = 1) -> Any:
     "PRINT COMPOSE(LAYOUT((6, 2), (8, 2)), LAYOUT((4, 3), (3, 1)))",
     "((2,2),3):((24,2),8)",
 )
-def compose(builder: Builder, a: Any, b: Any) -> Any:
+def compose(builder: Builder, a: Term, b: Term) -> Term:
     return _rearranged(builder, a, lambda x, inside: algebra.compose(x, _tiler(builder, b), inside))
 
 
@@ -141,7 +144,7 @@ def compose(builder: Builder, a: Any, b: Any) -> Any:
     "PRINT COMPLEMENT(LAYOUT(4, 2), 24)",
     "(2,3):(1,8)",
 )
-def complement(b: Builder, layout: Any, size: Any = None) -> Layout:
+def complement(b: Builder, layout: Term, size: Term | None = None) -> Layout:
     wanted = None if size is None else layout_of(b, size).size
     return algebra.complement(layout_of(b, layout), wanted)
 
@@ -152,7 +155,7 @@ def complement(b: Builder, layout: Any, size: Any = None) -> Layout:
     "PRINT DIVIDE(LAYOUT(12), LAYOUT(4))",
     "(4,3):(1,4)",
 )
-def divide(builder: Builder, a: Any, b: Any) -> Any:
+def divide(builder: Builder, a: Term, b: Term) -> Term:
     return _rearranged(builder, a, lambda x, exact: algebra.divide(x, _tiler(builder, b), exact))
 
 
@@ -163,7 +166,7 @@ def divide(builder: Builder, a: Any, b: Any) -> Any:
     "PRINT TILED(LAYOUT((4, 6)), (2, 3))",
     "((2,3),(2,2)):((1,4),(2,12))",
 )
-def tiled(b: Builder, x: Any, shape: Any) -> Any:
+def tiled(b: Builder, x: Term, shape: Term) -> Term:
     return _rearranged(b, x, lambda y, exact: algebra.zipped_divide(y, _tiler(b, shape), exact))
 
 
@@ -173,7 +176,7 @@ def tiled(b: Builder, x: Any, shape: Any) -> Any:
     "PRINT PRODUCT(LAYOUT((2, 2), (4, 1)), LAYOUT(6))",
     "((2,2),(2,3)):((4,1),(2,8))",
 )
-def product(builder: Builder, a: Any, b: Any) -> Layout:
+def product(builder: Builder, a: Term, b: Term) -> Layout:
     if not isinstance(a, Layout | tuple) and shape_of(a):
         hint = "PROD multiplies an array's elements, and LAYOUT(A) is its layout"
         raise TileBasicError(f"PRODUCT needs a layout, not {describe(a)}", hint=hint)
@@ -186,13 +189,14 @@ def product(builder: Builder, a: Any, b: Any) -> Layout:
     "PRINT INVERSE(LAYOUT((2, 3), (3, 1)))",
     "(3,2):(2,1)",
 )
-def inverse(b: Builder, layout: Any) -> Layout:
+def inverse(b: Builder, layout: Term) -> Layout:
     return algebra.right_inverse(layout_of(b, layout))
 
 
-def _shape(b: Builder, x: Any) -> Any:
+def _shape(b: Builder, x: Term) -> Nested:
     if isinstance(x, Array):  # whose strides need not be known
-        return _nested(b, x.nesting or x.shape, f"the shape of {x.name}")
+        shape: Nested = _nested(b, x.nesting or x.shape, f"the shape of {x.name}")
+        return shape
     return layout_of(b, x).shape
 
 
@@ -202,7 +206,7 @@ def _shape(b: Builder, x: Any) -> Any:
     _L + "PRINT HIERCOORD(L, 13)",
     "(1, (1, 1))",
 )
-def hiercoord(b: Builder, layout: Any, n: Any) -> Any:
+def hiercoord(b: Builder, layout: Term, n: Term) -> Term:
     shape = _shape(b, layout)
     return numbers_of(nested.hierarchical(coordinate_in(b, n, shape), shape))
 
@@ -213,7 +217,7 @@ def hiercoord(b: Builder, layout: Any, n: Any) -> Any:
     _L + "PRINT FLATCOORD(L, 13)",
     "(1, 3)",
 )
-def flatcoord(b: Builder, layout: Any, n: Any) -> Any:
+def flatcoord(b: Builder, layout: Term, n: Term) -> Term:
     shape = _shape(b, layout)
     sizes = tuple(map(nested.size, shape)) if isinstance(shape, tuple) else shape
     return numbers_of(
@@ -227,7 +231,7 @@ def flatcoord(b: Builder, layout: Any, n: Any) -> Any:
     _L + "PRINT INDEXOF(L, (1, (1, 1)))",
     "13",
 )
-def indexof(b: Builder, layout: Any, coord: Any) -> Any:
+def indexof(b: Builder, layout: Term, coord: Term) -> Term:
     shape = _shape(b, layout)
     return numbers_of(nested.index_of(coordinate_in(b, coord, shape), shape))
 
@@ -240,9 +244,9 @@ def indexof(b: Builder, layout: Any, coord: Any) -> Any:
     "(0,0)  (0,1)  (0,2)\n(1,0)  (1,1)  (1,2)",
     only="host",
 )
-def identity(b: Builder, shape: Any, *more: Any) -> Any:
+def identity(b: Builder, shape: Term, *more: Term) -> Term:
     compact = layout_of(b, _shape(b, (shape, *more) if more else shape))
-    indices = replace(b.own(b.iota(compact.size)), coordinates=compact.shape)
+    indices = replace(b.as_array(b.iota(compact.size), "IDENTITY"), coordinates=compact.shape)
     return tensors.over(b, indices, compact)
 
 
@@ -253,7 +257,7 @@ def identity(b: Builder, shape: Any, *more: Any) -> Any:
     "7  7  0  7  7",
     only="host",
 )
-def storage(b: Builder, a: Any) -> Any:
+def storage(b: Builder, a: Term) -> Term:
     a = b.as_array(a, "STORAGE")
     assert isinstance(a, HostArray)
     reach = a.storage.reach

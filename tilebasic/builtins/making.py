@@ -2,16 +2,16 @@
 
 import math
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from tilebasic.builtins.declaration import builtin
+from tilebasic.ir.core import Value
 from tilebasic.operations.builder import Builder
 from tilebasic.semantics.dtypes import F32, U32, U64
 from tilebasic.semantics.pieces import piecewise
 from tilebasic.semantics.promotion import WrongType
-from tilebasic.values.core import NONE, dtype_of, shape_of
+from tilebasic.values.core import NONE, Array, Data, Numeric, Term, dtype_of, shape_of
 
 
 def _constant(name: str, value: object, help: str, example: str, output: str) -> None:
@@ -29,13 +29,13 @@ _constant("NONE", NONE, "An optional argument that is left out.", "PRINT GIVEN(N
 
 
 @builtin("Make", "ZEROS(shape…)", "F32 zeros.", "PRINT ZEROS(2, 3)", "0  0  0\n0  0  0")
-def zeros(b: Builder, *shape: Any) -> Any:
+def zeros(b: Builder, *shape: Term) -> Array | Data:
     extents = b.extents(shape)
     return b.zeros(extents, F32) if extents else b.convert(0, F32)
 
 
 @builtin("Make", "ONES(shape…)", "F32 ones.", "PRINT ONES(3)", "1  1  1")
-def ones(b: Builder, *shape: Any) -> Any:
+def ones(b: Builder, *shape: Term) -> Data:
     return _filled(b, b.convert(1, F32), shape)
 
 
@@ -46,18 +46,18 @@ def ones(b: Builder, *shape: Any) -> Any:
     'PRINT FULL(7, 3); " "; TYPEOF(FULL(F16(7), 3))',
     "7  7  7 F16",
 )
-def full(b: Builder, value: Any, *shape: Any) -> Any:
+def full(b: Builder, value: Term, *shape: Term) -> Data:
     return _filled(b, b.typed(b.scalar(value, "FULL's value")), shape)
 
 
-def _filled(b: Builder, number: Any, shape: tuple[Any, ...]) -> Any:
+def _filled(b: Builder, number: Data, shape: tuple[Term, ...]) -> Data:
     """On the host each element has its own memory, or a kernel would be given strides of 0."""
     repeated = b.broadcast(number, b.extents(shape))
-    return repeated if b.in_kernel else repeated.copy()
+    return repeated if isinstance(repeated, Value) else repeated.copy()
 
 
 @builtin("Make", "ARANGE(n)", "0, 1, … n - 1, as I64.", "PRINT ARANGE(4)", "0  1  2  3")
-def arange(b: Builder, n: Any) -> Any:
+def arange(b: Builder, n: Term) -> Data:
     return b.iota(*b.extents([b.scalar(n, "ARANGE's length")], "ARANGE's length"))
 
 
@@ -74,7 +74,7 @@ _PHILOX_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
     'x = RANDOM(7, ARANGE(1000))\nPRINT ABS(MEAN(x) - 0.5) < 0.05; " "; x[5] = RANDOM(7, 5)',
     "TRUE TRUE",
 )
-def random(b: Builder, seed: Any, counters: Any) -> Any:
+def random(b: Builder, seed: Term, counters: Term) -> Data:
     seed, counters = b.data(seed), b.data(counters)
     b.common_shape((seed, counters))
     if dtype_of(seed).is_float or dtype_of(counters).is_float:
@@ -86,7 +86,7 @@ def random(b: Builder, seed: Any, counters: Any) -> Any:
     return piecewise(partial(_philox, b), *arrays)
 
 
-def _philox(b: Builder, seed: Any, counters: Any) -> Any:
+def _philox(b: Builder, seed: Numeric, counters: Numeric) -> Data:
     keys = _words(b, b.convert(seed, U64))
     state = [*_words(b, b.convert(counters, U64)), *[b.typed(0, U32)] * 2]
     for _ in range(_PHILOX_ROUNDS):
@@ -101,5 +101,5 @@ def _philox(b: Builder, seed: Any, counters: Any) -> Any:
     return b.map("mul", b.cast(b.map("shr", state[0], 8), F32), 2.0**-24)
 
 
-def _words(b: Builder, x: Any) -> list[Any]:
+def _words(b: Builder, x: Data) -> list[Data]:
     return [b.cast(x, U32), b.cast(b.map("shr", x, 32), U32)]

@@ -7,7 +7,7 @@ from tilebasic.operations import operators
 from tilebasic.operations.builder import Builder, element_type
 from tilebasic.semantics.dtypes import BOOL
 from tilebasic.semantics.promotion import WrongType
-from tilebasic.values.core import dtype_of, shape_of
+from tilebasic.values.core import Numeric, Term, dtype_of, shape_of
 
 
 def _float_function(
@@ -18,7 +18,7 @@ def _float_function(
 
 
 def _rounding(name: str, function: str, help: str, argument: str, output: str) -> None:
-    def build(b: Builder, x: Any) -> Any:
+    def build(b: Builder, x: Term) -> Numeric:
         x = b.data(x)
         return operators.maths(b, function, x) if dtype_of(x).is_float else x
 
@@ -26,12 +26,12 @@ def _rounding(name: str, function: str, help: str, argument: str, output: str) -
 
 
 @builtin("Maths", "ABS(x)", "The magnitude, in x's type.", "PRINT ABS(-3)", "3")
-def absolute(b: Builder, x: Any) -> Any:
+def absolute(b: Builder, x: Term) -> Numeric:
     return operators.keeping_type(b, "abs", x)
 
 
 @builtin("Maths", "SGN(x)", "-1, 0 or 1, by x's sign. NaN stays NaN.", "PRINT SGN(-2.5)", "-1")
-def sign(b: Builder, x: Any) -> Any:
+def sign(b: Builder, x: Term) -> Numeric:
     (x, one), weak = b.unify((x, 1))
     result = b.map("select", b.map("lt", x, 0), b.map("neg", one), x)
     return b.weakened(b.map("select", b.map("lt", 0, x), one, result), weak)
@@ -44,7 +44,7 @@ def sign(b: Builder, x: Any) -> Any:
     "PRINT INT(-2.5)",
     "-3",
 )
-def to_integer(b: Builder, x: Any) -> Any:
+def to_integer(b: Builder, x: Term) -> Numeric:
     return operators.floor_to_integer(b, x)
 
 
@@ -70,7 +70,7 @@ _float_function("ATN", "atan", "The arctangent, in radians.", "INF", "1.57079632
     "PRINT ATAN2(0, -1) / PI",
     "1",
 )
-def atan2(b: Builder, y: Any, x: Any) -> Any:
+def atan2(b: Builder, y: Term, x: Term) -> Numeric:
     return operators.maths(b, "atan2", y, x)
 
 
@@ -81,7 +81,7 @@ _float_function("ERF", "erf", "The error function.", "F32(1)", "0.8427008")
 
 
 @builtin("Maths", "ISNAN(x)", "Whether x is not a number.", "PRINT ISNAN(SQR(-1))", "TRUE")
-def isnan(b: Builder, x: Any) -> Any:
+def isnan(b: Builder, x: Term) -> Term:
     x = b.data(x)
     return operators.binary(b, "<>", x, x)
 
@@ -93,7 +93,7 @@ def isnan(b: Builder, x: Any) -> Any:
     "PRINT CLAMP(ARANGE(5), 1, 3)",
     "1  1  2  3  3",
 )
-def clamp(b: Builder, x: Any, low: Any, high: Any) -> Any:
+def clamp(b: Builder, x: Term, low: Term, high: Term) -> Numeric:
     return operators.keeping_type(b, "min", operators.keeping_type(b, "max", x, low), high)
 
 
@@ -104,7 +104,7 @@ def clamp(b: Builder, x: Any, low: Any, high: Any) -> Any:
     "x = ARANGE(4)\nPRINT WHERE(x < 2, x, 9)",
     "0  1  9  9",
 )
-def where(builder: Builder, c: Any, a: Any, b: Any) -> Any:
+def where(builder: Builder, c: Term, a: Term, b: Term) -> Numeric:
     operands = [builder.data(x) for x in (c, a, b)]
     builder.common_shape(operands, (c, a, b))
     condition = builder.truth(operands[0])
@@ -121,7 +121,7 @@ def where(builder: Builder, c: Any, a: Any, b: Any) -> Any:
     "PRINT CAST(2.9, TYPEOF(ARANGE(3)))",
     "2",
 )
-def cast(b: Builder, x: Any, type: Any) -> Any:
+def cast(b: Builder, x: Term, type: Term) -> Term | None:
     return b.call(element_type(type), [x])
 
 
@@ -132,7 +132,7 @@ def cast(b: Builder, x: Any, type: Any) -> Any:
     "PRINT BITCAST(F32(1), U32) = &H3F800000",
     "TRUE",
 )
-def bitcast(b: Builder, x: Any, type: Any) -> Any:
+def bitcast(b: Builder, x: Term, type: Term) -> Numeric:
     x, dtype = b.typed(x), element_type(type)
     if BOOL in (dtype, dtype_of(x)) or dtype.bits != dtype_of(x).bits:
         raise WrongType(

@@ -1,13 +1,12 @@
 """Matrix products."""
 
-from typing import Any
-
 import numpy as np
 
 from tilebasic.builtins.declaration import builtin
 from tilebasic.operations.builder import Builder
 from tilebasic.operations.products import multiply
 from tilebasic.semantics.dtypes import F32, U32
+from tilebasic.values.core import Numeric, Term
 
 _TF32_DROPPED_BITS = 13
 
@@ -20,7 +19,7 @@ _TF32_DROPPED_BITS = 13
     "a = RESHAPE(F16(ARANGE(4)), 2, 2)\nPRINT MMA(a, a, 10)",
     "12  13\n16  21",
 )
-def mma(builder: Builder, a: Any, b: Any, acc: Any) -> Any:
+def mma(builder: Builder, a: Term, b: Term, acc: Term) -> Numeric:
     return multiply(builder, a, b, builder.data(acc), "MMA")
 
 
@@ -32,7 +31,7 @@ def mma(builder: Builder, a: Any, b: Any, acc: Any) -> Any:
     'PRINT TF32(1 + 2 ^ -12); " "; TF32(1.5)',
     "1 1.5",
 )
-def tf32(b: Builder, x: Any) -> Any:
+def tf32(b: Builder, x: Term) -> Numeric:
     x = b.convert(b.data(x), F32)
     bits, unit = b.bitcast(x, U32), 1 << _TF32_DROPPED_BITS
     odd = b.map("and", b.map("shr", bits, _TF32_DROPPED_BITS), 1)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from tilebasic.builtins.declaration import builtin
 from tilebasic.errors import TileBasicError
@@ -10,7 +9,17 @@ from tilebasic.operations import tensors
 from tilebasic.operations.builder import Builder, check_rank, check_size, flatten
 from tilebasic.operations.subscripts import broadcasts_to
 from tilebasic.semantics.promotion import promote
-from tilebasic.values.core import Array, describe, format_shape, is_known, kind_of, shape_of
+from tilebasic.values.core import (
+    Array,
+    Data,
+    Operand,
+    Term,
+    describe,
+    format_shape,
+    is_known,
+    kind_of,
+    shape_of,
+)
 
 _GRID = "x = RESHAPE(ARANGE(6), 2, 3)\n"
 
@@ -22,7 +31,7 @@ _GRID = "x = RESHAPE(ARANGE(6), 2, 3)\n"
     "PRINT RESHAPE(ARANGE(6), 2, -1)",
     "0  1  2\n3  4  5",
 )
-def reshape(b: Builder, x: Any, *shape: Any) -> Any:
+def reshape(b: Builder, x: Term, *shape: Term) -> Operand:
     x = x if isinstance(x, Array) else b.typed(x)
     extent = b.extent if isinstance(x, Array) else b.integer
     extents = [extent(n, "an extent") for n in flatten(shape)]
@@ -34,18 +43,19 @@ def reshape(b: Builder, x: Any, *shape: Any) -> Any:
     asked = tuple(extents)
     for axis in free:
         extents[axis] = b.index("floordiv", count, b.product(extents[:axis] + extents[axis + 1 :]))
-    if all(map(is_known, (count, *extents))):
-        check_size(tuple(extents))
+    known = tuple(n for n in extents if is_known(n))
+    if is_known(count) and len(known) == len(extents):
+        check_size(known)
         if count != b.product(extents):
-            wanted = f"a multiple of {-b.product(asked)}" if free else b.product(asked)
+            wanted = f"a multiple of {b.product((-1, *asked))}" if free else b.product(asked)
             raise TileBasicError(
                 f"RESHAPE cannot turn {format_shape(shape_of(x))} into {format_shape(asked)}: "
                 f"it has {count} elements, not {wanted}"
             )
-    return b.reshaped(x, tuple(extents)) if isinstance(x, Array) else b.reshape(x, tuple(extents))
+    return b.reshaped(x, tuple(extents)) if isinstance(x, Array) else b.reshape(x, known)
 
 
-def _permuted(b: Builder, x: Any, order: Sequence[int]) -> Any:
+def _permuted(b: Builder, x: Term, order: Sequence[int]) -> Array | Data:
     return tensors.permuted(b, x, order) if isinstance(x, Array) else b.permute(b.typed(x), order)
 
 
@@ -56,7 +66,7 @@ def _permuted(b: Builder, x: Any, order: Sequence[int]) -> Any:
     _GRID + "PRINT TRANSPOSE(x)",
     "0  3\n1  4\n2  5",
 )
-def transpose(b: Builder, x: Any) -> Any:
+def transpose(b: Builder, x: Term) -> Array | Data:
     rank = len(shape_of(x))
     if rank < 2:
         hint = "COLUMN(v) stands a vector on end" if rank else ""
@@ -71,7 +81,7 @@ def transpose(b: Builder, x: Any) -> Any:
     "PRINT SIZE(PERMUTE(ZEROS(2, 3, 4), 2, 0, 1), 0)",
     "4",
 )
-def permute(b: Builder, x: Any, *axes: Any) -> Any:
+def permute(b: Builder, x: Term, *axes: Term) -> Array | Data:
     order = [b.axis(axis, x) for axis in flatten(axes)]
     if sorted(order) != list(range(len(shape_of(x)))):
         raise TileBasicError(f"PERMUTE must name each axis once, and this is {describe(x)}")
@@ -85,7 +95,7 @@ def permute(b: Builder, x: Any, *axes: Any) -> Any:
     "PRINT BROADCAST(ARANGE(3), 2, 3)",
     "0  1  2\n0  1  2",
 )
-def broadcast(b: Builder, x: Any, *shape: Any) -> Any:
+def broadcast(b: Builder, x: Term, *shape: Term) -> Array | Data:
     x, extents = b.typed(x), b.extents(shape)
     if not broadcasts_to(shape_of(x), extents):
         raise TileBasicError(
@@ -102,7 +112,7 @@ def broadcast(b: Builder, x: Any, *shape: Any) -> Any:
     "PRINT COLUMN(ARANGE(2)) + ARANGE(3)",
     "0  1  2\n1  2  3",
 )
-def column(b: Builder, v: Any) -> Any:
+def column(b: Builder, v: Term) -> Array | Data:
     v = b.typed(v)
     if len(shape_of(v)) != 1:
         raise TileBasicError(f"COLUMN needs one axis, and this is {describe(v)}")
@@ -116,7 +126,7 @@ def column(b: Builder, v: Any) -> Any:
     "PRINT CAT(ARANGE(2), ARANGE(3) ALONG 0)",
     "0  1  0  1  2",
 )
-def cat(builder: Builder, a: Any, b: Any, *others: Any, along: Any = 0) -> Any:
+def cat(builder: Builder, a: Term, b: Term, *others: Term, along: Term = 0) -> Array | Data:
     values = (a, b, *others)
     parts = [builder.typed(x) for x in values]
     axis, first = builder.axis(along, parts[0]), shape_of(parts[0])
@@ -137,5 +147,5 @@ def cat(builder: Builder, a: Any, b: Any, *others: Any, along: Any = 0) -> Any:
     "DIM A(3)\nVIEW R = READONLY(A)\nA[1] = 5\nPRINT R",
     "0  5  0",
 )
-def readonly(b: Builder, a: Any) -> Any:
+def readonly(b: Builder, a: Term) -> Array:
     return replace(b.as_array(a, "READONLY"), readonly=True)

@@ -62,7 +62,7 @@ def length(b: Builder, s: Term) -> int:
     only="host",
 )
 def to_text(b: Builder, x: Term) -> str:
-    return str(x) if isinstance(x, DType | Layout) else format_value(b.data(x))
+    return str(x) if isinstance(x, DType | Layout) else format_value(b.known(x))
 
 
 @builtin(

@@ -1,9 +1,8 @@
 """What only the threads of a THREAD KERNEL can ask."""
 
-from typing import Any
-
 from tilebasic.builtins.declaration import builtin
 from tilebasic.operations.builder import Builder
+from tilebasic.values.core import Numeric, Term
 
 
 @builtin(
@@ -17,7 +16,7 @@ from tilebasic.operations.builder import Builder
     only="kernel",
     bare=True,
 )
-def tid(b: Builder, axis: Any = None) -> Any:
+def tid(b: Builder, axis: Term | None = None) -> Numeric:
     return b.thread_index(None if axis is None else b.integer(axis, "TID's axis"))
 
 
@@ -30,5 +29,5 @@ def tid(b: Builder, axis: Any = None) -> Any:
     "10  0  30  20",
     only="kernel",
 )
-def shuffle(b: Builder, x: Any, lane: Any) -> Any:
+def shuffle(b: Builder, x: Term, lane: Term) -> Numeric:
     return b.shuffle(b.scalar(x, "what SHUFFLE reads"), b.extent(lane, "a lane"))

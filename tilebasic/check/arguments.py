@@ -5,20 +5,20 @@ Descriptions are hashable: launches with equal ones, and equal `Lowered.fixed` s
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from tilebasic.ir.core import Kernel, Shape
 from tilebasic.ir.symbols import Symbol
 from tilebasic.layout.nested import Modes
 from tilebasic.semantics.dtypes import DType
-from tilebasic.values.core import Resolver, Weak, dtype_of, is_weak
+from tilebasic.values.core import Numeric, Resolver, Term, Weak, dtype_of, is_weak
 from tilebasic.values.core import collapse as collapse
 
 SMALL = 2**31
 LARGEST_DIVISOR = 16
 
 
-def divisor_of(number: Any, largest: int = LARGEST_DIVISOR) -> int:
+def divisor_of(number: int, largest: int = LARGEST_DIVISOR) -> int:
     """The greatest power of two, up to `largest`, that divides it."""
     rest = number % largest
     return int(rest & -rest) if rest > 0 else largest
@@ -32,7 +32,7 @@ class IntegerFacts(NamedTuple):
     negative: bool
 
     @classmethod
-    def of(cls, number: Any, largest: int = LARGEST_DIVISOR) -> "IntegerFacts":
+    def of(cls, number: int, largest: int = LARGEST_DIVISOR) -> "IntegerFacts":
         return cls(divisor_of(number, largest), abs(number) < SMALL, number < 0)
 
 
@@ -75,7 +75,7 @@ class ScalarArgument(NamedTuple):
     facts: IntegerFacts | None
 
     @classmethod
-    def of(cls, value: Any) -> "ScalarArgument":
+    def of(cls, value: Numeric) -> "ScalarArgument":
         """`value` is one of `Binding.values`."""
         dtype = dtype_of(value)
         # Not its divisor: a counter passed to each launch would compile the kernel five times.
@@ -83,10 +83,10 @@ class ScalarArgument(NamedTuple):
         return cls(dtype, is_weak(value), facts)
 
 
-def _integer(value: Any) -> Any:
-    number: Any = value.value if isinstance(value, Weak) else value
+def _integer(value: Numeric) -> Any:
+    number = value.value if isinstance(value, Weak) else value
     if not isinstance(number, Symbol):
-        return int(number)
+        return int(cast(int, number))
     word = number.retyped(DType.I64)
     return SMALL if number.is_opaque and word < 0 else word  # any large U64 will do
 
@@ -95,7 +95,7 @@ def _integer(value: Any) -> Any:
 class ConstantArgument:
     """A CONST parameter's value. Unlike the values themselves, 1, 1.0 and TRUE differ."""
 
-    value: Any
+    value: Term | None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ConstantArgument) and _key(self.value) == _key(other.value)
@@ -104,7 +104,7 @@ class ConstantArgument:
         return hash(_key(self.value))
 
 
-def _key(value: Any) -> Any:
+def _key(value: Term | None) -> object:
     if isinstance(value, tuple):
         return tuple(map(_key, value))
     return type(value), repr(value) if hasattr(value, "__float__") else value
@@ -138,8 +138,10 @@ class Lowered:
     scalars: tuple[Origin, ...]  # one for each of `kernel.scalars`
     fixed: dict[Origin, int]  # sizes used as constants: the kernel is right only for these values
     overwritten: dict[str, Limits]  # OUT arrays that are wholly stored and never read
-    chosen: dict[str, Any]  # the value of each CHOOSE name
-    resolved: tuple[tuple[Resolver, str, Any], ...]  # the top-level names that were looked up
+    chosen: dict[str, Term]  # the value of each CHOOSE name
+    resolved: tuple[
+        tuple[Resolver, str, Term | None], ...
+    ]  # the top-level names that were looked up
 
     def needs_zeros(self, key: str, shape: Shape) -> bool:
         limits = self.overwritten.get(key)

@@ -3,31 +3,31 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 from tilebasic.errors import TileBasicError
 from tilebasic.ir import core
-from tilebasic.ir.core import Shape
+from tilebasic.ir.core import Shape, Value
 from tilebasic.layout.nested import Modes, size
 from tilebasic.operations.builder import Builder
 from tilebasic.operations.tensors import fine_indices
 from tilebasic.semantics.dtypes import F64
-from tilebasic.values.core import Array, Place, Range, is_known
+from tilebasic.values.core import Array, Data, Extent, Index, Numeric, Place, Range, is_known
 
 
 class Axis(NamedTuple):
     """An axis of an `ir.View`. The array's index 0 is the view's index `origin`."""
 
-    extent: Any
-    stride: Any
-    origin: Any = 0
+    extent: Extent
+    stride: Extent
+    origin: Extent = 0
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class KernelArray(Array):
     memory: core.Array
     overhangs: bool = False  # some of it may lie outside the array that it was cut from
-    load_all: Callable[[Any], Any] | None = None  # given the pad, a better way to read it whole
+    load_all: Callable[[Data | None], Data] | None = None  # a better way to read it, given the pad
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -37,7 +37,7 @@ class Strided(KernelArray):
     That keeps the offset, extents and strides the same for every block, as TMA needs.
     """
 
-    offset: Any
+    offset: Extent
     axes: tuple[Axis, ...]
     order: tuple[int, ...]  # which of `axes` each of the array's own is
 
@@ -47,11 +47,11 @@ class Mapped(KernelArray):
     """A view that strides cannot describe. It is read by gathers."""
 
     base: KernelArray
-    locate: Callable[[Sequence[Any]], list[Any]]  # from its indices to the base's
+    locate: Callable[[Sequence[Index]], list[Index]]  # from its indices to the base's
 
 
 def mapped(
-    base: KernelArray, shape: tuple[Any, ...], locate: Callable[[Sequence[Any]], list[Any]]
+    base: KernelArray, shape: tuple[Extent, ...], locate: Callable[[Sequence[Index]], list[Index]]
 ) -> Mapped:
     return Mapped(
         dtype=base.dtype,
@@ -65,14 +65,16 @@ def mapped(
     )
 
 
-def addresses(b: Builder, array: KernelArray, indices: Sequence[Any]) -> tuple[Strided, list[Any]]:
+def addresses(
+    b: Builder, array: KernelArray, indices: Sequence[Index]
+) -> tuple[Strided, list[Index]]:
     """The strided array underneath, and an index for each of its `axes`."""
     while isinstance(array, Mapped):
         inside = b.all(*map(b.within, indices, array.shape))
         first, *others = array.locate(indices)
-        array, indices = array.base, [b.index("select", inside, first, -1), *others]
+        array, indices = array.base, [b.index("select", cast(Index, inside), first, -1), *others]
     assert isinstance(array, Strided)
-    found = [axis.origin for axis in array.axes]
+    found: list[Index] = [axis.origin for axis in array.axes]
     for at, index in zip(array.order, indices, strict=True):
         found[at] = b.index("add", found[at], index)
     return array, found
@@ -85,7 +87,7 @@ def select(b: Builder, place: Place, own_edges: bool) -> Strided:
     offset, axes, order = array.offset, list(array.axes), []
     for at, x, extent in zip(array.order, place.subscripts, array.shape, strict=True):
         if not isinstance(x, Range):
-            axes[at] = axes[at]._replace(origin=b.index("add", axes[at].origin, x))
+            axes[at] = axes[at]._replace(origin=b.index("add", axes[at].origin, cast(Extent, x)))
             continue
         order.append(at)
         is_unit = is_known(x.step) and x.step == 1
@@ -106,7 +108,7 @@ def select(b: Builder, place: Place, own_edges: bool) -> Strided:
     )
 
 
-def _restrict(b: Builder, axis: Axis, part: Range) -> tuple[Axis, Any]:
+def _restrict(b: Builder, axis: Axis, part: Range[Extent]) -> tuple[Axis, Extent]:
     """The axis of just those indices that are in both, and the offset of the first of them."""
     start = b.index("add", axis.origin, part.start)
     rises = b.index("lt", 0, part.step)
@@ -122,17 +124,17 @@ def _restrict(b: Builder, axis: Axis, part: Range) -> tuple[Axis, Any]:
     return Axis(count, stride, b.index("neg", first)), b.index("mul", at, axis.stride)
 
 
-def _choose(b: Builder, condition: Any, x: Any, y: Any) -> Any:
+def _choose(b: Builder, condition: Numeric, x: Extent, y: Extent) -> Extent:
     if is_known(condition):
         return x if condition else y
-    return b.index("select", condition, x, y)
+    return b.index("select", cast(Value, condition), x, y)
 
 
 def sliced(b: Builder, place: Place) -> KernelArray:
     array = place.array
     assert isinstance(array, KernelArray)
 
-    def locate(indices: Sequence[Any]) -> list[Any]:
+    def locate(indices: Sequence[Index]) -> list[Index]:
         own = iter(indices)
         return [
             b.index("add", x.start, b.index("mul", next(own), x.step))
@@ -141,7 +143,7 @@ def sliced(b: Builder, place: Place) -> KernelArray:
             for x in place.subscripts
         ]
 
-    def load_all(pad: Any) -> Any:
+    def load_all(pad: Data | None) -> Data:
         return b.load(replace(place, array=replace(array, pad=pad)))
 
     if isinstance(array, Strided):
@@ -152,7 +154,7 @@ def sliced(b: Builder, place: Place) -> KernelArray:
 def permuted(b: Builder, array: KernelArray, order: Sequence[int]) -> KernelArray:
     shape = tuple(array.shape[axis] for axis in order)
 
-    def load_all(pad: Any) -> Any:
+    def load_all(pad: Data | None) -> Data:
         return b.permute(b.load_all(replace(array, pad=pad)), order)
 
     if isinstance(array, Strided):
@@ -162,8 +164,8 @@ def permuted(b: Builder, array: KernelArray, order: Sequence[int]) -> KernelArra
     return mapped(array, shape, lambda indices: [indices[at] for at in places])
 
 
-def reshaped(b: Builder, array: KernelArray, shape: tuple[Any, ...]) -> KernelArray:
-    def load_all(pad: Any) -> Any:
+def reshaped(b: Builder, array: KernelArray, shape: tuple[Extent, ...]) -> KernelArray:
+    def load_all(pad: Data | None) -> Data:
         return b.reshape(b.load_all(replace(array, pad=pad)), b.extents(shape))
 
     count = b.product(array.shape)
@@ -173,10 +175,10 @@ def reshaped(b: Builder, array: KernelArray, shape: tuple[Any, ...]) -> KernelAr
     return replace(result, load_all=load_all if all(map(is_known, array.shape)) else None)
 
 
-def regrouped(b: Builder, array: KernelArray, shape: tuple[Any, ...]) -> Mapped:
+def regrouped(b: Builder, array: KernelArray, shape: tuple[Extent, ...]) -> Mapped:
     """The same elements in row-major order, whatever the strides."""
 
-    def locate(indices: Sequence[Any]) -> list[Any]:
+    def locate(indices: Sequence[Index]) -> list[Index]:
         flat, *others = indices
         for index, extent in zip(others, shape[1:], strict=True):
             flat = b.index("add", b.index("mul", flat, extent), index)
@@ -189,7 +191,7 @@ def regrouped(b: Builder, array: KernelArray, shape: tuple[Any, ...]) -> Mapped:
     return mapped(array, shape, locate)
 
 
-def _multiply_to(b: Builder, extents: Sequence[Any], count: Any) -> Any:
+def _multiply_to(b: Builder, extents: Sequence[Extent], count: Extent) -> Numeric:
     product = b.convert(1, F64)  # which cannot wrap round to the right answer
     for extent in extents:
         product = b.map("mul", product, b.convert(extent, F64))
@@ -197,7 +199,7 @@ def _multiply_to(b: Builder, extents: Sequence[Any], count: Any) -> Any:
     return b.all(b.index("eq", product, b.convert(count, F64)), *positive)
 
 
-def _split(b: Builder, array: KernelArray, shape: tuple[Any, ...]) -> Strided | None:
+def _split(b: Builder, array: KernelArray, shape: tuple[Extent, ...]) -> Strided | None:
     """A reshape that only cuts one axis into several."""
     if not isinstance(array, Strided) or array.overhangs or len(shape) < len(array.shape):
         return None
@@ -224,7 +226,7 @@ def _split(b: Builder, array: KernelArray, shape: tuple[Any, ...]) -> Strided | 
     return None
 
 
-def _same(b: Builder, x: Any, y: Any) -> bool:
+def _same(b: Builder, x: Extent, y: Extent) -> bool:
     difference = b.simplified(b.index("sub", x, y))
     return is_known(difference) and difference == 0
 
@@ -241,15 +243,15 @@ def restrided(b: Builder, array: Array, extents: Shape, steps: Sequence[int]) ->
             f"{array.name} is a slice of an array with a PAD, so it may lie outside that array",
             hint="take the view first, and give it the PAD afterwards",
         )
-    offset, is_whole = array.offset, True
+    offset, is_inside = array.offset, b.all()
     for at, length in zip(array.order, array.shape, strict=True):
         extent, stride, origin = array.axes[at]
         offset = b.index("add", offset, b.index("mul", origin, stride))
         end = b.index("add", origin, length)
-        is_whole = b.all(is_whole, b.index("le", 0, origin), b.index("le", end, extent))
+        is_inside = b.all(is_inside, b.index("le", 0, origin), b.index("le", end, extent))
     axes = list(map(Axis, extents, steps))
     # After a failed check a slice may be cut short, and then no element of this is safe.
-    axes[0] = axes[0]._replace(extent=_choose(b, is_whole, extents[0], 0))
+    axes[0] = axes[0]._replace(extent=_choose(b, is_inside, extents[0], 0))
     indexed = [axis for at, axis in enumerate(array.axes) if at not in array.order]
     order = tuple(range(len(indexed), len(indexed) + len(axes)))
     return replace(
@@ -263,7 +265,7 @@ def restrided(b: Builder, array: Array, extents: Shape, steps: Sequence[int]) ->
     )
 
 
-def strides(array: Array) -> tuple[Any, ...]:
+def strides(array: Array) -> tuple[Extent, ...]:
     if not isinstance(array, Strided):
         raise TileBasicError(f"{array.name} is not evenly spaced in memory, so it has no stride")
     return tuple(array.axes[at].stride for at in array.order)

@@ -21,7 +21,7 @@ from tilebasic.check.flow import (
     Undecided,
     Variables,
 )
-from tilebasic.check.joins import Conflict, Slot
+from tilebasic.check.joins import Carried, Conflict, Slot
 from tilebasic.errors import DoesNotFit, TileBasicError
 from tilebasic.evaluator.statements import Evaluator
 from tilebasic.ir import ops
@@ -29,7 +29,7 @@ from tilebasic.ir.core import Block, Effect, Value
 from tilebasic.operations import operators
 from tilebasic.semantics.promotion import WrongType
 from tilebasic.syntax import ast
-from tilebasic.values.core import Array
+from tilebasic.values.core import Array, Numeric, Term, shape_of
 
 
 class Branches:
@@ -76,7 +76,7 @@ class Branches:
             key: flag for key in keys if (flag := self.evaluator.frame.variables[key]) is not False
         }
 
-    def either(self, flags: Variables) -> Any:
+    def either(self, flags: Variables) -> Numeric:
         if any(flag is True for flag in flags.values()):
             return True
         return (
@@ -101,7 +101,7 @@ class Branches:
         if stopped is False:
             rest()
         elif stopped is not True:
-            self.branch(self.builder.index("not", stopped), go_on, stay, nodes)
+            self.branch(self.builder.value(self.builder.index("not", stopped)), go_on, stay, nodes)
 
     def is_wanted(self, key: str, nodes: Sequence[ast.Node]) -> bool:
         """Whether a variable that these statements make could be read after them."""
@@ -153,7 +153,7 @@ class Branches:
         for block, end, run in zip(blocks, ends, (then, otherwise), strict=True):
             with self.apart(block, end):
                 run()
-        crossing: list[tuple[str, Slot, list[Any]]] = []
+        crossing: list[tuple[str, Slot, list[Carried]]] = []
         for key in ends[0] | ends[1]:
             if key in variables and ends[0].get(key) is variables[key] is ends[1].get(key):
                 continue
@@ -179,7 +179,7 @@ class Branches:
         if crossing or blocks[0].ops or blocks[1].ops:
             self.receive([entry[:2] for entry in crossing], b.ir.emit(ops.If(condition, *blocks)))
 
-    def _join(self, values: list[Any], before: Any, condition: Value) -> Any:
+    def _join(self, values: list[Any], before: object, condition: Value) -> object:
         """A variable's value after the IF, or the slot that it needs."""
         if all(x is None for x in values):
             return None
@@ -193,12 +193,12 @@ class Branches:
         if len(values) == 1:
             return joins.join_static(first, before)
         joined = joins.join_static(first, last)
-        is_local_pad = isinstance(joined, Array) and not joins.is_static(joined.pad)
-        if is_local_pad and not joins.same(joined.pad, getattr(before, "pad", None)):
+        pad = joined.pad if isinstance(joined, Array) else None
+        if not joins.is_static(pad) and not joins.same(pad, getattr(before, "pad", None)):
             return joins.join_static(first, None)
         return joined
 
-    def _is_passed_over(self, value: Any) -> bool:
+    def _is_passed_over(self, value: object) -> bool:
         """Its error stands unless a loop's next pass mends it, with the other path's shape."""
         if not isinstance(value, Conflict) or isinstance(value.error, WrongType | DoesNotFit):
             return False
@@ -210,7 +210,7 @@ class Branches:
             own, rest = rest[: len(slot.types)], rest[len(slot.types) :]
             self.evaluator.frame.variables[key] = slot.unpack(own, self.flow.spellings.get(key, ""))
 
-    def short_circuit(self, left: Any, link: ast.Link) -> Any:
+    def short_circuit(self, left: Value, link: ast.Link) -> Term:
         b, computed, skipped = self.builder, Block(), Block()
         with b.ir.inside(computed), self.flow.forked():
             right = self.evaluator.evaluate(link.operand)
@@ -218,9 +218,9 @@ class Branches:
         if not any(op.effect & (Effect.WRITE | Effect.REPORT) for op in computed.walk()):
             b.ir.block.ops += computed.ops
             return result
-        computed.yields = (result,)
+        computed.yields = (b.value(result),)
         with b.ir.inside(skipped):
-            skipped.yields = (b.broadcast(left, result.shape),)
+            skipped.yields = (b.ir.broadcast(left, shape_of(result)),)
         blocks = (computed, skipped) if link.op == "AND" else (skipped, computed)
         return b.ir.value(ops.If(left, *blocks))
 

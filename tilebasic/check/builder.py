@@ -1,8 +1,11 @@
 """A kernel's builder. What is known at compile time is folded, and the rest becomes IR."""
 
+# A kernel's tiles are always `Value`s, so its methods take less than those of `Builder`.
+# mypy: disable-error-code=override
+
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -19,14 +22,22 @@ from tilebasic.ir.core import Block, Effect, Shape, Type, Value, View
 from tilebasic.ir.facts import Facts
 from tilebasic.layout.nested import Modes
 from tilebasic.operations import subscripts
-from tilebasic.operations.builder import DIVISION_BY_ZERO, Builder, Combine, flatten
+from tilebasic.operations.builder import DIVISION_BY_ZERO, Builder, Combine, Message, flatten
 from tilebasic.semantics.dtypes import BOOL, F32, F64, DType
 from tilebasic.semantics.functions import COMBINERS
 from tilebasic.semantics.promotion import Kind, WrongType, promote
 from tilebasic.values.core import (
     Array,
+    Data,
+    Extent,
+    Index,
+    Known,
+    Numeric,
+    NumericT,
+    Operand,
     Place,
     Range,
+    Term,
     Weak,
     dtype_of,
     is_known,
@@ -49,8 +60,8 @@ class IrBuilder(Builder):
     def __init__(self) -> None:
         self.ir = Emitter()
         self.precision = Precision()
-        self.grid: Callable[[str, int | None], Any] | None = None
-        self.guessed_types: set[Any] = set()  # the memory of new OUT arrays that have no AS
+        self.grid: Callable[[str, int | None], Numeric] | None = None
+        self.guessed_types: set[object] = set()  # the memory of new OUT arrays that have no AS
         self.modest: set[Value] = set()  # counters, coordinates and small arguments
         self.failure: TileBasicError | None = None  # the first check that no block can pass
         self.powers = {}
@@ -67,7 +78,7 @@ class IrBuilder(Builder):
     def span(self, span: Span | None) -> None:
         self.ir.span = span
 
-    def value(self, x: Any) -> Value:
+    def value(self, x: Operand) -> Value:
         """A number or data, in the IR."""
         x = x if isinstance(x, Value) else self.typed(x)
         if isinstance(x, Value):
@@ -78,74 +89,76 @@ class IrBuilder(Builder):
             self.precision.origins[value] = float(x)
         return value
 
-    def values(self, xs: Sequence[Any]) -> tuple[Value, ...]:
+    def values(self, xs: Sequence[Numeric]) -> tuple[Value, ...]:
         return tuple(map(self.value, xs))
 
     # ------------------------------------------------------------ data
 
-    def _map(self, function: str, operands: Sequence[Any]) -> Any:
+    def _map(self, function: str, operands: Sequence[Data]) -> Data:
         if all(map(is_known, operands)):
             return super()._map(function, operands)
         if function == "select" and is_known(operands[0]):
             return self.broadcast(operands[1 if operands[0] else 2], self.common_shape(operands))
         return self.ir.map(function, *self.values(operands))
 
-    def cast(self, x: Any, dtype: DType) -> Any:
+    def cast(self, x: Data, dtype: DType) -> Data:
         return super().cast(x, dtype) if is_known(x) else self.ir.cast(x, dtype)
 
-    def unrounded(self, x: Any) -> Any:
+    def unrounded(self, x: Known | Value) -> Data:
         if is_known(x):
             return super().unrounded(x)
         value = self.ir.cast(x, F32)
         self.precision.origins[value] = x
         return value
 
-    def rounded(self, x: Any) -> Any:
+    def rounded(self, x: Data) -> Data:
         if is_known(x):
             return super().rounded(x)
         return x if isinstance(x.op, ops.Access) else self.ir.value(ops.Cast(x, F32))
 
-    def is_unrounded(self, x: Any) -> bool:
+    def is_unrounded(self, x: object) -> bool:
         return self.precision.is_unrounded(x) if isinstance(x, Value) else super().is_unrounded(x)
 
-    def bounds(self, x: Any) -> tuple[int, int]:
+    def bounds(self, x: Data) -> tuple[int, int]:
         if is_known(x):
             return super().bounds(x)
         low, high, _ = Facts().range(x)
         return low, high
 
-    def as_ratio(self, x: Any) -> Sequence[Any] | None:
+    def as_ratio(self, x: Data) -> Sequence[Index] | None:
         return self.precision.as_ratio(x) if isinstance(x, Value) else None
 
-    def note_comparison(self, x: Any) -> None:
+    def note_comparison(self, x: Data) -> None:
         if isinstance(x, Value):
             self.precision.note_comparison(x)
 
-    def bitcast(self, x: Any, dtype: DType) -> Any:
+    def bitcast(self, x: Data, dtype: DType) -> Data:
         return super().bitcast(x, dtype) if is_known(x) else self.ir.bitcast(x, dtype)
 
-    def iota(self, length: int) -> Any:
+    def iota(self, length: int) -> Data:
         return self.ir.value(ops.Iota(length))
 
-    def broadcast(self, x: Any, shape: Shape) -> Any:
+    def broadcast(self, x: Data, shape: Shape) -> Data:
         return x if shape_of(x) == shape else self.ir.broadcast(self.value(x), shape)
 
-    def reshape(self, x: Any, shape: Shape) -> Any:
+    def reshape(self, x: NumericT, shape: Shape) -> NumericT | Data:
         return x if shape_of(x) == shape else self.ir.reshape(self.value(x), shape)
 
-    def permute(self, x: Any, order: Sequence[int]) -> Any:
+    def permute(self, x: Value, order: Sequence[int]) -> Data:
         return self.ir.permute(x, order)
 
-    def concatenate(self, parts: Sequence[Any], axis: int) -> Any:
+    def concatenate(self, parts: Sequence[Value], axis: int) -> Data:
         return composites.concatenate(self.ir, parts, axis)
 
-    def reduce(self, combiner: str, x: Any, axes: tuple[int, ...]) -> Any:
+    def reduce(self, combiner: str, x: Value, axes: tuple[int, ...]) -> Data:
         return self.ir.value(ops.Reduce((x,), axes, combiner))
 
-    def scan(self, combiner: str, x: Any, axis: int) -> Any:
+    def scan(self, combiner: str, x: Value, axis: int) -> Data:
         return self.ir.value(ops.Scan((x,), axis, combiner))
 
-    def fold(self, combine: Combine, xs: Sequence[Any], axis: int, running: bool) -> Sequence[Any]:
+    def fold(
+        self, combine: Combine, xs: Sequence[Data], axis: int, running: bool
+    ) -> Sequence[Data]:
         span, dtypes = self.span, [dtype_of(x) for x in xs]
         while True:
             block, risen = self._combiner(combine, dtypes)
@@ -167,7 +180,7 @@ class IrBuilder(Builder):
         if not divides:
             return results
         is_sound = results[-1]
-        for outside in filter(None, map(self.overhang, args)):
+        for outside in self.values(list(filter(None, map(self.overhang, args)))):
             is_sound = self.ir.map(
                 "or",
                 is_sound,
@@ -202,22 +215,24 @@ class IrBuilder(Builder):
             self._is_combining = outer
         return block, risen
 
-    def first_extreme(self, combiner: str, x: Any, axis: int) -> Any:
+    def first_extreme(self, combiner: str, x: Data, axis: int) -> Data:
         return composites.first_extreme(self.ir, combiner, self.value(x), axis)
 
-    def sort(self, x: Any, axis: int, positions: bool) -> Any:
+    def sort(self, x: Value, axis: int, positions: bool) -> Data:
         is_wide = self.precision.has_f64 and self.is_unrounded(x)
         if not (positions or is_wide):
             return composites.sort(self.ir, x, axis)
-        order = composites.argsort(self.ir, self.cast(x, F64) if is_wide else x, axis)
+        order = composites.argsort(self.ir, self.value(self.cast(x, F64)) if is_wide else x, axis)
         return order if positions else composites.take_along(self.ir, x, axis, order)
 
-    def mma(self, left: Any, right: Any, acc: Any) -> Any:
+    def mma(self, left: Value, right: Value, acc: Value) -> Data:
         is_tf32 = self._is_tf32(left) and self._is_tf32(right)
-        left, right = (self.broadcast(x, acc.shape[:-2] + x.shape[-2:]) for x in (left, right))
+        left, right = self.values(
+            [self.broadcast(x, acc.shape[:-2] + x.shape[-2:]) for x in (left, right)]
+        )
         return self.ir.value(ops.Mma(left, right, acc, is_tf32))
 
-    def as_tf32(self, x: Any) -> Any:
+    def as_tf32(self, x: Data) -> Data:
         if not is_known(x):
             self._tf32.add(x)
         return x
@@ -227,18 +242,21 @@ class IrBuilder(Builder):
             x = x.op.source
         return x in self._tf32
 
-    def check(self, condition: Any, message: Sequence[Any], hint: str = "") -> None:
+    def check(self, condition: Numeric, message: Message, hint: str = "") -> None:
         # In a combiner, a division is checked by `fold`, and an ASSERT is refused.
         is_kept = isinstance(message[0], Assertion) or message[0] == DIVISION_BY_ZERO
         if (self._is_combining and not is_kept) or (is_known(condition) and condition):
             return
-        pieces = tuple(x if isinstance(x, str) or not is_known(x) else str(x) for x in message)
+        pieces = tuple(
+            x if isinstance(x, str | Value) else x.value if isinstance(x, Weak) else str(x)
+            for x in message
+        )
         if is_known(condition) and not self.ir.nesting and not self.failure:
             text = [x if isinstance(x, str) else x.name or "?" for x in pieces]
             self.failure = CheckFailed.by(text, self.span, hint)
         self.ir.emit(ops.Check(self.value(condition), pieces, hint))
 
-    def check_division(self, is_sound: Any, quotient: Any, hint: str) -> None:
+    def check_division(self, is_sound: Data, quotient: Term | None, hint: str) -> None:
         super().check_division(is_sound, quotient, hint)
         shape = shape_of(is_sound)
         if (
@@ -250,7 +268,7 @@ class IrBuilder(Builder):
             assert isinstance(check, ops.Check)
             self.divisions[check] = quotient
 
-    def overhang(self, x: Any) -> Any:
+    def overhang(self, x: Data) -> Data | None:
         return overhang.loaded_outside(self.ir, x) if isinstance(x, Value) else None
 
     @property
@@ -259,17 +277,17 @@ class IrBuilder(Builder):
 
     # ------------------------------------------------------------ memory
 
-    def zeros(self, shape: Shape, dtype: DType, like: Any = None) -> Any:
+    def zeros(self, shape: Shape, dtype: DType, like: Term | None = None) -> Array | Data:
         return self.ir.constant(0, dtype, shape)
 
-    def own(self, x: Any) -> Any:
+    def own(self, x: Term) -> Term:
         return self.load_all(x) if isinstance(x, Array) else x
 
-    def load_all(self, array: Array) -> Any:
+    def load_all(self, array: Array) -> Data:
         better = _inside_kernel(array).load_all
         return better(array.pad) if better else super().load_all(array)
 
-    def load(self, place: Place) -> Any:
+    def load(self, place: Place) -> Data:
         array, shape = _inside_kernel(place.array), subscripts.shape_of_place(self, place)
         check_tile(shape)
         pad = self.value(self.typed(0, array.dtype) if array.pad is None else array.pad)
@@ -285,7 +303,7 @@ class IrBuilder(Builder):
         self._labels[result] = f"{array.name}'s {'tile' if place.is_tile else 'part'}"
         return result
 
-    def store(self, place: Place, x: Any) -> None:
+    def store(self, place: Place, x: Data) -> None:
         shape = subscripts.shape_of_place(self, place)
         if 0 in shape:
             return
@@ -298,7 +316,7 @@ class IrBuilder(Builder):
             view, indices = self._lanes(place.array, *subscripts.lanes(self, place))
             self.ir.emit(ops.Scatter(view, indices, value))
 
-    def atomic(self, kind: str, array: Array, indices: Sequence[Any], *values: Any) -> Any:
+    def atomic(self, kind: str, array: Array, indices: Sequence[Data], *values: Data) -> Data:
         view, lanes = self._lanes(array, indices, shape_of(values[0]))
         return self.ir.value(ops.Atomic(view, kind, lanes, *self.values(values)))
 
@@ -310,7 +328,7 @@ class IrBuilder(Builder):
         return self._view(part), self.values([axis.origin for axis in part.axes]), box, part.order
 
     def _lanes(
-        self, array: Array, indices: Sequence[Any], shape: Shape
+        self, array: Array, indices: Sequence[Index], shape: Shape
     ) -> tuple[View, tuple[Value, ...]]:
         strided, found = arrays.addresses(self, _inside_kernel(array), indices)
         return self._view(strided), self.values(subscripts.spread(self, found, shape))
@@ -319,11 +337,11 @@ class IrBuilder(Builder):
         extents, strides, _ = zip(*array.axes, strict=True)
         return View(array.memory, self.value(array.offset), *map(self.values, (extents, strides)))
 
-    def contains(self, array: Array, indices: Sequence[Any]) -> Any:
+    def contains(self, array: Array, indices: Sequence[Index]) -> Numeric:
         strided, found = arrays.addresses(self, _inside_kernel(array), indices)
         return self.all(*map(self.within, found, (axis.extent for axis in strided.axes)))
 
-    def check_storable(self, array: Array, x: Any) -> None:
+    def check_storable(self, array: Array, x: Operand) -> None:
         if isinstance(array, KernelArray) and array.memory in self.guessed_types:
             given, held, name = dtype_of(x), array.dtype, array.memory.name
             loses_bits = (
@@ -341,32 +359,34 @@ class IrBuilder(Builder):
                 )
         super().check_storable(array, x)
 
-    def view(self, place: Place) -> Any:
+    def view(self, place: Place) -> Array | Data:
         _inside_kernel(place.array)
         return arrays.sliced(self, place)
 
-    def permuted(self, array: Array, order: Sequence[int]) -> Any:
+    def permuted(self, array: Array, order: Sequence[int]) -> Array:
         return arrays.permuted(self, _inside_kernel(array), order)
 
-    def reshaped(self, array: Array, shape: tuple[Any, ...]) -> Any:
+    def reshaped(self, array: Array, shape: tuple[Extent, ...]) -> Operand:
         if not shape:
             return self.scalar(array, "an array that is reshaped to no axes")
         return arrays.reshaped(self, _inside_kernel(array), shape)
 
-    def strides(self, array: Array) -> tuple[Any, ...]:
+    def strides(self, array: Array) -> tuple[Extent, ...]:
         return arrays.strides(array)
 
     def restrided(self, array: Array, extents: Shape, strides: Sequence[int]) -> Array:
         return arrays.restrided(self, _inside_kernel(array), extents, strides)
 
     def nested(self, fine: Array, nesting: Modes) -> Array:
-        return arrays.nested(self, _inside_kernel(fine), self.constant(nesting, "a nested shape"))
+        return arrays.nested(
+            self, _inside_kernel(fine), cast(Modes, self.constant(nesting, "a nested shape"))
+        )
 
     def fine(self, array: Array) -> Array:
         assert isinstance(array, arrays.Mapped)
         return array.base
 
-    def read_tile(self, x: Any, place: Place) -> Any:
+    def read_tile(self, x: Value, place: Place) -> Data:
         shape = subscripts.shape_of_place(self, place)
         keeps_order = all(part.step == 1 for part in place.ranges) and not place.is_gather
         if keeps_order and math.prod(shape) == x.size:
@@ -374,11 +394,12 @@ class IrBuilder(Builder):
         indices = subscripts.spread(self, *subscripts.lanes(self, place))
         return self.ir.value(ops.Take(x, self.values(indices)))
 
-    def write_tile(self, x: Any, place: Place, part: Any) -> Any:
+    def write_tile(self, x: Value, place: Place, part: Data) -> Data:
         if place.is_gather:
             hint = "use WHERE, or scatter into an array"
             raise TileBasicError("a tile cannot be assigned through a tile of indices", hint=hint)
-        chosen, sources = [], []
+        chosen: list[Numeric] = []
+        sources = []
         for axis, subscript in enumerate(place.subscripts):
             at = self.positions(x.shape, axis)
             if not isinstance(subscript, Range):
@@ -394,30 +415,28 @@ class IrBuilder(Builder):
         if shape_of(part):
             whole = self.broadcast(part, subscripts.shape_of_place(self, place))
             indices = self.values(subscripts.spread(self, sources, x.shape))
-            part = self.ir.value(ops.Take(whole, indices))
+            part = self.ir.value(ops.Take(self.value(whole), indices))
         # Not folded even if all is replaced, or an unrounded part would keep its bits.
         return self.ir.map("select", *self.values([self.all(*chosen), part, x]))
 
     # ------------------------------------------------------------ what only kernels know
 
-    def grid_value(self, name: str, axis: int | None) -> Any:
+    def grid_value(self, name: str, axis: int | None) -> Numeric:
         if self.grid is None:
             raise TileBasicError(f"{name} has no value among a kernel's parameters")
         return self.grid(name, axis)
 
-    def constant(self, x: Any, what: str) -> Any:
-        pending = [item for item in flatten([x]) if isinstance(item, Array) or not is_known(item)]
+    def constant(self, x: Term, what: str) -> Term:
+        items = [item.value if isinstance(item, Weak) else item for item in flatten([x])]
+        pending = [item for item in items if isinstance(item, Array | Value)]
         if not pending:
             return x
-        sizes = None
-        if not any(isinstance(item, Array) or shape_of(item) for item in pending):
-            values = (item.value if isinstance(item, Weak) else item for item in pending)
-            sizes = self.ir.forms.sizes_in(*map(self.ir.forms.of, values))
+        found = [self.ir.forms.of(v) for v in pending if isinstance(v, Value) and not v.shape]
+        sizes = self.ir.forms.sizes_in(*found) if len(found) == len(pending) else None
         if sizes:
             raise NeedsSizes(sizes)
         if sizes is not None and not isinstance(x, tuple):
-            held = x.value if isinstance(x, Weak) else x
-            number = forms.number_of(self.ir.forms.of(held))
+            number = forms.number_of(found[0])
             if number is not None:
                 return number
         raise TileBasicError(
@@ -425,14 +444,14 @@ class IrBuilder(Builder):
             hint="build it from numbers, sizes and constants; a parameter is one if it has CONST",
         )
 
-    def simplified(self, index: Any) -> Any:
+    def simplified(self, index: Extent) -> Extent:
         number = None if is_known(index) else forms.number_of(self.ir.forms.of(index))
         return index if number is None else number
 
-    def size(self, extent: Any) -> Any:
+    def size(self, extent: Extent) -> Numeric:
         return np.int64(extent) if is_known(extent) else extent
 
-    def label(self, x: Any) -> str:
+    def label(self, x: object) -> str:
         return x.name or self._labels.get(x, "") if isinstance(x, Value) else super().label(x)
 
 

@@ -8,7 +8,7 @@ scalar: `(rows AND columns AND flag) OR NOT flag`.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tilebasic.check.builder import KernelBuilder
 from tilebasic.ir.core import Shape, Type, Value
@@ -16,7 +16,7 @@ from tilebasic.operations import masks
 from tilebasic.operations.marks import UNMARKED, Marks
 from tilebasic.operations.masks import Atom, Mask
 from tilebasic.semantics.dtypes import BOOL
-from tilebasic.values.core import shape_of
+from tilebasic.values.core import Data, shape_of
 
 _MOST_EDGES = 4
 
@@ -35,7 +35,7 @@ class CarriedMarks:
     pieces: Sequence[_Piece] = field(compare=False)
     builder: KernelBuilder = field(compare=False)
 
-    def pack(self, x: Any, shape: Shape) -> list[Any]:
+    def pack(self, x: object, shape: Shape) -> list[Data]:
         b, parts = self.builder, _packed(self.builder, x, shape)
         return [b.tile_of(masks.given(parts[p.mask], p.truths), p.shape) for p in self.pieces]
 
@@ -57,7 +57,7 @@ def general(b: KernelBuilder, shape: Shape) -> CarriedMarks:
     return CarriedMarks(formulas, (Type(BOOL, shape),) * count, True, pieces, b)
 
 
-def join(b: KernelBuilder, values: Sequence[Any], shape: Shape) -> CarriedMarks | None:
+def join(b: KernelBuilder, values: Sequence[object], shape: Shape) -> CarriedMarks | None:
     """Call it in the block that the paths meet in."""
     if not any(map(b.marks_of, values)):
         return None
@@ -90,7 +90,7 @@ def join(b: KernelBuilder, values: Sequence[Any], shape: Shape) -> CarriedMarks 
     return CarriedMarks(formulas, tuple(Type(BOOL, p.shape) for p in pieces), False, pieces, b)
 
 
-def _packed(b: KernelBuilder, x: Any, shape: Shape) -> tuple[Mask, ...]:
+def _packed(b: KernelBuilder, x: object, shape: Shape) -> tuple[Mask, ...]:
     marks = b.marks_of(x)
     return (marks.spread(shape_of(x), shape) if marks else UNMARKED).packed()
 
@@ -99,7 +99,7 @@ def _placeholder(number: int) -> Mask:
     return masks.of(Atom((masks.CARRIED, number), (), (), None))
 
 
-def _brought_out(b: KernelBuilder, atom: Atom) -> Any:
+def _brought_out(b: KernelBuilder, atom: Atom) -> Data | None:
     """Its source, as the current block can use it. None if that cannot be."""
     if not b.ir.is_available(atom.source, b.ir.nesting):
         return None

@@ -1,7 +1,6 @@
 """The evaluator inside a kernel. Its parts lower branches, loops and calls."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from tilebasic.builtins.catalog import BUILTINS
 from tilebasic.check.branches import Branches
@@ -16,14 +15,14 @@ from tilebasic.evaluator.frame import Frame
 from tilebasic.evaluator.statements import Evaluator
 from tilebasic.ir.core import Value
 from tilebasic.syntax import ast
-from tilebasic.values.core import Array, Resolver, Routine, Weak, is_known
+from tilebasic.values.core import Array, Resolver, Routine, Term, Weak
 
 
 class KernelEvaluator(Evaluator):
     builder: KernelBuilder
 
     def __init__(self, builder: KernelBuilder, routine: Routine) -> None:
-        self.resolved: dict[tuple[Resolver, str], Any] = {}  # the top-level names that it has read
+        self.resolved: dict[tuple[Resolver, str], Term | None] = {}  # the top-level names read
         frame = Frame(self._resolver(routine), routine.name, {RETURNED: False})
         super().__init__(builder, frame, BUILTINS)
         self.flow = Flow(routine)
@@ -32,23 +31,27 @@ class KernelEvaluator(Evaluator):
         self._inliner = Inliner(self, builder, self.flow, self.branches)
 
     def _resolver(self, routine: Routine) -> Resolver:
-        def resolve(key: str) -> Any:
+        def resolve(key: str) -> Term | None:
             found = self.resolved[routine.resolve, key] = routine.resolve(key)
             return found
 
         return resolve
 
     def call_routine(
-        self, routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any], span: Span | None
-    ) -> Any:
+        self,
+        routine: Routine,
+        args: Sequence[Term],
+        keywords: Mapping[str, Term],
+        span: Span | None,
+    ) -> Term | None:
         return self._inliner.call(routine, self._resolver(routine), args, keywords, span)
 
-    def short_circuit(self, left: Any, link: ast.Link) -> Any:
-        if is_known(left):
+    def short_circuit(self, left: Term, link: ast.Link) -> Term:
+        if not isinstance(left, Value):
             return super().short_circuit(left, link)
         return self.branches.short_circuit(left, link)
 
-    def bind(self, name: ast.Name, value: Any) -> None:
+    def bind(self, name: ast.Name, value: Term) -> None:
         super().bind(name, value)
         value = self.frame.variables[name.key]
         value = value.value if isinstance(value, Weak) else value
@@ -57,24 +60,24 @@ class KernelEvaluator(Evaluator):
             value.name = value.name or name.text
             self.flow.places[value] = name.span
 
-    def declare(self, name: ast.Name, value: Any, borrowed: bool = False) -> None:
+    def declare(self, name: ast.Name, value: Term, borrowed: bool = False) -> None:
         super().declare(name, value, borrowed)
         if isinstance(value, Value):
             self.bind(name, value)
 
-    def variable(self, name: ast.Name) -> Any:
+    def variable(self, name: ast.Name) -> Term:
         if isinstance(held := self.frame.variables.get(name.key), Maybe):
             self.flow.doubt(name.key, held)
         return super().variable(name)
 
-    def _name(self, name: ast.Name) -> Any:
+    def _name(self, name: ast.Name) -> Term:
         try:
             return super()._name(name)
         except TileBasicError:
             self.flow.doubt(name.key, None)
             raise
 
-    def argument(self, node: ast.Expr) -> Any:
+    def argument(self, node: ast.Expr) -> Term:
         value = super().argument(node)
         if isinstance(node, ast.Name) and isinstance(value, Builtin):
             self.flow.doubt(node.key, None)  # a variable that is called max, say

@@ -1,7 +1,6 @@
 """The grid. BID may be read before the line that fixes the grid, so its values are made last."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from tilebasic.check.builder import KernelBuilder
 from tilebasic.errors import Span, TileBasicError
@@ -10,13 +9,13 @@ from tilebasic.ir.core import Block, Op, Type, Value
 from tilebasic.ir.evaluate import SCALAR_OPS
 from tilebasic.operations.subscripts import plural
 from tilebasic.semantics.dtypes import I64
-from tilebasic.values.core import is_known
+from tilebasic.values.core import Extent, is_known
 
 
 class GridValues:
     def __init__(self, b: KernelBuilder) -> None:
         self.b = b
-        self.extents: tuple[Any, ...] | None = None
+        self.extents: tuple[Extent, ...] | None = None
         self.span: Span | None = None
         self.promised: dict[tuple[str, int | None], Value] = {}
         self._first_uses: dict[Value, Span | None] = {}
@@ -64,10 +63,10 @@ class GridValues:
             return (coordinates if name == "BID" else extents)[axis]
         if name == "BLOCKS":
             return b.value(b.product(extents))
-        number = coordinates[0]
+        number: Extent = coordinates[0]
         for coordinate, extent in zip(coordinates[1:], extents[1:], strict=True):
             number = b.index("add", b.index("mul", number, extent), coordinate)
-        return number
+        return b.value(number)
 
     def _fulfil(self, promised: Value, value: Value) -> None:
         ir = self.b.ir

@@ -17,7 +17,7 @@ from tilebasic.evaluator.calls import note_call
 from tilebasic.evaluator.statements import Evaluator
 from tilebasic.ir.core import Value
 from tilebasic.syntax import ast
-from tilebasic.values.core import Resolver, Routine
+from tilebasic.values.core import Resolver, Routine, Term
 
 _COST_OF_A_CALL = 10  # in ops, so that even calls which fold away cannot multiply without end
 
@@ -48,10 +48,10 @@ class Inliner:
         self,
         routine: Routine,
         resolve: Resolver,
-        args: Sequence[Any],
-        keywords: Mapping[str, Any],
+        args: Sequence[Term],
+        keywords: Mapping[str, Term],
         span: Span | None,
-    ) -> Any:
+    ) -> Term | None:
         if not isinstance(routine.node, ast.Function):
             hint = "launch it from the host, or move what both need into a FUNCTION or a SUB"
             raise TileBasicError(f"a kernel cannot launch the kernel {routine.name}", hint=hint)
@@ -81,7 +81,7 @@ class Inliner:
             self.flow.calls.pop()
             self._inlining.remove(routine.node)
 
-    def _result(self, routine: Routine) -> Any:
+    def _result(self, routine: Routine) -> Term | None:
         b, variables, name = self.builder, self.evaluator.frame.variables, routine.node.name
         message, hint = f"{name.text} ended with no value", "a FUNCTION gives its value with RETURN"
         if RESULT not in variables:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeAlias, TypeGuard, TypeVar
 
 from tilebasic.check import carried_marks
 from tilebasic.check.arrays import KernelArray
@@ -17,14 +17,16 @@ from tilebasic.semantics.promotion import Hexadecimal, Kind, WrongType, promote
 from tilebasic.syntax import ast
 from tilebasic.values.core import (
     NUMERIC,
+    Numeric,
+    Term,
     Weak,
     describe,
     format_shape,
     is_known,
     kind_of,
-    shape_of,
 )
 
+_T = TypeVar("_T")
 _S = TypeVar("_S", bound="Slot | Conflict")
 
 
@@ -32,14 +34,14 @@ _S = TypeVar("_S", bound="Slot | Conflict")
 class Maybe(Unsettled):
     """A variable that only some paths have assigned."""
 
-    value: Any
-    is_set: Any
+    value: Numeric
+    is_set: Value
 
-    def settle(self, b: Builder, name: ast.Name) -> Any:
+    def settle(self, b: Builder, name: ast.Name) -> Term:
         b.check(self.is_set, (f"{name.text} has no value",), "assign it on every path to here")
         return self.value
 
-    def peek(self) -> Any:
+    def peek(self) -> Numeric:
         return self.value
 
 
@@ -50,11 +52,14 @@ class Conflict(Unsettled):
     error: TileBasicError
     array: KernelArray | None = None  # what TILE and PAD may start from again
 
-    def settle(self, b: Builder, name: ast.Name) -> Any:
+    def settle(self, b: Builder, name: ast.Name) -> Term:
         error = self.error
         if error.span:
             raise error
         raise type(error)(f"{name.text} {error.message}", name.span, error.hint, error.notes)
+
+
+Carried: TypeAlias = Numeric | Maybe | None  # what can cross a join. None stands for no value.
 
 
 class Slot(NamedTuple):
@@ -70,15 +75,14 @@ class Slot(NamedTuple):
         flags = [*[Type(BOOL)] * self.may_be_unset, *(self.marks.types if self.marks else ())]
         return [Type(self.kind.dtype, self.shape), *flags]
 
-    def pack(self, b: KernelBuilder, x: Any) -> list[Value]:
-        """None stands for no value."""
+    def pack(self, b: KernelBuilder, x: Carried) -> list[Value]:
         is_set = x.is_set if isinstance(x, Maybe) else x is not None
         data = b.typed(0 if x is None else held(x), self.kind.dtype)
         marks = self.marks.pack(held(x), self.shape) if self.marks else ()
         flags = [*[is_set] * self.may_be_unset, *marks]
         return list(b.values([b.broadcast(data, self.shape), *flags]))
 
-    def unpack(self, values: Sequence[Value], name: str) -> Any:
+    def unpack(self, values: Sequence[Value], name: str) -> Numeric | Maybe:
         values[0].name = name
         if self.marks:
             self.marks.unpack(values[0], values[1 + self.may_be_unset :])
@@ -86,37 +90,37 @@ class Slot(NamedTuple):
         return Maybe(value, values[1]) if self.may_be_unset else value
 
 
-def held(x: Any) -> Any:
+def held(x: _T | Maybe) -> _T | Numeric:
     return x.value if isinstance(x, Maybe) else x
 
 
-def is_numeric(x: Any) -> bool:
+def is_numeric(x: object) -> TypeGuard[Numeric | Maybe]:
     return isinstance(held(x), NUMERIC)
 
 
-def is_static(x: Any) -> bool:
+def is_static(x: object) -> bool:
     """Whether a value uses nothing of the IR, and so can be used anywhere."""
     if isinstance(x, tuple):
         return all(map(is_static, x))
-    return is_known(x) and not isinstance(x, KernelArray | Maybe)
+    return not isinstance(x, Value | Weak | KernelArray | Maybe)
 
 
-def same(x: Any, y: Any) -> bool:
+def same(x: object, y: object) -> bool:
     if x is y:
         return True
     if type(x) is not type(y):
         return False
-    if isinstance(x, tuple):
+    if isinstance(x, tuple) and isinstance(y, tuple):
         return len(x) == len(y) and all(map(same, x, y))
     if isinstance(x, NUMERIC) and is_known(x):
         return repr(x) == repr(y)  # which tells the two zeros apart
     return bool(x == y)
 
 
-def slot_for(values: Sequence[Any], places: dict[Value, Span]) -> Slot | Conflict:
-    """`values` are numeric, or None for no value. `places` says where tiles were assigned."""
-    present = [held(x) for x in values if x is not None]
-    tiles = list({x.shape: x for x in present if shape_of(x)}.values())
+def slot_for(values: Sequence[Carried], places: dict[Value, Span]) -> Slot | Conflict:
+    """`places` says where tiles were assigned."""
+    present = [x.value if isinstance(x, Maybe) else x for x in values if x is not None]
+    tiles = list({x.shape: x for x in present if isinstance(x, Value) and x.shape}.values())
     if len(tiles) > 1:
         first, second = (format_shape(tile.shape) for tile in tiles[:2])
         notes = ((f"here it is {format_shape(x.shape)}", places[x]) for x in tiles if x in places)
@@ -138,7 +142,7 @@ def slot_for(values: Sequence[Any], places: dict[Value, Span]) -> Slot | Conflic
     return Slot(kind, tiles[0].shape if tiles else (), may_be_unset)
 
 
-def with_marks(b: KernelBuilder, slot: _S, values: Sequence[Any]) -> _S:
+def with_marks(b: KernelBuilder, slot: _S, values: Sequence[object]) -> _S:
     """The slot, made to carry the marks of these values too."""
     if not isinstance(slot, Slot):
         return slot
@@ -151,10 +155,11 @@ def _fits(number: int, kind: Kind) -> bool:
     return low <= number <= high
 
 
-def join_static(x: Any, y: Any) -> Any:
+def join_static(x: object, y: object) -> KernelArray | Conflict:
     """Two different values, of which one at least cannot be carried at run time."""
-    if isinstance(x, Conflict) or isinstance(y, Conflict):
-        return x if isinstance(x, Conflict) else y
+    for side in (x, y):
+        if isinstance(side, Conflict):
+            return side
     if isinstance(x, KernelArray) and isinstance(y, KernelArray) and x.shape is y.shape:
         if not same(x.pad, y.pad):
             error = TileBasicError(

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 from tilebasic.check import coverage, overhang
 from tilebasic.check.arguments import Argument, IntegerFacts, Lowered, Origin
@@ -26,7 +25,7 @@ from tilebasic.operations import subscripts
 from tilebasic.operations.builder import flatten
 from tilebasic.semantics.dtypes import DType
 from tilebasic.syntax import ast
-from tilebasic.values.core import NUMERIC, Array, Routine, describe, is_known
+from tilebasic.values.core import NUMERIC, Array, Extent, Routine, Term, describe, is_known
 
 _HINTS = {
     "WARPS": (1, 2, 4, 8, 16, 32),
@@ -85,12 +84,12 @@ class KernelChecker:
         self.parameters = Parameters(self.evaluator, self.builder, signature, fixed)
         self.grid = GridValues(self.builder)
         self.choice = dict(zip(signature.chooses, choice, strict=False))
-        self.chosen: dict[str, Any] = {}
+        self.chosen: dict[str, Term] = {}
         self.hints = Hints()
         self._grid_line: ast.Grid | None = None
         outs = (p.name for p in signature.parameters if p.is_out and not p.default)
         self._first_out = next(outs, None)
-        self._out_tilings: list[tuple[Any, ...] | None] = []  # None for a conditional one
+        self._out_tilings: list[tuple[Extent, ...] | None] = []  # None if conditional
         self.evaluator.statements |= {
             ast.Const: lambda node: self._define(node.name, self.evaluator.argument(node.value)),
             ast.Tile: self._tile,
@@ -179,7 +178,7 @@ class KernelChecker:
             self._out_tilings.append(None if self.flow.is_conditional else counts)
             self.grid.span = self.grid.span or node.span
 
-    def _define(self, name: ast.Name, value: Any) -> None:
+    def _define(self, name: ast.Name, value: Term) -> None:
         own = (*self.signature.sizes, *(p.name.key for p in self.signature.parameters))
         if (
             self.evaluator.frame.label == self.node.name.text
@@ -213,7 +212,7 @@ class KernelChecker:
                 extents.append(extent if self._is_count(extent) else b.index("max", extent, 0))
         self.grid.extents = tuple(extents) or (1,)
 
-    def _is_count(self, extent: Any) -> bool:
+    def _is_count(self, extent: Extent) -> bool:
         """Whether a scalar is made of sizes in a way that cannot be negative, as TILES is."""
         if is_known(extent):
             return bool(extent >= 0)
@@ -268,7 +267,7 @@ class KernelChecker:
         self.builder.span = node.span
         self.builder.ir.emit(ops.Print(tuple(pieces)))
 
-    def _pieces(self, value: Any) -> list[str | Value]:
+    def _pieces(self, value: Term) -> list[str | Value]:
         if isinstance(value, str | DType | Layout):
             return [str(value)]
         if isinstance(value, (*NUMERIC, Array)):

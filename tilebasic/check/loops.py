@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from tilebasic.check import carried_marks, joins, names
 from tilebasic.check.branches import Branches
@@ -21,12 +21,13 @@ from tilebasic.evaluator.statements import Evaluator
 from tilebasic.ir import ops
 from tilebasic.ir.core import Block, Type, Value
 from tilebasic.operations import masks, operators
-from tilebasic.operations.marks import Known
+from tilebasic.operations.marks import KnownLanes
 from tilebasic.operations.subscripts import broadcasts_to
 from tilebasic.semantics.dtypes import I64, U64
 from tilebasic.syntax import ast
-from tilebasic.values.core import NUMERIC, dtype_of, is_known, shape_of
+from tilebasic.values.core import NUMERIC, Extent, Numeric, dtype_of, is_known, shape_of
 
+_T = TypeVar("_T")
 _MOST_PASSES = 24  # over one loop, after which its variables' marks are carried whole
 
 
@@ -37,8 +38,8 @@ class Body:
     block: Block
     slots: list[tuple[str, Slot]]
     inits: tuple[Value, ...]
-    stopped: Any  # whether an iteration has left the loop
-    result: Any  # of the function that filled the block
+    stopped: Numeric  # whether an iteration has left the loop
+    result: Numeric | None  # of the function that filled the block
     holds: bool = False  # some accumulator's lanes are masked to keep their values
 
 
@@ -48,15 +49,15 @@ class Loops:
     ) -> None:
         self.evaluator, self.builder, self.flow, self.branches = evaluator, builder, flow, branches
         # Nested loops would take exponential time if each pass started from nothing.
-        self._settled: dict[Any, dict[str, Slot]] = {}
-        self._passes: Counter[Any] = Counter()
+        self._settled: dict[object, dict[str, Slot]] = {}
+        self._passes: Counter[object] = Counter()
         self.evaluator.statements |= {ast.For: self._for, ast.While: self._while}
 
     def _while(self, node: ast.While) -> None:
         self._repeat(node, lambda: self.evaluator.condition(node.condition), lambda: None)
 
     def _repeat(
-        self, node: ast.For | ast.While, test: Callable[[], Any], advance: Callable[[], None]
+        self, node: ast.For | ast.While, test: Callable[[], Numeric], advance: Callable[[], None]
     ) -> None:
         b, key = self.builder, f"{AGAIN}{len(self.flow.calls[-1].loops)}"
         first = test()
@@ -67,15 +68,15 @@ class Loops:
             advance()
             self.evaluator.frame.variables[key] = test()
 
-        def iterate() -> Any:
+        def iterate() -> Numeric:
             self.branches.run(node.body)
             self.evaluator.frame.variables[key] = False
             self.branches.unless_stopped(prepare_next, ())
-            return self.evaluator.frame.variables.pop(key)
+            return cast(Numeric, self.evaluator.frame.variables.pop(key))
 
         body = self._body(node, iterate, runs=first is True)
         with b.ir.inside(body.block):
-            body.block.yields = (b.value(body.result), *body.block.yields)
+            body.block.yields = (b.value(cast(Numeric, body.result)), *body.block.yields)
         self._leave(node, body, b.ir.emit(ops.While(b.value(first), body.inits, body.block)))
 
     def _for(self, node: ast.For) -> None:
@@ -97,8 +98,8 @@ class Loops:
             self._counted(node, start, self._last(start, stop, step), step)
             return
 
-        def test() -> Any:
-            counter = self.evaluator.evaluate(node.counter)
+        def test() -> Numeric:
+            counter = b.data(self.evaluator.evaluate(node.counter))
             up, down = (
                 self.evaluator.at(node, operators.binary, b, op, counter, stop)
                 for op in ("<=", ">=")
@@ -106,7 +107,7 @@ class Loops:
             return b.all(moves, b.index("select", operators.binary(b, ">", step, 0), up, down))
 
         def advance() -> None:
-            counter = self.evaluator.evaluate(node.counter)
+            counter = b.data(self.evaluator.evaluate(node.counter))
             self.evaluator.bind(
                 node.counter, self.evaluator.at(node, operators.binary, b, "+", counter, step)
             )
@@ -116,7 +117,7 @@ class Loops:
         self.evaluator.bind(node.counter, b.convert(start, I64) if is_integer else start)
         self._repeat(node, test, advance)
 
-    def _check_progress(self, node: ast.For, before: Any) -> None:
+    def _check_progress(self, node: ast.For, before: Numeric) -> None:
         b, name = self.builder, node.counter.text
         has_moved = operators.binary(b, "<>", self.evaluator.evaluate(node.counter), before)
         message = (
@@ -126,7 +127,7 @@ class Loops:
         hint = f"use an integer counter, and compute {name} from it"
         self.evaluator.at(node.step or node.counter, b.check, has_moved, message, hint)
 
-    def _last(self, start: Any, stop: Any, step: Any) -> Any:
+    def _last(self, start: Extent, stop: Numeric, step: Extent) -> Extent:
         """FOR's end as an I64. One that stands for "no end" must not make the count wrap."""
         b, dtype, most = self.builder, dtype_of(stop), I64.limits[1] - 1
         if dtype.is_float:
@@ -150,17 +151,18 @@ class Loops:
         last = b.index("min", last, b.index("add", b.index("min", start, 0), most))
         return b.index("max", last, b.index("sub", b.index("max", start, 0), most))
 
-    def _counted(self, node: ast.For, start: Any, stop: Any, step: Any) -> None:
+    def _counted(self, node: ast.For, start: Extent, stop: Extent, step: Extent) -> None:
         b, count = self.builder, Value(Type(I64))
         b.modest.add(count)
         b.ir.depths[count] = b.ir.nesting + 1
+        base: Extent
         if is_known(step) and step == 1:
             low, high, base = start, b.index("add", stop, 1), 0
         else:
             distance = b.simplified(b.index("sub", stop, start))
             low, high, base = 0, b.index("add", b.index("floordiv", distance, step), 1), start
 
-        def set_counter(at: Any) -> None:
+        def set_counter(at: Extent) -> None:
             self.evaluator.bind(
                 node.counter, b.size(b.index("add", base, b.index("mul", at, step)))
             )
@@ -182,7 +184,7 @@ class Loops:
                 with b.ir.inside(block):
                     following = b.index("add", count, 1)
                     again = b.all(b.index("not", body.stopped), b.index("lt", following, high))
-                    following = b.index("select", body.stopped, count, following)
+                    following = b.index("select", cast(Extent, body.stopped), count, following)
                     block.yields = (*b.values([again, following]), *block.yields)
                 last, *rest = b.ir.emit(
                     ops.While(b.value(runs), (b.value(low), *body.inits), block)
@@ -193,11 +195,13 @@ class Loops:
 
     # ------------------------------------------------------------ the body
 
-    def _body(self, node: ast.For | ast.While, iterate: Callable[[], Any], runs: bool) -> Body:
+    def _body(
+        self, node: ast.For | ast.While, iterate: Callable[[], Numeric | None], runs: bool
+    ) -> Body:
         """`runs` promises at least one iteration."""
         b, before = self.builder, self.evaluator.frame.variables
         changing = (key for key in names.assigned(node) if key in before)
-        entry: dict[str, Any] = {key: self._first_guess(before[key]) for key in changing}
+        entry: Variables = {key: self._first_guess(before[key]) for key in changing}
         site = (node, *(call.site for call in self.flow.calls))
         for key, slot in self._settled.get(site, {}).items():
             had_marks, slot = slot.marks is not None, slot._replace(marks=None)
@@ -237,7 +241,7 @@ class Loops:
         self._export(node, body, end, runs)
         return body
 
-    def _general(self, slot: Any) -> Any:
+    def _general(self, slot: _T) -> _T | Slot:
         if not isinstance(slot, Slot):
             return slot
         return slot._replace(marks=carried_marks.general(self.builder, slot.shape))
@@ -256,10 +260,10 @@ class Loops:
             if body.holds and (edges := masks.bounding_edges(filled)):
                 value = b.kept(value, masks.both(*map(masks.of, edges)), first)
             number = b.constant_of(b.typed(first, dtype_of(value)))
-            known = None if number is None else Known(number, masks.others(filled))
+            known = None if number is None else KnownLanes(number, masks.others(filled))
             variables[key] = b.marked(value, marks._replace(known=known), variables[key])
 
-    def _first_guess(self, value: Any) -> Any:
+    def _first_guess(self, value: object) -> object:
         if not joins.is_numeric(value):
             return value
         return joins.with_marks(self.builder, joins.slot_for([value], self.flow.places), [value])
@@ -287,7 +291,7 @@ class Loops:
     def _pass(
         self,
         node: ast.For | ast.While,
-        iterate: Callable[[], Any],
+        iterate: Callable[[], Numeric | None],
         entry: Variables,
         errors: list[TileBasicError],
     ) -> tuple[Body, Variables, Variables]:
@@ -315,8 +319,8 @@ class Loops:
             return entry
         if not (isinstance(entry, Slot) and joins.is_numeric(end)):
             return entry if joins.same(start, end) else joins.join_static(start, end)
-        if joins.held(before) in self.flow.places:
-            self.flow.places.setdefault(joins.held(start), self.flow.places[joins.held(before)])
+        if isinstance(held := joins.held(before), Value) and held in self.flow.places:
+            self.flow.places.setdefault(cast(Value, joins.held(start)), self.flow.places[held])
         entered = start
         if broadcasts_to(entry.shape, shape_of(joins.held(end))):
             start = _sample(
@@ -357,7 +361,8 @@ class Loops:
                 if isinstance(value, Maybe):  # an iteration that does not set it keeps the last
                     is_set = yields[1]
                     yields = [
-                        b.map("select", is_set, *pair) for pair in zip(yields, args, strict=True)
+                        b.value(b.map("select", is_set, *pair))
+                        for pair in zip(yields, args, strict=True)
                     ]
             body.slots.append((key, slot))
             body.inits += tuple(slot.pack(b, None))
@@ -365,9 +370,9 @@ class Loops:
             block.yields += tuple(yields)
 
 
-def _sample(slot: Slot) -> Any:
+def _sample(slot: Slot) -> Numeric | Maybe:
     return slot.unpack([Value(kind) for kind in slot.types], "")
 
 
-def _has_marks(slot: Any) -> bool:
+def _has_marks(slot: object) -> bool:
     return isinstance(slot, Slot) and slot.marks is not None

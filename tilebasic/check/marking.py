@@ -5,7 +5,7 @@ it is seen to leave no lane absent, and nothing is masked twice.
 """
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from tilebasic.operations.absent_folds import AbsentFolds
 from tilebasic.operations.marks import Marks
 from tilebasic.operations.masks import Atom, Mask
 from tilebasic.semantics.dtypes import I64
-from tilebasic.values.core import Weak, shape_of
+from tilebasic.values.core import Data, Extent, Numeric, Operand, Weak, shape_of
 
 _DEEPEST = 12  # ops, in a mask of the program's
 
@@ -37,10 +37,10 @@ class KernelMarks(AbsentFolds):
     def __init__(self) -> None:
         super().__init__()
         self.notes = MaskNotes()
-        self.divisors: dict[Value, int] = {}  # of sizes
+        self.divisors: dict[Extent, int] = {}  # of sizes
         self._tf32: set[Value]
 
-    def _lookup(self, x: Any) -> Marks | None:
+    def _lookup(self, x: object) -> Marks | None:
         x = x.value if isinstance(x, Weak) else x
         return self.notes.marks.get(x) if isinstance(x, Value) else None
 
@@ -61,58 +61,60 @@ class KernelMarks(AbsentFolds):
         alias.name = x.name
         return alias
 
-    def _is_same(self, known: Any, value: Any) -> bool:
+    def _is_same(self, known: Numeric, value: Numeric) -> bool:
         return super()._is_same(_unaliased(known), _unaliased(value))
 
-    def _key_of(self, limit: Any) -> tuple[Any, ...]:
+    def _key_of(self, limit: Extent) -> tuple[object, ...]:
         return tuple(sorted(self.ir.forms.of(limit)))
 
-    def constant_of(self, x: Any) -> np.generic | None:
+    def constant_of(self, x: object) -> np.generic | None:
         if isinstance(x, Value) and (number := ops.constant_of(x)) is not None:
             x = x.dtype.numpy.type(number)
         return np.asarray(x).flat[0] if isinstance(x, np.generic) else None
 
-    def _is_multiple(self, extent: Any, length: int) -> bool:
+    def _is_multiple(self, extent: Extent, length: int) -> bool:
         divisor = self.divisors.get(extent, 1)
         return divisor % length == 0 or super()._is_multiple(extent, length)
 
-    def _tile_of_edge(self, atom: Atom) -> Any:
+    def _tile_of_edge(self, atom: Atom) -> Data:
         tile = super()._tile_of_edge(atom)
-        if atom.axes:
+        if atom.axes and isinstance(tile, Value):
             self.notes.edges[tile] = replace(atom, axes=(-1,))
         return tile
 
-    def _select(self, keep: Mask, x: Any, value: Any) -> Any:
+    def _select(self, keep: Mask, x: Numeric, value: Numeric) -> Data:
         result = super()._select(keep, x, value)
         if isinstance(result, Value) and isinstance(op := result.op, ops.Map):
             self.notes.fills[op] = Fill(masks.bounding_edges(keep), x, value)
         return result
 
-    def needed(self, x: Any, lanes: Mask) -> Any:
+    def needed(self, x: Data, lanes: Mask) -> Data:
         if not (self.notes.edges and shape_of(x) and (edges := masks.bounding_edges(lanes))):
             return x
-        alias = self._alias(x)
+        alias = self._alias(cast(Value, x))
         self.notes.needs[alias] = edges
         return alias
 
-    def _held(self, old: Any, new: Any, keep: Mask) -> Any:
+    def _held(self, old: Operand, new: Operand, keep: Mask) -> Numeric:
         before = len(self.notes.fills)
         result = super()._held(old, new, keep)
         self.notes.holds += len(self.notes.fills) - before
         return result
 
-    def updated(self, old: Any, new: Any) -> Any:
-        return super().updated(old, self.own(new))
+    def updated(self, old: Operand, new: Operand) -> Operand:
+        return super().updated(old, self.data(new))
 
-    def _factor(self, x: Any) -> Any:
+    def _factor(self, x: Data) -> Data:
         full, source = super()._factor(x), x
-        while isinstance(source.op, ops.Broadcast | ops.Reshape | ops.Permute | ops.Take):
+        while isinstance(source, Value) and isinstance(
+            source.op, ops.Broadcast | ops.Reshape | ops.Permute | ops.Take
+        ):
             source = source.op.source
         return self.as_tf32(full) if source in self._tf32 else full
 
     # ------------------------------------------------------------ the program's own masks
 
-    def mask_of(self, condition: Any) -> Mask:
+    def mask_of(self, condition: Numeric) -> Mask:
         found = self._edges_in(condition, _DEEPEST) if isinstance(condition, Value) else None
         return super().mask_of(condition) if found is None else found
 
@@ -145,7 +147,7 @@ class KernelMarks(AbsentFolds):
 
     def _where_positive(self, gap: _Ramp, length: int, or_zero: bool) -> Mask:
         falls = gap.slope < 0
-        limit: Any = int(or_zero == falls)
+        limit: Extent = int(or_zero == falls)
         with self.bare():
             for sign, term in gap.terms:
                 limit = self.index("add" if (sign > 0) == falls else "sub", limit, term)
@@ -153,7 +155,7 @@ class KernelMarks(AbsentFolds):
         return edge if falls else masks.others(edge)
 
 
-def _unaliased(x: Any) -> Any:
+def _unaliased(x: Numeric) -> Numeric:
     while isinstance(x, Value) and isinstance(x.op, ops.Reshape) and x.op.source.shape == x.shape:
         x = x.op.source
     return x

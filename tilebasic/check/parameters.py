@@ -1,7 +1,6 @@
 """Gives a kernel's parameters their values in the IR."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from tilebasic.check import arrays
 from tilebasic.check.arguments import (
@@ -23,7 +22,7 @@ from tilebasic.ir.core import Scalar, Type, Value
 from tilebasic.layout import nested
 from tilebasic.semantics.dtypes import F64, I64, DType
 from tilebasic.syntax import ast
-from tilebasic.values.core import Weak, is_known
+from tilebasic.values.core import Extent, Numeric, Weak, is_known
 
 
 class Parameters:
@@ -37,7 +36,7 @@ class Parameters:
         self.evaluator, self.b, self.signature, self.fixed = evaluator, b, signature, fixed
         self.scalars: dict[Origin, Scalar] = {}
         self.arrays: dict[str, Strided] = {}  # as they lie in memory, even if they are seen flat
-        self._shapes: dict[str, tuple[Any, ...]] = {}  # the same, but a nested mode is one axis
+        self._shapes: dict[str, tuple[Extent, ...]] = {}  # the same, but a nested mode is one axis
 
     def bind(self, arguments: Mapping[str, Argument]) -> None:
         """A parameter that has no argument is left as it is."""
@@ -77,17 +76,17 @@ class Parameters:
         self.scalars[origin] = Scalar(value, low, high, facts.divisor)
         return value
 
-    def _scalar_parameter(self, name: ast.Name, argument: ScalarArgument) -> Any:
+    def _scalar_parameter(self, name: ast.Name, argument: ScalarArgument) -> Numeric:
         origin = Origin("scalar", name.key)
         value = self.scalar(origin, name.text, argument.facts, argument.dtype.widened)
         return Weak(value) if argument.weak else self.b.cast(value, argument.dtype)
 
-    def _size(self, key: str, axis: int, name: str, argument: ArrayArgument) -> Any:
+    def _size(self, key: str, axis: int, name: str, argument: ArrayArgument) -> Extent:
         if argument.nesting:
             return nested.size(argument.nesting[axis])
         return self._measure(Origin("extent", key, axis), name, argument.extents[axis])
 
-    def _measure(self, origin: Origin, name: str, facts: IntegerFacts) -> Any:
+    def _measure(self, origin: Origin, name: str, facts: IntegerFacts) -> Extent:
         if origin in self.fixed:
             return self.fixed[origin]
         value = self.scalar(origin, name, facts)
@@ -105,7 +104,7 @@ class Parameters:
                 frame.variables[key] = self.b.size(size)
                 frame.constants.add(key)
 
-    def _extents(self, parameter: ast.Parameter, argument: ArrayArgument) -> tuple[Any, ...]:
+    def _extents(self, parameter: ast.Parameter, argument: ArrayArgument) -> tuple[Extent, ...]:
         name, rank = parameter.name, len(argument.extents)
         if argument.nesting:
             return tuple(nested.leaves(argument.nesting))
@@ -122,7 +121,7 @@ class Parameters:
             extents.append(extent)
         return tuple(extents)
 
-    def _declared_extent(self, node: ast.Expr) -> Any:
+    def _declared_extent(self, node: ast.Expr) -> Extent | None:
         """A size, or a constant. Any other extent is passed at launch, with its own facts."""
         try:
             extent = self.b.extent(self.evaluator.evaluate(node), "an extent")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -25,7 +25,6 @@ from tilebasic.values.core import (
     NUMERIC,
     Array,
     Routine,
-    Weak,
     describe,
     dtype_of,
     format_shape,
@@ -183,7 +182,7 @@ class _Binder:
 
     def _value(self, parameter: ast.Parameter) -> Any:
         name, b = parameter.name, self.evaluator.builder
-        value = self.given.get(name.key)
+        value: Any = self.given.get(name.key)  # Python may pass anything
         if value is None and parameter.default:
             value = self._evaluate(parameter.default, lambda x: x)
         value = pinned_value(value) if parameter.is_const else value
@@ -209,13 +208,13 @@ class _Binder:
                 raise self._refusal(parameter, message, "INT(x) rounds down")
             value = b.convert(b.typed(value, dtype), dtype)
         elif isinstance(symbol := unwrapped(value), Symbol):
-            value = Weak(b.cast(symbol, F64 if symbol.dtype.is_float else I64))
+            value = b.weakened(b.cast(symbol, F64 if symbol.dtype.is_float else I64))
         elif isinstance(value, np.generic | int) and not (
             parameter.is_const and type(value) in (int, Hexadecimal)
         ):
             dtype = dtype_of(value)
             held = F64 if dtype.is_float else I64 if dtype.is_integer else BOOL
-            value = b.typed(int(value) if dtype.is_integer else value, held).item()
+            value = b.weakened(b.typed(int(cast(int, value)) if dtype.is_integer else value, held))
         Evaluator.bind(self.evaluator, name, value)  # the checker's would hash a symbol, and pin it
         return self.variables[name.key]
 

@@ -14,10 +14,22 @@ from tilebasic.evaluator.statements import Evaluator
 from tilebasic.ir import ops, threads
 from tilebasic.ir.core import Kernel, Op, Shape, Value
 from tilebasic.ir.threads import MAX_THREADS, WARP, OwnArray, ThreadIndex
+from tilebasic.operations.builder import Message
 from tilebasic.operations.subscripts import plural
 from tilebasic.semantics.dtypes import DType
 from tilebasic.syntax import ast
-from tilebasic.values.core import Array, Place, format_shape, is_known, is_weak, row_major
+from tilebasic.values.core import (
+    Array,
+    Data,
+    Extent,
+    Numeric,
+    Place,
+    Term,
+    Weak,
+    format_shape,
+    is_known,
+    row_major,
+)
 
 MAX_SHARED_BYTES = 227 << 10  # on the largest GPUs
 MAX_LOCAL_BYTES = 16 << 10
@@ -48,39 +60,37 @@ class ThreadBuilder(KernelBuilder):
         self._indices: list[tuple[ThreadIndex, int | None]] = []
         self._numbers = itertools.count(1)
 
-    def thread_index(self, axis: int | None) -> Any:
+    def thread_index(self, axis: int | None) -> Numeric:
         if self.grid is None:
             raise TileBasicError("TID has no value among a kernel's parameters")
         op = ThreadIndex(0)  # THREADS may be still to come, so `finish` fills this in
         self._indices.append((op, axis))
         return self.ir.value(op)
 
-    def shuffle(self, x: Any, lane: Any) -> Any:
-        held = self.value(self.convert(x, x.value.dtype) if is_weak(x) and not is_known(x) else x)
+    def shuffle(self, x: Numeric, lane: Extent) -> Numeric:
+        held = self.value(self.convert(x, x.value.dtype) if isinstance(x, Weak) else x)
         lane = self.value(self.index("and", lane, WARP - 1))
-        return self.weakened(
-            self.ir.value(threads.Shuffle(held, lane)), is_weak(x) and not is_known(x)
-        )
+        return self.weakened(self.ir.value(threads.Shuffle(held, lane)), isinstance(x, Weak))
 
-    def check(self, condition: Any, message: Sequence[Any], hint: str = "") -> None:
+    def check(self, condition: Numeric, message: Message, hint: str = "") -> None:
         if not is_known(condition) and self.grid:
             message = (*message, ", for thread ", self.thread_index(None))
         super().check(condition, message, hint)
 
-    def load(self, place: Place) -> Any:
+    def load(self, place: Place) -> Data:
         return super().load(_element(place))
 
-    def store(self, place: Place, x: Any) -> None:
+    def store(self, place: Place, x: Data) -> None:
         super().store(_element(place), x)
 
-    def atomic(self, kind: str, array: Array, indices: Sequence[Any], *values: Any) -> Any:
+    def atomic(self, kind: str, array: Array, indices: Sequence[Data], *values: Data) -> Data:
         memory = array.memory if isinstance(array, KernelArray) else None
         if isinstance(memory, OwnArray) and not memory.is_shared:
             message = f"{array.name} belongs to one thread, so it takes no atomics"
             raise TileBasicError(message, hint="assign to it, or declare it with SHARED")
         return super().atomic(kind, array, indices, *values)
 
-    def zeros(self, shape: Shape, dtype: DType, like: Any = None) -> Any:
+    def zeros(self, shape: Shape, dtype: DType, like: Term | None = None) -> Array | Data:
         needed = math.prod(shape) * dtype.size
         if needed > MAX_LOCAL_BYTES:
             raise DoesNotFit(

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from math import inf
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tilebasic.check.emitter import Emitter
 from tilebasic.ir import ops
@@ -20,6 +20,7 @@ from tilebasic.ir.core import Effect, Kernel, Op, Value
 from tilebasic.operations import masks
 from tilebasic.operations.marks import Marks
 from tilebasic.operations.masks import Atom, Mask
+from tilebasic.values.core import Numeric
 
 Edges = frozenset[Atom]
 
@@ -32,8 +33,8 @@ class Fill(NamedTuple):
     """A `select` that keeps lanes of `source` within `edges`, and has `value` in the rest."""
 
     edges: Edges
-    source: Any
-    value: Any
+    source: Numeric
+    value: Numeric
 
 
 @dataclass

@@ -51,7 +51,7 @@ class Artist(ScriptInterpreter):
         self._panels += (_Figure(title, panel) for row in rows[:1] for panel in row)
 
     def _grouped(self, value: Any, groups: Any) -> Panel:
-        cells, colours = (np.atleast_1d(self.builder.data(x)) for x in (value, groups))
+        cells, colours = (np.atleast_1d(self.builder.known(x)) for x in (value, groups))
         if cells.ndim > 2 or cells.shape != colours.shape:
             raise TileBasicError("Draw needs one or two axes, and a group for each element")
         if not cells.size or not np.isfinite(colours).all():

@@ -17,7 +17,7 @@ from tilebasic.evaluator.frame import Frame, Unsettled
 from tilebasic.ir.core import Value
 from tilebasic.layout.core import Layout
 from tilebasic.operations import divisors, operators, subscripts, tensors
-from tilebasic.operations.builder import Builder, flatten
+from tilebasic.operations.builder import Builder, Division, flatten
 from tilebasic.operations.coordinates import apply_layout
 from tilebasic.operations.products import multiply
 from tilebasic.semantics.dtypes import BOOL, DType
@@ -27,12 +27,14 @@ from tilebasic.syntax.words import FOREIGN
 from tilebasic.values.core import (
     NUMERIC,
     Array,
+    Data,
     HostArray,
     Place,
     Routine,
     Term,
     describe,
     dtype_of,
+    has_axes,
     shape_of,
 )
 
@@ -134,8 +136,7 @@ class Expressions(ABC):
                     "WHERE(c, a, b) chooses for each element; ANY(c) and ALL(c) give one value",
                 )
         value = self.at(node, self.builder.scalar, value, "a condition")
-        truth: bool | Value = self.builder.truth(value)
-        return truth
+        return cast("bool | Value", self.builder.truth(value))
 
     def at(self, node: ast.Node, action: Callable[..., _T], *args: object) -> _T:
         """Do something whose ops and errors belong to `node`."""
@@ -195,9 +196,7 @@ class Expressions(ABC):
     # ------------------------------------------------------------ operators
 
     def _unary(self, node: ast.Unary) -> Term:
-        return cast(
-            Term, self.at(node, operators.unary, self.builder, node.op, self.evaluate(node.operand))
-        )
+        return self.at(node, operators.unary, self.builder, node.op, self.evaluate(node.operand))
 
     def _chain(self, node: ast.Chain, count: int | None = None) -> Term:
         """With its first `count` links, or all."""
@@ -220,7 +219,7 @@ class Expressions(ABC):
         if bool(left) == (link.op == "OR"):
             return bool(left)
         right = self.evaluate(link.operand)
-        return cast(Term, self.at(link, operators.binary, self.builder, link.op, bool(left), right))
+        return self.at(link, operators.binary, self.builder, link.op, bool(left), right)
 
     def _power(self, node: ast.Power) -> Term:
         b = self.builder
@@ -253,20 +252,20 @@ class Expressions(ABC):
             return self._read(node, base, given)
         if isinstance(base, tuple | Layout):
             items = tuple(base.modes) if isinstance(base, Layout) else base
-            return cast(Term, subscripts.item_of(self.builder, items, given))
-        return cast(Term, self.builder.read_tile(base, self.part_of_tile(base, node.base, given)))
+            return subscripts.item_of(self.builder, items, given)
+        return self.builder.read_tile(cast(Data, base), self.part_of_tile(base, node.base, given))
 
     def _read(self, node: ast.Call | ast.Index, array: Array, given: Sequence[Term]) -> Term:
         if isinstance(array, HostArray) and (at := flat_position(node, array, given)) is not None:
-            return cast(Term, tensors.as_read(self.builder, array, array.storage.read()[at]))
+            return tensors.as_read(self.builder, array, array.storage.read()[at])
         place = self.locate(node, array, given)
         if place.is_tile or place.is_gather or not place.ranges:
-            return cast(Term, tensors.as_read(self.builder, array, self.builder.load(place)))
-        return cast(Term, tensors.view(self.builder, place))
+            return tensors.as_read(self.builder, array, self.builder.load(place))
+        return tensors.view(self.builder, place)
 
     def part_of_tile(self, tile: Term, node: ast.Expr, given: Sequence[Term]) -> Place:
         name = node.text if isinstance(node, ast.Name) else "this value"
-        if not shape_of(tile):
+        if not has_axes(tile):
             hint = "MID$(s$, i, n) takes part of a string" if isinstance(tile, str) else ""
             raise TileBasicError(f"{name} is {describe(tile)}, and has no elements", hint=hint)
         frame = Array(dtype=dtype_of(tile), shape=shape_of(tile), name=name)
@@ -301,7 +300,7 @@ class Expressions(ABC):
                 "write the place itself: A(i, j) or A[…]",
             )
         if function.place == "unchecked":
-            base = replace(base, pad=0)
+            base = replace(base, pad=self.builder.typed(0, base.dtype))
         else:
             refuse_temporary(base, node)
         return self.locate(node, base, given)
@@ -320,9 +319,7 @@ class Expressions(ABC):
         if isinstance(function, Array):
             return self._read(node, function, self._coordinates(node))
         if isinstance(function, Layout):
-            return cast(
-                Term, self.at(node, apply_layout, self.builder, function, self._coordinates(node))
-            )
+            return self.at(node, apply_layout, self.builder, function, self._coordinates(node))
         if not isinstance(function, _CALLABLE):
             raise _not_an_array(node.callee, function)
         args: list[Any]  # a built-in may take a `Place`
@@ -345,7 +342,7 @@ class Expressions(ABC):
         """WHERE, or a call written inside it: divisions by zero may yet be discarded."""
         b, values = self.builder, []
         nodes = [*node.args, *(keyword.value for keyword in node.keywords)]
-        found: list[list[divisors.Division]] = [[] for _ in nodes]
+        found: list[list[Division]] = [[] for _ in nodes]
         for argument, divisions in zip(nodes, found, strict=True):
             with divisors.deferring(b, divisions):
                 values.append(self.argument(argument))
@@ -370,9 +367,7 @@ class Expressions(ABC):
         is_integer = all(
             isinstance(v, (*NUMERIC, Array)) and not dtype_of(v).is_float for v in (x, y)
         )
-        return cast(
-            Term, self.at(last, operators.binary, self.builder, "\\" if is_integer else "/", x, y)
-        )
+        return self.at(last, operators.binary, self.builder, "\\" if is_integer else "/", x, y)
 
     def call(
         self, function: Term, args: Sequence[Term], keywords: Mapping[str, Term], span: Span | None
@@ -391,7 +386,7 @@ class Expressions(ABC):
         if isinstance(function, DType):
             if len(args) != 1 or keywords:
                 raise TileBasicError(f"a cast takes one argument: {function}(x)")
-            return cast(Term, operators.cast(b, args[0], function))
+            return operators.cast(b, args[0], function)
         if not isinstance(function, Builtin):
             raise TileBasicError(f"a function is needed here, not {describe(function)}")
         check_side(function, b.in_kernel)

@@ -6,7 +6,7 @@ from typing import Any
 
 from tilebasic.operations.builder import Builder
 from tilebasic.syntax import ast
-from tilebasic.values.core import Resolver
+from tilebasic.values.core import Resolver, Term
 
 
 @dataclass(eq=False)
@@ -24,9 +24,9 @@ class Frame:
 class Unsettled(ABC):
     """What a kernel's variable holds when reading it may be an error."""
 
-    def peek(self) -> Any:
+    def peek(self) -> Term | None:
         """What it holds if it is set, with no check."""
         return None
 
     @abstractmethod
-    def settle(self, b: Builder, name: ast.Name) -> Any: ...
+    def settle(self, b: Builder, name: ast.Name) -> Term: ...

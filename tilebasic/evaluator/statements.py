@@ -24,12 +24,15 @@ from tilebasic.values.core import (
     NONE,
     NUMERIC,
     Array,
+    Data,
     HostArray,
+    Operand,
     Place,
     Routine,
     Term,
     describe,
     dtype_of,
+    has_axes,
     is_known,
     shape_of,
 )
@@ -84,7 +87,7 @@ class Evaluator(Expressions):
         for link in node.value.links:
             term = self.evaluate(link.operand)
             faded = term if link.operand is scaled else faded
-            total = cast(Term, self.at(link, operators.binary, b, link.op, total, term))
+            total = self.at(link, operators.binary, b, link.op, total, term)
         if shape_of(total) and not b.is_all_present(total):
             self.assign(node.targets[0], faded)
         return total
@@ -94,7 +97,7 @@ class Evaluator(Expressions):
         if self.is_immutable(value):
             return value
         names = [target for target in targets if isinstance(target, ast.Name)]
-        held = flatten([self.frame.variables.get(name.key) for name in names])
+        held = flatten([self.frame.variables.get(name.key, ()) for name in names])
         free = {_elements(x) for x in held if isinstance(x, HostArray)}
         if not free or len(names) < len(targets):
             return value
@@ -124,14 +127,15 @@ class Evaluator(Expressions):
             return value
         old = self.frame.variables.get(target.key)
         old = old.peek() if isinstance(old, Unsettled) else old
-        is_numeric = isinstance(old, (*NUMERIC, HostArray)) and isinstance(value, (*NUMERIC, Array))
-        return self.builder.updated(old, value) if is_numeric else value
+        if isinstance(old, (*NUMERIC, HostArray)) and isinstance(value, (*NUMERIC, Array)):
+            return self.builder.updated(old, value)
+        return value
 
     def _in_declared_type(self, old: Term, value: Term) -> Term:
         """Floats that have met no type yet take that of the DIM which they replace."""
         b = self.builder
-        if shape_of(old) and shape_of(value) and dtype_of(old).is_float and b.is_unrounded(value):
-            return cast(Term, b.convert(b.data(value), dtype_of(old)))
+        if has_axes(old) and has_axes(value) and dtype_of(old).is_float and b.is_unrounded(value):
+            return b.convert(b.data(value), dtype_of(old))
         return value
 
     def _update(self, node: ast.Update) -> None:
@@ -139,7 +143,7 @@ class Evaluator(Expressions):
         operand = self.evaluate(node.value)
 
         def updated(old: Term) -> Term:
-            return cast(Term, self.at(node, operators.binary, b, node.op, old, operand))
+            return self.at(node, operators.binary, b, node.op, old, operand)
 
         if not isinstance(target, ast.Name):
             self._change_part(target, operand, updated)
@@ -147,7 +151,7 @@ class Evaluator(Expressions):
         old = self.evaluate(target)
         new = updated(old)
         if isinstance(old, Array):
-            fits = shape_of(new) == old.shape and old.dtype is dtype_of(new)
+            fits = shape_of(new) == old.shape and old.dtype is dtype_of(cast(Operand, new))
             if fits or old.readonly or target.key in self.frame.declared:
                 new = self._accumulated(target, new)
                 self._store(Place.whole(old), new)
@@ -183,9 +187,10 @@ class Evaluator(Expressions):
             hint = "only part of an array, or of a tile that a variable holds, can be"
             raise TileBasicError("this cannot be assigned", target.span, hint)
         place = self.at(target, self.part_of_tile, base, name, given)
-        value = update(b.read_tile(base, place)) if update else value
+        tile = cast(Data, base)
+        value = update(b.read_tile(tile, place)) if update else value
         part = self.at(target, subscripts.fitted, b, place, value)
-        self.assign(name, b.write_tile(base, place, part))
+        self.assign(name, b.write_tile(tile, place, part))
 
     def _store(self, place: Place, value: Term) -> None:
         b = self.builder
@@ -233,7 +238,7 @@ class Evaluator(Expressions):
             return tuple([x if type(x) in _UNCHANGING else self.owned(x) for x in value])
         if value is subscripts.WHOLE_AXIS:
             raise TileBasicError("_ stands for a whole axis, and only in a subscript")
-        return cast(Term, self.builder.own(value))
+        return self.builder.own(value)
 
     def suited(self, name: ast.Name, value: Term) -> Term:
         """A name that ends in $ holds a string, and one that ends in % holds I32."""
@@ -244,7 +249,7 @@ class Evaluator(Expressions):
         if name.key[-1] != "%":
             return value
         x: Any = value if type(value) in (int, np.int32) else operators.floor_to_integer(b, value)
-        return cast(Term, b.typed(int(x) if not b.in_kernel and not shape_of(x) else x, I32))
+        return b.typed(int(x) if not b.in_kernel and not shape_of(x) else x, I32)
 
     # ------------------------------------------------------------ declarations
 
@@ -405,7 +410,7 @@ class Evaluator(Expressions):
         """Hold an argument to its parameter's extents and type, and name its sizes."""
         b, frame, shape = self.builder, self.frame, shape_of(value)
         needs = f"{routine.name} needs {parameter.name.text}"
-        if not shape:
+        if not has_axes(value):
             raise TileBasicError(f"{needs} to be an array, not {describe(value)}")
         dtype = element_type(self.evaluate(parameter.dtype)) if parameter.dtype else dtype_of(value)
         if dtype is not dtype_of(value):

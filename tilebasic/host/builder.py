@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilebasic.ir.core import Shape
+from tilebasic.operations.eager import lengths_of
 from tilebasic.operations.eager_marks import MarkingBuilder
 from tilebasic.runtime import arrays
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.runtime.storage import require_memory
 from tilebasic.semantics.dtypes import BOOL, DType
-from tilebasic.values.core import HostArray, Known, Place, Storage, Term, shape_of
+from tilebasic.values.core import Data, HostArray, Place, Storage, Term, shape_of
 
 # What `index` asks of integers when it checks a subscript. NumPy is slow on scalars.
 _TESTS = {"eq": operator.eq, "ne": operator.ne, "lt": operator.lt, "le": operator.le}
@@ -66,14 +67,14 @@ class HostBuilder(MarkingBuilder):
             array.storage.write().view(np.uint8)[...] = 1 if dtype is BOOL else 0xFF
         return array
 
-    def store(self, place: Place, x: Known) -> None:
+    def store(self, place: Place, x: Data) -> None:
         if shape_of(x) or place.is_gather or not self._fill(place, x):
             super().store(place, x)
 
-    def _fill(self, place: Place, x: Known) -> bool:
+    def _fill(self, place: Place, x: Data) -> bool:
         assert isinstance(place.array, HostArray)
         if not arrays.movable(place.array).on_device:
             return False
-        shape = tuple(part.length for part in place.ranges)
+        shape = lengths_of(place)
         one = self.array(np.full(1, x, place.array.dtype.numpy))
         return self.copy(place, replace(one, shape=shape, strides=(0,) * len(shape)))

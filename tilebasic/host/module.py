@@ -126,8 +126,8 @@ class Module:
         for module in (self, *self.imports):
             if module.declaration_of(key) or key in module.frame.constants:
                 return module.routines.get(key)
-        found: Routine | None = self._library(key)
-        return found
+        found = self._library(key)
+        return found if isinstance(found, Routine) else None
 
     def __call__(self, key: str) -> Any:
         for module in (self, *self.imports):

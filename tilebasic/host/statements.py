@@ -66,7 +66,7 @@ class HostStatements:
             parts = (f'"{v}"' if isinstance(v, str) else self.text(v) for v in value)
             return f"({', '.join(parts)}{',' * (len(value) == 1)})"
         if isinstance(value, (*NUMERIC, HostArray)):
-            return format_value(self.evaluator.builder.data(value), element_text(value))
+            return format_value(self.evaluator.builder.known(value), element_text(value))
         return "_" if value is WHOLE_AXIS else getattr(value, "name", None) or str(value)
 
     def _show(self, value: Any) -> None:
@@ -77,7 +77,9 @@ class HostStatements:
             for item in value:
                 self._show(item)
         else:
-            for row in whole_grid(self.evaluator.builder.data(value), element_text(value)):
+            for row in whole_grid(
+                np.asarray(self.evaluator.builder.data(value)), element_text(value)
+            ):
                 self.ports.write(row + "\n")
 
     def _output(self, node: ast.Output) -> None:
@@ -112,7 +114,7 @@ class HostStatements:
         if dtype.is_integer and isinstance(value, (*NUMERIC, HostArray)) and all(shape_of(value)):
             given = dtype_of(value)
             if (given is not dtype and given.is_integer) or (given.is_float and floors):
-                for end in (extreme(b.data(value)) for extreme in (np.min, np.max)):
+                for end in (extreme(b.known(value)) for extreme in (np.min, np.max)):
                     if not dtype.limits[0] <= np.asarray(end).item() < dtype.limits[1] + 1:
                         holds = "which holds {} to {}".format(*dtype.limits)
                         message = f"{format_value(end)} does not fit in {dtype}, {holds}"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from tilebasic.host.builder import HostBuilder
 from tilebasic.ir.core import Shape
@@ -13,7 +13,7 @@ from tilebasic.runtime.launcher import Launcher
 from tilebasic.runtime.recorder import Recorder
 from tilebasic.runtime.strides import dense_strides
 from tilebasic.semantics.dtypes import DType
-from tilebasic.values.core import Array, HostArray, Weak
+from tilebasic.values.core import Array, HostArray, Weak, shape_of
 
 
 class DryBuilder(SymbolicScalars, HostBuilder):
@@ -32,14 +32,14 @@ class DryBuilder(SymbolicScalars, HostBuilder):
         return super().scalar(pinned_value(x) if what.startswith(("FOR", "STEP")) else x, what)
 
     def extents(self, args: Sequence[Any], what: str = "an extent") -> Shape:
-        shape = tuple(self.extent(x, what) for x in flatten(args))
+        shape = cast(Shape, tuple(self.extent(x, what) for x in flatten(args)))
         super().extents([peek(n) if n >= 0 else -1 for n in shape], what)
         check_size(shape)
         return shape
 
     def reshaped(self, array: Array, shape: tuple[Any, ...]) -> Any:
         """RESHAPE itself checks only the sizes that it knows."""
-        if any(n < 0 for n in shape) or math.prod(shape) != math.prod(array.shape):
+        if any(n < 0 for n in shape) or math.prod(shape) != math.prod(shape_of(array)):
             raise NeedsValues(*(n for n in (*shape, *array.shape) if isinstance(n, Symbol)))
         return super().reshaped(array, shape)
 

@@ -56,7 +56,7 @@ class RecordingBuilder(KernelBuilder):
 
     def sort(self, x: Any, axis: int, positions: bool) -> Any:
         result = super().sort(x, axis, positions)
-        self.sorts[result] = Sorted(x, axis, positions)
+        self.sorts[self.value(result)] = Sorted(x, axis, positions)
         return result
 
 

@@ -14,13 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from tilebasic.ir.core import Shape
+from tilebasic.ir.core import Shape, Value
 from tilebasic.operations import masks, subscripts
+from tilebasic.operations.builder import Message
 from tilebasic.operations.marks import (
     DATA,
     NEUTRAL,
     UNMARKED,
-    Known,
+    KnownLanes,
     MarkedValues,
     Marks,
     following,
@@ -30,7 +31,22 @@ from tilebasic.operations.masks import Mask, both, either, others
 from tilebasic.semantics import casts
 from tilebasic.semantics.dtypes import F32, I64, DType
 from tilebasic.semantics.functions import apply
-from tilebasic.values.core import Array, Place, Range, dtype_of, is_known, shape_of
+from tilebasic.values.core import (
+    Array,
+    Data,
+    Extent,
+    Index,
+    Known,
+    Numeric,
+    NumericT,
+    Operand,
+    Place,
+    Range,
+    Term,
+    dtype_of,
+    is_known,
+    shape_of,
+)
 
 # Devices may round these differently, so a result of theirs is known only if it is 0.
 _APPROXIMATE = {"div", "pow", "rsqrt", "exp", "exp2", "log", "log2", "cos", "cosh", "atan2"}
@@ -40,11 +56,11 @@ _UNCHANGED_BY_0 = {"add": (0, 1), "or": (0, 1), "xor": (0, 1), "sub": (1,)}
 class AbsentLanes(MarkedValues):
     """Comes before the builder that does the work."""
 
-    def constant_of(self, x: Any) -> np.generic | None:
+    def constant_of(self, x: object) -> np.generic | None:
         """The number in every lane, where knowing it can save a kernel some work."""
         return None
 
-    def _is_multiple(self, extent: Any, length: int) -> bool:
+    def _is_multiple(self, extent: Extent, length: int) -> bool:
         return is_known(extent) and extent % length == 0
 
     def _stored_marks(self, place: Place) -> Marks | None:
@@ -53,7 +69,7 @@ class AbsentLanes(MarkedValues):
 
     # ------------------------------------------------------------ lane by lane
 
-    def _map(self, function: str, operands: Sequence[Any]) -> Any:
+    def _map(self, function: str, operands: Sequence[Data]) -> Data:
         found = list(map(self.marks_of, operands))
         if not any(found):
             return super()._map(function, operands)
@@ -72,33 +88,33 @@ class AbsentLanes(MarkedValues):
         return self.marked(result, joint._replace(known=known), *operands)
 
     def _known_numbers(
-        self, xs: Sequence[Any], marks: Sequence[Marks | None]
-    ) -> list[Known | None]:
+        self, xs: Sequence[Data | None], marks: Sequence[Marks | None]
+    ) -> list[KnownLanes | None]:
         found = []
         for x, own in zip(xs, marks, strict=True):
             known = own and own.known
             if (number := self.constant_of(x)) is not None:
-                known = Known(number, True)
+                known = KnownLanes(number, True)
             found.append(known if known and isinstance(known.value, np.generic) else None)
         return found
 
     def _known_after(
-        self, function: str, xs: Sequence[Any], marks: Sequence[Marks | None], shape: Shape
-    ) -> Known | None:
+        self, function: str, xs: Sequence[Data], marks: Sequence[Marks | None], shape: Shape
+    ) -> KnownLanes | None:
         numbers = self._known_numbers(xs, marks)
         if len(known := [number for number in numbers if number]) == len(xs):
             value = apply(function, *(np.asarray(number.value) for number in known))[()]
             is_sure = value == 0 == known[0].value or function not in _APPROXIMATE
-            return Known(value, both(*(number.lanes for number in known))) if is_sure else None
+            return KnownLanes(value, both(*(number.lanes for number in known))) if is_sure else None
         for at in _UNCHANGED_BY_0.get(function, ()):
             zero, other, own = numbers[at], xs[1 - at], marks[1 - at]
             if zero and zero.value == 0 and shape_of(other) == shape:
                 if own and own.known:
                     return own.known._replace(lanes=both(own.known.lanes, zero.lanes))
-                return Known(other, zero.lanes)
+                return KnownLanes(other, zero.lanes)
         return None
 
-    def _chosen(self, operands: Sequence[Any], marks: Sequence[Marks | None]) -> Marks:
+    def _chosen(self, operands: Sequence[Data], marks: Sequence[Marks | None]) -> Marks:
         """WHERE counts its condition, and the side that it chooses."""
         test, yes, no = (own or NEUTRAL for own in marks)
         repeats = frozenset.intersection(*(own.repeats for own in marks if own))
@@ -111,40 +127,42 @@ class AbsentLanes(MarkedValues):
         candidates = []
         for number in filter(None, numbers):
             lanes = [n.lanes if n and n.value == number.value else False for n in numbers]
-            candidates.append(Known(number.value, masks.choose(chosen, *lanes)))
+            candidates.append(KnownLanes(number.value, masks.choose(chosen, *lanes)))
         if decided and (taken := numbers[not decided.value]):
-            candidates.append(Known(taken.value, both(decided.lanes, taken.lanes)))
+            candidates.append(KnownLanes(taken.value, both(decided.lanes, taken.lanes)))
         covering = (c for c in candidates if masks.implies(others(joint.present), c.lanes))
         return joint._replace(known=next(covering, candidates[-1] if candidates else None))
 
-    def _converted(self, x: Any, convert: Callable[[], Any], number: Callable[[Any], Any]) -> Any:
+    def _converted(
+        self, x: Numeric, convert: Callable[[], Data], number: Callable[[np.ndarray], np.ndarray]
+    ) -> Data:
         if not (marks := self.marks_of(x)):
             return convert()
         with self.bare():
             result = convert()
         if result is x:
-            return x
+            return result
         (known,) = self._known_numbers([None], [marks])
         known = known and known._replace(value=number(np.asarray(known.value))[()])
         return self.marked(result, marks._replace(known=known))
 
-    def cast(self, x: Any, dtype: DType) -> Any:
+    def cast(self, x: Data, dtype: DType) -> Data:
         cast = super().cast
         return self._converted(x, lambda: cast(x, dtype), lambda n: casts.cast(n, dtype))
 
-    def bitcast(self, x: Any, dtype: DType) -> Any:
+    def bitcast(self, x: Data, dtype: DType) -> Data:
         bitcast = super().bitcast
         return self._converted(x, lambda: bitcast(x, dtype), lambda n: n.view(dtype.numpy))
 
-    def unrounded(self, x: Any) -> Any:
+    def unrounded(self, x: Known | Value) -> Data:
         unrounded = super().unrounded
         return self._converted(x, lambda: unrounded(x), lambda n: casts.cast(n, F32))
 
-    def rounded(self, x: Any) -> Any:
+    def rounded(self, x: Data) -> Data:
         rounded = super().rounded
         return self._converted(x, lambda: rounded(x), lambda n: n)
 
-    def check(self, condition: Any, message: Sequence[Any], hint: str = "") -> None:
+    def check(self, condition: Numeric, message: Message, hint: str = "") -> None:
         condition = self.filled(condition, True)
         super().check(condition, message, hint)
 
@@ -152,10 +170,10 @@ class AbsentLanes(MarkedValues):
 
     def _moving(
         self,
-        xs: Sequence[Any],
+        xs: Sequence[NumericT],
         axes: Callable[[], Sequence[Mapping[int, int]]],
-        move: Callable[[Sequence[Any]], Any],
-    ) -> Any:
+        move: Callable[[Sequence[Any]], Data],  # of `xs`, and of their masks
+    ) -> Data:
         """`axes` gives, for each input, where those of its axes go that keep their lanes."""
         found = list(map(self.marks_of, xs))
         if not any(found):
@@ -171,7 +189,7 @@ class AbsentLanes(MarkedValues):
             marks = marks._replace(known=number._replace(lanes=moved(number.lanes)))
         return self.marked(result, marks, *xs)
 
-    def broadcast(self, x: Any, shape: Shape) -> Any:
+    def broadcast(self, x: Data, shape: Shape) -> Data:
         marks = self.marks_of(x)
         if not marks or shape_of(x) == shape:
             return super().broadcast(x, shape)
@@ -179,24 +197,24 @@ class AbsentLanes(MarkedValues):
             result = super().broadcast(x, shape)
         return self.marked(result, marks.spread(shape_of(x), shape))
 
-    def reshape(self, x: Any, shape: Shape) -> Any:
+    def reshape(self, x: NumericT, shape: Shape) -> NumericT | Data:
         reshape = super().reshape
         return self._moving(
             [x], lambda: [masks.kept_axes(shape_of(x), shape)], lambda xs: reshape(xs[0], shape)
         )
 
-    def permute(self, x: Any, order: Sequence[int]) -> Any:
+    def permute(self, x: Data, order: Sequence[int]) -> Data:
         permute = super().permute
         return self._moving(
             [x], lambda: [masks.permuted_axes(order)], lambda xs: permute(xs[0], order)
         )
 
-    def concatenate(self, parts: Sequence[Any], axis: int) -> Any:
+    def concatenate(self, parts: Sequence[Data], axis: int) -> Data:
         concatenate, rank = super().concatenate, len(parts[0].shape)
         kept = {other: other for other in range(-rank, 0) if other != axis - rank}
         return self._moving(parts, lambda: [kept] * len(parts), lambda xs: concatenate(xs, axis))
 
-    def read_tile(self, x: Any, place: Place) -> Any:
+    def read_tile(self, x: Data, place: Place) -> Data:
         read = super().read_tile
         result = self._moving([x], lambda: [_whole_axes(place)], lambda xs: read(xs[0], place))
         marks = self._picked(self.marks_of(result), self._index_marks(place), shape_of(result))
@@ -212,7 +230,7 @@ class AbsentLanes(MarkedValues):
         present = both(own.present, index.present)
         return Marks(present, both(either(own.data, index.data), present))
 
-    def write_tile(self, x: Any, place: Place, part: Any) -> Any:
+    def write_tile(self, x: Data, place: Place, part: Data) -> Data:
         write = super().write_tile
         if not (self.marks_of(x) or self.marks_of(part)) or place.is_gather:
             return write(x, place, part)
@@ -254,7 +272,7 @@ class AbsentLanes(MarkedValues):
                 axis += 1
         return both(*inside)
 
-    def load(self, place: Place) -> Any:
+    def load(self, place: Place) -> Data:
         if self._is_bare:
             return super().load(place)
         array, index = place.array, self._index_marks(place)
@@ -274,13 +292,13 @@ class AbsentLanes(MarkedValues):
             marks = Marks(
                 both(marks.present, inside) if array.pad is None else marks.present,
                 both(marks.data, inside),
-                known=None if pad is None else Known(pad, others(inside)),
+                known=None if pad is None else KnownLanes(pad, others(inside)),
             )
         if index and (place.is_gather or index.present is not True):
             marks = self._picked(marks, index, shape)
         return self.marked(result, marks)
 
-    def store(self, place: Place, x: Any) -> None:
+    def store(self, place: Place, x: Data) -> None:
         index = self._index_marks(place)
         wanted = both(not index or index.present, not place.is_gather or self.present(x))
         if wanted is not True:
@@ -293,7 +311,7 @@ class AbsentLanes(MarkedValues):
         with self.bare():
             super().store(place, x)
 
-    def atomic(self, kind: str, array: Array, indices: Sequence[Any], *values: Any) -> Any:
+    def atomic(self, kind: str, array: Array, indices: Sequence[Data], *values: Data) -> Data:
         shape = shape_of(values[0])
         wanted = present = both(*map(self.present, (*indices, *values)))
         if present is not True:
@@ -309,19 +327,19 @@ class AbsentLanes(MarkedValues):
             old = super().atomic(kind, array, indices, *values)
         return self.marked(old, Marks(present, present))
 
-    def _inside_at(self, array: Array, indices: Sequence[Any], wanted: Mask) -> Mask | None:
+    def _inside_at(self, array: Array, indices: Sequence[Index], wanted: Mask) -> Mask | None:
         """The lanes that lie in the array, if it is plain that all of them are wanted."""
         with self.bare():
             inside = self.mask_of(self.contains(array, indices))
         return inside if masks.implies(inside, wanted) else None
 
-    def _adds_nothing(self, kind: str, x: Any, present: Mask) -> bool:
+    def _adds_nothing(self, kind: str, x: Data, present: Mask) -> bool:
         (number,) = self._known_numbers([None], [self.marks_of(x)])
         if kind not in _UNCHANGED_BY_0 or not number or number.value != 0:
             return False
         return masks.implies(others(present), number.lanes)
 
-    def _skipping(self, indices: Sequence[Any], shape: Shape, wanted: Mask) -> tuple[Any, ...]:
+    def _skipping(self, indices: Sequence[Index], shape: Shape, wanted: Mask) -> tuple[Data, ...]:
         """Indices that are outside the array in every other lane."""
         first = self.kept(self.typed(indices[0], I64), wanted, -1)
         with self.bare():
@@ -329,7 +347,7 @@ class AbsentLanes(MarkedValues):
 
     # ------------------------------------------------------------ variables
 
-    def either_present(self, x: Any, y: Any) -> tuple[Any, Any]:
+    def either_present(self, x: Term, y: Term) -> tuple[Term, Term]:
         shared = self.present(x), self.present(y)
         if shape_of(x) or shape_of(y) or shared == (True, True):
             return x, y
@@ -340,11 +358,11 @@ class AbsentLanes(MarkedValues):
             self.marked(self.kept(y, shared[1], x), marks, x, y),
         )
 
-    def in_loop(self, x: Any, is_watched: bool) -> Any:
+    def in_loop(self, x: Term, is_watched: bool) -> Term:
         marks = self.marks_of(x)
         return self.marked(x, seen_in_loop(marks, is_watched), x) if marks else x
 
-    def updated(self, old: Any, new: Any) -> Any:
+    def updated(self, old: Operand, new: Operand) -> Operand:
         shape, update = shape_of(new), self.marks_of(new)
         if not subscripts.broadcasts_to(shape_of(old), shape):
             return new
@@ -359,13 +377,13 @@ class AbsentLanes(MarkedValues):
         parts = (filled, False, either(data, update.data), either(usable, filled), False)
         return self.marked(result, Marks.unpacked(parts), new)
 
-    def _marks_of_variable(self, x: Any) -> Marks | None:
+    def _marks_of_variable(self, x: Term) -> Marks | None:
         return self.marks_of(x)
 
-    def _held(self, old: Any, new: Any, keep: Mask) -> Any:
+    def _held(self, old: Operand, new: Operand, keep: Mask) -> Numeric:
         if dtype_of(old) is not dtype_of(new) or isinstance(old, Array):
             (old, new), _ = self.unify((old, new), widen=False)
-        return self.kept(new, keep, old)
+        return self.kept(self.data(new), keep, old)
 
 
 def seen_in_loop(marks: Marks, is_watched: bool) -> Marks | None:
@@ -374,7 +392,7 @@ def seen_in_loop(marks: Marks, is_watched: bool) -> Marks | None:
     return None if present is True else Marks(present, False)
 
 
-def _padded(place: Place, pad: Any) -> Place:
+def _padded(place: Place, pad: Data) -> Place:
     return replace(place, array=replace(place.array, pad=pad))
 
 

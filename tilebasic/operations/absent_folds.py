@@ -10,17 +10,16 @@ function of the user's has no known identity, so it is given a flag for each lan
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from tilebasic.ir.core import Shape
 from tilebasic.operations import masks
 from tilebasic.operations.absence import AbsentLanes
 from tilebasic.operations.builder import Combine
-from tilebasic.operations.marks import NEUTRAL, Known, Marks, lane_wise
+from tilebasic.operations.marks import NEUTRAL, KnownLanes, Marks, lane_wise
 from tilebasic.operations.masks import both, either, others
 from tilebasic.semantics.dtypes import BOOL, I32, I64, DType
 from tilebasic.semantics.functions import identity
-from tilebasic.values.core import Array, Place, dtype_of, shape_of
+from tilebasic.values.core import Array, Data, Extent, Index, Numeric, Place, dtype_of, shape_of
 
 
 class AbsentFolds(AbsentLanes):
@@ -36,7 +35,7 @@ class AbsentFolds(AbsentLanes):
         rows = self.any_along(marks.present, shape, [axis - len(shape)])
         return Marks(marks.present, marks.data, both(rows, others(marks.present)))
 
-    def reduce(self, combiner: str, x: Any, axes: tuple[int, ...]) -> Any:
+    def reduce(self, combiner: str, x: Data, axes: tuple[int, ...]) -> Data:
         if not (marks := self.marks_of(x)):
             return super().reduce(combiner, x, axes)
         dtype, folded = dtype_of(x), self._folded(marks, x.shape, axes)
@@ -47,10 +46,10 @@ class AbsentFolds(AbsentLanes):
             if combiner in ("min", "max"):  # beside data, it is a border of 0 like any other
                 of_none, result = 0, self.kept(result, folded.present, 0)
         number = self.constant_of(self.convert(of_none, dtype))
-        known = None if number is None else Known(number, others(folded.present))
+        known = None if number is None else KnownLanes(number, others(folded.present))
         return self.marked(result, folded._replace(known=known))
 
-    def count_present(self, x: Any, axes: tuple[int, ...]) -> Any:
+    def count_present(self, x: Data, axes: tuple[int, ...]) -> Index:
         present, rank = self.present(x), len(shape_of(x))
         varying = masks.along(present, [axis - rank for axis in axes])
         if not varying:
@@ -59,14 +58,14 @@ class AbsentFolds(AbsentLanes):
             is_box = len({atom.axes for atom in varying}) == len(varying)
             rest = masks.given(present, dict.fromkeys(varying, True))
             if is_box and masks.bounding_edges(present) >= set(varying) and isinstance(rest, bool):
-                limits = {atom.axes[0] + rank: atom.source for atom in varying}
+                limits: dict[int, Extent] = {atom.axes[0] + rank: atom.source for atom in varying}
                 lengths = (self.index("min", limits.get(a, x.shape[a]), x.shape[a]) for a in axes)
                 return self.product([self.index("max", n, 1) for n in lengths])
             lanes = either(present, others(masks.for_some(present, varying)))  # or all of a row
             counts = self.reduce("add", self.cast(self.tile_of(lanes, x.shape), I32), axes)
             return self.cast(self.map("max", counts, 1), I64)
 
-    def scan(self, combiner: str, x: Any, axis: int) -> Any:
+    def scan(self, combiner: str, x: Data, axis: int) -> Data:
         if not (marks := self.marks_of(x)):
             return super().scan(combiner, x, axis)
         full = self.filled(x, _identity(combiner, dtype_of(x)))
@@ -74,7 +73,9 @@ class AbsentFolds(AbsentLanes):
             result = super().scan(combiner, full, axis)
         return self.marked(result, self._scanned(marks, x.shape, axis))
 
-    def fold(self, combine: Combine, xs: Sequence[Any], axis: int, running: bool) -> Sequence[Any]:
+    def fold(
+        self, combine: Combine, xs: Sequence[Data], axis: int, running: bool
+    ) -> Sequence[Data]:
         if not (found := [marks for x in xs if (marks := self.marks_of(x))]):
             return super().fold(combine, xs, axis, running)
         marks, shape = lane_wise(found), xs[0].shape
@@ -99,7 +100,7 @@ class AbsentFolds(AbsentLanes):
         return [self.marked(result, after, *xs) for result in results]
 
     def _passing_over(self, combine: Combine) -> Combine:
-        def flagged(operands: Sequence[Any]) -> list[Any]:
+        def flagged(operands: Sequence[Data]) -> list[Numeric]:
             half = len(operands) // 2
             (*early, has_early), (*late, has_late) = operands[:half], operands[half:]
             results = []
@@ -111,7 +112,7 @@ class AbsentFolds(AbsentLanes):
 
         return flagged
 
-    def first_extreme(self, combiner: str, x: Any, axis: int) -> Any:
+    def first_extreme(self, combiner: str, x: Data, axis: int) -> Data:
         if not (marks := self.marks_of(x)):
             return super().first_extreme(combiner, x, axis)
         full = self.filled(x, _identity(combiner, dtype_of(x)))
@@ -124,7 +125,7 @@ class AbsentFolds(AbsentLanes):
             result = super().first_extreme(combiner, full, axis)
         return self.marked(result, self._folded(marks, x.shape, [axis]))
 
-    def sort(self, x: Any, axis: int, positions: bool) -> Any:
+    def sort(self, x: Data, axis: int, positions: bool) -> Data:
         if not (marks := self.marks_of(x)):
             return super().sort(x, axis, positions)
         dtype, present, along = dtype_of(x), marks.present, axis - len(x.shape)
@@ -144,12 +145,12 @@ class AbsentFolds(AbsentLanes):
                 result = order if positions else self._taken(x, order, axis)
         return self.marked(result, Marks(present, marks.data is not False and present))
 
-    def _taken(self, x: Any, order: Any, axis: int) -> Any:
+    def _taken(self, x: Data, order: Data, axis: int) -> Data:
         """As NumPy's take_along_axis."""
         indices = (order if a == axis else self.positions(x.shape, a) for a in range(len(x.shape)))
         return self.read_tile(x, Place(Array(dtype=dtype_of(x), shape=x.shape), tuple(indices)))
 
-    def mma(self, left: Any, right: Any, acc: Any) -> Any:
+    def mma(self, left: Data, right: Data, acc: Data) -> Data:
         found = [self.marks_of(x) for x in (left, right, acc)]
         if not any(found):
             return super().mma(left, right, acc)
@@ -166,10 +167,10 @@ class AbsentFolds(AbsentLanes):
         result = self.kept(result, either(product.present, others(start.data)), acc)
         return self.marked(result, lane_wise([product, start]), acc)
 
-    def _factor(self, x: Any) -> Any:
+    def _factor(self, x: Data) -> Data:
         return self.filled(x, _identity("add", dtype_of(x)))
 
 
-def _identity(combiner: str, dtype: DType) -> Any:
+def _identity(combiner: str, dtype: DType) -> float:
     number = identity(combiner, dtype)
     return bool(number) if dtype is BOOL else number

@@ -6,20 +6,27 @@ truncated, and the integers are compared. Only where they are equal does the fra
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from tilebasic.operations.builder import Builder
 from tilebasic.semantics.dtypes import F32, F64, I32, I64, U64
 from tilebasic.semantics.pieces import piecewise
-from tilebasic.values.core import dtype_of, is_known, is_weak
+from tilebasic.values.core import (
+    Data,
+    Index,
+    Numeric,
+    Operand,
+    dtype_of,
+    is_number,
+    is_weak,
+)
 
 _RELATIONS = {"=": "eq", "<>": "ne", "<": "lt", "<=": "le", ">": "lt", ">=": "le"}
 _EXACT_INTEGERS = {F32: 2**24, F64: 2**53}
 
 
-def compare(b: Builder, op: str, x: Any, y: Any) -> Any:
+def compare(b: Builder, op: str, x: Operand, y: Operand) -> Data:
     order = -1 if op[0] == ">" else 1
     sides = [b.data(x), b.data(y)]
     b.common_shape(sides, (x, y))
@@ -28,23 +35,24 @@ def compare(b: Builder, op: str, x: Any, y: Any) -> Any:
         integer, number = sides[::swap]
         if not _converts_exactly(integer, number):
             mixed = partial(_mixed, b, _RELATIONS[op], order=order * swap)
-            is_large = type(integer) is type(number) is np.ndarray
-            return piecewise(mixed, integer, number) if is_large else mixed(integer, number)
+            if type(integer) is np.ndarray and type(number) is np.ndarray:
+                return piecewise(mixed, integer, number)
+            return mixed(integer, number)
     return b.map(_RELATIONS[op], *b.unify(sides)[0][::order])
 
 
-def _converts_exactly(integer: Any, number: Any) -> bool:
+def _converts_exactly(integer: Numeric, number: Numeric) -> bool:
     """Whether both would come through promotion unchanged."""
     if is_weak(number) and not is_weak(integer):
         return False
-    limits = (integer,) if is_weak(integer) and is_known(integer) else dtype_of(integer).limits
+    limits = (integer,) if is_weak(integer) and is_number(integer) else dtype_of(integer).limits
     return bool(max(map(abs, limits)) <= _EXACT_INTEGERS[dtype_of(number).widened])
 
 
-def _mixed(b: Builder, relation: str, integer: Any, number: Any, order: int) -> Any:
+def _mixed(b: Builder, relation: str, integer: Numeric, number: Numeric, order: int) -> Data:
     """`order` is 1 if the integer is the relation's first operand, and -1 if it is the second."""
     dtype, held = dtype_of(integer).widened, dtype_of(number).widened
-    if is_weak(integer) and is_known(integer) and integer > I64.limits[1]:
+    if is_weak(integer) and is_number(integer) and integer > I64.limits[1]:
         dtype = U64
     integer, number = b.typed(integer, dtype), b.typed(number, held)
     if (ratio := b.as_ratio(number)) and dtype is not U64:
@@ -60,8 +68,8 @@ def _mixed(b: Builder, relation: str, integer: Any, number: Any, order: int) -> 
 
 
 def _with_ratio(
-    b: Builder, relation: str, integer: Any, number: Any, order: int, ratio: Sequence[Any]
-) -> Any:
+    b: Builder, relation: str, integer: Data, number: Data, order: int, ratio: Sequence[Index]
+) -> Data:
     """In integers alone, for a float that is `offset + dividend / divisor`."""
     integer, offset, dividend, divisor = (b.typed(x, I64) for x in (integer, *ratio))
     floor = b.map("add", offset, b.map("floordiv", dividend, divisor))
@@ -74,6 +82,6 @@ def _with_ratio(
     return _either(b, b.map("eq", divisor, 0), unbounded, exact)
 
 
-def _either(b: Builder, condition: Any, yes: Any, no: Any) -> Any:
+def _either(b: Builder, condition: Data, yes: Data, no: Data) -> Data:
     """`select`, in a form that folds when one side is constant."""
     return b.map("or", b.map("and", condition, yes), b.map("and", b.map("not", condition), no))

@@ -9,23 +9,25 @@ from tilebasic.layout.nested import KEEP, leaves, nest_like
 from tilebasic.operations import subscripts
 from tilebasic.operations.builder import Builder
 from tilebasic.operations.operators import Overflow
-from tilebasic.operations.tensors import Index, unwrapped
+from tilebasic.operations.tensors import LayoutIndex, unwrapped
 from tilebasic.semantics.dtypes import I64
+from tilebasic.values.core import Term
 
 
-def coordinate_in(b: Builder, x: Any, shape: nested.Nested) -> Any:
+def coordinate_in(b: Builder, x: Term, shape: nested.Nested) -> Any:
     nested.match(x, shape)
-    return nest_like(x, (Index(b, subscripts.as_index(b, at)) for at in leaves(x)))
+    return nest_like(x, (LayoutIndex(b, subscripts.as_index(b, at)) for at in leaves(x)))
 
 
-def numbers_of(x: Any) -> Any:
+def numbers_of(x: object) -> Term:
     numbers = list(map(unwrapped, leaves(x)))
     if any(type(n) is int and abs(n) > I64.limits[1] for n in numbers):
         raise Overflow(I64)
-    return nest_like(x, numbers)
+    result: Term = nest_like(x, numbers)
+    return result
 
 
-def apply_layout(b: Builder, layout: Layout, given: Sequence[Any]) -> Any:
+def apply_layout(b: Builder, layout: Layout, given: Sequence[Term]) -> Term:
     """`L(given)`: an offset, or with `_` the layout of the modes that those leave."""
     coordinate = given[0] if len(given) == 1 else tuple(given)
     kept = [part for at, part in layout.parts(coordinate) if at is KEEP]

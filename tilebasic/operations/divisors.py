@@ -8,29 +8,19 @@ the calls that it is written in, and the outermost WHERE makes the check:
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
-from tilebasic.errors import Span, TileBasicError
-from tilebasic.operations.builder import Builder, flatten
+from tilebasic.errors import TileBasicError
+from tilebasic.operations.builder import Builder, Deferred, Division, flatten
 from tilebasic.operations.subscripts import broadcasts_to
-from tilebasic.values.core import is_known, shape_of
+from tilebasic.values.core import Data, Term, is_number, shape_of
 
 _MOVING = ("TRANSPOSE", "PERMUTE", "RESHAPE", "COLUMN", "BROADCAST")
 _MIXING = ("Reduce", "Scan", "Multiply", "Shape")  # the groups of built-ins that are not lane-wise
 
 
-class Division(NamedTuple):
-    is_sound: Any  # BOOL data that broadcasts to the value which the quotient has become
-    span: Span | None
-
-
-class Deferred(NamedTuple):
-    divisions: list[Division]
-    scope: object  # one that is made in any other cannot wait
-
-
-def check(b: Builder, x: Any, y: Any, quotient: Any) -> None:
-    if (is_known(y) and not shape_of(y) and y != 0) or 0 in shape_of(quotient):
+def check(b: Builder, x: Data, y: Data, quotient: Data) -> None:
+    if (is_number(y) and y != 0) or 0 in shape_of(quotient):
         return
     is_sound = b.map("ne", y, 0)
     for operand in (x, y) if shape_of(y) else ():
@@ -39,7 +29,7 @@ def check(b: Builder, x: Any, y: Any, quotient: Any) -> None:
     settle(b, [Division(is_sound, b.span)], quotient)
 
 
-def settle(b: Builder, divisions: Sequence[Division], value: Any) -> None:
+def settle(b: Builder, divisions: Sequence[Division], value: Term | None) -> None:
     """Check them now, or leave them to the WHERE that `value` is written in."""
     if b.deferred and b.deferred.scope is b.scope:
         b.deferred.divisions.extend(divisions)
@@ -63,7 +53,7 @@ def deferring(b: Builder, divisions: list[Division] | None) -> Iterator[None]:
 
 
 def through(
-    b: Builder, function: Any, args: Sequence[Any], along: Any, at: int, division: Division
+    b: Builder, function: Any, args: Sequence[Term], along: Term | None, at: int, division: Division
 ) -> Division:
     """A division in a built-in's argument, as one in its result."""
     name, shape, is_sound = function.name, shape_of(args[at]), division.is_sound
@@ -80,7 +70,7 @@ def through(
     return division._replace(is_sound=is_sound)
 
 
-def _everywhere(b: Builder, is_sound: Any, along: Any) -> Any:
+def _everywhere(b: Builder, is_sound: Data, along: Term | None) -> Data:
     if not shape_of(is_sound):
         return is_sound
     if along is None:

@@ -1,27 +1,37 @@
 """The host's builder: everything is computed at once, in NumPy."""
 
+# The host's data is always NumPy's, so its methods take less than those of `Builder`.
+# Most of what NumPy returns has no static type.
+# mypy: disable-error-code="override, no-any-return"
+
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tilebasic.errors import CheckFailed, TileBasicError
 from tilebasic.ir.core import Shape
 from tilebasic.layout.nested import Modes
 from tilebasic.operations import subscripts, tensors
-from tilebasic.operations.builder import Builder, Combine, check_size
+from tilebasic.operations.builder import Builder, Combine, Message, check_size
 from tilebasic.semantics.dtypes import BOOL, F32, F64, I64, DType
 from tilebasic.semantics.functions import FUNCTIONS
 from tilebasic.values.core import (
     Array,
+    Data,
+    Extent,
     HostArray,
+    Known,
+    KnownData,
+    NumericT,
+    Operand,
     Place,
     Range,
     Storage,
+    Term,
     collapse,
     dtype_of,
     row_major,
@@ -39,7 +49,7 @@ class EagerBuilder(Builder):
     in_kernel = False
 
     @abstractmethod
-    def _storage_of(self, flat: NDArray[Any]) -> Storage: ...
+    def _storage_of(self, flat: np.ndarray) -> Storage: ...
 
     @abstractmethod
     def _copy(self, target: HostArray, source: HostArray) -> bool:
@@ -53,61 +63,67 @@ class EagerBuilder(Builder):
     def synchronize(self) -> None:
         """Wait for the kernels that are running."""
 
-    def array(self, elements: NDArray[Any]) -> HostArray:
+    def array(self, elements: np.ndarray) -> HostArray:
         """A new array, which takes over the elements if they are writable and in order."""
         flat = np.require(elements, requirements=("C", "W", "E")).reshape(-1)
         storage = self._storage_of(flat)
         if is_unrounded(elements):
-            storage.exact = self._storage_of(self.cast(elements, F64).flatten())
+            storage.exact = self._storage_of(self._as(elements, F64).flatten())
         return HostArray.over(storage, dtype_of(flat), elements.shape)
 
     # ------------------------------------------------------------ data
 
-    def _map(self, function: str, operands: Sequence[Any]) -> Any:
+    def _map(self, function: str, operands: Sequence[Data]) -> Data:
         if len({x.shape for x in operands} - {()}) > 1:
             dtype = BOOL if FUNCTIONS[function].gives_bool else dtype_of(operands[-1])
             self.reserve(self.common_shape(operands), dtype)
         return super()._map(function, operands)
 
-    def is_unrounded(self, x: Any) -> bool:
+    def _as(self, x: np.ndarray, dtype: DType) -> np.ndarray:
+        """`cast`, for a tile."""
+        return np.asanyarray(self.cast(x, dtype))
+
+    def is_unrounded(self, x: object) -> bool:
         return bool(_exact(x)) if isinstance(x, HostArray) else super().is_unrounded(x)
 
-    def iota(self, length: int) -> Any:
+    def iota(self, length: int) -> Data:
         self.reserve((length,), I64)
         return np.arange(length, dtype=np.int64)
 
     @keeping_bits
-    def broadcast(self, x: Any, shape: Shape) -> Any:
+    def broadcast(self, x: Data, shape: Shape) -> Data:
         self.reserve(shape, dtype_of(x))
-        return x if shape_of(x) == shape else np.broadcast_to(x, shape)
+        return x if shape_of(x) == shape else np.broadcast_to(np.asarray(x), shape)
 
     @keeping_bits
-    def reshape(self, x: Any, shape: Shape) -> Any:
-        return x if shape_of(x) == shape else np.reshape(x, shape)[()]
+    def reshape(self, x: NumericT, shape: Shape) -> NumericT | Data:
+        return x if shape_of(x) == shape else np.asanyarray(x).reshape(shape)[()]
 
     @keeping_bits
-    def permute(self, x: Any, order: Sequence[int]) -> Any:
+    def permute(self, x: np.ndarray, order: Sequence[int]) -> Data:
         return np.transpose(x, order)
 
     @keeping_bits
-    def concatenate(self, parts: Sequence[Any], axis: int) -> Any:
+    def concatenate(self, parts: Sequence[np.ndarray], axis: int) -> Data:
         self.reserve((sum(part.size for part in parts),), dtype_of(parts[0]))
         return np.concatenate(parts, axis)
 
     @keeping_bits
-    def reduce(self, combiner: str, x: Any, axes: tuple[int, ...]) -> Any:
-        ufunc: Any = FUNCTIONS[combiner].meaning
+    def reduce(self, combiner: str, x: np.ndarray, axes: tuple[int, ...]) -> Data:
+        ufunc = cast(np.ufunc, FUNCTIONS[combiner].meaning)
         with np.errstate(all="ignore"):
             return ufunc.reduce(x, axes, _running_type(combiner, x), keepdims=True).astype(x.dtype)
 
     @keeping_bits
-    def scan(self, combiner: str, x: Any, axis: int) -> Any:
-        ufunc: Any = FUNCTIONS[combiner].meaning
+    def scan(self, combiner: str, x: np.ndarray, axis: int) -> Data:
+        ufunc = cast(np.ufunc, FUNCTIONS[combiner].meaning)
         with np.errstate(all="ignore"):
             return ufunc.accumulate(x, axis, _running_type(combiner, x)).astype(x.dtype)
 
     @keeping_bits
-    def fold(self, combine: Combine, xs: Sequence[Any], axis: int, running: bool) -> Sequence[Any]:
+    def fold(
+        self, combine: Combine, xs: Sequence[np.ndarray], axis: int, running: bool
+    ) -> Sequence[Data]:
         parts = [np.moveaxis(x, axis, 0) for x in xs]
         try:
             parts = self._fold_rows(combine, parts, running)
@@ -116,27 +132,27 @@ class EagerBuilder(Builder):
             parts = self._fold_rows(lambda rows: self._by_element(combine, rows), parts, running)
         return [np.moveaxis(part, 0, axis) for part in parts]
 
-    def _fold_rows(self, combine: Combine, parts: list[Any], running: bool) -> list[Any]:
+    def _fold_rows(
+        self, combine: Combine, parts: list[np.ndarray], running: bool
+    ) -> list[np.ndarray]:
         """Combine neighbouring rows, fold the half as many that result, and fill in the rest."""
         count = len(parts[0])
         if count < 2 or not parts[0].size:
             return parts
 
-        def pair(earlier: Sequence[Any], later: Sequence[Any]) -> list[Any]:
+        def pair(earlier: Sequence[np.ndarray], later: Sequence[np.ndarray]) -> list[np.ndarray]:
             results = zip(combine([*earlier, *later]), parts, strict=True)
             typed = [self.unify((x, like.flat[0]), widen=False)[0][0] for x, like in results]
-            return [self.broadcast(x, later[0].shape) for x in typed]
+            return [np.asanyarray(self.broadcast(x, later[0].shape)) for x in typed]
 
         pairs = pair([part[:-1:2] for part in parts], [part[1::2] for part in parts])
         if count % 2:
-            tails = (
-                self.cast(part[-1:], dtype_of(x)) for part, x in zip(parts, pairs, strict=True)
-            )
+            tails = (self._as(part[-1:], dtype_of(x)) for part, x in zip(parts, pairs, strict=True))
             pairs = [np.concatenate(both) for both in zip(pairs, tails, strict=True)]
         folded = self._fold_rows(combine, pairs, running)
         if not running:
             return folded
-        results = [self.cast(p, dtype_of(x)).copy() for p, x in zip(parts, folded, strict=True)]
+        results = [self._as(p, dtype_of(x)).copy() for p, x in zip(parts, folded, strict=True)]
         evens = [part[2::2] for part in parts]
         if count > 2:
             evens = pair([x[: len(evens[0])] for x in folded], evens)
@@ -144,49 +160,52 @@ class EagerBuilder(Builder):
             result[1::2], result[2::2] = odd[: count // 2], even
         return results
 
-    def _by_element(self, combine: Combine, rows: Sequence[Any]) -> list[Any]:
+    def _by_element(self, combine: Combine, tiles: Sequence[Data]) -> list[np.ndarray]:
+        rows = list(map(np.asanyarray, tiles))
         results = [combine(lane) for lane in zip(*(row.flat for row in rows), strict=True)]
         columns = zip(zip(*results, strict=True), rows, strict=False)
         typed = (self.unify((row.flat[0], *column), False)[0][1:] for column, row in columns)
-        return [np.reshape(column, rows[0].shape) for column in typed]
+        return [np.array(column).reshape(rows[0].shape) for column in typed]
 
     @keeping_bits
-    def first_extreme(self, combiner: str, x: Any, axis: int) -> Any:
+    def first_extreme(self, combiner: str, x: np.ndarray, axis: int) -> Data:
         find = np.argmin if combiner == "min" else np.argmax
         return find(x, axis, keepdims=True).astype(np.int64)
 
     @keeping_bits
-    def sort(self, x: Any, axis: int, positions: bool) -> Any:
-        order = np.argsort(self.cast(x, dtype_of(x).widened), axis, kind="stable")
+    def sort(self, x: np.ndarray, axis: int, positions: bool) -> Data:
+        order = np.argsort(self._as(x, dtype_of(x).widened), axis, kind="stable")
         return order.astype(np.int64) if positions else np.take_along_axis(x, order, axis)
 
     @keeping_bits
-    def mma(self, left: Any, right: Any, acc: Any) -> Any:
+    def mma(self, left: np.ndarray, right: np.ndarray, acc: np.ndarray) -> Data:
         if not acc.size:  # NumPy would still go through the batches
             return acc
         dtype = dtype_of(acc)
         multiply = _integer_product if dtype.is_integer else np.matmul
         with np.errstate(all="ignore"):
-            product = multiply(self.cast(left, dtype), self.cast(right, dtype))
+            product = multiply(self._as(left, dtype), self._as(right, dtype))
             return np.add(product, acc, out=product)
 
-    def check(self, condition: Any, message: Sequence[Any], hint: str = "") -> None:
+    def check(self, condition: Known, message: Message, hint: str = "") -> None:
         if condition is True or np.all(condition):
             return
         lane = np.argmin(condition)
-        raise CheckFailed.by([x.flat[lane] if shape_of(x) else x for x in message], hint=hint)
+        raise CheckFailed.by(
+            [np.asarray(x).flat[lane] if shape_of(x) else x for x in message], hint=hint
+        )
 
     # ------------------------------------------------------------ memory
 
-    def own(self, x: Any) -> Any:
+    def own(self, x: Term) -> Term:
         if isinstance(x, np.ndarray):
             x = self.array(x if x.flags.owndata else x.copy())
         elif not isinstance(x, HostArray):
             return x
         elif _exact(x) and (not x.temporary or x.readonly):
-            x = self.array(self.load_all(x))
+            x = self.array(np.asanyarray(self.load_all(x)))
         elif not x.temporary or x.readonly:
-            source, x = x, self.zeros(x.shape, x.dtype)
+            source, x = x, host_array(self.zeros(x.shape, x.dtype))
             x = replace(x, coordinates=source.coordinates)
             if not self._copy(x, source):
                 x.numpy(write=True)[...] = source.numpy()
@@ -194,10 +213,10 @@ class EagerBuilder(Builder):
                 x = NestedArray.of(cut(x, source.nesting), source.nesting)
         return replace(x, temporary=False, tile=None, pad=None)
 
-    def load_all(self, array: Array) -> Any:
-        self.reserve(array.shape, array.dtype)
+    def load_all(self, array: Array) -> Data:
+        self.reserve(shape_of(array), array.dtype)
         exact = _exact(array)
-        return unrounded(exact.numpy()[()]) if exact else _host(array).numpy()[()]
+        return unrounded(exact.numpy()[()]) if exact else host_array(array).numpy()[()]
 
     def _unnested(self, place: Place) -> Place:
         """The same elements of an array that has strides."""
@@ -210,7 +229,7 @@ class EagerBuilder(Builder):
         indices = tensors.fine_indices(self, nesting, indices)
         return Place(fine, subscripts.spread(self, indices, shape) if shape else tuple(indices))
 
-    def load(self, place: Place) -> Any:
+    def load(self, place: Place) -> Data:
         """Read-only, since what a kernel wrote to it might or might not reach the array."""
         place = self._unnested(place)
         if exact := _exact(place.array):
@@ -221,12 +240,12 @@ class EagerBuilder(Builder):
             elements.flags.writeable = False
         return elements
 
-    def _elements(self, place: Place) -> Any:
-        array = _host(place.array)
+    def _elements(self, place: Place) -> KnownData:
+        array = host_array(place.array)
         pad = array.dtype.numpy.type(0) if array.pad is None else array.pad
         if place.is_gather:
             return self._gather(place, pad)
-        shape = tuple(part.length for part in place.ranges)
+        shape = lengths_of(place)
         self.reserve(shape, array.dtype)
         inner, box = _clip(place)
         if inner is place:
@@ -236,41 +255,42 @@ class EagerBuilder(Builder):
             result[box] = _sliced(inner).numpy()
         return result[()]
 
-    def _gather(self, place: Place, pad: Any) -> Any:
+    def _gather(self, place: Place, pad: Data) -> np.ndarray:
         self.reserve(subscripts.shape_of_place(self, place), place.array.dtype)
-        elements = _host(place.array).numpy()
+        elements = host_array(place.array).numpy()
         if place.array.pad is None:
-            return elements[tuple(map(_numpy_subscript, place.subscripts))]
+            return elements[tuple(map(_numpy_subscript, _subscripts(place)))]
         indices, inside, shape = self._lanes_inside(place)
         result = np.full(shape, pad, elements.dtype)
         result[inside] = elements[indices]
         return result
 
-    def _lanes_inside(self, place: Place) -> tuple[tuple[Any, ...], Any, Shape]:
+    def _lanes_inside(self, place: Place) -> tuple[tuple[np.ndarray, ...], np.ndarray, Shape]:
         indices, shape = subscripts.lanes(self, place)
         self.reserve(shape, I64)
-        inside = np.broadcast_to(self.contains(place.array, indices), shape)
-        return tuple(x[inside] for x in subscripts.spread(self, indices, shape)), inside, shape
+        inside = np.broadcast_to(self.known(self.contains(place.array, indices)), shape)
+        spread = subscripts.spread(self, indices, shape)
+        return tuple(np.asarray(x)[inside] for x in spread), inside, shape
 
-    def store(self, place: Place, x: Any) -> None:
+    def store(self, place: Place, x: KnownData) -> None:
         place = self._unnested(place)
         exact = _exact(place.array)
         self._store(place, x)
         if exact and is_unrounded(x):  # any other float has a type, which the array then meets
-            self._store(replace(place, array=exact), self.cast(x, F64))
-            _host(place.array).storage.exact = exact.storage
+            self._store(replace(place, array=exact), np.asarray(self.cast(x, F64)))
+            host_array(place.array).storage.exact = exact.storage
 
-    def _store(self, place: Place, x: Any) -> None:
+    def _store(self, place: Place, x: KnownData) -> None:
         if place.is_gather:
             indices, inside, shape = self._lanes_inside(place)
-            _host(place.array).numpy(write=True)[indices] = np.broadcast_to(x, shape)[inside]
+            host_array(place.array).numpy(write=True)[indices] = np.broadcast_to(x, shape)[inside]
             return
         inner, box = _clip(place)
         if inner:
             target = _sliced(inner)
             self.reserve(target.shape, target.dtype)
             if shape_of(x):
-                lengths = tuple(part.length for part in place.ranges)
+                lengths = lengths_of(place)
                 check_size(lengths)
                 x = np.broadcast_to(x, lengths)[box]
             target.numpy(write=True)[...] = x
@@ -285,19 +305,21 @@ class EagerBuilder(Builder):
             target = tensors.view(self, place) if place.ranges else None
             if not isinstance(target, HostArray) or target.readonly:  # a copy, and not a view
                 return False
-            return target.shape == source.shape and self._copy(target, _host(source))
+            return target.shape == source.shape and self._copy(target, host_array(source))
         target = _sliced(place)
-        fits = subscripts.broadcasts_to(source.shape, target.shape)
-        return fits and self._copy(target, _repeated(_host(source), target.shape))
+        fits = subscripts.broadcasts_to(shape_of(source), target.shape)
+        return fits and self._copy(target, _repeated(host_array(source), target.shape))
 
-    def atomic(self, kind: str, array: Array, indices: Sequence[Any], *values: Any) -> Any:
+    def atomic(
+        self, kind: str, array: Array, indices: Sequence[np.ndarray], *values: np.ndarray
+    ) -> Data:
         if array.nesting:
             fine = tensors.fine_indices(self, array.nesting, indices)
-            indices = subscripts.spread(self, fine, shape_of(values[0]))
+            indices = list(map(np.asarray, subscripts.spread(self, fine, shape_of(values[0]))))
             array = self.fine(array)
-        elements = _host(array).numpy(write=True)
+        elements = host_array(array).numpy(write=True)
         shape, wide = shape_of(values[0]), array.dtype.widened
-        inside = np.broadcast_to(self.contains(array, indices), shape)
+        inside = np.broadcast_to(self.known(self.contains(array, indices)), shape)
         old = np.zeros(shape, elements.dtype)
         for lane in map(tuple, np.argwhere(inside)):
             at, new = tuple(index[lane] for index in indices), values[0][lane]
@@ -309,54 +331,54 @@ class EagerBuilder(Builder):
             elements[at] = self.cast(new, array.dtype)
         return old[()]
 
-    def view(self, place: Place) -> Any:
+    def view(self, place: Place) -> Array | Data:
         if place.array.nesting:  # no layout describes it, and a write to a copy would be lost
-            copy = self.array(self.load(place))
+            copy = self.array(np.asanyarray(self.load(place)))
             return replace(copy, readonly=True, coordinates=place.array.coordinates)
         return _sliced(place) if _clip(place)[0] is place else self.load(place)
 
-    def permuted(self, array: Array, order: Sequence[int]) -> Any:
-        shape = tuple(array.shape[axis] for axis in order)
-        strides = tuple(_host(array).strides[axis] for axis in order)
-        return replace(_host(array), shape=shape, strides=strides, tile=None)
+    def permuted(self, array: Array, order: Sequence[int]) -> Array:
+        shape = tuple(host_array(array).shape[axis] for axis in order)
+        strides = tuple(host_array(array).strides[axis] for axis in order)
+        return replace(host_array(array), shape=shape, strides=strides, tile=None)
 
-    def reshaped(self, array: Array, shape: tuple[Any, ...]) -> Any:
-        array = strided(_host(array))
+    def reshaped(self, array: Array, shape: Shape) -> Operand:
+        array = strided(host_array(array))
         strides = _strides_after_reshape(array, shape)
         if not shape:
             return self.reshape(self.load_all(array), shape)
         if strides is None:  # a copy, made where the elements are. A write to it would be lost.
-            dense = self.own(replace(array, readonly=True))
-            return replace(self.reshaped(dense, shape), temporary=True, readonly=True)
-        return replace(_host(array), shape=shape, strides=strides, tile=None)
+            dense = host_array(self.own(replace(array, readonly=True)))
+            return replace(host_array(self.reshaped(dense, shape)), temporary=True, readonly=True)
+        return replace(host_array(array), shape=shape, strides=strides, tile=None)
 
-    def strides(self, array: Array) -> tuple[Any, ...]:
-        return _host(array).strides
+    def strides(self, array: Array) -> tuple[Extent, ...]:
+        return host_array(array).strides
 
     def restrided(self, array: Array, extents: Shape, strides: Sequence[int]) -> Array:
         return replace(
-            _host(array), shape=extents, strides=tuple(strides), tile=None, temporary=False
+            host_array(array), shape=extents, strides=tuple(strides), tile=None, temporary=False
         )
 
     def nested(self, fine: Array, nesting: Modes) -> Array:
-        return NestedArray.of(_host(fine), nesting)
+        return NestedArray.of(host_array(fine), nesting)
 
     def fine(self, array: Array) -> Array:
         assert isinstance(array, NestedArray)
         return array.fine
 
     @keeping_bits
-    def read_tile(self, x: Any, place: Place) -> Any:
-        return x[tuple(map(_numpy_subscript, place.subscripts))]
+    def read_tile(self, x: np.ndarray, place: Place) -> Data:
+        return x[tuple(map(_numpy_subscript, _subscripts(place)))]
 
 
-def _host(array: Array) -> HostArray:
+def host_array(array: Term) -> HostArray:
     assert isinstance(array, HostArray)
     return array
 
 
 def _exact(array: Array) -> HostArray | None:
-    return exact_array(_host(array))
+    return exact_array(host_array(array))
 
 
 def _repeated(array: HostArray, shape: Shape) -> HostArray:
@@ -364,12 +386,12 @@ def _repeated(array: HostArray, shape: Shape) -> HostArray:
     return replace(array, shape=shape, strides=(0,) * (len(shape) - len(array.shape)) + tuple(own))
 
 
-def _running_type(combiner: str, x: Any) -> Any:
+def _running_type(combiner: str, x: np.ndarray) -> np.dtype:
     """Sums of F32 run in F64, so that the host is a fair judge of a kernel."""
-    return np.float64 if combiner == "add" and dtype_of(x) is F32 else x.dtype
+    return F64.numpy if combiner == "add" and dtype_of(x) is F32 else x.dtype
 
 
-def _integer_product(left: NDArray[Any], right: NDArray[Any]) -> Any:
+def _integer_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """NumPy is quick only on floats. On integers it can take minutes, deaf to Ctrl-C."""
     largest = [max(int(x.max(initial=0)), -int(x.min(initial=0))) for x in (left, right)]
     length = left.shape[-1]
@@ -383,7 +405,16 @@ def _integer_product(left: NDArray[Any], right: NDArray[Any]) -> Any:
     return product
 
 
-def _numpy_subscript(x: Any) -> Any:
+def _subscripts(place: Place) -> tuple[Range[int] | int, ...]:
+    """On the host they are all known. A gather's may be tiles too."""
+    return cast("tuple[Range[int] | int, ...]", place.subscripts)
+
+
+def lengths_of(place: Place) -> Shape:
+    return tuple([x.length for x in _subscripts(place) if isinstance(x, Range)])
+
+
+def _numpy_subscript(x: Range[int] | int) -> slice | int:
     if not isinstance(x, Range):
         return x
     stop = x.start + x.length * x.step
@@ -391,9 +422,9 @@ def _numpy_subscript(x: Any) -> Any:
 
 
 def _sliced(place: Place) -> HostArray:
-    array = _host(place.array)
+    array = host_array(place.array)
     offset, shape, strides = array.offset, [], []
-    for x, stride in zip(place.subscripts, array.strides, strict=True):
+    for x, stride in zip(_subscripts(place), array.strides, strict=True):
         if isinstance(x, Range):
             shape.append(x.length)
             strides.append(stride * x.step if x.length > 1 else stride)
@@ -403,8 +434,9 @@ def _sliced(place: Place) -> HostArray:
 
 def _clip(place: Place) -> tuple[Place | None, tuple[slice, ...]]:
     """The part of a slice that is in its array (itself, if all is), and where in it that lies."""
-    parts, box = [], []
-    for x, extent in zip(place.subscripts, place.array.shape, strict=True):
+    parts: list[Range[int] | int] = []
+    box = []
+    for x, extent in zip(_subscripts(place), shape_of(place.array), strict=True):
         if isinstance(x, Range):
             start = x.start if x.step > 0 else extent - 1 - x.start
             first = min(max(0, -(start // abs(x.step))), x.length)

@@ -6,45 +6,60 @@ agree, and otherwise a second storage of such numbers, which views cut as they c
 
 import weakref
 from dataclasses import replace
-from functools import lru_cache
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from tilebasic.operations import masks
 from tilebasic.operations.absence import seen_in_loop
 from tilebasic.operations.absent_folds import AbsentFolds
-from tilebasic.operations.eager import EagerBuilder
+from tilebasic.operations.eager import EagerBuilder, host_array
 from tilebasic.operations.marks import DATA, NEUTRAL, UNMARKED, Marks
 from tilebasic.semantics.dtypes import U8
-from tilebasic.values.core import Array, HostArray, Place
+from tilebasic.values.core import (
+    Array,
+    Data,
+    HostArray,
+    KnownData,
+    Numeric,
+    Operand,
+    Place,
+    Term,
+    shape_of,
+)
 
-_marks: dict[int, tuple[weakref.ref[Any], Marks]] = {}  # by the id of a NumPy array
+_T = TypeVar("_T")
+_DATA, _NEUTRAL, _UNMARKED = (
+    sum(1 << at for at, part in enumerate(marks.packed()) if part)
+    for marks in (DATA, NEUTRAL, UNMARKED)
+)
+_marks: dict[int, tuple[weakref.ref[np.ndarray], Marks]] = {}  # by the id of a NumPy array
 
 
 class MarkingBuilder(AbsentFolds, EagerBuilder):
-    def _lookup(self, x: Any) -> Marks | None:
+    def _lookup(self, x: object) -> Marks | None:
         entry = _marks.get(id(x))
         return entry[1] if entry else None
 
-    def _attach(self, x: Any, marks: Marks | None, is_new: bool) -> Any:
-        if not isinstance(x, np.ndarray):
-            x = np.asarray(x) if marks else x  # only an absent scalar is an array of no axes
-        elif not x.shape and not marks:
-            return x[()]
-        elif not is_new:
-            source, x = x, x.view()
-            getattr(x, "__dict__", {}).update(getattr(source, "__dict__", {}))
+    def _attach(self, x: _T, marks: Marks | None, is_new: bool) -> _T | Data:
+        if not marks and not isinstance(x, np.ndarray):
+            return x
+        tile = np.asanyarray(x)  # only an absent scalar is an array of no axes
+        if not tile.shape and not marks:
+            return tile[()]
+        if not is_new and tile is x:
+            tile = tile.view()
+            getattr(tile, "__dict__", {}).update(getattr(x, "__dict__", {}))
         if marks:
-            key, forget = id(x), _marks.pop
-            _marks[key] = weakref.ref(x, lambda _: forget(key, None)), marks
-        return x
+            key, forget = id(tile), _marks.pop
+            _marks[key] = weakref.ref(tile, lambda _: forget(key, None)), marks
+        return tile
 
-    def scalar(self, x: Any, what: str) -> Any:
+    def scalar(self, x: Term, what: str) -> Numeric:
         x = super().scalar(x, what)
         return x[()] if isinstance(x, np.ndarray) else x
 
-    def overhang(self, x: Any) -> Any:
+    def overhang(self, x: Data) -> Data | None:
         """Where only some lanes are data, the rest were read from past an edge."""
         marks = self.marks_of(x)
         if not marks:
@@ -52,89 +67,87 @@ class MarkingBuilder(AbsentFolds, EagerBuilder):
         inside = marks.present if isinstance(marks.data, bool) else marks.data
         return None if inside is True else self.tile_of(masks.others(inside))
 
-    def copied(self, x: Any) -> Any:
-        return self.marked(x.copy(order="K"), self.marks_of(x))
+    def copied(self, x: Numeric) -> Numeric:
+        return self.marked(x.copy("K"), self.marks_of(x)) if isinstance(x, KnownData) else x
 
     # ------------------------------------------------------------ arrays
 
     def _stored_marks(self, place: Place) -> Marks | None:
-        array = place.array
-        assert isinstance(array, HostArray)
+        array = host_array(place.array)
         if (shadow := _shadow(array)) is None:
             marks = _uniform(array.storage.marks if not array.nesting else None)
         else:
             with self.bare():
-                bits = self.load(
-                    replace(place, array=replace(shadow, pad=np.uint8(_bits(NEUTRAL))))
-                )
-            planes = [bits & (1 << at) != 0 for at in range(5)]
+                bits = self.load(replace(place, array=replace(shadow, pad=np.uint8(_NEUTRAL))))
+            planes = [np.asarray(bits) & (1 << at) != 0 for at in range(5)]
             found = {plane.tobytes(): self.mask_of(plane) for plane in planes}
             marks = Marks.unpacked([found[plane.tobytes()] for plane in planes])
         if marks and array.is_watched is not None:
             return seen_in_loop(marks, array.is_watched)
         return marks
 
-    def _marks_of_variable(self, x: Any) -> Marks | None:
+    def _marks_of_variable(self, x: Term) -> Marks | None:
         return self._stored_marks(Place.whole(x)) if isinstance(x, Array) else self.marks_of(x)
 
-    def load_all(self, array: Array) -> Any:
+    def load_all(self, array: Array) -> Data:
         x = super().load_all(array)
         if self._is_bare:
             return x
         marks = self._stored_marks(Place.whole(array))
-        return self.marked(x, self._picked(marks, None, array.shape))
+        return self.marked(x, self._picked(marks, None, shape_of(x)))
 
     def unmarked(self, array: HostArray) -> HostArray:
         """New zeros are neutral until they are written, as a kernel's are."""
-        array.storage.marks = _bits(UNMARKED)
+        array.storage.marks = _UNMARKED
         return array
 
-    def own(self, x: Any) -> Any:
+    def own(self, x: Term) -> Term:
         if isinstance(x, np.ndarray) and not x.shape:
             return x
         if not isinstance(x, np.ndarray | HostArray):
             return x
         with self.bare():
-            array = super().own(x)
+            array = host_array(super().own(x))
         if isinstance(x, np.ndarray) or array.storage is not x.storage:
             self.keep_marks(array, x)
         return array if array.is_watched is None else replace(array, is_watched=None)
 
-    def keep_marks(self, array: Array, x: Any) -> None:
+    def keep_marks(self, array: Array, x: Term) -> None:
         assert isinstance(array, HostArray)
         marks = self._marks_of_variable(x)
         parts = (marks or UNMARKED).packed()
         has_edge = any(atom.is_edge for atom in masks.atoms(*parts))
         if array.nesting or not marks or (marks.present is True and not has_edge):
             is_data, is_fresh = marks and marks.data is not False, not marks or marks.repeats
-            array.storage.marks = None if is_data else _bits(UNMARKED if is_fresh else NEUTRAL)
+            array.storage.marks = None if is_data else _UNMARKED if is_fresh else _NEUTRAL
             return
-        flat = np.full(array.storage.read().size, _bits(DATA), np.uint8)
+        flat = np.full(array.storage.read().size, _DATA, np.uint8)
         array.storage.marks = self._storage_of(flat)
         shadow = _shadow(array)
         assert shadow
-        planes = (np.uint8(1 << at) * self.tile_of(part) for at, part in enumerate(parts))
+        planes = (
+            np.uint8(1 << at) * np.asarray(self.tile_of(part)) for at, part in enumerate(parts)
+        )
         shadow.numpy(write=True)[...] = sum(planes)
 
-    def store(self, place: Place, x: Any) -> None:
+    def store(self, place: Place, x: Data) -> None:
         shadow = _shadow(place.array)
         super().store(place, x)
         if shadow:  # only the part that is stored loses its marks
-            assert isinstance(place.array, HostArray)
-            super().store(replace(place, array=shadow), np.uint8(_bits(DATA)))
-            place.array.storage.marks = shadow.storage
+            super().store(replace(place, array=shadow), np.uint8(_DATA))
+            host_array(place.array).storage.marks = shadow.storage
 
     def copy(self, place: Place, source: Array) -> bool:
         return not _shadow(place.array) and super().copy(place, source)
 
     # ------------------------------------------------------------ accumulators
 
-    def in_loop(self, x: Any, is_watched: bool) -> Any:
+    def in_loop(self, x: Term, is_watched: bool) -> Term:
         if not isinstance(x, HostArray):
             return super().in_loop(x, is_watched)
-        return x if x.storage.marks == _bits(UNMARKED) else replace(x, is_watched=is_watched)
+        return x if x.storage.marks == _UNMARKED else replace(x, is_watched=is_watched)
 
-    def updated(self, old: Any, new: Any) -> Any:
+    def updated(self, old: Operand, new: Operand) -> Operand:
         if isinstance(new, HostArray) and _shadow(new):
             new = self.load_all(new)
         return super().updated(old, new) if isinstance(new, np.ndarray) else new
@@ -151,10 +164,5 @@ def _shadow(array: Array) -> HostArray | None:
     )
 
 
-@lru_cache
-def _bits(marks: Marks) -> int:
-    return sum(1 << at for at, part in enumerate(marks.packed()) if part)
-
-
-def _uniform(bits: Any) -> Marks | None:
-    return DATA if bits is None else NEUTRAL if bits == _bits(NEUTRAL) else None
+def _uniform(bits: object) -> Marks | None:
+    return DATA if bits is None else NEUTRAL if bits == _NEUTRAL else None

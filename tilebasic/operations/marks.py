@@ -17,7 +17,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -25,17 +25,18 @@ from tilebasic.ir.core import Shape
 from tilebasic.operations import masks
 from tilebasic.operations.builder import Builder
 from tilebasic.operations.masks import Atom, Decision, Mask, both, either, others
-from tilebasic.values.core import is_known, shape_of
+from tilebasic.values.core import Data, Extent, Numeric, NumericT, is_known, shape_of
 
+_T = TypeVar("_T")
 _MOST_ATOMS = 8  # a formula's size can double with each
 _MOST_EDGES = 3  # that a formula keeps when it is cut down
 _serials = itertools.count()
 
 
-class Known(NamedTuple):
+class KnownLanes(NamedTuple):
     """Lanes that surely hold a number, or the lanes of another tile. It saves masking them."""
 
-    value: Any
+    value: Data
     lanes: Mask
 
 
@@ -47,7 +48,7 @@ class Marks(NamedTuple):
     running: Mask = False  # absent lanes in which a scan has left its running value
     waiting: Mask = False  # absent lanes of a loop's accumulator, which a later update may fill
     fresh: Mask = False  # present lanes that hold only what an accumulator starts from
-    known: Known | None = None
+    known: KnownLanes | None = None
     repeats: frozenset[int] = frozenset()  # the axes along which it was broadcast
 
     def packed(self) -> tuple[Mask, ...]:
@@ -90,24 +91,24 @@ class MarkedValues(Builder):
     _is_bare = False
 
     @abstractmethod
-    def _lookup(self, x: Any) -> Marks | None: ...
+    def _lookup(self, x: object) -> Marks | None: ...
 
     @abstractmethod
-    def _attach(self, x: Any, marks: Marks | None, is_new: bool) -> Any:
+    def _attach(self, x: _T, marks: Marks | None, is_new: bool) -> _T | Data:
         """`x` with these marks. Unless it is new, that takes a second name for it."""
 
-    def _key_of(self, limit: Any) -> tuple[Any, ...]:
+    def _key_of(self, limit: Extent) -> tuple[object, ...]:
         """Equal for run-time scalars that are equal."""
         raise NotImplementedError
 
-    def marks_of(self, x: Any) -> Marks | None:
+    def marks_of(self, x: object) -> Marks | None:
         return None if self._is_bare else self._lookup(x)
 
-    def present(self, x: Any) -> Mask:
+    def present(self, x: object) -> Mask:
         marks = self.marks_of(x)
         return marks.present if marks else True
 
-    def is_all_present(self, x: Any) -> bool:
+    def is_all_present(self, x: object) -> bool:
         return self.present(x) is True
 
     @contextmanager
@@ -119,7 +120,7 @@ class MarkedValues(Builder):
         finally:
             self._is_bare = outer
 
-    def marked(self, x: Any, marks: Marks | None, *inputs: Any) -> Any:
+    def marked(self, x: _T, marks: Marks | None, *inputs: object) -> _T | Data:
         """`x` has just been made from `inputs`, or is one of them."""
         if self._is_bare:
             return x
@@ -146,7 +147,7 @@ class MarkedValues(Builder):
 
     # ------------------------------------------------------------ masks and tiles
 
-    def edge(self, limit: Any, axis: int | None, length: int, has_first: bool = False) -> Mask:
+    def edge(self, limit: Extent, axis: int | None, length: int, has_first: bool = False) -> Mask:
         """The lanes below `limit` along an axis. With no axis, all of them if it is positive."""
         limit = self.simplified(limit)
         if is_known(limit) and not 0 < limit < length:
@@ -156,7 +157,7 @@ class MarkedValues(Builder):
         has_first = has_first or is_known(limit)
         return masks.of(Atom((masks.EDGE, key, length), axes, extents, limit, has_first))
 
-    def mask_of(self, condition: Any) -> Mask:
+    def mask_of(self, condition: Numeric) -> Mask:
         """The lanes in which BOOL data is true."""
         if is_known(condition) and (np.all(condition) or not np.any(condition)):
             return bool(np.all(condition))
@@ -165,14 +166,14 @@ class MarkedValues(Builder):
         extents = tuple(shape[axis] for axis in axes)
         return masks.of(Atom((masks.TILE, next(_serials)), axes, extents, condition))
 
-    def tile_of(self, mask: Mask, shape: Shape | None = None) -> Any:
+    def tile_of(self, mask: Mask, shape: Shape | None = None) -> Data:
         """As BOOL data of that shape; with none, of the least shape that broadcasts rightly."""
         with self.bare():
             tiles = {atom: self._tile_of_atom(atom) for atom in masks.atoms(mask)}
             tile = self.typed(self._combined(mask, tiles))
             return tile if shape is None else self.broadcast(tile, shape)
 
-    def _combined(self, mask: Mask, tiles: Mapping[Atom, Any]) -> Any:
+    def _combined(self, mask: Mask, tiles: Mapping[Atom, Data]) -> Numeric:
         if not isinstance(mask, Decision):
             return mask
         sides = [(True, mask.yes), (False, mask.no)]
@@ -183,7 +184,7 @@ class MarkedValues(Builder):
                 terms.append(self.all(other is True or test, self._combined(side, tiles)))
         return terms[0] if len(terms) == 1 else self.map("or", *terms)
 
-    def _tile_of_atom(self, atom: Atom) -> Any:
+    def _tile_of_atom(self, atom: Atom) -> Data:
         tile = self._tile_of_edge(atom) if atom.is_edge else atom.source
         order = sorted(range(len(atom.axes)), key=atom.axes.__getitem__)
         extents = dict(zip(atom.axes, atom.extents, strict=True))
@@ -193,14 +194,14 @@ class MarkedValues(Builder):
             tile, tuple(extents.get(a, 1) for a in range(min(extents, default=0), 0))
         )
 
-    def _tile_of_edge(self, atom: Atom) -> Any:
+    def _tile_of_edge(self, atom: Atom) -> Data:
         return self.map("lt", self.iota(*atom.extents) if atom.axes else 0, atom.source)
 
     def mover(
         self,
         shapes: Sequence[Shape],
         follow: Callable[[int, Atom], Atom | None],
-        move: Callable[[Sequence[Any]], Any],
+        move: Callable[[Sequence[Data]], Data],
     ) -> Callable[..., Mask]:
         """From a mask for each input of an operation that moves lanes, to the result's mask.
 
@@ -241,12 +242,12 @@ class MarkedValues(Builder):
 
     # ------------------------------------------------------------ masking
 
-    def filled(self, x: Any, value: Any) -> Any:
+    def filled(self, x: NumericT, value: Numeric) -> NumericT | Data:
         """`x` with a number, or another tile's lanes, in place of its absent ones."""
         marks = self.marks_of(x)
         return self.kept(x, marks.present, value) if marks else x
 
-    def kept(self, x: Any, keep: Mask, value: Any) -> Any:
+    def kept(self, x: NumericT, keep: Mask, value: Numeric) -> NumericT | Data:
         """`WHERE(keep, x, value)`, in as few operations as will do. Its marks mean nothing."""
         marks = self.marks_of(x)
         if marks and marks.known and self._is_same(marks.known.value, value):
@@ -257,16 +258,16 @@ class MarkedValues(Builder):
                     keep = simpler
         return x if keep is True else self._select(keep, x, value)
 
-    def _is_same(self, known: Any, value: Any) -> bool:
+    def _is_same(self, known: Numeric, value: Numeric) -> bool:
         if isinstance(known, np.generic):
             return isinstance(value, int | float | np.generic) and bool(known.item() == value)
         return known is value
 
-    def _select(self, keep: Mask, x: Any, value: Any) -> Any:
+    def _select(self, keep: Mask, x: Numeric, value: Numeric) -> Data:
         with self.bare():
             return self.map("select", self.tile_of(keep), x, value)
 
-    def needed(self, x: Any, lanes: Mask) -> Any:
+    def needed(self, x: Data, lanes: Mask) -> Data:
         """`x`, of which only these lanes will be used."""
         return x
 

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeGuard, overload
 
 import numpy as np
 
@@ -18,16 +18,21 @@ from tilebasic.semantics.promotion import Hexadecimal, WrongType
 from tilebasic.values.core import (
     NUMERIC,
     Array,
+    Data,
     HostArray,
+    Known,
+    Numeric,
+    Operand,
+    Term,
     describe,
     dtype_of,
-    is_known,
+    is_number,
     is_weak,
     shape_of,
 )
 from tilebasic.values.unrounded import Unrounded, rounded, unrounded, widest
 
-_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+_COMPARISONS: dict[str, Callable[..., float]] = {
     "=": operator.eq,
     "<>": operator.ne,
     "<": operator.lt,
@@ -35,8 +40,12 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
-_LOGIC = {"AND": operator.and_, "OR": operator.or_, "XOR": operator.xor}
-_ON_FLOATS = {
+_LOGIC: dict[str, Callable[..., float]] = {
+    "AND": operator.and_,
+    "OR": operator.or_,
+    "XOR": operator.xor,
+}
+_ON_FLOATS: dict[str, Callable[..., float]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
@@ -45,7 +54,7 @@ _ON_FLOATS = {
     **_COMPARISONS,
 }
 # Where Python's own operators give the right answer, but for overflow and division by zero.
-QUICK: dict[tuple[type, type], dict[str, Callable[[Any, Any], Any]]] = {
+QUICK: dict[tuple[type, type], dict[str, Callable[..., float]]] = {
     (int, int): {**_ON_FLOATS, **_LOGIC, "\\": operator.floordiv},
     (int, float): _ON_FLOATS,
     (float, int): _ON_FLOATS,
@@ -58,7 +67,6 @@ _JOINABLE: dict[type, tuple[str, str, int]] = {
     str: ("String", "characters", 2),
     tuple: ("Tuple", "items", 32),
 }
-_PLAIN = (int, float, Hexadecimal)
 _ARITHMETIC = {"+": "add", "-": "sub", "*": "mul"}
 _DIVISIONS = ("/", "\\", "MOD")
 _WIDE_SCALARS: dict[type, DType] = {t.numpy.type: t for t in DType if not t.is_narrow}
@@ -75,7 +83,11 @@ class Overflow(TileBasicError):
         super().__init__(f"Overflow: the result does not fit in {dtype}", hint=f"use {wider}")
 
 
-def binary(b: Builder, op: str, x: Any, y: Any) -> Any:
+@overload
+def binary(b: Builder, op: str, x: Operand, y: Operand) -> Numeric: ...
+@overload
+def binary(b: Builder, op: str, x: Term, y: Term) -> Term: ...
+def binary(b: Builder, op: str, x: Term, y: Term) -> Term:
     quick = QUICK.get((type(x), type(y)))
     if quick and op in quick:
         try:
@@ -88,9 +100,9 @@ def binary(b: Builder, op: str, x: Any, y: Any) -> Any:
             return result
     elif op == "+" and type(x) is type(y) and type(x) in _JOINABLE:
         return _joined(b, x, y)
-    elif (result := _on_elements(op, x, y)) is not None:
-        return result
-    elif Hexadecimal in (type(x), type(y)) and type(x) in _PLAIN and type(y) in _PLAIN:
+    elif (number := _on_elements(op, x, y)) is not None:
+        return number
+    elif Hexadecimal in (type(x), type(y)) and _is_plain(x) and _is_plain(y):
         return binary(b, op, +x, +y)
     if not (isinstance(x, (*NUMERIC, Array)) and isinstance(y, (*NUMERIC, Array))):
         return _on_other_values(b, op, x, y)
@@ -107,17 +119,22 @@ def binary(b: Builder, op: str, x: Any, y: Any) -> Any:
     return power(b, x, y) if op == "^" else _divide_down(b, op, x, y)
 
 
-def _joined(b: Builder, x: Any, y: Any) -> Any:
+def _is_plain(x: Term) -> TypeGuard[float]:
+    return type(x) in (int, float, Hexadecimal)
+
+
+def _joined(b: Builder, x: Any, y: Any) -> Term:
     """One that doubles in a loop would take all the memory in seconds, and be killed."""
     length, (kind, items, cost) = len(x) + len(y), _JOINABLE[type(x)]
     try:
         b.reserve((cost * length,), U8)
     except TileBasicError:
         raise TileBasicError(f"{kind} too long: no memory for {length:,} {items}") from None
-    return x + y
+    joined: str | tuple[Term, ...] = x + y
+    return joined
 
 
-def _on_elements(op: str, x: Any, y: Any) -> Any:
+def _on_elements(op: str, x: Any, y: Any) -> Known | None:
     """A quick way for a wide scalar with one like it or a weak one. None if that is not so."""
     kind, other = (type(x), y) if type(x) in _WIDE_SCALARS else (type(y), x)
     dtype = _WIDE_SCALARS.get(kind)
@@ -138,7 +155,7 @@ def _on_elements(op: str, x: Any, y: Any) -> Any:
     return result if type(result) is not int else kind(result) if low <= result <= high else None
 
 
-def _on_unrounded(op: str, x: Any, y: Any) -> Any:
+def _on_unrounded(op: str, x: Any, y: Any) -> Known | None:
     """The same, for scalars that are integers, plain numbers or unrounded, and give a float."""
     kinds = {type(x), type(y)}
     if op not in _ON_FLOATS:
@@ -155,7 +172,7 @@ def _on_unrounded(op: str, x: Any, y: Any) -> Any:
     return result if op in _COMPARISONS else unrounded(result)
 
 
-def unary(b: Builder, op: str, x: Any) -> Any:
+def unary(b: Builder, op: str, x: Term) -> Numeric:
     if op == "NOT":
         return not x if type(x) is bool else _logic(b, op, x)
     if op == "+":
@@ -166,21 +183,21 @@ def unary(b: Builder, op: str, x: Any) -> Any:
     return binary(b, "-", 0, x) if type(x) is int else keeping_type(b, "neg", x)
 
 
-def arithmetic(b: Builder, function: str, *values: Any) -> Any:
+def arithmetic(b: Builder, function: str, *values: Operand) -> Numeric:
     operands, weak = b.unify(values)
     if function == "mul" and all(dtype_of(x) is U16 for x in values):  # too much for I32
         operands = [b.cast(x, I64) for x in operands]
     return b.weakened(_checked(b, function, operands, weak), weak)
 
 
-def maths(b: Builder, function: str, *values: Any) -> Any:
+def maths(b: Builder, function: str, *values: Term) -> Numeric:
     if all(type(x) in (int, float) for x in values):
-        return apply(function, *(np.asarray(float(x)) for x in values)).item()
+        return float(apply(function, *(np.asarray(x, np.float64) for x in values)))
     operands, weak = b.unify(values, floats=True)
     return b.weakened(b.map(function, *operands), weak)
 
 
-def cast(b: Builder, x: Any, dtype: DType) -> Any:
+def cast(b: Builder, x: Term, dtype: DType) -> Numeric:
     """`F16(x)` and the like."""
     data = as_integer(b, b.data(x), "cast") if dtype.is_integer else b.data(x)
     result = b.weakened(b.convert(data, dtype), False)
@@ -188,15 +205,15 @@ def cast(b: Builder, x: Any, dtype: DType) -> Any:
     return b.copied(result) if is_alias else result
 
 
-def floor_to_integer(b: Builder, x: Any) -> Any:
+def floor_to_integer(b: Builder, x: Term) -> Numeric:
     x = as_integer(b, b.data(x), "floor")
     floored = maths(b, "floor", x) if dtype_of(x).is_float else x
     return b.weakened(b.convert(floored, I64), is_weak(x))
 
 
-def keeping_type(b: Builder, function: str, *values: Any) -> Any:
+def keeping_type(b: Builder, function: str, *values: Term) -> Numeric:
     if all(type(x) is float or (type(x) is int and abs(x) <= _GREATEST) for x in values):
-        return apply(function, *map(np.asarray, values)).item()
+        return b.weakened(apply(function, *map(np.asarray, values)))
     operands, weak = b.unify(values, widen=False)
     dtype = dtype_of(operands[0])
     if function == "neg" and not dtype.is_float and not dtype.is_signed:
@@ -206,23 +223,23 @@ def keeping_type(b: Builder, function: str, *values: Any) -> Any:
 
 
 def _checked(
-    b: Builder, function: str, operands: list[Any], weak: bool, dtype: DType | None = None
-) -> Any:
+    b: Builder, function: str, operands: list[Data], weak: bool, dtype: DType | None = None
+) -> Data:
     """Integers wrap, but for weak constants and the host's scalars."""
     dtype = dtype or dtype_of(operands[0])
     is_exact = dtype.is_integer and function in EXACT and (weak or not b.in_kernel)
-    if is_exact and all(is_known(x) and not shape_of(x) for x in operands):
+    if is_exact and len(numbers := list(filter(is_number, operands))) == len(operands):
         low, high = dtype.limits
-        if not low <= EXACT[function](*map(int, operands)) <= high:
+        if not low <= EXACT[function](*map(int, numbers)) <= high:
             raise Overflow(dtype)
     return b.map(function, *operands)
 
 
-def _divide_down(b: Builder, op: str, x: Any, y: Any) -> Any:
+def _divide_down(b: Builder, op: str, x: Term, y: Term) -> Numeric:
     (x, y), weak = b.unify((x, y))
     if dtype_of(x).is_float:
         return b.weakened(b.map("mod", x, y) if op == "MOD" else _float_quotient(b, x, y), weak)
-    if op == "MOD" or (is_known(y) and not shape_of(y) and y == 0):
+    if op == "MOD" or (is_number(y) and y == 0):
         result = b.map("mod" if op == "MOD" else "floordiv", x, y)
     else:
         result = _checked(b, "floordiv", [x, y], weak)
@@ -230,16 +247,16 @@ def _divide_down(b: Builder, op: str, x: Any, y: Any) -> Any:
     return b.weakened(result, weak)
 
 
-def _float_quotient(b: Builder, x: Any, y: Any) -> Any:
+def _float_quotient(b: Builder, x: Data, y: Data) -> Data:
     """What goes with MOD. `1 / 0.1` rounds up to 10, though 0.1 goes into 1 only 9 times."""
     times = b.map("round", b.map("div", b.map("sub", x, b.map("mod", x, y)), y))
     is_finite = b.map("lt", b.map("abs", times), math.inf)
     return b.map("select", is_finite, times, b.map("floor", b.map("div", x, y)))
 
 
-def power(b: Builder, x: Any, y: Any) -> Any:
+def power(b: Builder, x: Term, y: Term) -> Numeric:
     x, y = b.data(x), b.data(y)
-    if is_known(y) and not shape_of(y):
+    if is_number(y):
         if not dtype_of(x).is_float and not dtype_of(y).is_float and y >= 0:
             return _multiplied(b, x if is_weak(x) else _as_base(b, x, int(y)), int(y))
         if dtype_of(x).is_float and 1 <= y <= _MOST_MULTIPLIES and float(y).is_integer():
@@ -252,14 +269,14 @@ def power(b: Builder, x: Any, y: Any) -> Any:
     return maths(b, "pow", x, y)
 
 
-def _as_base(b: Builder, x: Any, exponent: int) -> Any:
+def _as_base(b: Builder, x: Numeric, exponent: int) -> Data:
     """A narrow integer widens to I32 or, if some of its powers would not fit that, to I64."""
     dtype = dtype_of(x)
     fits = max(map(abs, dtype.limits)) ** min(exponent, 64) <= I32.limits[1]
     return b.typed(x, dtype.widened if fits or not dtype.is_narrow else I64)
 
 
-def _multiplied(b: Builder, x: Any, exponent: int) -> Any:
+def _multiplied(b: Builder, x: Numeric, exponent: int) -> Numeric:
     if exponent == 0:
         return 1 if is_weak(x) else b.broadcast(b.typed(1, dtype_of(x)), shape_of(x))
     result = x
@@ -269,7 +286,7 @@ def _multiplied(b: Builder, x: Any, exponent: int) -> Any:
     return result
 
 
-def _logic(b: Builder, op: str, *values: Any) -> Any:
+def _logic(b: Builder, op: str, *values: Term) -> Numeric:
     dtypes = [dtype_of(x if isinstance(x, Array) else b.data(x)) for x in values]
     _refuse_floats(op, dtypes)
     if BOOL in dtypes and set(dtypes) != {BOOL}:
@@ -281,7 +298,7 @@ def _logic(b: Builder, op: str, *values: Any) -> Any:
     return b.weakened(b.map(op.lower(), *operands), weak)
 
 
-def _shift(b: Builder, op: str, x: Any, count: Any) -> Any:
+def _shift(b: Builder, op: str, x: Operand, count: Operand) -> Numeric:
     _refuse_floats(op, [dtype_of(x), dtype_of(count)])
     if op == "SHL" and type(x) is int and type(count) is int and count >= 0:
         return binary(b, "*", x, 1 << min(count, 64))
@@ -295,9 +312,9 @@ def _refuse_floats(op: str, dtypes: list[DType]) -> None:
         raise WrongType(f"{op} does not work on a float", hint=hint)
 
 
-def _on_other_values(b: Builder, op: str, x: Any, y: Any) -> Any:
+def _on_other_values(b: Builder, op: str, x: Term, y: Term) -> Numeric:
     if op in ("=", "<>") and type(x) is type(y):
-        same = _equal_tuples(b, x, y) if isinstance(x, tuple) else x == y
+        same = _equal_tuples(b, x, y) if isinstance(x, tuple) and isinstance(y, tuple) else x == y
         return same if op == "=" else unary(b, "NOT", same)
     hint = ""
     if isinstance(x, str) != isinstance(y, str):
@@ -305,7 +322,7 @@ def _on_other_values(b: Builder, op: str, x: Any, y: Any) -> Any:
     raise TileBasicError(f"{op} does not work on {describe(x)} and {describe(y)}", hint=hint)
 
 
-def _equal_tuples(b: Builder, x: tuple[Any, ...], y: tuple[Any, ...]) -> Any:
+def _equal_tuples(b: Builder, x: tuple[Term, ...], y: tuple[Term, ...]) -> Numeric:
     if [isinstance(item, tuple) for item in x] != [isinstance(item, tuple) for item in y]:
         return False
     pairs = zip(x, y, strict=True)

@@ -5,20 +5,20 @@ needs the type before it has the values, so it goes by what it can prove: `3 ^ A
 but `X(BID) ^ E(BID)` is F32. Where that is wanted as an integer, it is worked out again exactly.
 """
 
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from tilebasic.ir.core import Value
 from tilebasic.operations.builder import Builder
 from tilebasic.semantics.dtypes import F32, F64, I64, U64
-from tilebasic.values.core import dtype_of
+from tilebasic.values.core import Data, Numeric, dtype_of
 
 _HIGHEST_EXPONENT = 63
 _F32_ERROR = 1e-3  # far above that of a float power, and far below that of one which has wrapped
 
 
-def integer_powers(b: Builder, x: Any, y: Any) -> Any:
+def integer_powers(b: Builder, x: Numeric, y: Numeric) -> Data:
     dtype = U64 if dtype_of(x) is U64 else I64
     base, exponent = b.typed(x, dtype), b.typed(y, dtype_of(y).widened)
     least, most = b.bounds(exponent)
@@ -26,7 +26,7 @@ def integer_powers(b: Builder, x: Any, y: Any) -> Any:
         fits = max(map(abs, b.bounds(base))) ** min(max(most, 0), 64) <= dtype.limits[1]
     else:
         estimates = b.map("pow", b.cast(base, F64), b.cast(exponent, F64))
-        fits = bool(np.all(np.abs(estimates) < dtype.limits[1]))
+        fits = bool(np.all(np.abs(b.known(estimates)) < dtype.limits[1]))
     if least >= 0 and fits:
         return _by_squaring(b, base, exponent)
     inexact = b.map("pow", b.typed(x, F32), b.typed(y, F32))
@@ -35,7 +35,7 @@ def integer_powers(b: Builder, x: Any, y: Any) -> Any:
     return inexact
 
 
-def as_integer(b: Builder, x: Any, how: Literal["floor", "cast", "exact"]) -> Any:
+def as_integer(b: Builder, x: Numeric, how: Literal["floor", "cast", "exact"]) -> Numeric:
     """A kernel's F32 power of integers, as integers. Any other x comes back as it is."""
     if not isinstance(x, Value) or x not in b.powers:
         return x
@@ -52,7 +52,7 @@ def as_integer(b: Builder, x: Any, how: Literal["floor", "cast", "exact"]) -> An
     return b.map("select", is_right, exact, rough)
 
 
-def _by_squaring(b: Builder, base: Any, exponent: Any) -> Any:
+def _by_squaring(b: Builder, base: Data, exponent: Data) -> Data:
     """Only powers of -1, 0 and 1 fit beyond an exponent of 63, and for those its parity will do."""
     most = b.bounds(exponent)[1]
     if most > _HIGHEST_EXPONENT:

@@ -1,7 +1,5 @@
 """The matrix product, of `@` and of MMA."""
 
-from typing import Any
-
 import numpy as np
 
 from tilebasic.errors import TileBasicError
@@ -11,35 +9,47 @@ from tilebasic.operations.builder import Builder
 from tilebasic.operations.subscripts import broadcasts_to
 from tilebasic.semantics.dtypes import F16, F32, F64, I16, I32, I64, U32, DType
 from tilebasic.semantics.promotion import Kind, WrongType, holds, promote
-from tilebasic.values.core import describe, dtype_of, format_shape, kind_of, shape_of
+from tilebasic.values.core import (
+    Data,
+    Numeric,
+    Term,
+    describe,
+    dtype_of,
+    format_shape,
+    kind_of,
+    shape_of,
+)
 
 
-def multiply(b: Builder, x: Any, y: Any, acc: Any, name: str) -> Any:
+def multiply(b: Builder, x: Term, y: Term, acc: Numeric | None, name: str) -> Numeric:
     """As NumPy's matmul: a vector is a row on the left and a column on the right."""
-    left, right = b.data(x), b.data(y)
-    for operand in (left, right):
-        if not shape_of(operand):
-            message = f"{name} needs matrices or vectors, not {describe(operand)}"
-            raise TileBasicError(message, hint="* multiplies element by element")
+    left, right = (_factor(side, name) for side in (b.data(x), b.data(y)))
     rows, columns = left.shape[-2:-1], right.shape[-1:] if len(right.shape) > 1 else ()
     batch = _batch(b, x, left.shape, y, right.shape, name)
-    _check_types(b, x, y, name)
+    _check_types(b, x, dtype_of(left), y, dtype_of(right), name)
     shape, full = (*batch, *rows, *columns), (*batch, *(rows or (1,)), *(columns or (1,)))
     left = left if rows else b.reshape(left, (1, *left.shape))
     right = right if columns else b.reshape(right, (*right.shape, 1))
     dtype = _accumulator(dtype_of(left), left.shape[-1])
     if not broadcasts_to(shape_of(acc), shape):
         raise TileBasicError(
-            f"{b.label(acc) or 'the accumulator'} is {format_shape(acc.shape)} "
+            f"{b.label(acc) or 'the accumulator'} is {format_shape(shape_of(acc))} "
             f"but the product is {format_shape(shape)}"
         )
     fused = acc is not None and promote(Kind(dtype), kind_of(acc)).dtype is dtype
-    start = b.typed(acc if fused else 0, dtype)
+    start = b.typed(acc if acc is not None and fused else 0, dtype)
     start = (
         b.reshape(b.broadcast(start, shape), full) if shape_of(start) else b.broadcast(start, full)
     )
     result = b.reshape(b.mma(left, right, start), shape)
     return result if fused or acc is None else operators.binary(b, "+", acc, result)
+
+
+def _factor(x: Numeric, name: str) -> Data:
+    if not isinstance(x, Data) or not x.shape:
+        message = f"{name} needs matrices or vectors, not {describe(x)}"
+        raise TileBasicError(message, hint="* multiplies element by element")
+    return x
 
 
 def _accumulator(factors: DType, length: int) -> DType:
@@ -50,7 +60,7 @@ def _accumulator(factors: DType, length: int) -> DType:
     return I32 if factors.bits == 8 and largest <= I32.limits[1] else I64
 
 
-def _batch(b: Builder, x: Any, left: Shape, y: Any, right: Shape, name: str) -> Shape:
+def _batch(b: Builder, x: Term, left: Shape, y: Term, right: Shape, name: str) -> Shape:
     inner = right[-2:][0]
     if left[-1] != inner:
         raise TileBasicError(
@@ -64,8 +74,7 @@ def _batch(b: Builder, x: Any, left: Shape, y: Any, right: Shape, name: str) -> 
         raise TileBasicError(message) from None
 
 
-def _check_types(b: Builder, x: Any, y: Any, name: str) -> None:
-    first, second = dtype_of(x), dtype_of(y)
+def _check_types(b: Builder, x: Term, first: DType, y: Term, second: DType, name: str) -> None:
     if first is not second:
         # Never a 32-bit integer, in which the products would wrap.
         types = (first, second, I16, I64, F16, F32)

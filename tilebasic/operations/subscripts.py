@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -15,8 +15,12 @@ from tilebasic.semantics.dtypes import BOOL, F64, I64
 from tilebasic.semantics.promotion import WrongType
 from tilebasic.values.core import (
     Array,
+    Data,
+    Extent,
+    Index,
     Place,
     Range,
+    Term,
     describe,
     dtype_of,
     format_shape,
@@ -29,9 +33,12 @@ OUT_OF_RANGE = "Subscript out of range: "
 
 
 class Slice(NamedTuple):
-    start: Any
-    stop: Any  # included
-    step: Any
+    start: Term
+    stop: Term  # included
+    step: Term
+
+
+Given: TypeAlias = Term | Slice  # a subscript, as the program wrote it
 
 
 def plural(count: int, one: str, many: str = "") -> str:
@@ -43,7 +50,7 @@ def wrong_rank(name: str, rank: int, given: int, hint: str = "") -> TileBasicErr
     return TileBasicError(f"{name} has {axes} but is given {plural(given, 'subscript')}", hint=hint)
 
 
-def locate(b: Builder, array: Array, given: Sequence[Any]) -> Place:
+def locate(b: Builder, array: Array, given: Sequence[Given]) -> Place:
     """`array[given]`."""
     if len(given) > len(array.shape):
         raise wrong_rank(array.name, len(array.shape), len(given))
@@ -54,7 +61,7 @@ def locate(b: Builder, array: Array, given: Sequence[Any]) -> Place:
     return Place(array, tuple(_subscript(b, array, at, x, ragged) for at, x in enumerate(given)))
 
 
-def locate_tile(b: Builder, array: Array, given: Sequence[Any]) -> Place:
+def locate_tile(b: Builder, array: Array, given: Sequence[Given]) -> Place:
     """`array(given)`."""
     name, spelt, rank = array.name, array.spelling, len(array.shape)
     if array.tile is None:
@@ -65,7 +72,7 @@ def locate_tile(b: Builder, array: Array, given: Sequence[Any]) -> Place:
     if len(given) != rank:
         raise wrong_rank(name, rank, len(given), "a tile takes one coordinate for each axis")
     untiled = rank - len(array.tile)
-    subscripts = []
+    subscripts: list[Range[Extent] | Index] = []
     for axis, x in enumerate(given):
         if x is WHOLE_AXIS or shape_of(x):
             hint = f"slices and gathers are written with square brackets: {spelt}[…]"
@@ -73,7 +80,7 @@ def locate_tile(b: Builder, array: Array, given: Sequence[Any]) -> Place:
         if axis < untiled:
             subscripts.append(_subscript(b, array, axis, x))
             continue
-        at, length = as_index(b, x), array.tile[axis - untiled]
+        at, length = _scalar_index(b, x), array.tile[axis - untiled]
         if array.pad is None:
             count = b.count_tiles(array.shape[axis], length)
             where = f" along axis {axis} of {name}, whose number of tiles is "
@@ -89,7 +96,7 @@ def _no_tiles(array: Array, hint: str) -> TileBasicError:
     return TileBasicError(f"{array.name} has no tiles", hint=hint)
 
 
-def tile_counts(b: Builder, array: Array) -> tuple[Any, ...]:
+def tile_counts(b: Builder, array: Array) -> tuple[Extent, ...]:
     if array.tile is None:
         hint = f"cut it into tiles first, with TILE {array.spelling}(…)"
         raise _no_tiles(array, hint)
@@ -97,7 +104,11 @@ def tile_counts(b: Builder, array: Array) -> tuple[Any, ...]:
     return tuple(map(b.count_tiles, array.shape, lengths))
 
 
-def as_index(b: Builder, x: Any) -> Any:
+def _scalar_index(b: Builder, x: Term) -> Extent:
+    return cast(Extent, as_index(b, x))
+
+
+def as_index(b: Builder, x: Term) -> Index:
     """An `int`, or I64 data."""
     if type(x) is int and abs(x) < 2**63:
         return x
@@ -112,7 +123,9 @@ def as_index(b: Builder, x: Any) -> Any:
     return int(x) if isinstance(x, np.generic) else x
 
 
-def _subscript(b: Builder, array: Array, axis: int, x: Any, ragged: Sequence[Any] = ()) -> Any:
+def _subscript(
+    b: Builder, array: Array, axis: int, x: Given, ragged: Sequence[Term] = ()
+) -> Range[Extent] | Index:
     """A lane is not checked where one of the `ragged` subscripts beside it is absent."""
     extent = array.shape[axis]
     if x is WHOLE_AXIS:
@@ -124,10 +137,10 @@ def _subscript(b: Builder, array: Array, axis: int, x: Any, ragged: Sequence[Any
             inside, shown = b.within(at, extent), at
             for other in (as_index(b, y) for y in ragged if y is not x and shape_of(at)):
                 inside = b.index("or", inside, b.index("ne", other, other))  # FALSE, or absent
-                shown = b.broadcast(at, shape_of(inside))
+                shown = b.broadcast(b.typed(at), shape_of(inside))
             b.check(inside, (OUT_OF_RANGE, shown, where, extent), _past_end(at, extent))
         return at
-    start, stop, step = (as_index(b, b.scalar(part, "a slice's bound")) for part in x)
+    start, stop, step = (_scalar_index(b, b.scalar(part, "a slice's bound")) for part in x)
     part = Range(start, count_steps(b, start, stop, step), step)
     if array.pad is None:
         last = b.index("add", start, b.index("mul", b.index("sub", part.length, 1), step))
@@ -138,14 +151,14 @@ def _subscript(b: Builder, array: Array, axis: int, x: Any, ragged: Sequence[Any
     return part
 
 
-def _past_end(at: Any, extent: Any) -> str:
+def _past_end(at: Index, extent: Extent) -> str:
     """The hint for someone who knows classic BASIC, in which DIM gives the last index."""
     if type(at) is not int or type(extent) is not int or not 0 < at == extent:
         return ""
     return f"DIM gives a size, not the last index, so the indices run from 0 to {extent - 1}"
 
 
-def count_steps(b: Builder, start: Any, stop: Any, step: Any) -> Any:
+def count_steps(b: Builder, start: Extent, stop: Extent, step: Extent) -> Extent:
     """How many of `start TO stop STEP step` there are."""
     b.check(b.index("ne", step, 0), ("STEP cannot be 0",))
     # The step is added first, so that `a TO b - 1` is plainly as divisible as a and b are.
@@ -170,7 +183,7 @@ def _arrange(b: Builder, place: Place) -> tuple[Shape, list[int], int]:
     return shape, axes, len(lengths) - before
 
 
-def lanes(b: Builder, place: Place) -> tuple[list[Any], Shape]:
+def lanes(b: Builder, place: Place) -> tuple[list[Index], Shape]:
     """The place's shape, and for each axis of its array the indices, which broadcast to that."""
     shape, axes, after = _arrange(b, place)
     indices = []
@@ -183,11 +196,11 @@ def lanes(b: Builder, place: Place) -> tuple[list[Any], Shape]:
     return indices, shape
 
 
-def spread(b: Builder, indices: Sequence[Any], shape: Shape) -> tuple[Any, ...]:
+def spread(b: Builder, indices: Sequence[Index], shape: Shape) -> tuple[Data, ...]:
     return tuple(b.broadcast(b.typed(x), shape) for x in indices)
 
 
-def storable(b: Builder, array: Array, x: Any, rank: int) -> Any:
+def storable(b: Builder, array: Array, x: Term, rank: int) -> Data:
     """The value in the array's type, without the axes of size 1 that it has beyond `rank`."""
     x = b.data(x)
     if array.name.endswith("%") and dtype_of(x).is_float:
@@ -200,7 +213,7 @@ def storable(b: Builder, array: Array, x: Any, rank: int) -> Any:
     return b.reshape(b.typed(x, array.dtype), tuple(shape))
 
 
-def fitted(b: Builder, place: Place, x: Any) -> Any:
+def fitted(b: Builder, place: Place, x: Term) -> Data:
     """The value, ready to be stored in the place."""
     shape = shape_of_place(b, place)
     data = storable(b, place.array, x, len(shape))
@@ -220,7 +233,7 @@ def broadcasts_to(shape: Shape, target: Shape) -> bool:
     return len(shape) <= len(target) and all(a in (1, b) for a, b in pairs)
 
 
-def item_of(b: Builder, items: tuple[Any, ...], given: Sequence[Any]) -> Any:
+def item_of(b: Builder, items: tuple[Term, ...], given: Sequence[Given]) -> Term:
     """`items[given]`."""
     if len(given) != 1:
         raise TileBasicError("a tuple takes one subscript", hint="write t[i][j] for a nested one")
@@ -229,7 +242,7 @@ def item_of(b: Builder, items: tuple[Any, ...], given: Sequence[Any]) -> Any:
         return items
     if isinstance(x, Slice):
         start, stop, step = (b.integer(part, "a slice of a tuple") for part in x)
-        count = count_steps(b, start, stop, step)
+        count = b.integer(count_steps(b, start, stop, step), "a slice of a tuple")
         return tuple(item_of(b, items, [start + at * step]) for at in range(count))
     at = b.integer(x, "the subscript of a tuple")
     if not -len(items) <= at < len(items):

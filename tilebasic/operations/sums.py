@@ -1,16 +1,15 @@
 """Sums and means of integers, which neither wrap nor lose bits."""
 
 from collections.abc import Callable
-from typing import Any
 
 from tilebasic.operations.builder import Builder
 from tilebasic.semantics.dtypes import F32, I64, U64
-from tilebasic.values.core import dtype_of
+from tilebasic.values.core import Data, Index, Term, dtype_of
 
 _HALF = 32  # bits
 
 
-def summable(b: Builder, x: Any) -> Any:
+def summable(b: Builder, x: Term) -> Data:
     """As data of the type that SUM and PROD give. `ir/simplify.py` narrows a sum that fits."""
     x = b.typed(x)
     dtype = dtype_of(x)
@@ -20,7 +19,7 @@ def summable(b: Builder, x: Any) -> Any:
     return x if dtype is U64 else b.cast(x, I64)
 
 
-def integer_mean(b: Builder, x: Any, count: Any, total: Callable[[Any], Any]) -> Any:
+def integer_mean(b: Builder, x: Data, count: Index, total: Callable[[Data], Data]) -> Data:
     """`total(x) / count`, as an integer plus a fraction, so that `x - MEAN(x)` can cancel."""
     dtype, count = dtype_of(x), b.typed(count, I64)
     if dtype.is_narrow:
@@ -41,5 +40,5 @@ def integer_mean(b: Builder, x: Any, count: Any, total: Callable[[Any], Any]) ->
     return b.map("add", b.typed(quotient, F32), fraction)
 
 
-def _divided(b: Builder, x: Any, y: Any) -> tuple[Any, Any]:
+def _divided(b: Builder, x: Data, y: Data) -> tuple[Data, Data]:
     return b.map("floordiv", x, y), b.map("mod", x, y)

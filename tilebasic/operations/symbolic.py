@@ -1,15 +1,22 @@
 """Lets a builder compute with `Symbol`s, so that the language's own code can be run on sizes."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from tilebasic.ir.core import Value
 from tilebasic.ir.symbols import OPERATIONS, NeedsValues, Symbol, map_integers
 from tilebasic.operations.builder import Builder
 from tilebasic.semantics.dtypes import BOOL, F32, F64, I64, DType
 from tilebasic.semantics.functions import FUNCTIONS
-from tilebasic.values.core import Weak, dtype_of, is_known, shape_of
+from tilebasic.values.core import (
+    Data,
+    Known,
+    Term,
+    Weak,
+    dtype_of,
+    is_number,
+)
 
 _EXACT_IN_F64 = 2**53
 
@@ -17,21 +24,22 @@ _EXACT_IN_F64 = 2**53
 class SymbolicScalars(Builder):
     """Comes before another builder. Whatever it cannot do exactly raises `NeedsValues`."""
 
-    def _map(self, function: str, operands: Sequence[Any]) -> Any:
+    def _map(self, function: str, operands: Sequence[Data]) -> Data:
         symbols = [x for x in operands if isinstance(x, Symbol)]
         if not symbols:
             return super()._map(function, operands)
-        others = [x for x in operands if not isinstance(x, Symbol)]
-        if dtype_of(operands[-1]) is I64 and all(is_known(x) and not shape_of(x) for x in others):
-            integers = (x if isinstance(x, Symbol) else int(x) for x in operands)
+        if dtype_of(operands[-1]) is I64 and all(
+            isinstance(x, Symbol) or is_number(x) for x in operands
+        ):
+            integers = (x if isinstance(x, Symbol) else int(np.asarray(x)) for x in operands)
             result = map_integers(function, *integers)
             if isinstance(result, Symbol):
                 return result
             if result is not None:
-                return (np.bool_ if FUNCTIONS[function].gives_bool else np.int64)(result)
+                return (BOOL if FUNCTIONS[function].gives_bool else I64).scalar(result)
         raise NeedsValues(*symbols)
 
-    def cast(self, x: Any, dtype: DType) -> Any:
+    def cast(self, x: Data, dtype: DType) -> Data:
         if not isinstance(x, Symbol):
             return super().cast(x, dtype)
         if x.dtype is dtype:
@@ -45,14 +53,14 @@ class SymbolicScalars(Builder):
             return x.retyped(dtype)
         raise NeedsValues(x)
 
-    def unrounded(self, x: Any) -> Any:
+    def unrounded(self, x: Known | Value) -> Data:
         """Its register keeps all the bits, until it is `rounded`."""
         return _as_float(x, F64).retyped(F32) if isinstance(x, Symbol) else super().unrounded(x)
 
-    def rounded(self, x: Any) -> Any:
+    def rounded(self, x: Data) -> Data:
         return _as_float(x, F32) if isinstance(x, Symbol) else super().rounded(x)
 
-    def constant(self, x: Any, what: str) -> Any:
+    def constant(self, x: Term, what: str) -> Term:
         return super().constant(pinned_value(x), what)
 
 
@@ -67,14 +75,15 @@ def _as_float(x: Symbol, dtype: DType) -> Symbol:
     return x.retyped(dtype)
 
 
-def unwrapped(x: Any) -> Any:
+def unwrapped(x: Term) -> Term:
     return x.value if isinstance(x, Weak) else x
 
 
-def pinned_value(x: Any) -> Any:
+def pinned_value(x: Term) -> Term:
     """A program's value with plain numbers for its symbols."""
     if type(x) is tuple:
         return tuple(map(pinned_value, x))
     if isinstance(x, Weak) and isinstance(x.value, Symbol):
-        return x.value.pinned()
-    return x.dtype.numpy.type(x.pinned()) if isinstance(x, Symbol) else x
+        number: float = x.value.pinned()
+        return number
+    return x.dtype.scalar(x.pinned()) if isinstance(x, Symbol) else x

@@ -4,52 +4,55 @@ An array whose modes are nested stands for a *fine* one, which has an axis for e
 nesting. Nested coordinates and slices are worked out on that, so they need no strides.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from tilebasic.errors import TileBasicError
+from tilebasic.ir.core import Shape
 from tilebasic.layout import nested
 from tilebasic.layout.core import Layout
 from tilebasic.layout.nested import leaves
-from tilebasic.operations.builder import Builder
-from tilebasic.values.core import Array, Place, Range, is_known, shape_of
+from tilebasic.operations.builder import Builder, flatten
+from tilebasic.values.core import Array, Data, Extent, Index, Place, Range, Term, is_known, shape_of
 
 _MOST_LEAVES = 32
 
 
 @dataclass(frozen=True)
-class Index:
+class LayoutIndex:
     """An integer scalar or tile, with the operators that the pure functions on layouts use."""
 
     b: Builder
-    value: Any
+    value: Index
 
-    def _apply(self, function: str, other: Any) -> "Index":
-        return Index(self.b, self.b.index(function, self.value, unwrapped(other)))
+    def _apply(self, function: str, other: "Index | LayoutIndex") -> "LayoutIndex":
+        return LayoutIndex(self.b, self.b.index(function, self.value, unwrapped(other)))
 
-    def __add__(self, other: Any) -> "Index":
+    def __add__(self, other: "Index | LayoutIndex") -> "LayoutIndex":
         return self._apply("add", other)
 
     __radd__ = __add__
 
-    def __mul__(self, other: Any) -> "Index":
+    def __mul__(self, other: "Index | LayoutIndex") -> "LayoutIndex":
         return self._apply("mul", other)
 
-    def __divmod__(self, other: Any) -> tuple["Index", "Index"]:
+    def __divmod__(self, other: "Index | LayoutIndex") -> tuple["LayoutIndex", "LayoutIndex"]:
         return self._apply("floordiv", other), self._apply("mod", other)
 
 
-def unwrapped(x: Any) -> Any:
-    return x.value if isinstance(x, Index) else x
+def unwrapped(x: Index | LayoutIndex) -> Index:
+    return x.value if isinstance(x, LayoutIndex) else x
 
 
-def digits(b: Builder, index: Any, mode: nested.Nested) -> list[Any]:
-    counted: Any = Index(b, index)
+def digits(b: Builder, index: Index, mode: nested.Nested) -> list[Index]:
+    counted: Any = LayoutIndex(b, index)
     return list(map(unwrapped, nested.digits(counted, leaves(mode))))
 
 
-def fine_indices(b: Builder, nesting: nested.Modes, indices: Sequence[Any]) -> list[Any]:
+def fine_indices(b: Builder, nesting: nested.Modes, indices: Sequence[Index]) -> list[Index]:
     return [at for pair in zip(indices, nesting, strict=True) for at in digits(b, *pair)]
 
 
@@ -70,8 +73,8 @@ def joined(b: Builder, fine: Array, nesting: tuple[Any, ...]) -> Array:
 def layout_of(b: Builder, array: Array) -> Layout:
     fine, nesting = split(b, array)
     what = f"the layout of {array.name}"
-    numbers = b.constant((*leaves(nesting), *b.strides(fine)), what)
-    numbers = iter([b.integer(number, what) for number in numbers])
+    constants = b.constant((*leaves(nesting), *b.strides(fine)), what)
+    numbers = iter([b.integer(number, what) for number in flatten([constants])])
     layout = Layout(nested.nest_like(nesting, numbers), nested.nest_like(nesting, numbers))
     return layout.modes[0] if layout.rank == layout.depth == 1 else layout
 
@@ -86,11 +89,13 @@ def over(b: Builder, array: Array, layout: Layout) -> Array:
     return joined(b, fine, tuple(mode.shape for mode in layout.modes))
 
 
-def allocate(b: Builder, layout: Layout, make: Any) -> Array:
+def allocate(b: Builder, layout: Layout, make: Callable[[Shape], Array]) -> Array:
     """`make` gives new memory of a shape."""
     low, high = layout.reach
     flat = make(b.extents([high - low]))
-    return over(b, b.view(Place(flat, (Range(-low, high),))) if low else flat, layout)
+    return over(
+        b, b.as_array(b.view(Place(flat, (Range(-low, high),))), "DIM") if low else flat, layout
+    )
 
 
 def compact_like(layout: Layout) -> Layout:
@@ -119,12 +124,13 @@ def unnested(b: Builder, array: Array, given: Sequence[Any]) -> tuple[Array, Seq
     return joined(b, fine, modes), subscripts
 
 
-def view(b: Builder, place: Place) -> Any:
+def view(b: Builder, place: Place) -> Array | Data:
     """As `Builder.view`, but it keeps the nesting of the modes that it takes whole."""
     if place.array.nesting is None:
         return b.view(place)
     fine, nesting = split(b, place.array)
-    subscripts, kept = [], []
+    subscripts: list[Range[Extent] | Index] = []
+    kept = []
     for x, mode in zip(place.subscripts, nesting, strict=True):
         if not isinstance(x, Range):
             subscripts += digits(b, x, mode)
@@ -139,19 +145,22 @@ def view(b: Builder, place: Place) -> Any:
     return b.view(place)
 
 
-def _fine_ranges(x: Range, mode: nested.Nested) -> list[Range] | None:
+def _fine_ranges(x: Range[Extent], mode: nested.Nested) -> Sequence[Range[Extent]] | None:
     """A range of a mode as a range of each leaf, if it is a box of them."""
     if not isinstance(mode, tuple):
         return [x]
-    if not all(map(is_known, x)) or x.step != 1 or x.start < 0 or x.length < 1:
+    start, length, step = x
+    if not (is_known(start) and is_known(length) and is_known(step)):
         return None
-    ends = (nested.digits(at, leaves(mode)) for at in (x.start, x.start + x.length - 1))
+    if step != 1 or start < 0 or length < 1:
+        return None
+    ends = (nested.digits(at, leaves(mode)) for at in (start, start + length - 1))
     parts = [Range(first, last - first + 1) for first, last in zip(*ends, strict=True)]
     is_box = all(part.length > 0 for part in parts)
-    return parts if is_box and nested.size(tuple(p.length for p in parts)) == x.length else None
+    return parts if is_box and nested.size(tuple(p.length for p in parts)) == length else None
 
 
-def permuted(b: Builder, array: Array, order: Sequence[int]) -> Any:
+def permuted(b: Builder, array: Array, order: Sequence[int]) -> Array:
     if array.nesting is None:
         return b.permuted(array, order)
     fine, nesting = split(b, array)
@@ -160,10 +169,10 @@ def permuted(b: Builder, array: Array, order: Sequence[int]) -> Any:
     return joined(b, fine, tuple(nesting[axis] for axis in order))
 
 
-def as_read(b: Builder, array: Array, elements: Any) -> Any:
+def as_read(b: Builder, array: Array, elements: Data) -> Term:
     """Elements as a program reads them: those of IDENTITY are coordinates."""
     if array.coordinates is None:
         return elements
     if shape_of(elements):
-        return replace(b.own(elements), coordinates=array.coordinates)
-    return nested.hierarchical(int(elements), array.coordinates)
+        return replace(b.as_array(elements, "IDENTITY"), coordinates=array.coordinates)
+    return nested.hierarchical(int(np.asarray(elements)), array.coordinates)

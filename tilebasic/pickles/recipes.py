@@ -19,7 +19,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import astuple, dataclass
 from functools import lru_cache
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,7 +36,7 @@ from tilebasic.semantics.promotion import Hexadecimal
 from tilebasic.syntax import ast
 from tilebasic.syntax.parser import parse
 from tilebasic.syntax.source import make_source, quoted, read_text, text_of
-from tilebasic.values.core import HostArray, Routine
+from tilebasic.values.core import HostArray, Known, Routine
 from tilebasic.values.nested_arrays import NestedArray
 from tilebasic.values.unrounded import is_unrounded, unrounded
 
@@ -132,7 +132,7 @@ def _value(held: Any, module: Module) -> object:
         case ("hexadecimal", number):
             return Hexadecimal(number)
         case ("unrounded", exact):
-            return unrounded(_value(exact, module))
+            return unrounded(cast(Known, _value(exact, module)))
         case ("array", kind, data, exact, pad, fields):
             dtype, make = (
                 BY_NUMPY_NAME[kind],

@@ -33,7 +33,7 @@ def echo(interpreter: Interpreter, typed: ast.Expr, console: Console) -> None:
     has_arrays = isinstance(value, tuple) and any(map(_is_array, value))
     for item in value if has_arrays else [] if value is None else [value]:
         if _is_array(item):
-            elements = interpreter.builder.data(item)
+            elements = np.asarray(interpreter.builder.data(item))
             console.heading(_kind_of(item))
             if np.size(elements):
                 print(format_grid(elements, console.width, element_text(item))[0])

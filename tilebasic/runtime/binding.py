@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 class Described(Array):
     """An array argument, with no hold on its memory. A nested one has an axis for each leaf."""
 
+    shape: Shape
     strides: Strides
     address: int = 0  # or a stand-in that is as aligned, and overlaps the same arrays
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -104,7 +104,7 @@ class Launcher:
             def launch(recorder: "Recorder") -> Made:
                 given, count = recorder.values, len(args) + len(keywords)
                 named = dict(zip(keywords, given[len(args) : count], strict=True))
-                grid = tuple(map(unwrapped, given[count:]))
+                grid = cast(Shape, tuple(map(unwrapped, given[count:])))
                 return recorder.launch(routine, given[: len(args)], named, grid)
 
             plan = record(described, self.place.device, launch)
@@ -210,5 +210,5 @@ def _locate(device: Device, away: dict[Storage, int], value: Any) -> Located | N
 def _is_bare(value: Any) -> bool:
     """Whether its description says all that a FUNCTION can see of it but elements."""
     if isinstance(value, HostArray):
-        return value.tile is value.pad is value.nesting is value.coordinates is None
+        return value.pad is None and value.tile is value.nesting is value.coordinates is None
     return not isinstance(value, np.ndarray)

@@ -1,15 +1,12 @@
 """What a cast means."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from tilebasic.semantics.dtypes import BOOL, BY_NUMPY_NAME, F8_LARGEST, F8E5M2, F16, DType
 from tilebasic.semantics.pieces import piecewise
 
 
-def cast(x: NDArray[Any], to: DType) -> NDArray[Any]:
+def cast(x: np.ndarray, to: DType) -> np.ndarray:
     """Floats round to nearest even, and integers wrap. F8 saturates, but F8E5M2 keeps an infinity.
 
     Float to integer truncates and saturates, with NaN giving 0. Anything but 0 is TRUE.
@@ -32,14 +29,14 @@ def cast(x: NDArray[Any], to: DType) -> NDArray[Any]:
         return np.asarray(x.astype(to.numpy))
 
 
-def _saturate(x: NDArray[Any], to: DType) -> NDArray[Any]:
+def _saturate(x: np.ndarray, to: DType) -> np.ndarray:
     low, high = to.limits
     too_high = x >= float(high + 1)
     inside = np.where(too_high | np.isnan(x), 0.0, np.maximum(x, float(low)))
     return np.where(too_high, to.numpy.type(high), inside.astype(to.numpy))
 
 
-def _round_to_odd(x: NDArray[Any]) -> NDArray[Any]:
+def _round_to_odd(x: np.ndarray) -> np.ndarray:
     """To F32, such that a second rounding gives what one direct rounding would."""
     if x.dtype.kind in "iu" and x.itemsize == 8:  # F64 would round these to nearest
         x = np.where(np.abs(x.astype(np.float64)) < 2**53, x, (x | (x & 2047) + 2047) >> 11 << 11)

@@ -1,8 +1,8 @@
 """The element types."""
 
+from collections.abc import Callable
 from enum import Enum
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -43,10 +43,16 @@ class DType(Enum):
     __str__ = __repr__
 
     @cached_property
-    def numpy(self) -> np.dtype[Any]:
+    def numpy(self) -> np.dtype:
         if not hasattr(np, self.numpy_name):
             import ml_dtypes  # noqa: F401  (teaches NumPy the name)
         return np.dtype(self.numpy_name)
+
+    @cached_property
+    def scalar(self) -> Callable[[float], np.generic]:
+        """Makes a NumPy scalar of this type."""
+        kind: type[np.number] = self.numpy.type
+        return kind
 
     @property
     def widened(self) -> "DType":

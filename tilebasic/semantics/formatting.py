@@ -6,7 +6,6 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tilebasic.semantics.dtypes import BY_NUMPY_NAME, F64, DType
 
@@ -24,7 +23,7 @@ def format_shape(shape: Sequence[object]) -> str:
 
 
 @cache
-def _element_type(dtype: np.dtype[Any]) -> DType:
+def _element_type(dtype: np.dtype) -> DType:
     return BY_NUMPY_NAME[dtype.name]  # which NumPy takes microseconds to spell
 
 
@@ -35,7 +34,7 @@ def format_element(element: Any) -> str:
 
 
 def format_value(
-    value: bool | int | float | np.generic | NDArray[Any], text_of: ElementText = format_element
+    value: bool | int | float | np.generic | np.ndarray, text_of: ElementText = format_element
 ) -> str:
     """A number, or an aligned grid of them with no last newline. A Python float is an F64."""
     if not isinstance(value, np.generic | np.ndarray):
@@ -64,7 +63,7 @@ def _shown(count: int, most: int, edge: int) -> list[int | None]:
 
 
 def format_grid(
-    array: NDArray[Any], width: int | None = None, text_of: ElementText = format_element
+    array: np.ndarray, width: int | None = None, text_of: ElementText = format_element
 ) -> tuple[str, bool]:
     """The text, and whether any element is left out of it, as columns are to fit a `width`."""
     text, is_elided = _format_grid(array, MOST_ALONG_AXIS, EDGE_ITEMS, text_of)
@@ -76,7 +75,7 @@ def format_grid(
 
 
 def _format_grid(
-    array: NDArray[Any], most_columns: int, edge: int, text_of: ElementText
+    array: np.ndarray, most_columns: int, edge: int, text_of: ElementText
 ) -> tuple[str, bool]:
     matrices = np.atleast_2d(array)
     leading = matrices.shape[:-2]
@@ -98,7 +97,7 @@ def _heading(index: Sequence[object]) -> str:
     return f"[{', '.join(map(str, index))}, _, _]"
 
 
-def whole_grid(array: NDArray[Any], text_of: ElementText = format_element) -> Iterator[str]:
+def whole_grid(array: np.ndarray, text_of: ElementText = format_element) -> Iterator[str]:
     """The lines of `format_grid` with nothing left out. Only one row's text is held at a time."""
     matrices = np.atleast_2d(array)
     for index in np.ndindex(matrices.shape[:-2]):
@@ -113,7 +112,7 @@ def whole_grid(array: NDArray[Any], text_of: ElementText = format_element) -> It
 
 
 def _format_matrix(
-    matrix: NDArray[Any], rows: list[int | None], columns: list[int | None], text_of: ElementText
+    matrix: np.ndarray, rows: list[int | None], columns: list[int | None], text_of: ElementText
 ) -> str:
     cells = [
         [ELLIPSIS if i is None or j is None else text_of(matrix[i, j]) for j in columns]
@@ -134,7 +133,7 @@ class Cursor:
         self.column = len(tail) if newline else self.column + len(tail)
         return text
 
-    def value(self, value: bool | int | float | np.generic | NDArray[Any]) -> str:
+    def value(self, value: bool | int | float | np.generic | np.ndarray) -> str:
         return self.grid(format_value(value))
 
     def grid(self, text: str) -> str:

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tilebasic.semantics.dtypes import BOOL, F32, F64, I32, I64, U32, U64, DType
 from tilebasic.semantics.pieces import piecewise
@@ -29,17 +28,17 @@ class Function:
     gives_bool: bool = False
 
 
-def _shift_left(x: NDArray[Any], count: NDArray[Any]) -> Any:
+def _shift_left(x: np.ndarray, count: np.ndarray) -> Any:
     return np.where((count >= 0) & (count < 8 * x.itemsize), x << count, x.dtype.type(0))
 
 
-def _shift_right(x: NDArray[Any], count: NDArray[Any]) -> Any:
+def _shift_right(x: np.ndarray, count: np.ndarray) -> Any:
     bits = 8 * x.itemsize
     return np.where((count >= 0) & (count < bits), x >> count, x >> bits - 1 >> 1)
 
 
-def _erf(x: NDArray[Any]) -> Any:
-    def erf(run: NDArray[Any]) -> NDArray[Any]:
+def _erf(x: np.ndarray) -> Any:
+    def erf(run: np.ndarray) -> np.ndarray:
         return np.fromiter(map(math.erf, run.ravel().tolist()), x.dtype).reshape(run.shape)
 
     return piecewise(erf, x)
@@ -92,7 +91,7 @@ FUNCTIONS: dict[str, Function] = {
 COMBINERS = ("add", "mul", "min", "max", "and", "or")
 
 
-def apply(name: str, *operands: NDArray[Any]) -> NDArray[Any]:
+def apply(name: str, *operands: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         return np.asarray(FUNCTIONS[name].meaning(*operands))
 

@@ -2,26 +2,25 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 _PIECE = 1 << 15  # elements
 
 
-def pieces(*arrays: NDArray[Any]) -> Iterator[tuple[NDArray[Any], ...]]:
+def pieces(*arrays: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
     """Matching runs of arrays that broadcast together, in row-major order."""
     flags: Any = ["external_loop", "buffered", "zerosize_ok"]
     for run in np.nditer(arrays, flags, order="C", buffersize=_PIECE):
         yield run if isinstance(run, tuple) else (run,)
 
 
-def piecewise(function: Callable[..., NDArray[Any]], *arrays: NDArray[Any]) -> NDArray[Any]:
+def piecewise(function: Callable[..., Any], *arrays: np.ndarray) -> np.ndarray:
     """The same as `function(*arrays)`, for an elementwise function."""
     shape = np.broadcast(*arrays).shape
     if math.prod(shape) <= _PIECE:
-        return function(*arrays)
+        return cast(np.ndarray, function(*arrays))
     result, start = None, 0
     for run in pieces(*arrays):
         part = function(*run)

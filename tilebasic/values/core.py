@@ -13,10 +13,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from types import EllipsisType
-from typing import Any, NamedTuple, Protocol, Self, TypeAlias, TypeVar
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    NamedTuple,
+    Protocol,
+    Self,
+    TypeAlias,
+    TypeGuard,
+    TypeVar,
+)
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tilebasic.ir.core import Shape, Value
 from tilebasic.layout.core import Layout
@@ -25,12 +34,15 @@ from tilebasic.semantics.dtypes import BOOL, F64, I64, DType
 from tilebasic.semantics.promotion import Hexadecimal, Kind
 from tilebasic.syntax import ast
 
+if TYPE_CHECKING:
+    from typing_extensions import TypeIs
+
 MAX_AXES = 8
 
 _T = TypeVar("_T")
 
 # From a name in upper case to a top-level constant's value or a `Routine`; None if there is none.
-Resolver = Callable[[str], Any]
+Resolver = Callable[[str], "Term | None"]
 
 
 @dataclass(frozen=True)
@@ -72,16 +84,26 @@ class Weak:
     value: Value
 
 
+KnownData: TypeAlias = np.generic | np.ndarray
+Data: TypeAlias = KnownData | Value  # a typed scalar or tile
+Known: TypeAlias = int | float | KnownData  # a number or a tile that is at hand
+Numeric: TypeAlias = Known | Value | Weak
+Extent: TypeAlias = int | Value  # one integer: an `int`, or an I64 that is known at run time
+Index: TypeAlias = int | Data  # the same or a tile of them, or a condition on them
+_Extent = TypeVar("_Extent", bound=Extent, covariant=True)
+NumericT = TypeVar("NumericT", bound=Numeric)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Array:
     """Memory seen through a shape. In a kernel an extent may be an I64 scalar."""
 
     dtype: DType
-    shape: tuple[Any, ...]
+    shape: tuple[Extent, ...]
     name: str = "the array"
     tile: Shape | None = None  # extents of the last axes
     tile_varies: bool = False  # it has no `tile` because a kernel's paths have disagreed
-    pad: Any = None  # a scalar of `dtype`; with one, nothing is out of range
+    pad: Data | None = None  # a scalar of `dtype`; with one, nothing is out of range
     readonly: bool = False
     nesting: Modes | None = None  # the nested shape of its axes, if any is more than a number
     coordinates: Nested | None = None  # from IDENTITY: its elements are indices into this shape
@@ -98,10 +120,10 @@ class Storage(Protocol):
     exact: "Storage | None"  # unrounded F32 elements in F64; a write leaves None here
     marks: "Storage | int | None"  # see operations/eager_marks.py; so too
 
-    def read(self) -> NDArray[Any]:
+    def read(self) -> np.ndarray:
         """All its elements, flat."""
 
-    def write(self) -> NDArray[Any]:
+    def write(self) -> np.ndarray:
         """The same, for a caller that is about to change them."""
 
     @property
@@ -111,6 +133,7 @@ class Storage(Protocol):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class HostArray(Array):
+    shape: Shape
     storage: Storage
     offset: int
     strides: tuple[int, ...]  # in elements
@@ -124,7 +147,7 @@ class HostArray(Array):
         """Whether some of its storage's elements may be absent."""
         return not (self.storage.marks is None or isinstance(self.storage.marks, int))
 
-    def numpy(self, write: bool = False) -> NDArray[Any]:
+    def numpy(self, write: bool = False) -> np.ndarray:
         """Its elements on the host, with no copy."""
         flat = self.storage.write() if write else self.storage.read()
         if 0 in self.shape:
@@ -142,12 +165,12 @@ class HostArray(Array):
         )
 
 
-class Range(NamedTuple):
+class Range(NamedTuple, Generic[_Extent]):
     """`length` indices from `start` on. Each part is an integer scalar."""
 
-    start: Any
-    length: Any
-    step: Any = 1
+    start: _Extent
+    length: _Extent
+    step: _Extent | int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,7 +178,7 @@ class Place:
     """Part of an array, already checked. Each axis has a `Range`, or an integer scalar or tile."""
 
     array: Array
-    subscripts: tuple[Any, ...]
+    subscripts: tuple[Range[Extent] | Index, ...]
     is_tile: bool = False
 
     @property
@@ -163,7 +186,7 @@ class Place:
         return any(shape_of(subscript) for subscript in self.subscripts)
 
     @property
-    def ranges(self) -> list[Range]:
+    def ranges(self) -> list[Range[Extent]]:
         return [subscript for subscript in self.subscripts if isinstance(subscript, Range)]
 
     @classmethod
@@ -181,8 +204,7 @@ class NamedFunction(Protocol):
     def signature(self) -> str: ...
 
 
-Known: TypeAlias = int | float | np.generic | NDArray[Any]  # a number or a tile that is at hand
-Numeric: TypeAlias = Known | Value | Weak
+Operand: TypeAlias = Numeric | Array  # what arithmetic takes
 # The value of any expression. `Value` is taken: it is the IR's.
 Term: TypeAlias = (
     Numeric
@@ -222,11 +244,11 @@ def collapse(shape: Shape, strides: Sequence[int]) -> tuple[Shape, tuple[int, ..
 
 
 _PYTHON_TYPES = {bool: BOOL, int: I64, Hexadecimal: I64, float: F64}
-_NUMPY_TYPES: dict[np.dtype[Any], DType] = {}
+_NUMPY_TYPES: dict[np.dtype, DType] = {}
 NUMERIC = (int, float, np.generic, np.ndarray, Value, Weak)
 
 
-def dtype_of(x: Any) -> DType:
+def dtype_of(x: Operand) -> DType:
     """The type that holds a number, a tile or an array's elements."""
     if type(x) in _PYTHON_TYPES:
         return _PYTHON_TYPES[type(x)]
@@ -234,34 +256,44 @@ def dtype_of(x: Any) -> DType:
         return x.dtype
     if isinstance(x, Weak):
         return x.value.dtype
-    if x.dtype not in _NUMPY_TYPES:
-        _NUMPY_TYPES[x.dtype] = next(kind for kind in DType if kind.numpy_name == x.dtype.name)
-    return _NUMPY_TYPES[x.dtype]
+    dtype = x.dtype  # type: ignore[union-attr]  # mypy cannot see that Python's numbers are gone
+    if dtype not in _NUMPY_TYPES:
+        _NUMPY_TYPES[dtype] = next(kind for kind in DType if kind.numpy_name == dtype.name)
+    return _NUMPY_TYPES[dtype]
 
 
-def shape_of(x: Any) -> Shape:
+def shape_of(x: object) -> Shape:
     return () if type(x) is Layout else getattr(x, "shape", ())
 
 
-def is_weak(x: Any) -> bool:
+def has_axes(x: object) -> TypeGuard[np.ndarray | Value | Array]:
+    return bool(shape_of(x))
+
+
+def is_number(x: Numeric) -> TypeGuard[float]:
+    """Whether it is one number that is at hand. NumPy's compare and convert as Python's do."""
+    return is_known(x) and not shape_of(x)
+
+
+def is_weak(x: object) -> bool:
     return type(x) in (int, float, Weak, Hexadecimal)
 
 
-def kind_of(x: Any) -> Kind:
+def kind_of(x: Operand) -> Kind:
     return Kind(dtype_of(x), is_weak(x))
 
 
-def is_known(x: Any) -> bool:
+def is_known(x: Numeric) -> "TypeIs[Known]":
     """Whether a number or tile is at hand now, rather than computed when a kernel runs."""
     return not isinstance(x, Value | Weak)
 
 
-def format_shape(shape: tuple[Any, ...]) -> str:
+def format_shape(shape: tuple[Extent, ...]) -> str:
     extents = (str(n) if is_known(n) else getattr(n, "name", "") or "?" for n in shape)
     return " x ".join(extents) or "a scalar"
 
 
-def describe(x: Any) -> str:
+def describe(x: object) -> str:
     """What a value is, for a message."""
     if x is None:
         return "a call that returns nothing"
@@ -275,10 +307,10 @@ def describe(x: Any) -> str:
         return f"a tuple of {len(x)}"
     if isinstance(x, DType):
         return f"the type {x}"
-    if is_weak(x):
-        return "a float" if dtype_of(x).is_float else "an integer"
     if not isinstance(x, (*NUMERIC, Array)):
         return f"the function {x.name}" if hasattr(x, "name") else f"a {type(x).__name__.lower()}"
+    if is_weak(x):
+        return "a float" if dtype_of(x).is_float else "an integer"
     if not shape_of(x):
         return f"a scalar of {dtype_of(x)}"
     kind = "a tile" if isinstance(x, Value) else "an array"

@@ -36,7 +36,7 @@ class NestedArray(HostArray):
         shape, strides = (tuple(x[at] for at in order) for x in (fine.shape, fine.strides))
         return replace(fine, shape=shape, strides=strides)
 
-    def numpy(self, write: bool = False) -> NDArray[Any]:
+    def numpy(self, write: bool = False) -> np.ndarray:
         """This may be a copy."""
         assert not write
         return self.in_row_major_order.numpy().reshape(self.shape)

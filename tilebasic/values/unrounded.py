@@ -14,9 +14,10 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from tilebasic.semantics.dtypes import F64
-from tilebasic.values.core import HostArray, dtype_of
+from tilebasic.values.core import HostArray, Known, KnownData, NumericT, dtype_of
 
-_Method = TypeVar("_Method", bound=Callable[..., Any])
+_Method = TypeVar("_Method", bound=Callable[..., object])
+_T = TypeVar("_T")
 _SAFELY_FINITE = 1e38
 
 
@@ -31,21 +32,21 @@ class Unrounded(np.float32):
     def __repr__(self) -> str:
         return f"unrounded({float(self)})"  # constants are told apart by this
 
-    def item(self, *index: Any) -> float:
+    def item(self, *index: object) -> float:
         return float(self.exact)
 
     def copy(self, order: Any = "C") -> "Unrounded":
         return self
 
 
-class _Tile(np.ndarray[Any, Any]):
-    exact: Any = None  # of any type. What NumPy derives from a tile has none.
+class _Tile(np.ndarray):
+    exact: np.ndarray | None = None  # of any type. What NumPy derives from a tile has none.
 
     def copy(self, order: Any = "C") -> Any:
         return np.array(self, order=order) if self.exact is None else unrounded(self.exact.copy())
 
 
-def unrounded(exact: Any) -> Any:
+def unrounded(exact: Known) -> KnownData:
     """A number, or an array of integers or F64, as F32."""
     result: Unrounded | _Tile
     if isinstance(exact, np.ndarray):
@@ -62,16 +63,18 @@ def unrounded(exact: Any) -> Any:
     return result
 
 
-def is_unrounded(x: Any) -> bool:
+def is_unrounded(x: object) -> bool:
     return type(x) is Unrounded or (type(x) is _Tile and x.exact is not None)
 
 
-def widest(x: Any) -> Any:
+def widest(x: _T) -> _T | KnownData:
     """The F64 behind an unrounded value. Any other comes back as it is."""
-    return x.exact.astype(np.float64, copy=False) if is_unrounded(x) else x
+    if isinstance(x, Unrounded | _Tile) and x.exact is not None:
+        return x.exact.astype(np.float64, copy=False)
+    return x
 
 
-def rounded(x: Any) -> Any:
+def rounded(x: NumericT) -> NumericT | KnownData:
     """The plain F32."""
     return np.asarray(x)[()] if type(x) in (Unrounded, _Tile) else x
 
@@ -80,7 +83,7 @@ def exact_array(array: HostArray) -> HostArray | None:
     """The F64 elements behind an array of unrounded ones."""
     if array.storage.exact is None or array.nesting:
         return None
-    pad = None if array.pad is None else np.float64(float(array.pad))
+    pad = None if array.pad is None else np.float64(np.asarray(widest(array.pad)))
     return replace(array, dtype=F64, storage=array.storage.exact, pad=pad)
 
 
@@ -88,7 +91,7 @@ def keeping_bits(method: _Method) -> _Method:
     """If all of a method's floats are unrounded, it is run in F64, and so are its results."""
 
     @wraps(method)
-    def run(*args: Any, **options: Any) -> Any:
+    def run(*args: object, **options: object) -> object:
         data = [x for arg in args for x in (arg if isinstance(arg, list | tuple) else (arg,))]
         if not any(map(is_unrounded, data)) or any(map(_is_typed_float, data)):
             return method(*args, **options)
@@ -97,13 +100,13 @@ def keeping_bits(method: _Method) -> _Method:
     return cast(_Method, run)
 
 
-def _is_typed_float(x: Any) -> bool:
+def _is_typed_float(x: object) -> bool:
     return isinstance(x, np.ndarray | np.generic) and dtype_of(x).is_float and not is_unrounded(x)
 
 
-def _narrowed(x: Any) -> Any:
+def _narrowed(x: KnownData) -> KnownData:
     return unrounded(x) if x.dtype == np.float64 else x
 
 
-def _each(change: Callable[[Any], Any], x: Any) -> Any:
-    return type(x)(map(change, x)) if type(x) in (list, tuple) else change(x)
+def _each(change: Callable[..., object], x: object) -> object:
+    return type(x)(map(change, x)) if type(x) is list or type(x) is tuple else change(x)

@@ -8,6 +8,7 @@ import sys
 from contextlib import suppress
 from functools import cache
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -43,7 +44,7 @@ def is_plain(types: Types) -> bool:
     return bool(types) and all(issubclass(t, (int, float, np.generic, *_SAMPLES)) for t in types)
 
 
-def _sample(kind: type) -> object:
+def _sample(kind: type) -> Any:
     return _SAMPLES[kind] if kind in _SAMPLES else kind(1)
 
 
@@ -242,7 +243,7 @@ def check_length(s: PythonSource, x: Operand, y: Operand) -> None:
 
 def unary(s: PythonSource, op: str, x: Operand) -> Operand:
     types = _results(op, x)
-    if x.constant is not None and types and type(x.constant) in (int, float):
+    if types and (type(x.constant) is int or type(x.constant) is float):
         with suppress(TileBasicError):
             return s.constant(operators.unary(_SCALARS, op, x.constant))
     if op == "NOT" and x.types <= BOOLS:

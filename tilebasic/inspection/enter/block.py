@@ -224,7 +224,7 @@ class PausedBlock:
     def widen(self, key: str, goal: Any) -> None:
         """Gives a variable the type and shape that the whole kernel has for it here."""
         now, goal = self.variables.get(key), joins.held(goal)
-        if joins.is_numeric(now) and joins.is_numeric(goal) and not is_known(goal):
+        if joins.is_numeric(now) and isinstance(goal, Value | Weak):
             slot = joins.slot_for([now, goal], {})
             if isinstance(slot, joins.Slot):  # unless a typed line gave it another shape
                 packed = self.lower(lambda: slot.pack(self.builder, now))

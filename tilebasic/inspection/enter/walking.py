@@ -150,7 +150,7 @@ class Walk:
                     counter = b.convert(counter, I64)
             evaluator.bind(node.counter, counter)
             counter = evaluator.evaluate(node.counter)
-            up, down = (operators.binary(b, op, counter, stop) for op in ("<=", ">="))
+            up, down = (operators.binary(b, op, b.data(counter), stop) for op in ("<=", ">="))
             return b.index("select", operators.binary(b, ">", step, 0), up, down), stop, step
 
         def test() -> Mask:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from tilebasic.check import joins, names
 from tilebasic.check.emitter import next_power_of_two
@@ -21,6 +21,7 @@ from tilebasic.inspection.explain.decisions import decisions, serialised_multipl
 from tilebasic.inspection.explain.listing import StageCode, listing
 from tilebasic.inspection.explain.placement import placements
 from tilebasic.inspection.recording import Recording, record
+from tilebasic.ir.core import Shape
 from tilebasic.ir.threads import OwnArray
 from tilebasic.layout.core import Layout
 from tilebasic.layout.nested import nest_like
@@ -164,9 +165,9 @@ def _array(array: Array, given: Any) -> str:
         return f"{kind} {format_shape(array.shape)} {array.dtype}"
     is_given = given and len(given.shape) == len(array.shape)
     shape = given.shape if is_given else array.shape
-    text = format_tiling(shape, array.tile) if all(map(is_known, shape)) else ""
+    text = format_tiling(cast(Shape, shape), array.tile) if all(map(is_known, shape)) else ""
     text = (text or f"tiles of {format_shape(array.tile)}") + f" {array.dtype}"
-    if is_known(array.pad) and array.pad is not None:
+    if array.pad is not None and is_known(array.pad):
         text += f", padded with {format_constant(array.pad)}"
     return text
 

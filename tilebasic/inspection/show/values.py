@@ -43,7 +43,7 @@ def masked(b: Builder, value: Any) -> Any:
     x = b.data(value) if isinstance(value, HostArray) else value
     if not isinstance(x, np.ndarray) or not isinstance(b, MarkedValues) or b.present(x) is True:
         return value
-    return np.ma.masked_array(x, ~b.tile_of(b.present(x), x.shape))
+    return np.ma.masked_array(x, ~np.asarray(b.tile_of(b.present(x), x.shape)))
 
 
 def picture_file(expression: ast.Expr | None, value: object) -> str | None:
