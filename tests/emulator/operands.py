@@ -65,7 +65,7 @@ def elements(operand):
 
 
 def literal(text):
-    """An integer, or the bits of a real one."""
+    """An integer, or the bits of a float."""
     if text[:2].lower() in ("0f", "0d"):
         return int(text[2:], 16)
     return int(text.rstrip("U"), 0)

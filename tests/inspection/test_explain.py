@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests.inspection.helpers import MULTIPLY, call_of, error, kernel, output
+from tilebasic.devices.gpu import sass
 from tilebasic.devices.gpu.compiler import compile_kernel
 from tilebasic.devices.gpu.layouts import apply, subsets
 from tilebasic.inspection.explain.compiling import for_gpu
@@ -76,6 +77,15 @@ def test_why_a_fast_path_was_not_taken(device, no_assembler):
     reasons = [(x, "16 bytes at a time"), (shifted, "does not start at"), (x[::2], "not coalesced")]
     for array, words in reasons:
         assert words in said(explain(for_gpu(call_of(DOUBLE, array), device)), 3)
+
+
+@hopper
+def test_serialised_wgmma_is_named_on_its_line(device, monkeypatch):
+    warning = "ptxas info : (C7512) wgmma.mma_async instructions are serialized due to registers"
+    code = sass.MachineCode("", 168, 0, 0, (warning,))
+    monkeypatch.setattr(sass, "assemble", lambda *_: code)
+    words = said(explain(for_gpu(call_of(MULTIPLY, *HALVES), device)), 5)
+    assert "serialised wgmma (C7512)" in words and "make the tiles smaller" in words
 
 
 @hopper

@@ -6,12 +6,12 @@ import pytest
 
 from tilebasic.devices.gpu import layouts, units
 from tilebasic.devices.gpu.emit.shared import vector_bits
-from tilebasic.devices.gpu.layouts import Layout, apply, subsets
+from tilebasic.devices.gpu.layouts import RegisterLayout, apply, subsets
 from tilebasic.semantics.dtypes import F16
 
 
 def random_layout(rng, size, warps):
-    return Layout.of(size, rng.sample(layouts.bits_of(size - 1), 5 + layouts.log2(warps)))
+    return RegisterLayout.of(size, rng.sample(layouts.bits_of(size - 1), 5 + layouts.log2(warps)))
 
 
 def passes_over_banks(layout, shared):

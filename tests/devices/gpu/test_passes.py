@@ -102,7 +102,9 @@ def test_tma_does_not_need_wgmma(arch):
 def test_the_producer_gathers_rows():
     passes = product(GATHERED)
     consumers, producer = roles(passes.last)
-    assert only(producer, "load", "copy", "fill", "bulkload").endswith("load copy fill bulkload")
+    assert only(producer, "load", "copy", "fillslot", "bulkload").endswith(
+        "load copy fillslot bulkload"
+    )
     assert not only(consumers, "load", "gather", "copy", "barrier")
     assert "5: A is not loaded by TMA, since its rows are gathered" in passes.notes
 
@@ -159,7 +161,7 @@ def test_a_load_in_a_loop_with_a_barrier_is_carried_in_registers():
     passes = stream("FOR j = 0 TO 3", "Y(BID, j) = X(BID, j) / SUM(X(BID, j))", "NEXT")
     assert only(passes["assign_stages"], "for", "load", "ahead") == "for load ahead"
     assert only(passes["expand_loops"], "if", "for", "load", "ahead") == "if load for load"
-    assert only(passes.last, "scratch", "reduce", "barrier") == "scratch reduce barrier"
+    assert only(passes.last, "scratchspace", "reduce", "barrier") == "scratchspace reduce barrier"
 
 
 def test_two_passes_get_cache_hints_and_dependent_accesses_a_barrier():

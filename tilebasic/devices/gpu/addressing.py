@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tilebasic.devices.gpu.layouts import (
     BANK_BYTES,
     VECTOR_BYTES,
-    Layout,
+    RegisterLayout,
     SharedLayout,
     axis_bits,
     bits_of,
@@ -95,7 +95,7 @@ def atomic_lanes(op: ops.Atomic, target: Target) -> int:
     return 1 if dtype is F32 else 2
 
 
-def copy_layout(read: ops.Load | ops.Gather, facts: Facts, warps: int) -> Layout:
+def copy_layout(read: ops.Load | ops.Gather, facts: Facts, warps: int) -> RegisterLayout:
     """Which elements each thread moves, when it copies a tile to shared memory.
 
     Lanes cover a cache line, and then neighbouring rows. So a thread has few rows to find, and its
@@ -105,7 +105,7 @@ def copy_layout(read: ops.Load | ops.Gather, facts: Facts, warps: int) -> Layout
     along, size = axis_bits(shape, run.axis if run else -1), math.prod(shape)
     held, in_line = log2(run.vector if run else 1), log2(BANK_BYTES // read.view.array.dtype.size)
     rows = [bit for bit in bits_of(size - 1) if bit not in along]
-    return Layout.filling(size, [*along[held:in_line], *rows, *along[in_line:]], warps)
+    return RegisterLayout.filling(size, [*along[held:in_line], *rows, *along[in_line:]], warps)
 
 
 def async_copy_bytes(

@@ -95,7 +95,7 @@ def shrinking(shape: Shape, small: Shape) -> Images:
 
 
 @dataclass(frozen=True)
-class Layout:
+class RegisterLayout:
     """A tile in registers.
 
     `threads` maps each bit of the thread's number (five for the lane, then the warp's) to one bit
@@ -107,17 +107,17 @@ class Layout:
     threads: Images
 
     @classmethod
-    def of(cls, size: int, threads: Sequence[int]) -> "Layout":
+    def of(cls, size: int, threads: Sequence[int]) -> "RegisterLayout":
         return cls(size - 1 & ~union(threads), tuple(threads))
 
     @classmethod
-    def filling(cls, size: int, bits: Sequence[int], warps: int) -> "Layout":
+    def filling(cls, size: int, bits: Sequence[int], warps: int) -> "RegisterLayout":
         """Threads take the first of `bits`, and hold copies if there are too few."""
         count = LANE_BITS + log2(warps)
         return cls.of(size, [*bits, *[0] * count][:count])
 
     @classmethod
-    def uniform(cls, warps: int) -> "Layout":
+    def uniform(cls, warps: int) -> "RegisterLayout":
         """One element, which every thread has."""
         return cls(0, (0,) * (LANE_BITS + log2(warps)))
 
@@ -141,18 +141,18 @@ class Layout:
     def __str__(self) -> str:
         return f"<registers {bits_of(self.registers)} lanes {[*self.lanes]} warps {[*self.warps]}>"
 
-    def mapped(self, images: Images) -> "Layout":
+    def mapped(self, images: Images) -> "RegisterLayout":
         threads = tuple(apply(images, bit) for bit in self.threads)
-        return Layout(apply(images, self.registers), threads)
+        return RegisterLayout(apply(images, self.registers), threads)
 
-    def without(self, mask: int) -> "Layout":
-        return Layout(self.registers & ~mask, tuple(bit & ~mask for bit in self.threads))
+    def without(self, mask: int) -> "RegisterLayout":
+        return RegisterLayout(self.registers & ~mask, tuple(bit & ~mask for bit in self.threads))
 
-    def with_registers(self, mask: int) -> "Layout":
+    def with_registers(self, mask: int) -> "RegisterLayout":
         """Each thread holds all that differs in the bits of `mask`."""
-        return Layout(self.registers | mask, self.without(mask).threads)
+        return RegisterLayout(self.registers | mask, self.without(mask).threads)
 
-    def nearest_first(self, mask: int) -> "Layout":
+    def nearest_first(self, mask: int) -> "RegisterLayout":
         """The bits of `mask` trade places: the lowest go to registers, and the next to lanes."""
         olds = [*bits_of(self.registers & mask), *(bit for bit in self.threads if bit & mask)]
         moves = dict(zip(olds, bits_of(mask), strict=True))
@@ -164,15 +164,15 @@ class Layout:
         return others[0] // axis_step(shape, axis) if others else shape[axis]
 
 
-def spread(size: int, order: Sequence[int], lanes: Sequence[int], warps: int) -> Layout:
+def spread(size: int, order: Sequence[int], lanes: Sequence[int], warps: int) -> RegisterLayout:
     """`lanes` as given, and the warps on the last free bits of `order`."""
     lanes = [*lanes, *[0] * LANE_BITS][:LANE_BITS]
     free = [bit for bit in order if bit not in lanes]
     chosen = free[max(len(free) - log2(warps), 0) :]
-    return Layout.of(size, [*lanes, *chosen, *[0] * (log2(warps) - len(chosen))])
+    return RegisterLayout.of(size, [*lanes, *chosen, *[0] * (log2(warps) - len(chosen))])
 
 
-def coalesced(shape: Shape, axis: int, vector: int, warps: int) -> Layout:
+def coalesced(shape: Shape, axis: int, vector: int, warps: int) -> RegisterLayout:
     """Each thread holds up to `vector` neighbours along `axis`, and a warp's lanes follow on."""
     size = math.prod(shape)
     first = axis_bits(shape, axis) if shape else []
@@ -181,7 +181,9 @@ def coalesced(shape: Shape, axis: int, vector: int, warps: int) -> Layout:
     return spread(size, order[held:], order[held : held + LANE_BITS], warps)
 
 
-def crossed(shape: Shape, source: int, target: int, element_bytes: int, warps: int) -> Layout:
+def crossed(
+    shape: Shape, source: int, target: int, element_bytes: int, warps: int
+) -> RegisterLayout:
     """For a tile that is read along one axis and written along another, without bank conflicts.
 
     Each thread holds 16 bytes along `target`, and a word along `source`, which the lanes follow.
@@ -190,7 +192,9 @@ def crossed(shape: Shape, source: int, target: int, element_bytes: int, warps: i
     held = axis_bits(shape, target)[: log2(VECTOR_BYTES // element_bytes)]
     held += along[: log2(max(4 // element_bytes, 1))]
     order = dict.fromkeys([*along, *bits_of(size - 1)])
-    return Layout.filling(size, [*(bit for bit in order if bit not in held), *held[::-1]], warps)
+    return RegisterLayout.filling(
+        size, [*(bit for bit in order if bit not in held), *held[::-1]], warps
+    )
 
 
 @dataclass(frozen=True)
@@ -244,7 +248,9 @@ def packed(order: Sequence[int], element_bytes: int, swizzle: int = 0) -> Shared
     return SharedLayout(images_of((bit, at ^ (at >> 3 & mask)) for bit, at in plain), element_bytes)
 
 
-def exchange_layout(source: Layout, target: Layout, element_bytes: int) -> SharedLayout:
+def exchange_layout(
+    source: RegisterLayout, target: RegisterLayout, element_bytes: int
+) -> SharedLayout:
     """A layout to write `source` in and read `target` from, with no bank conflicts in either."""
     vector = bits_of(source.registers & target.registers)[: log2(VECTOR_BYTES // element_bytes)]
     spare = [bit for bit in bits_of(source.registers) if bit not in vector]

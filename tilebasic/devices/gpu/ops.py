@@ -6,7 +6,7 @@ from enum import Enum
 from itertools import accumulate
 from typing import ClassVar
 
-from tilebasic.devices.gpu.layouts import Layout, SharedLayout, permuting
+from tilebasic.devices.gpu.layouts import RegisterLayout, SharedLayout, permuting
 from tilebasic.devices.gpu.scheduled import Ring, SharedTile, shared_type
 from tilebasic.devices.gpu.units import Unit
 from tilebasic.ir import ops
@@ -208,7 +208,7 @@ class Copy(Transfer):
 
     buffer: Value
     when: Value
-    is_deferred: bool = False  # it starts inside the `Multiply` or `Fill` that follows
+    is_deferred: bool = False  # it starts inside the `Multiply` or `FillSlot` that follows
 
     effect: ClassVar[Effect] = Effect.READ | Effect.REPORT
 
@@ -243,7 +243,7 @@ class Free(Action):
 
 
 @dataclass(eq=False)
-class Scratch(Action):
+class ScratchSpace(Action):
     """The shared memory through which the next op's threads exchange values."""
 
     size: int
@@ -314,9 +314,9 @@ class Multiply(Op):
     unit: Unit
     dtype: DType
     depth: int
-    a_layout: Layout | SharedLayout
-    b_layout: Layout | SharedLayout
-    layout: Layout  # of `a @ b`
+    a_layout: RegisterLayout | SharedLayout
+    b_layout: RegisterLayout | SharedLayout
+    layout: RegisterLayout  # of `a @ b`
     is_flipped: bool = False  # it adds the transpose of `a @ b` to `acc`
 
     def result_types(self) -> tuple[Type, ...]:
@@ -343,7 +343,7 @@ class Multiply(Op):
         return permuting(self.shape, order)
 
     @property
-    def acc_layout(self) -> Layout:
+    def acc_layout(self) -> RegisterLayout:
         return self.layout.mapped(self.to_acc)
 
 
@@ -399,7 +399,7 @@ class Receive(Op):
 class NextSlot(Action):
     """Waits for the ring's next slot to be full or, in the producer, empty.
 
-    Gives the slot's number and its address. If there is a `Fill`, the wait is left to that.
+    Gives the slot's number and its address. If there is a `FillSlot`, the wait is left to that.
     """
 
     ring: Ring
@@ -410,7 +410,7 @@ class NextSlot(Action):
 
 
 @dataclass(eq=False)
-class Fill(Action):
+class FillSlot(Action):
     """Waits for a slot to be empty, starts the deferred copies, and has them mark it as full."""
 
     ring: Ring

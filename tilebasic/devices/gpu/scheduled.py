@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
 from typing import NamedTuple, cast
 
-from tilebasic.devices.gpu.layouts import Layout, SharedLayout
+from tilebasic.devices.gpu.layouts import RegisterLayout, SharedLayout
 from tilebasic.devices.gpu.program import TensorMap
 from tilebasic.devices.gpu.target import Target
 from tilebasic.errors import Span
@@ -24,7 +24,7 @@ MBARRIER_BYTES = 8
 
 @dataclass(frozen=True, kw_only=True)
 class RegisterTile(Type):
-    layout: Layout
+    layout: RegisterLayout
 
     def __str__(self) -> str:
         return f"{Type(self.dtype, self.shape)}{self.layout}"
@@ -139,10 +139,10 @@ class ScheduledKernel(Kernel):
         warps = self.producer.copying_warps or 1
         return [self, replace(self, body=self.producer.body, warps=warps)]
 
-    def layout(self, value: Value) -> Layout:
+    def layout(self, value: Value) -> RegisterLayout:
         if isinstance(value.type, RegisterTile):
             return value.type.layout
-        return Layout.uniform(self.warps)
+        return RegisterLayout.uniform(self.warps)
 
     def note(self, op: Op, text: str) -> None:
         if (note := Note(op.span, text)) not in self.notes:

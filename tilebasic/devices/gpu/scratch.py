@@ -1,6 +1,6 @@
 """How much shared memory an op's threads need, to exchange values."""
 
-from tilebasic.devices.gpu.layouts import Layout, axis_mask, bits_of, log2, union
+from tilebasic.devices.gpu.layouts import RegisterLayout, axis_mask, bits_of, log2, union
 from tilebasic.devices.gpu.ops import Convert, Rearrange
 from tilebasic.devices.gpu.scheduled import ScheduledKernel
 from tilebasic.ir import ops
@@ -15,12 +15,14 @@ _LEAST_COUNTED_LANES = 4096
 _LANES_PER_COUNTER = 4
 
 
-def packed_bits(source: Layout, target: Layout, element_bytes: int) -> int:
+def packed_bits(source: RegisterLayout, target: RegisterLayout, element_bytes: int) -> int:
     """The bits of the index that tell apart the elements that one shuffle moves together."""
     return union(bits_of(source.registers & target.registers)[: log2(max(4 // element_bytes, 1))])
 
 
-def is_shuffled(source: Layout, target: Layout, element_bytes: int, offset: int = 0) -> bool:
+def is_shuffled(
+    source: RegisterLayout, target: RegisterLayout, element_bytes: int, offset: int = 0
+) -> bool:
     """Whether each warp holds all that it needs, and shuffles cost less than shared memory."""
     warps = zip(source.warps, target.warps, strict=True)
     if any(old and (old != new or old & offset) for old, new in warps):
@@ -87,7 +89,7 @@ def _exchanges(op: Op, kernel: ScheduledKernel, written: set[int]) -> list[int]:
     return []
 
 
-def _folded_first(op: ops.Reduce | ops.Scan, layout: Layout) -> int | None:
+def _folded_first(op: ops.Reduce | ops.Scan, layout: RegisterLayout) -> int | None:
     """The bits that are folded away before warps meet, if they ever do."""
     axes = op.axes if isinstance(op, ops.Reduce) else (op.axis,)
     mask = union(axis_mask(op.args[0].shape, axis) for axis in axes)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from tilebasic.devices.gpu import layouts
 from tilebasic.devices.gpu.addressing import contiguity, is_zero_bits
-from tilebasic.devices.gpu.layouts import BANK_BYTES, VECTOR_BYTES, Layout, SharedLayout
+from tilebasic.devices.gpu.layouts import BANK_BYTES, VECTOR_BYTES, RegisterLayout, SharedLayout
 from tilebasic.devices.gpu.ops import Boxes
 from tilebasic.devices.gpu.program import TensorMap
 from tilebasic.devices.gpu.scheduled import ScheduledKernel
@@ -93,7 +93,7 @@ class Describer:
             raise Declined("the view may start before the array")
         return BoxShape(tuple(box), axes, width * is_swizzled, early[0] if early else None)
 
-    def store_box(self, load: ops.Load, layout: Layout) -> BoxShape:
+    def store_box(self, load: ops.Load, layout: RegisterLayout) -> BoxShape:
         """A box that one warp holds all of."""
         axes, shape, size = self.axes(load), load.shape, load.view.array.dtype.size
         if any(self.facts.range(start).low < 0 for start in load.origin):

@@ -4,7 +4,7 @@ import math
 from enum import Enum
 from typing import NamedTuple
 
-from tilebasic.devices.gpu.layouts import Layout, axis_bits, bits_of, log2, spread
+from tilebasic.devices.gpu.layouts import RegisterLayout, axis_bits, bits_of, log2, spread
 from tilebasic.ir.core import Shape
 from tilebasic.semantics.dtypes import BF16, F8E4M3, F8E5M2, F16, F32, F64, I8, I32, U8, DType
 
@@ -18,7 +18,7 @@ class Unit(Enum):
         return self.value
 
 
-class Instruction(NamedTuple):
+class MmaInstruction(NamedTuple):
     """A warp's tensor-core instruction: `rows` x `depth` times `depth` x 8."""
 
     operand: str
@@ -28,14 +28,14 @@ class Instruction(NamedTuple):
 
 
 INSTRUCTIONS = {
-    F16: Instruction("f16", F32, 16, 16),
-    BF16: Instruction("bf16", F32, 16, 16),
-    F32: Instruction("tf32", F32, 16, 8),
-    F64: Instruction("f64", F64, 8, 4),
-    I8: Instruction("s8", I32, 16, 32),
-    U8: Instruction("u8", I32, 16, 32),
-    F8E4M3: Instruction("e4m3", F32, 16, 32),
-    F8E5M2: Instruction("e5m2", F32, 16, 32),
+    F16: MmaInstruction("f16", F32, 16, 16),
+    BF16: MmaInstruction("bf16", F32, 16, 16),
+    F32: MmaInstruction("tf32", F32, 16, 8),
+    F64: MmaInstruction("f64", F64, 8, 4),
+    I8: MmaInstruction("s8", I32, 16, 32),
+    U8: MmaInstruction("u8", I32, 16, 32),
+    F8E4M3: MmaInstruction("e4m3", F32, 16, 32),
+    F8E5M2: MmaInstruction("e5m2", F32, 16, 32),
 }
 COLUMNS = 8
 WARPGROUP = 4  # warps
@@ -50,7 +50,7 @@ def per_word(dtype: DType) -> int:
 
 def accumulator_layout(
     unit: Unit, dtype: DType, shape: Shape, warps: int, whole_rows: bool
-) -> Layout:
+) -> RegisterLayout:
     """`whole_rows` keeps each row within one warp where it can, to serve as a left operand."""
     size = math.prod(shape)
     rows, columns = axis_bits(shape, -2), axis_bits(shape, -1)
@@ -71,12 +71,12 @@ def accumulator_layout(
         by_rows = rows and (whole_rows or unit is Unit.WGMMA or len(rows) >= len(columns))
         free = batch or (rows if by_rows else columns)
         chosen.append(free.pop() if free else 0)
-    return Layout.of(size, threads + sorted(chosen, key=lambda bit: bit or size))
+    return RegisterLayout.of(size, threads + sorted(chosen, key=lambda bit: bit or size))
 
 
 def operand_layout(
-    unit: Unit, dtype: DType, acc: Layout, of: Shape, shape: Shape, k: int
-) -> Layout:
+    unit: Unit, dtype: DType, acc: RegisterLayout, of: Shape, shape: Shape, k: int
+) -> RegisterLayout:
     """What each thread needs of an operand, to update what it holds of an accumulator.
 
     `of` is the accumulator's shape, and `k` is the operand's summed axis: -1 or -2.
@@ -91,4 +91,4 @@ def operand_layout(
     if unit is not Unit.FMA:
         first = log2(per_word(dtype))
         threads[:5] = [*axis_bits(shape, k)[first : first + 2], *axis_bits(shape, -3 - k)[:3]]
-    return Layout.of(math.prod(shape), threads)
+    return RegisterLayout.of(math.prod(shape), threads)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from tilebasic.devices.gpu import ops as gpu
-from tilebasic.devices.gpu.layouts import LANE_BITS, Layout, log2, permuting, shrinking
+from tilebasic.devices.gpu.layouts import LANE_BITS, RegisterLayout, log2, permuting, shrinking
 from tilebasic.devices.gpu.passes.dependences import ELEMENTWISE, uses_within
 from tilebasic.devices.gpu.printer import format_scheduled
 from tilebasic.devices.gpu.scheduled import RegisterTile, ScheduledKernel, SharedTile
@@ -56,7 +56,7 @@ def _layouts_agree(role: ScheduledKernel, op: Op) -> bool:
         return len({role.layout(value) for value in values if value.size > 1}) <= 1
 
     def holds(value: Value, layout: object) -> bool:
-        if isinstance(layout, Layout):
+        if isinstance(layout, RegisterLayout):
             return role.layout(value) == layout
         return isinstance(value.type, SharedTile)
 
@@ -87,7 +87,7 @@ def _buffers(role: ScheduledKernel, block: Block, outer: dict[Value, range]) -> 
             live.pop(op.address, None)
             tiles = (x for x in block.ops if isinstance(x, gpu.TileAt) and x.base is op.address)
             freed.update([op.address, *(tile.result for tile in tiles)])
-        elif isinstance(op, gpu.Allocate | gpu.Scratch) and op.offset is not None:
+        elif isinstance(op, gpu.Allocate | gpu.ScratchSpace) and op.offset is not None:
             span = range(op.offset, op.offset + op.size)
             clashes = (
                 x.start < span.stop and span.start < x.stop for x in (*live.values(), *rings)
@@ -103,7 +103,7 @@ def _waits(role: ScheduledKernel) -> Iterator[str]:
     """Once waits are placed, a `wgmma`'s result is read only after one, and slots are released."""
     every = list(role.walk())
     slots = {op.ring for op in every if isinstance(op, gpu.NextSlot)}
-    ended = {op.ring for op in every if isinstance(op, gpu.Release | gpu.Fill | gpu.BulkLoad)}
+    ended = {op.ring for op in every if isinstance(op, gpu.Release | gpu.FillSlot | gpu.BulkLoad)}
     yield from (f"no slot of {ring} is handed on" for ring in slots - ended)
     if not any(isinstance(op, gpu.Await | gpu.OverlappedFor) for op in every):
         return

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tilebasic.devices.gpu import ops as gpu
 from tilebasic.devices.gpu.addressing import aligned_elements, contiguity, shape_of
 from tilebasic.devices.gpu.compiler import Compiled
-from tilebasic.devices.gpu.layouts import VECTOR_BYTES, Layout, axis_mask, union
+from tilebasic.devices.gpu.layouts import VECTOR_BYTES, RegisterLayout, axis_mask, union
 from tilebasic.devices.gpu.sass import MachineCode
 from tilebasic.devices.gpu.scheduled import Note, ScheduledKernel
 from tilebasic.devices.gpu.scratch import scratch_bytes
@@ -60,7 +60,7 @@ def _decision(op: Op, kernel: ScheduledKernel, facts: Facts) -> str:
     return ""
 
 
-def _access(op: ops.Access, verb: str, layout: Layout, facts: Facts) -> str:
+def _access(op: ops.Access, verb: str, layout: RegisterLayout, facts: Facts) -> str:
     array, shape, run = op.view.array, shape_of(op), contiguity(op, facts)
     if run is None:
         reason = "its indices are not known to be contiguous"

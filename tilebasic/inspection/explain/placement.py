@@ -7,7 +7,7 @@ from itertools import groupby
 import numpy as np
 
 from tilebasic.devices.gpu.compiler import Compiled
-from tilebasic.devices.gpu.layouts import Layout, axis_bits, bits_of
+from tilebasic.devices.gpu.layouts import RegisterLayout, axis_bits, bits_of
 from tilebasic.devices.gpu.ops import BulkStore
 from tilebasic.devices.gpu.scheduled import RegisterTile
 from tilebasic.ir import ops
@@ -20,7 +20,7 @@ _MOST_LAYOUTS = 6
 _MOST_NAMES = 6
 
 
-def holders(layout: Layout, size: int) -> tuple[np.ndarray, np.ndarray]:
+def holders(layout: RegisterLayout, size: int) -> tuple[np.ndarray, np.ndarray]:
     """For each element in row-major order: the first thread that has it, and in which register."""
     index = np.arange(size)
 
@@ -32,7 +32,7 @@ def holders(layout: Layout, size: int) -> tuple[np.ndarray, np.ndarray]:
 
 def placements(compiled: Compiled) -> Iterator[list[Panel] | str]:
     """Rows of a picture: one for each layout of the tiles that are named, read or written."""
-    groups: dict[tuple[Shape, Layout], dict[str, None]] = {}
+    groups: dict[tuple[Shape, RegisterLayout], dict[str, None]] = {}
     for name, value in _tiles(compiled):
         if isinstance(value.type, RegisterTile):
             shape = tuple(n for n in value.shape if n > 1)
@@ -62,7 +62,7 @@ def _tiles(compiled: Compiled) -> Iterator[tuple[str, Value]]:
                 yield f"{op.view.array.name} as loaded", value
 
 
-def _summary(shape: Shape, layout: Layout) -> str:
+def _summary(shape: Shape, layout: RegisterLayout) -> str:
     each, copies = 1 << layout.registers.bit_count(), 1 << layout.copies.bit_count()
     text = f"Each thread holds {plural(each, 'element')}"
     runs = [
@@ -75,7 +75,7 @@ def _summary(shape: Shape, layout: Layout) -> str:
     )
 
 
-def formulas(shape: Shape, layout: Layout) -> Iterator[str]:
+def formulas(shape: Shape, layout: RegisterLayout) -> Iterator[str]:
     """For each axis, the coordinate of what thread t holds in register r, as a BASIC expression."""
     names = {1: ["index"], 2: ["row", "column"]}.get(len(shape))
     for axis in range(len(shape)):
@@ -99,7 +99,7 @@ def _terms(name: str, weights: Sequence[int]) -> Iterator[tuple[int, str]]:
         yield weight, text + f" * {weight}" * (weight > 1)
 
 
-def _panel(shape: Shape, layout: Layout) -> Panel:
+def _panel(shape: Shape, layout: RegisterLayout) -> Panel:
     size = math.prod(shape)
     threads, registers = holders(layout, size)
     flat = (size,) if len(shape) == 1 else (size // shape[-1], shape[-1])

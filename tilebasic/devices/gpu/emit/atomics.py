@@ -14,7 +14,7 @@ from tilebasic.devices.gpu.addressing import atomic_lanes
 from tilebasic.devices.gpu.emit import casts, elements, exchange, functions, packed, ptx
 from tilebasic.devices.gpu.emit.code import B16, B32, B64, Code, Register
 from tilebasic.devices.gpu.emit.memory import IndexedAddresses
-from tilebasic.devices.gpu.emit.state import State, Tile
+from tilebasic.devices.gpu.emit.state import HeldTile, State
 from tilebasic.devices.gpu.target import Target
 from tilebasic.ir import ops
 from tilebasic.semantics.dtypes import BF16, F16, F32, F64, DType
@@ -107,7 +107,7 @@ def _in_global_memory(s: State, op: ops.Atomic, lanes: IndexedAddresses) -> None
         else:
             olds[index] = ptx.atomic(code, f"{how}.{instruction}", address, *given, when=when)
     if s.users[op.result]:
-        old = Tile(tile.layout, tile.dtype, olds)
+        old = HeldTile(tile.layout, tile.dtype, olds)
         s.tiles[op.result] = (
             exchange.through_shared(s, old, old.layout) if old.layout.copies else old
         )

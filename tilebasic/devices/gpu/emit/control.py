@@ -10,7 +10,7 @@ from tilebasic.devices.gpu.emit.code import B32, B64, BIT, TRUE, Register
 from tilebasic.devices.gpu.emit.lines import located
 from tilebasic.devices.gpu.emit.reports import read_status
 from tilebasic.devices.gpu.emit.state import State
-from tilebasic.devices.gpu.ops import Scratch
+from tilebasic.devices.gpu.ops import ScratchSpace
 from tilebasic.devices.gpu.scratch import always_meets
 from tilebasic.ir import ops
 from tilebasic.ir.core import Block, Op
@@ -44,7 +44,7 @@ class Walker(ABC):
                 self.emitters[type(op)](op)
             if has_scratch and not self.s.close_scratch():
                 assert not always_meets(op), "the allocator counted on this op's barrier"
-            has_scratch = isinstance(op, Scratch)
+            has_scratch = isinstance(op, ScratchSpace)
         return self.s.flatten(block.yields)
 
     def emit_for(self, op: ops.For, after_last: Callable[[], None] = lambda: None) -> None:

@@ -10,8 +10,8 @@ from tilebasic.devices.gpu.emit.body import BodyEmitter
 from tilebasic.devices.gpu.emit.code import B8, B32, B64, BIT, VOID, Code, Register
 from tilebasic.devices.gpu.emit.grid import for_each_block
 from tilebasic.devices.gpu.emit.pipeline import Pipeline
-from tilebasic.devices.gpu.emit.state import Parameters, State
-from tilebasic.devices.gpu.layouts import Layout
+from tilebasic.devices.gpu.emit.state import EntryParameters, State
+from tilebasic.devices.gpu.layouts import RegisterLayout
 from tilebasic.devices.gpu.program import ENTRY
 from tilebasic.devices.gpu.scheduled import SHARED_ALIGNMENT, Producer, ScheduledKernel
 from tilebasic.errors import Span
@@ -45,7 +45,7 @@ def emit_kernel(kernel: ScheduledKernel) -> Emitted:
     else:
         _consume(s, body, pipeline)
     s.code.ret_void()
-    body.exits.finish(Layout.uniform(kernel.warps).copies)
+    body.exits.finish(RegisterLayout.uniform(kernel.warps).copies)
     text = with_attributes(str(module), kernel, threads)
     return Emitted(text, threads, kernel.shared_bytes, s.places)
 
@@ -62,7 +62,7 @@ def open_entry(module: ir.Module, kernel: ScheduledKernel) -> State:
     for place, tensor_map in enumerate(maps):
         tensor_map.name = f"map{place}"
     arrays = dict(zip(kernel.arrays, given[:array_count], strict=True))
-    parameters = Parameters([code.ptrtoint(m, B64) for m in maps], arrays, status, launch)
+    parameters = EntryParameters([code.ptrtoint(m, B64) for m in maps], arrays, status, launch)
     s = State(code, kernel, parameters, code.ptrtoint(memory, B32))
     for scalar, bits in zip(kernel.scalars, given[array_count:], strict=True):
         s.define(scalar.value, [elements.from_bits(code, bits, scalar.value.dtype)])

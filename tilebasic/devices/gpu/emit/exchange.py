@@ -6,9 +6,9 @@ tile has its upper half written, a barrier, and that half read, and then the sam
 
 from tilebasic.devices.gpu.emit import elements, ptx, shared, shuffles
 from tilebasic.devices.gpu.emit.code import B32, B64, Register
-from tilebasic.devices.gpu.emit.state import State, Tile
+from tilebasic.devices.gpu.emit.state import HeldTile, State
 from tilebasic.devices.gpu.layouts import (
-    Layout,
+    RegisterLayout,
     SharedLayout,
     apply,
     axis_step,
@@ -31,7 +31,7 @@ def _part_bits(s: State, every: int, dtype: DType, favoured: int) -> int:
     return union(bits[log2(s.scratch_bytes // dtype.size) :])
 
 
-def _holds(s: State, layout: Layout, part_bits: int, part: int) -> Register:
+def _holds(s: State, layout: RegisterLayout, part_bits: int, part: int) -> Register:
     """Whether this thread has any of a part."""
     mask = union(1 << place for place, bit in enumerate(layout.threads) if bit & part_bits)
     wanted = union(1 << place for place, bit in enumerate(layout.threads) if bit & part)
@@ -40,7 +40,7 @@ def _holds(s: State, layout: Layout, part_bits: int, part: int) -> Register:
 
 def _publish(
     s: State,
-    tile: Tile,
+    tile: HeldTile,
     part_bits: int,
     part: int,
     to: SharedLayout,
@@ -50,18 +50,18 @@ def _publish(
     layout, held = tile.layout.without(part_bits), part & tile.layout.registers
     registers = [tile.registers[index | held] for index in subsets(layout.registers)]
     when = s.code.all_of(s.is_first_copy(tile.layout), _holds(s, tile.layout, part_bits, part))
-    shared.write(s, Tile.of(layout, tile.dtype, registers), to, base, when, flipped)
+    shared.write(s, HeldTile.of(layout, tile.dtype, registers), to, base, when, flipped)
     s.barrier()
 
 
-def convert(s: State, tile: Tile, layout: Layout, offset: int = 0) -> Tile:
+def convert(s: State, tile: HeldTile, layout: RegisterLayout, offset: int = 0) -> HeldTile:
     """Element i of the result is the tile's `i ^ offset`. `layout` may lack some of its bits."""
     if is_shuffled(tile.layout, layout, tile.dtype.size, offset):
         return shuffles.shuffled(s, tile, layout, offset)
     return through_shared(s, tile, layout, offset)
 
 
-def through_shared(s: State, tile: Tile, layout: Layout, offset: int = 0) -> Tile:
+def through_shared(s: State, tile: HeldTile, layout: RegisterLayout, offset: int = 0) -> HeldTile:
     tile, offset = shuffles.renamed(tile, layout, offset)
     dropped = tile.layout.bits & ~layout.bits
     if in_lanes := offset & union(tile.layout.lanes) & ~dropped:
@@ -82,7 +82,7 @@ def through_shared(s: State, tile: Tile, layout: Layout, offset: int = 0) -> Til
             registers[index] = (
                 s.code.select(is_mine, value, registers[index]) if index in registers else value
             )
-    return Tile(layout, tile.dtype, registers)
+    return HeldTile(layout, tile.dtype, registers)
 
 
 def emit_rearrange(s: State, op: Rearrange) -> None:

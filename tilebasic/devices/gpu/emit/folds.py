@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 
 from tilebasic.devices.gpu.emit import elements, exchange
 from tilebasic.devices.gpu.emit.code import BIT, TRUE, Register
-from tilebasic.devices.gpu.emit.state import State, Tile
+from tilebasic.devices.gpu.emit.state import HeldTile, State
 from tilebasic.devices.gpu.layouts import (
     LANE_BITS,
-    Layout,
+    RegisterLayout,
     apply,
     axis_mask,
     bits_of,
@@ -37,16 +37,16 @@ class _Folding:
         self.adds_floats = op.combine == "add" and self.dtypes[0].is_float
         self._hold([s.tiles[arg] for arg in op.args])
 
-    def _hold(self, tiles: Sequence[Tile]) -> None:
+    def _hold(self, tiles: Sequence[HeldTile]) -> None:
         self.layout = tiles[0].layout
         self.items = {
             index: [tile.registers[index] for tile in tiles] for index in tiles[0].registers
         }
 
-    def tiles(self) -> list[Tile]:
+    def tiles(self) -> list[HeldTile]:
         return _unzip(self.layout, self.dtypes, self.items)
 
-    def is_upper(self, layout: Layout, bit: int) -> Register:
+    def is_upper(self, layout: RegisterLayout, bit: int) -> Register:
         place = 1 << layout.threads.index(bit)
         return self.s.code.masked_is(self.s.thread, place, place)
 
@@ -64,10 +64,10 @@ class _Folding:
                 if not threads[place] and (spare := others or own * (place < LANE_BITS)):
                     threads[place] = spare[-1]
                     (others or own).pop()
-            layout = Layout(layout.registers & ~union(threads), tuple(threads))
+            layout = RegisterLayout(layout.registers & ~union(threads), tuple(threads))
         self.convert(layout)
 
-    def convert(self, layout: Layout) -> None:
+    def convert(self, layout: RegisterLayout) -> None:
         if layout != self.layout:
             self._hold([exchange.convert(self.s, tile, layout) for tile in self.tiles()])
 
@@ -103,9 +103,11 @@ class _Folding:
         return self.combine(own, other)
 
 
-def _unzip(layout: Layout, dtypes: Sequence[DType], items: dict[int, Item]) -> list[Tile]:
+def _unzip(
+    layout: RegisterLayout, dtypes: Sequence[DType], items: dict[int, Item]
+) -> list[HeldTile]:
     return [
-        Tile(layout, dtype, {index: item[place] for index, item in items.items()})
+        HeldTile(layout, dtype, {index: item[place] for index, item in items.items()})
         for place, dtype in enumerate(dtypes)
     ]
 
@@ -125,7 +127,7 @@ def emit_reduce(s: State, op: ops.Reduce, combine: Combine) -> None:
     moves = shrinking(shape, op.results[0].shape)
     for result, tile in zip(op.results, folding.tiles(), strict=True):
         registers = {apply(moves, index): value for index, value in tile.registers.items()}
-        s.tiles[result] = Tile(tile.layout.mapped(moves), tile.dtype, registers)
+        s.tiles[result] = HeldTile(tile.layout.mapped(moves), tile.dtype, registers)
 
 
 def emit_scan(s: State, op: ops.Scan, combine: Combine) -> None:

@@ -14,8 +14,8 @@ from tilebasic.devices.gpu.addressing import (
 )
 from tilebasic.devices.gpu.emit import elements, exchange, ptx, shared
 from tilebasic.devices.gpu.emit.code import B32, B64, TRUE, Register
-from tilebasic.devices.gpu.emit.state import State, Tile
-from tilebasic.devices.gpu.layouts import Layout, subsets
+from tilebasic.devices.gpu.emit.state import HeldTile, State
+from tilebasic.devices.gpu.layouts import RegisterLayout, subsets
 from tilebasic.devices.gpu.ops import Copy, HintedLoad, HintedStore
 from tilebasic.devices.gpu.scheduled import shared_type
 from tilebasic.ir import ops
@@ -31,7 +31,7 @@ class GlobalAddresses:
 
     whole_vectors: Register = TRUE  # whether no vector crosses the view's edge
 
-    def __init__(self, s: State, op: ops.Access, layout: Layout) -> None:
+    def __init__(self, s: State, op: ops.Access, layout: RegisterLayout) -> None:
         self.s, self.view, self.layout, self.shape = s, op.view, layout, shape_of(op)
         self.eviction = op.eviction if isinstance(op, HintedLoad | HintedStore) else None
         self.size = op.view.array.dtype.size
@@ -59,7 +59,7 @@ class GlobalAddresses:
 
 
 class BoxAddresses(GlobalAddresses):
-    def __init__(self, s: State, op: ops.Load | ops.Store, layout: Layout) -> None:
+    def __init__(self, s: State, op: ops.Load | ops.Store, layout: RegisterLayout) -> None:
         super().__init__(s, op, layout)
         code = s.code
         # For each axis that needs it, how far this thread is from the edge before and after it.
@@ -107,7 +107,7 @@ class BoxAddresses(GlobalAddresses):
 
 
 class IndexedAddresses(GlobalAddresses):
-    def __init__(self, s: State, op: ops.Access, layout: Layout) -> None:
+    def __init__(self, s: State, op: ops.Access, layout: RegisterLayout) -> None:
         super().__init__(s, op, layout)
         self.indices, self.masks = unmasked(indices_of(op))
 
@@ -133,7 +133,7 @@ class IndexedAddresses(GlobalAddresses):
         return s.code.all_of(*tests)
 
 
-def _lanes(s: State, op: ops.Access, layout: Layout) -> GlobalAddresses:
+def _lanes(s: State, op: ops.Access, layout: RegisterLayout) -> GlobalAddresses:
     return (
         BoxAddresses(s, op, layout)
         if isinstance(op, ops.Load | ops.Store)
@@ -141,7 +141,7 @@ def _lanes(s: State, op: ops.Access, layout: Layout) -> GlobalAddresses:
     )
 
 
-def _read(s: State, lanes: GlobalAddresses, pad: Value, when: Register = TRUE) -> Tile:
+def _read(s: State, lanes: GlobalAddresses, pad: Value, when: Register = TRUE) -> HeldTile:
     code, dtype, groups = s.code, pad.dtype, lanes.groups(lanes.vector)
 
     def load(group: Sequence[int]) -> list[Register]:
@@ -164,7 +164,7 @@ def _read(s: State, lanes: GlobalAddresses, pad: Value, when: Register = TRUE) -
     )
     indices = [index for group in groups for index in group]
     values = elements.unpack(code, words, dtype, len(indices))
-    return Tile(lanes.layout, dtype, dict(zip(indices, values, strict=True)))
+    return HeldTile(lanes.layout, dtype, dict(zip(indices, values, strict=True)))
 
 
 def emit_read(s: State, op: ops.Load | ops.Gather) -> None:

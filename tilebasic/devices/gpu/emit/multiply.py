@@ -6,8 +6,15 @@ from contextlib import contextmanager
 from tilebasic.devices.gpu import layouts, units
 from tilebasic.devices.gpu.emit import casts, elements, functions, ptx, shared
 from tilebasic.devices.gpu.emit.code import B32, B64, Register
-from tilebasic.devices.gpu.emit.state import State, Tile
-from tilebasic.devices.gpu.layouts import Layout, SharedLayout, axis_bits, log2, subsets, union
+from tilebasic.devices.gpu.emit.state import HeldTile, State
+from tilebasic.devices.gpu.layouts import (
+    RegisterLayout,
+    SharedLayout,
+    axis_bits,
+    log2,
+    subsets,
+    union,
+)
 from tilebasic.devices.gpu.ops import Await, Multiply, PingPongWait
 from tilebasic.devices.gpu.units import COLUMNS, INSTRUCTIONS, Unit
 from tilebasic.ir import ops
@@ -51,7 +58,7 @@ class _Product:
             self.s, layout.without(union(later)), op.dtype, stored, base, order, moving
         )
 
-    def words(self, tile: Tile, firsts: Sequence[int], stride: int) -> list[Register]:
+    def words(self, tile: HeldTile, firsts: Sequence[int], stride: int) -> list[Register]:
         """An operand's registers for one instruction, each of neighbours along the summed axis."""
         dtype, count = self.op.dtype, units.per_word(self.op.dtype)
         groups = [[tile.registers[first + i * stride] for i in range(count)] for first in firsts]
@@ -68,7 +75,7 @@ class _Product:
             for pair in (0, 1)
         ]
 
-    def a_words(self, tile: Tile, index: int, k: int) -> list[Register]:
+    def a_words(self, tile: HeldTile, index: int, k: int) -> list[Register]:
         instruction = INSTRUCTIONS[self.op.dtype]
         firsts = [
             self.a_index(index + row * self.columns, k + half)
@@ -84,7 +91,7 @@ def emit_multiply(s: State, op: Multiply) -> None:
     acc = {index: given[place] for index, place in moved.items()}
     _UNITS[op.unit](s, op, _Product(s, op), acc)
     sums = {place: acc[index] for index, place in moved.items()}
-    s.tiles[op.result] = Tile(op.acc_layout, op.acc.dtype, sums)
+    s.tiles[op.result] = HeldTile(op.acc_layout, op.acc.dtype, sums)
 
 
 def emit_await(s: State, op: Await) -> None:
@@ -126,7 +133,7 @@ def _by_threads(s: State, op: Multiply, product: _Product, acc: dict[int, Regist
     def operand(is_a: bool, counter: Register) -> dict[int, Register]:
         tile = product.reader(is_a, step, counter).read()
         wide = casts.cast(code, s.target, tile.in_order(), op.dtype, dtype)
-        return Tile.of(tile.layout, dtype, wide).registers
+        return HeldTile.of(tile.layout, dtype, wide).registers
 
     def add_terms(counter: Register, sums: list[Register]) -> list[Register]:
         a, b, sums = operand(True, counter), operand(False, counter), list(sums)
@@ -150,8 +157,8 @@ def _by_warps(s: State, op: Multiply, product: _Product, acc: dict[int, Register
     shape, types = f"m{rows}n{COLUMNS}k{depth}", f"{sums}.{operand}.{operand}.{sums}"
     firsts = subsets(op.layout.registers & ~union(product.fragment(0, COLUMNS, rows)))
     halves = range(0, depth, 4 * units.per_word(op.dtype))
-    a_reader = None if isinstance(op.a_layout, Layout) else product.reader(True, depth)
-    b_reader = None if isinstance(op.b_layout, Layout) else product.reader(False, depth)
+    a_reader = None if isinstance(op.a_layout, RegisterLayout) else product.reader(True, depth)
+    b_reader = None if isinstance(op.b_layout, RegisterLayout) else product.reader(False, depth)
     # Copies go out in the first half, so that they land in time even with two stages.
     share = -(-len(s.deferred) // max(op.depth // depth // 2, 1))
     for k in range(0, op.depth, depth):
@@ -204,7 +211,7 @@ class _Descriptors:
 
 def _by_warpgroups(s: State, op: Multiply, product: _Product, acc: dict[int, Register]) -> None:
     code, (operand, accumulator, _, depth) = s.code, INSTRUCTIONS[op.dtype]
-    in_warp = Layout(op.layout.registers | union(op.layout.lanes), ())
+    in_warp = RegisterLayout(op.layout.registers | union(op.layout.lanes), ())
     width = min(in_warp.run_in_registers(op.shape, -1), 256 if s.warps <= 8 else 128)
     firsts = subsets(op.layout.registers & ~union(product.fragment(0, width)))
     steps = [(first, k) for k in range(0, op.depth, depth) for first in firsts]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from tilebasic.devices.gpu import layouts
 from tilebasic.devices.gpu.emit import elements, ptx
 from tilebasic.devices.gpu.emit.code import B16, B32, FLOAT, Code, Register
-from tilebasic.devices.gpu.emit.state import State, Tile
+from tilebasic.devices.gpu.emit.state import HeldTile, State
 from tilebasic.devices.gpu.ops import IntegerField, Multiply, Packed
 from tilebasic.devices.gpu.passes.packing import FRACTION_BITS
 from tilebasic.ir import ops
@@ -51,7 +51,7 @@ def _each_pair(
         operands = ([halves(s.tiles[x].registers[at]) for at in pair] for x in op.operands)
         word = function(*(elements.pack(code, two, U16)[0] for two in operands))
         registers.update(zip(pair, elements.unpack(code, [word], result.dtype, 2), strict=True))
-    s.tiles[result] = Tile(s.layout(result), result.dtype, registers)
+    s.tiles[result] = HeldTile(s.layout(result), result.dtype, registers)
 
 
 def _twice(number: float, dtype: DType) -> Register:

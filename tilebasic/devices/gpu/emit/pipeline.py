@@ -8,9 +8,9 @@ from typing import cast
 from tilebasic.devices.gpu import layouts
 from tilebasic.devices.gpu.emit import ptx, shared
 from tilebasic.devices.gpu.emit.code import B16, B32, B64, Register
-from tilebasic.devices.gpu.emit.state import State, Tile
+from tilebasic.devices.gpu.emit.state import HeldTile, State
 from tilebasic.devices.gpu.layouts import coordinate, subsets
-from tilebasic.devices.gpu.ops import Boxes, BulkLoad, BulkStore, Fill, NextSlot, Release
+from tilebasic.devices.gpu.ops import Boxes, BulkLoad, BulkStore, FillSlot, NextSlot, Release
 from tilebasic.devices.gpu.scheduled import MBARRIER_BYTES, Ring, Signal, shared_type
 from tilebasic.devices.gpu.tma import STORE_BOX_BYTES, STORE_BYTES_PER_WARP
 from tilebasic.ir.core import Value
@@ -21,7 +21,7 @@ _HAS_LAPPED = 2  # a bit beside a producer's parity; before it is set, no slot h
 class Pipeline:
     def __init__(self, s: State) -> None:
         self.s, code, rings = s, s.code, s.kernel.rings
-        self.parities: dict[Ring, Register] = {}  # that the next `Fill` waits for
+        self.parities: dict[Ring, Register] = {}  # that the next `FillSlot` waits for
         self.copiers = 32 * s.kernel.producer.copying_warps if s.kernel.producer else 0
         # Each role's next slot in each ring, and the parity of its lap.
         self.cursors = {ring: (code.alloca(B32), code.alloca(B32)) for ring in rings}
@@ -113,7 +113,7 @@ class Pipeline:
         address = code.add(self.s.address(ring.offset), code.times(slot, ring.slot_bytes))
         self.s.unflatten(op.results, [slot, address])
 
-    def emit_fill(self, op: Fill) -> None:
+    def emit_fill(self, op: FillSlot) -> None:
         s, ring, slot = self.s, op.ring, self.s.scalar(op.slot)
         ptx.await_phase(
             s.code, self._mbarrier(ring, slot, Signal.EMPTY), self.parities[ring], False
@@ -194,7 +194,7 @@ class Pipeline:
                 ptx.warp_barrier(code)
             buffer = code.plus(own, number % 2 * STORE_BOX_BYTES)
             registers = [tile.registers[first | index] for index in subsets(part.registers)]
-            shared.write(s, Tile.of(part, tile.dtype, registers), op.layout, buffer)
+            shared.write(s, HeldTile.of(part, tile.dtype, registers), op.layout, buffer)
             ptx.publish_to_async_proxy(code)
             ptx.warp_barrier(code)
             at = list(map(code.plus, corner, _steps(op.boxes, first)))

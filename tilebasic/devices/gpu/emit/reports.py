@@ -8,8 +8,8 @@ from typing import Any
 
 from tilebasic.devices.gpu.emit import elements, exchange, ptx
 from tilebasic.devices.gpu.emit.code import B32, B64, BIT, TRUE, Register
-from tilebasic.devices.gpu.emit.state import State, Tile
-from tilebasic.devices.gpu.layouts import Layout, coordinate
+from tilebasic.devices.gpu.emit.state import HeldTile, State
+from tilebasic.devices.gpu.layouts import RegisterLayout, coordinate
 from tilebasic.devices.gpu.ops import NumberedCheck, NumberedPrint
 from tilebasic.devices.gpu.program import PRINT_BYTES, Signals, Status
 from tilebasic.devices.gpu.units import Unit
@@ -116,14 +116,14 @@ def _record_failure(s: State, site: Register, words: list[Register], when: Regis
 
 
 def emit_print(s: State, op: NumberedPrint) -> None:
-    code, uniform = s.code, Layout.uniform(s.warps)
+    code, uniform = s.code, RegisterLayout.uniform(s.warps)
     values = list(zip(op.operands, op.shapes, strict=True))
     sizes = [-(-math.prod(shape) * value.dtype.size // 8) * 8 for value, shape in values]
     total, is_first = 16 + sum(sizes), s.is_first_copy(uniform)
     start = ptx.atomic(
         code, "relaxed.gpu.global.add.u64", status_field(s, "printed"), B64(total), when=is_first
     )
-    start = exchange.through_shared(s, Tile(uniform, I64, {0: start}), uniform).registers[0]
+    start = exchange.through_shared(s, HeldTile(uniform, I64, {0: start}), uniform).registers[0]
     with code.if_then(code.compare(start, "<=", PRINT_BYTES - total)):
         address = code.add(read_status(s, "prints"), start)
         for word in (s.block_number, B64(op.site)):
@@ -134,7 +134,7 @@ def emit_print(s: State, op: NumberedPrint) -> None:
             address = code.plus(address, size)
 
 
-def _print_tile(s: State, tile: Tile, rounded: Shape, shape: Shape, start: Register) -> None:
+def _print_tile(s: State, tile: HeldTile, rounded: Shape, shape: Shape, start: Register) -> None:
     code, is_first = s.code, s.is_first_copy(tile.layout)
     own = [s.coordinate(tile.layout, rounded, axis) for axis in range(len(shape))]
     for index, value in tile.registers.items():

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from tilebasic.devices.gpu.emit import elements, ptx
 from tilebasic.devices.gpu.emit.code import B32, TRUE, Register
-from tilebasic.devices.gpu.emit.state import State, Tile
+from tilebasic.devices.gpu.emit.state import HeldTile, State
 from tilebasic.devices.gpu.layouts import (
     VECTOR_BYTES,
-    Layout,
+    RegisterLayout,
     SharedLayout,
     bits_of,
     subsets,
@@ -59,7 +59,7 @@ def _owner(shared: SharedLayout, offset: int) -> int:
     return 1 << touching[0] if len(touching) == 1 and shared.offsets[touching[0]] == offset else 0
 
 
-def vector_bits(layout: Layout, shared: SharedLayout) -> list[int]:
+def vector_bits(layout: RegisterLayout, shared: SharedLayout) -> list[int]:
     """The bits of the registers that are neighbours in shared memory, nearest first."""
     bits: list[int] = []
     while (step := shared.element_bytes << len(bits)) < VECTOR_BYTES:
@@ -87,7 +87,7 @@ def _group(bits: Sequence[int]) -> list[int]:
 
 
 def _plan(
-    layout: Layout, shared: SharedLayout, use_matrices: bool, order: Sequence[int] = ()
+    layout: RegisterLayout, shared: SharedLayout, use_matrices: bool, order: Sequence[int] = ()
 ) -> _Moves:
     vector, lanes, size = vector_bits(layout, shared), layout.lanes, shared.element_bytes
     row = [_owner(shared, offset) for offset in (2, 4, 8)]
@@ -109,7 +109,7 @@ def _plan(
 
 def write(
     s: State,
-    tile: Tile,
+    tile: HeldTile,
     shared: SharedLayout,
     base: Register,
     when: Register = TRUE,
@@ -137,7 +137,7 @@ class Reader:
     def __init__(
         self,
         s: State,
-        layout: Layout,
+        layout: RegisterLayout,
         dtype: DType,
         shared: SharedLayout,
         base: Register,
@@ -148,7 +148,7 @@ class Reader:
         self.moves = _plan(layout, shared, True, order)
         self.place = SharedAddresses(s, base, shared, self.moves.threads, moving)
 
-    def read(self, part: int = 0) -> Tile:
+    def read(self, part: int = 0) -> HeldTile:
         """`part` holds the bits of the index that the layout lacks."""
         code, moves, dtype = self.code, self.moves, self.dtype
         registers: dict[int, Register] = {}
@@ -162,4 +162,4 @@ class Reader:
                 words = ptx.load(code, "shared", address, count * dtype.size, blank)
             values = elements.unpack(code, words, dtype, count)
             registers.update(zip((first | index for index in moves.group), values, strict=True))
-        return Tile(self.layout, dtype, registers)
+        return HeldTile(self.layout, dtype, registers)

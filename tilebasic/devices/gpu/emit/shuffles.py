@@ -8,13 +8,13 @@ same register, so each register of the result takes one shuffle at most.
 
 from tilebasic.devices.gpu.emit import elements
 from tilebasic.devices.gpu.emit.code import B32, Register
-from tilebasic.devices.gpu.emit.state import State, Tile
-from tilebasic.devices.gpu.layouts import LANE_BITS, Layout, bits_of, subsets, union
+from tilebasic.devices.gpu.emit.state import HeldTile, State
+from tilebasic.devices.gpu.layouts import LANE_BITS, RegisterLayout, bits_of, subsets, union
 from tilebasic.devices.gpu.scratch import packed_bits
 from tilebasic.semantics.dtypes import U16, U32
 
 
-def shuffled(s: State, tile: Tile, target: Layout, offset: int) -> Tile:
+def shuffled(s: State, tile: HeldTile, target: RegisterLayout, offset: int) -> HeldTile:
     """Element i of the result is element `i ^ offset` of the tile, which no other warp holds."""
     tile, offset = renamed(tile, target, offset)
     if not (within := packed_bits(tile.layout, target, tile.dtype.size)):
@@ -25,23 +25,23 @@ def shuffled(s: State, tile: Tile, target: Layout, offset: int) -> Tile:
         elements.pack(code, [tile.registers[first | index] for index in group], dtype)[0]
         for first in subsets(layout.registers)
     ]
-    packed = Tile.of(layout, U32 if words[0].type == B32 else U16, words)
+    packed = HeldTile.of(layout, U32 if words[0].type == B32 else U16, words)
     registers: dict[int, Register] = {}
     for first, word in _shuffled_words(s, packed, target.without(within), offset).registers.items():
         values = elements.unpack(code, [word], dtype, len(group))
         registers.update(zip((first | index for index in group), values, strict=True))
-    return Tile(target, dtype, registers)
+    return HeldTile(target, dtype, registers)
 
 
-def renamed(tile: Tile, target: Layout, offset: int) -> tuple[Tile, int]:
+def renamed(tile: HeldTile, target: RegisterLayout, offset: int) -> tuple[HeldTile, int]:
     """Applies the part of `offset` that picks registers, and drops those that are not wanted."""
     own = offset & tile.layout.registers
-    layout = Layout(tile.layout.registers & target.bits, tile.layout.threads)
+    layout = RegisterLayout(tile.layout.registers & target.bits, tile.layout.threads)
     registers = [tile.registers[index ^ own] for index in subsets(layout.registers)]
-    return Tile.of(layout, tile.dtype, registers), offset ^ own
+    return HeldTile.of(layout, tile.dtype, registers), offset ^ own
 
 
-def _shuffled_words(s: State, tile: Tile, target: Layout, offset: int) -> Tile:
+def _shuffled_words(s: State, tile: HeldTile, target: RegisterLayout, offset: int) -> HeldTile:
     while moving := union(target.threads) & tile.layout.registers:
         bit = bits_of(moving)[0]
         tile = _traded(s, tile, target.threads.index(bit), bit)
@@ -49,7 +49,7 @@ def _shuffled_words(s: State, tile: Tile, target: Layout, offset: int) -> Tile:
     return pulled(s, tile, target, offset)
 
 
-def _traded(s: State, tile: Tile, place: int, bit: int) -> Tile:
+def _traded(s: State, tile: HeldTile, place: int, bit: int) -> HeldTile:
     """With a bit of the registers at a place in the thread's number."""
     code, threads = s.code, tile.layout.threads
     displaced, is_upper = threads[place], code.masked_is(s.thread, 1 << place, 1 << place)
@@ -64,10 +64,12 @@ def _traded(s: State, tile: Tile, place: int, bit: int) -> Tile:
         else:  # both threads have both
             registers[index] = code.select(is_upper, upper, lower)
     threads = (*threads[:place], bit, *threads[place + 1 :])
-    return Tile(Layout(tile.layout.registers ^ bit | displaced, threads), tile.dtype, registers)
+    return HeldTile(
+        RegisterLayout(tile.layout.registers ^ bit | displaced, threads), tile.dtype, registers
+    )
 
 
-def pulled(s: State, tile: Tile, target: Layout, offset: int) -> Tile:
+def pulled(s: State, tile: HeldTile, target: RegisterLayout, offset: int) -> HeldTile:
     """For a target whose threads differ in no bit of the tile's registers."""
     code, lanes = s.code, tile.layout.lanes
 
@@ -88,4 +90,4 @@ def pulled(s: State, tile: Tile, target: Layout, offset: int) -> Tile:
         elif flipped:
             value = elements.from_other_lane(code, value, tile.dtype, flipped)
         registers.append(value)
-    return Tile.of(target, tile.dtype, registers)
+    return HeldTile.of(target, tile.dtype, registers)

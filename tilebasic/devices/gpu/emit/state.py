@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tilebasic.devices.gpu.emit import elements, ptx
 from tilebasic.devices.gpu.emit.code import B32, B64, TRUE, Code, Register
-from tilebasic.devices.gpu.layouts import VECTOR_BYTES, Layout, coordinate, subsets
+from tilebasic.devices.gpu.layouts import VECTOR_BYTES, RegisterLayout, coordinate, subsets
 from tilebasic.devices.gpu.ops import Multiply
 from tilebasic.devices.gpu.scheduled import ScheduledKernel
 from tilebasic.errors import Span
@@ -20,22 +20,22 @@ from tilebasic.semantics.dtypes import BOOL, DType
 _CONSUMERS_BARRIER = 1
 
 
-class Tile(NamedTuple):
+class HeldTile(NamedTuple):
     """What one thread holds of a tile, by the part of the index that the register stands for."""
 
-    layout: Layout
+    layout: RegisterLayout
     dtype: DType
     registers: dict[int, Register]
 
     @classmethod
-    def of(cls, layout: Layout, dtype: DType, registers: Sequence[Register]) -> "Tile":
+    def of(cls, layout: RegisterLayout, dtype: DType, registers: Sequence[Register]) -> "HeldTile":
         return cls(layout, dtype, dict(zip(subsets(layout.registers), registers, strict=True)))
 
     def in_order(self) -> list[Register]:
         return [self.registers[index] for index in subsets(self.layout.registers)]
 
 
-class Parameters(NamedTuple):
+class EntryParameters(NamedTuple):
     tensor_maps: list[Register]
     arrays: dict[Array, Register]
     status: Register
@@ -44,7 +44,7 @@ class Parameters(NamedTuple):
 
 class State:
     def __init__(
-        self, code: Code, kernel: ScheduledKernel, parameters: Parameters, shared: Register
+        self, code: Code, kernel: ScheduledKernel, parameters: EntryParameters, shared: Register
     ) -> None:
         self.code, self.parameters, self.shared = code, parameters, shared
         self.target, self.written, self.users = (
@@ -60,7 +60,7 @@ class State:
         self.has_next_block: Register = TRUE
         self.stopped: Register = None  # a cell that says that a WHILE was cut short
         self.deferred: list[Callable[[], None]] = []  # copies, for a later op to emit
-        self.tiles: dict[Value, Tile] = {}
+        self.tiles: dict[Value, HeldTile] = {}
         self.chains: dict[Value, int] = {}  # how many integer ops in a row lead to each
         self.thread: Register = ptx.special(code, "tid.x")
         self.warp: Register = None  # the same as a part of `thread`, but known to be uniform
@@ -82,7 +82,7 @@ class State:
         return register
 
     def define(self, value: Value, registers: Sequence[Register]) -> None:
-        self.tiles[value] = Tile.of(self.layout(value), value.dtype, registers)
+        self.tiles[value] = HeldTile.of(self.layout(value), value.dtype, registers)
 
     def _count(self, value: Value) -> int:
         return 1 << self.layout(value).registers.bit_count()
@@ -121,17 +121,17 @@ class State:
                     elements.unpack(self.code, words, dtype, count),
                     strict=True,
                 )
-                self.tiles[value] = Tile(self.layout(value), dtype, dict(own))
+                self.tiles[value] = HeldTile(self.layout(value), dtype, dict(own))
             else:
                 self.define(value, list(islice(remaining, count)))
 
-    def coordinate(self, layout: Layout, shape: Shape, axis: int) -> Register:
+    def coordinate(self, layout: RegisterLayout, shape: Shape, axis: int) -> Register:
         """This thread's part of its elements' coordinate."""
         return self.code.linear(
             self.thread, [coordinate(shape, axis, bit) for bit in layout.threads]
         )
 
-    def is_first_copy(self, layout: Layout) -> Register:
+    def is_first_copy(self, layout: RegisterLayout) -> Register:
         return self.code.masked_is(self.thread, layout.copies, 0)
 
     @property

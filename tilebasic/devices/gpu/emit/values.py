@@ -6,7 +6,7 @@ from functools import partial
 from tilebasic.devices.gpu import layouts
 from tilebasic.devices.gpu.emit import casts, elements, functions, packed, ptx
 from tilebasic.devices.gpu.emit.code import B32, B64, Register
-from tilebasic.devices.gpu.emit.state import State, Tile
+from tilebasic.devices.gpu.emit.state import HeldTile, State
 from tilebasic.devices.gpu.ops import QuickDivide, RoundToTf32, ShiftedExp
 from tilebasic.ir import ops
 from tilebasic.ir.core import Op
@@ -72,7 +72,7 @@ def emit_map(s: State, op: ops.Map) -> None:
 
 
 def _lengthen_chain(s: State, op: ops.Map | ops.Cast) -> None:
-    """Hide the far end of a chain of whole arithmetic: LLVM takes cubic time to analyse one."""
+    """Hide the far end of a chain of integer arithmetic: LLVM takes cubic time to analyse one."""
     result = op.result
     length = s.chains[result] = 1 + max(s.chains.get(operand, 0) for operand in op.operands)
     if length > _LONGEST_CHAIN and result.dtype.bits >= 32:
@@ -103,7 +103,7 @@ def emit_cast(s: State, op: ops.Cast) -> None:
     source, order = s.tiles[op.source], packed.in_pairs(s, op.result)
     values = [source.registers[index] for index in order]
     results = casts.cast(s.code, s.target, values, source.dtype, op.dtype)
-    s.tiles[op.result] = Tile(source.layout, op.dtype, dict(zip(order, results, strict=True)))
+    s.tiles[op.result] = HeldTile(source.layout, op.dtype, dict(zip(order, results, strict=True)))
     if op.dtype.is_integer:
         _lengthen_chain(s, op)
 

@@ -4,17 +4,17 @@ Rings last for the whole kernel, an `Allocate` until its `Free`, and an op's scr
 Each takes the lowest place that is free. Memory that was freed is stale until the next barrier,
 since another warp may still be reading it, so a barrier goes before whatever overwrites it:
 
-    reduce %x                 scratch 32 0
+    reduce %x                 scratchspace 32 0
     convert %y        ->      reduce %x
                               barrier
-                              scratch 8192 0
+                              scratchspace 8192 0
                               convert %y
 """
 
 from dataclasses import replace
 
 from tilebasic.devices.gpu import scratch, tma
-from tilebasic.devices.gpu.ops import Allocate, Barrier, BulkStore, Free, Multiply, Scratch
+from tilebasic.devices.gpu.ops import Allocate, Barrier, BulkStore, Free, Multiply, ScratchSpace
 from tilebasic.devices.gpu.scheduled import (
     MBARRIER_BYTES,
     SHARED_ALIGNMENT,
@@ -113,7 +113,7 @@ class _Allocator:
                 span = self._scratch(size)
                 placed += [
                     *self._barrier_before(span, op),
-                    Scratch(len(span), span.start, span=op.span),
+                    ScratchSpace(len(span), span.start, span=op.span),
                 ]
                 if scratch.always_meets(op):
                     self.stale = frozenset()

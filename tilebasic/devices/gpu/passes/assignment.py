@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 
 from tilebasic.devices.gpu import layouts
 from tilebasic.devices.gpu.addressing import atomic_lanes, contiguity, copy_layout, shape_of
-from tilebasic.devices.gpu.layouts import VECTOR_BYTES, Layout
+from tilebasic.devices.gpu.layouts import VECTOR_BYTES, RegisterLayout
 from tilebasic.devices.gpu.ops import Convert, LoadShared, Multiply, Rearrange, ToShared, Transfer
 from tilebasic.devices.gpu.passes.dependences import ELEMENTWISE, RENAMING, Read
 from tilebasic.devices.gpu.scheduled import RegisterTile, ScheduledKernel, shared_type
@@ -30,7 +30,7 @@ AnyOp = TypeVar("AnyOp", bound=Op)
 
 
 class _Preference(NamedTuple):
-    layout: Layout
+    layout: RegisterLayout
     is_firm: bool  # it comes from a multiply, whose large tiles are dear to convert
 
 
@@ -48,7 +48,7 @@ def assign_layouts(kernel: ScheduledKernel) -> ScheduledKernel:
 class _Choices:
     def __init__(self, kernel: ScheduledKernel, is_producer: bool) -> None:
         self.warps, self.target = kernel.warps, kernel.target
-        self.uniform = Layout.uniform(kernel.warps)
+        self.uniform = RegisterLayout.uniform(kernel.warps)
         self.facts = Facts.of(kernel)
         # A copy's indices are loaded in each layout that wants them, so that no warp waits for
         # another. The producer loads nothing else.
@@ -60,8 +60,8 @@ class _Choices:
         }
         self.preferred: dict[Value, _Preference] = {}
         self.cheap: set[Value] = set()
-        self.wanted: dict[Value, list[Layout]] = defaultdict(list)
-        self.homes: dict[Value, Layout] = {}  # for the values that are made only once
+        self.wanted: dict[Value, list[RegisterLayout]] = defaultdict(list)
+        self.homes: dict[Value, RegisterLayout] = {}  # for the values that are made only once
         # Accesses to tiles of one size use one vector length, so that their layouts agree.
         self.widest: dict[int, int] = defaultdict(lambda: 1)
         self.flips: dict[int, list[int]] = defaultdict(list)  # by size: what steps XOR indices with
@@ -156,7 +156,7 @@ class _Choices:
         back = layouts.images_of((image, 1 << place) for place, image in enumerate(op.images))
         return _Preference(best.layout.mapped(back), best.is_firm)
 
-    def _for_scan(self, op: ops.Scan) -> Layout:
+    def _for_scan(self, op: ops.Scan) -> RegisterLayout:
         """Down columns, a thread takes neighbouring rows, which costs loads and stores nothing."""
         layout, best = self._usual(op.args), self._best(op.args)
         mask = layouts.axis_mask(op.args[0].shape, op.axis)
@@ -166,12 +166,12 @@ class _Choices:
             else layout.nearest_first(mask)
         )
 
-    def _usual(self, values: Sequence[Value]) -> Layout:
+    def _usual(self, values: Sequence[Value]) -> RegisterLayout:
         """The layout in which tiles of one shape are most easily had."""
         best = self._best(values)
         return best.layout if best else layouts.coalesced(values[0].shape, -1, 4, self.warps)
 
-    def _coalesced(self, op: ops.Access) -> Layout:
+    def _coalesced(self, op: ops.Access) -> RegisterLayout:
         shape, run = shape_of(op), contiguity(op, self.facts)
         if not run:
             return layouts.coalesced(shape, -1, 1, self.warps)
@@ -180,7 +180,7 @@ class _Choices:
             vector = min(vector, atomic_lanes(op, self.target))
         return layouts.coalesced(shape, run.axis, vector, self.warps)
 
-    def _suits(self, layout: Layout, op: ops.Access) -> bool:
+    def _suits(self, layout: RegisterLayout, op: ops.Access) -> bool:
         """Whether a warp's instruction would use at least half of each sector that it touches."""
         shape, run = shape_of(op), contiguity(op, self.facts)
         if not run or (layout.copies and layout.registers.bit_count() <= 3):
@@ -226,19 +226,19 @@ class _Choices:
             return False
         return isinstance(op, RENAMING) or op.result in self.cheap
 
-    def _want(self, values: Sequence[Value], layout: Layout) -> None:
+    def _want(self, values: Sequence[Value], layout: RegisterLayout) -> None:
         for value in values:
             if value.size > 1 and layout not in self.wanted[value]:
                 self.wanted[value].append(layout)
 
-    def _settle(self, value: Value, loose: bool = True) -> Layout:
+    def _settle(self, value: Value, loose: bool = True) -> RegisterLayout:
         """A loose choice follows the value's first user, unless its preference is firm."""
         best = self.preferred.get(value)
         if self.wanted[value] and not (best and (best.is_firm or not loose)):
             return self.wanted[value][0]
         return self._usual([value])
 
-    def _home(self, op: Op) -> Layout:
+    def _home(self, op: Op) -> RegisterLayout:
         """The layout of an op's results."""
         if not op.results or op.results[0].size == 1:
             return self.uniform
@@ -261,7 +261,7 @@ class _Choices:
                 return layout if self._suits(layout, op) else self._coalesced(op)
         return self._settle(op.result)
 
-    def _for_writing(self, op: ToShared) -> Layout:
+    def _for_writing(self, op: ToShared) -> RegisterLayout:
         """A tile that is read along another axis is best read a few rows to a thread."""
         shape, size, best = op.source.shape, op.source.dtype.size, self._best([op.source])
         if not best or best.is_firm or not best.layout.lanes[0]:
@@ -274,7 +274,7 @@ class _Choices:
             return best.layout
         return layouts.crossed(shape, source, target, size, self.warps)
 
-    def needs(self, op: Op) -> dict[Value, Layout]:
+    def needs(self, op: Op) -> dict[Value, RegisterLayout]:
         """The layout of each tile that an op takes, once its results have theirs."""
         tiles = [value for value in op.operands if value.size > 1]
         if not tiles:
@@ -307,7 +307,7 @@ class _Choices:
         return dict.fromkeys(tiles, layout)
 
     @staticmethod
-    def operand_layout(op: Op, result: Layout) -> Layout:
+    def operand_layout(op: Op, result: RegisterLayout) -> RegisterLayout:
         match op:
             case ops.Broadcast(source, shape):
                 return result.mapped(layouts.shrinking(shape, source.shape))
@@ -316,12 +316,14 @@ class _Choices:
         return result
 
 
-def _held_operands(op: Op) -> dict[str, tuple[Value, Layout]]:
+def _held_operands(op: Op) -> dict[str, tuple[Value, RegisterLayout]]:
     """A multiply's operands that are in registers. One tile may be both, and the accumulator."""
     if not isinstance(op, Multiply):
         return {}
     operands = {"a": (op.a, op.a_layout), "b": (op.b, op.b_layout)}
-    return {name: (x, held) for name, (x, held) in operands.items() if isinstance(held, Layout)}
+    return {
+        name: (x, held) for name, (x, held) in operands.items() if isinstance(held, RegisterLayout)
+    }
 
 
 class _Applying:
@@ -329,7 +331,7 @@ class _Applying:
 
     def __init__(self, choices: _Choices) -> None:
         self.choices, self.b = choices, Builder()
-        self.versions: dict[tuple[Value, Layout], Value] = {}
+        self.versions: dict[tuple[Value, RegisterLayout], Value] = {}
 
     def block(self, old: Block, results: Sequence[Value] = ()) -> Block:
         """The last values that it yields become `results`."""
@@ -342,7 +344,7 @@ class _Applying:
         new.yields = self._flowing(old.yields, results)
         return new
 
-    def _version(self, old: Value, layout: Layout | None) -> Value:
+    def _version(self, old: Value, layout: RegisterLayout | None) -> Value:
         if old.size == 1:
             return self.versions.get((old, self.choices.uniform), old)
         assert layout
@@ -352,7 +354,7 @@ class _Applying:
         homes = [None] * (len(values) - len(results)) + [self.choices.homes[r] for r in results]
         return tuple(map(self._version, values, homes))
 
-    def _record(self, old: Value, layout: Layout, new: Value) -> None:
+    def _record(self, old: Value, layout: RegisterLayout, new: Value) -> None:
         self.versions[old, layout] = new
         if new.size > 1:
             new.type = RegisterTile(new.dtype, new.shape, layout=layout)
@@ -394,5 +396,5 @@ class _Applying:
                     setattr(new, name, self._version(value, layout))
         self._define(op.results, self.b.emit(new))
 
-    def _on(self, op: AnyOp, needs: dict[Value, Layout]) -> AnyOp:
+    def _on(self, op: AnyOp, needs: dict[Value, RegisterLayout]) -> AnyOp:
         return op.with_operands(lambda value: self._version(value, needs.get(value)))

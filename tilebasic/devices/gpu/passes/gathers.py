@@ -37,7 +37,7 @@ class _Masking(ScheduledRewriter):
         """Both are of the old kernel, and the result is of the new."""
         gather, order = tile.op, tuple(range(len(tile.shape)))
         if isinstance(gather, ops.Permute):
-            gather, order = gather.source.op, gather.order
+            order, gather = gather.order, gather.source.op
         if not isinstance(gather, ops.Gather) or gather.view.array.group in self.written:
             return None
         run = contiguity(gather, self.facts)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tilebasic.devices.gpu import layouts, units
-from tilebasic.devices.gpu.layouts import Layout, SharedLayout
+from tilebasic.devices.gpu.layouts import RegisterLayout, SharedLayout
 from tilebasic.devices.gpu.ops import Fetch, Multiply, ToShared, transposing
 from tilebasic.devices.gpu.passes.dependences import Read
 from tilebasic.devices.gpu.passes.operands import Operands, why_not_tensor_cores
@@ -100,7 +100,7 @@ class _Stored(NamedTuple):
 
 class _Route(NamedTuple):
     tile: Value  # the operand, or the load that it only rearranges
-    layout: Layout | SharedLayout  # of the operand, as the unit takes it
+    layout: RegisterLayout | SharedLayout  # of the operand, as the unit takes it
     stored: _Stored | None = None
 
 
@@ -114,7 +114,7 @@ class _Placing(ScheduledRewriter):
         self.addresses: dict[Value, dict[_Stored, Value | None]] = defaultdict(dict)
         self.placed = {op: self._place(op) for op in operands.products}
 
-    def _place(self, mma: ops.Mma) -> tuple[Unit, Layout, _Route, _Route]:
+    def _place(self, mma: ops.Mma) -> tuple[Unit, RegisterLayout, _Route, _Route]:
         unit, reason = _choose_unit(mma, self.operands)
         how = ", with the operands' places swapped to keep the right one in registers"
         text = f"MMA runs on {unit}{how * self.is_flipped}"
@@ -143,7 +143,7 @@ class _Placing(ScheduledRewriter):
         return self.operands.sources[operand].is_plain
 
     def _stays_in_registers(
-        self, mma: ops.Mma, unit: Unit, operand: Value, layout: Layout, is_left: bool
+        self, mma: ops.Mma, unit: Unit, operand: Value, layout: RegisterLayout, is_left: bool
     ) -> bool:
         if unit is Unit.FMA or self._is_fetched(unit, operand, is_left):
             return False

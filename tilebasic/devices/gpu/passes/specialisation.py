@@ -22,7 +22,7 @@ from tilebasic.devices.gpu.ops import (
     Copy,
     Engine,
     Fetch,
-    Fill,
+    FillSlot,
     Multiply,
     NextSlot,
     Receive,
@@ -84,7 +84,7 @@ def specialise_warps(kernel: ScheduledKernel) -> ScheduledKernel:
     checks = [op for op in kernel.walk() if isinstance(op, ops.Check)]
     takes_checks = producer_can_do(kernel, checks, written_groups(kernel), bool(copying))
     body = _Producing(describer, feeds).copy_block(kernel.body, None)
-    jobs = (NextSlot, BulkLoad, Copy, Fill, *[ops.Check] * takes_checks)
+    jobs = (NextSlot, BulkLoad, Copy, FillSlot, *[ops.Check] * takes_checks)
     roots = [op for op in body.walk() if isinstance(op, jobs)]
     keep_only(body, needed_by(replace(kernel, body=body), roots))
 
@@ -198,7 +198,7 @@ class _Producing(ScheduledRewriter):
                 b.emit(
                     Copy(new.view, new.at, new.shape, new.pad, buffer, always, True, span=old.span)
                 )
-            b.emit(Fill(feed.ring, self.slots[feed.ring][0]))
+            b.emit(FillSlot(feed.ring, self.slots[feed.ring][0]))
         return self.copy(op)  # for the consumers' ops, which are dropped with it
 
     def _buffer(self, fetch: Fetch) -> Value:

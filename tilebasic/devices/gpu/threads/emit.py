@@ -13,7 +13,7 @@ from tilebasic.devices.gpu.emit.state import State
 from tilebasic.devices.gpu.ops import NumberedCheck, NumberedPrint
 from tilebasic.devices.gpu.scheduled import ScheduledKernel
 from tilebasic.devices.gpu.threads.convergence import Count, launched_threads
-from tilebasic.devices.gpu.threads.memory import Memory
+from tilebasic.devices.gpu.threads.memory import ThreadMemory
 from tilebasic.devices.gpu.threads.reports import Reports
 from tilebasic.ir import ops, threads
 from tilebasic.ir.core import Block, Op
@@ -47,7 +47,7 @@ def _coordinates(s: State) -> list[Register]:
 
 class _Emitter(Walker):
     def __init__(self, s: State) -> None:
-        self.memory, self.reports = Memory(s), Reports(s)
+        self.memory, self.reports = ThreadMemory(s), Reports(s)
         emitters: Emitters = {
             ops.Constant: partial(values.emit_constant, s),
             ops.Map: partial(values.emit_map, s),

@@ -18,7 +18,7 @@ _MOST_WAITING = 16
 Indexed = ops.Gather | ops.Scatter | ops.Atomic
 
 
-class Memory:
+class ThreadMemory:
     def __init__(self, s: State) -> None:
         """This emits, and must do so in the entry block."""
         self.s = s
