@@ -188,3 +188,83 @@ def test_an_answer_that_suits_only_small_arrays_fails(lesson, right, shortcut, w
 
 def test_an_answer_may_rename_its_sizes():
     assert check("edges", RIGHT.replace("(N)", "(Length)"))[0] == 0
+
+
+AVERAGES = "KERNEL Averages(X(M, N), OUT A(M))\nTILE X(4, {}) PAD 0, A(4)\nacc = 0\n{}\n"
+AVERAGES += "A(BID) = SUM(acc ALONG 1) / N\nEND KERNEL"
+
+
+@pytest.mark.parametrize(
+    ("width", "loop", "words"),
+    [
+        (1024, "FOR z = 0 TO 0 : NEXT : acc = X(BID, 0)", "should be"),
+        (1024, "FOR z = 0 TO N \\ 99 : acc = X(BID, 0) : NEXT", "should be"),
+        (32, "s = 0 : WHILE s < 20 : acc += X(BID, s) : s += 1 : WEND", "should be"),
+        (32, "FOR s = 0 TO MIN(N \\ 32, 9999) : acc += X(BID, s) : NEXT", "stops after 320,000"),
+    ],
+)
+def test_an_answer_with_a_limit_fails_wherever_the_limit_is(width, loop, words):
+    assert words in failure("loops", AVERAGES.format(width, loop))
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "s = 0 : WHILE s * 32 < N : acc += X(BID, s) : s += 1 : WEND",
+        "FOR s = TILES(X, 1) - 1 TO 0 STEP -1 : acc += X(BID, s) : NEXT",
+        "p = 0 : FOR s = 1 TO TILES(X, 1) : acc += X(BID, p) : p += 1 : NEXT",
+        "acc = X(BID, 0) : FOR s = 1 TO TILES(X, 1) - 1 : acc += X(BID, s) : NEXT",
+    ],
+)
+def test_any_loop_that_grows_with_the_row_passes(loop):
+    status, out = check("loops", AVERAGES.format(32, loop))
+    assert status == 0, out
+
+
+def test_a_fixed_grid_fails_in_a_thread_kernel():
+    solution = COURSE.find("threads")["Solution"].code
+    assert "stops after 1,280 elements" in failure("threads", solution.replace("CDIV(N, 32)", "40"))
+
+
+def test_the_readmes_product_passes():
+    readme = (Path(__file__).parents[2] / "README.md").read_text("utf-8")
+    kernel = re.search(r"KERNEL Multiply.*?END KERNEL", readme, re.S)[0]
+    status, out = check("matmul", kernel.replace("Multiply", "Times"))
+    assert status == 0, out
+
+
+@pytest.mark.parametrize(
+    ("lesson", "head", "body", "words"),
+    [
+        (
+            "strides",
+            "Pitched(m, n, p)",
+            "L = LAYOUT(1) : RETURN COLUMN(ARANGE(m)) * p + ARANGE(n)",
+            "a layout",
+        ),
+        (
+            "compose",
+            "Windows(X, w)",
+            "RETURN X[COLUMN(ARANGE(SIZE(X) - w + 1)) + ARANGE(w)]",
+            "a view",
+        ),
+        ("compose", "Windows(X, w)", "X[_] = 0 : RETURN ZEROS(SIZE(X) - w + 1, w)", "should be"),
+        ("arrays", "Rescale(X)", "RANDOMIZE 1 : RETURN X", "does not run this statement"),
+    ],
+)
+def test_a_host_answer_is_judged_by_what_it_does(lesson, head, body, words):
+    assert words in failure(lesson, f"FUNCTION {head}\n{body}\nEND FUNCTION")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'FUNCTION Rescale(X)\nSAVEARRAY("a.npy", X)\nRETURN X\nEND FUNCTION',
+        'FUNCTION Rescale(X, F = SAVEARRAY)\nF("a.npy", X)\nRETURN X\nEND FUNCTION',
+        'FUNCTION Rescale(X, n = ARRAYNAMES("a.npz"))\nRETURN X\nEND FUNCTION',
+        'CONST A = LOADARRAY("a.npy")\nFUNCTION Rescale(X)\nRETURN A\nEND FUNCTION',
+    ],
+)
+def test_an_answer_has_no_files(text):
+    assert "no file may be read or written" in failure("arrays", text)
+    assert not Path("a.npy").exists()

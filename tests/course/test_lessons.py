@@ -1,5 +1,7 @@
 """The lessons that ship."""
 
+import re
+
 import pytest
 
 from tilebasic.course.folder import Course
@@ -26,3 +28,8 @@ def test_a_lesson_has_every_part(lesson):
 def test_answers_to_all_the_lessons_can_live_in_one_program():
     names = [key for lesson in LESSONS for key in lesson.solution.definitions]
     assert len(names) == len(set(names)) >= 34
+
+
+@each_lesson
+def test_no_verdict_rests_on_the_answers_words(lesson):
+    assert not re.search(r"\b(Require|Forbid)\(", lesson["Check"].code)

@@ -1,6 +1,9 @@
 """The built-ins that reach outside the program: random numbers, the clock and files."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import cast
 
@@ -35,6 +38,25 @@ class RandomSource:
 DICE = RandomSource()
 
 _declare = partial(builtin, only="host", has_effects=True)
+
+
+_may_use_files = ContextVar("may_use_files", default=True)
+
+
+@contextmanager
+def without_files() -> Iterator[None]:
+    """For code that is not trusted, such as a learner's answer."""
+    before = _may_use_files.set(False)
+    try:
+        yield
+    finally:
+        _may_use_files.reset(before)
+
+
+def _file_name(path: Term) -> str:
+    if not _may_use_files.get():
+        raise TileBasicError("no file may be read or written here", hint="take this call out")
+    return string(path, "a file's name")
 
 
 def _blank(b: EagerBuilder, shape: tuple[Term, ...]) -> HostArray:
@@ -119,7 +141,7 @@ def load(b: EagerBuilder, path: Term, name: Term | None = None) -> Term:
     from tilebasic.formats.array_files import load_array
 
     wanted = None if name is None else string(name, "an array's name")
-    array = load_array(string(path, "a file's name"), wanted)
+    array = load_array(_file_name(path), wanted)
     return b.array(array) if array.ndim else array[()]
 
 
@@ -133,7 +155,7 @@ def load(b: EagerBuilder, path: Term, name: Term | None = None) -> Term:
 def names(b: EagerBuilder, path: Term) -> tuple[str, ...]:
     from tilebasic.formats.array_files import array_names
 
-    return array_names(string(path, "a file's name"))
+    return array_names(_file_name(path))
 
 
 @_declare(
@@ -147,7 +169,7 @@ def names(b: EagerBuilder, path: Term) -> tuple[str, ...]:
 def save(b: EagerBuilder, path: Term, a: Term, name: Term | None = None) -> None:
     from tilebasic.formats.array_files import format_of, save_array
 
-    format_of(file := string(path, "a file's name"))
+    format_of(file := _file_name(path))
     called = None if name is None else string(name, "an array's name")
     b.synchronize()
     save_array(file, np.asarray(b.typed(a)), called)

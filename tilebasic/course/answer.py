@@ -20,6 +20,8 @@ from tilebasic.runtime.launcher import Launcher
 from tilebasic.syntax import ast
 from tilebasic.values.core import Routine
 
+_REPEATING = (flow.RepeatLoop, flow.Jump, flow.JumpAndReturn, ast.Return)
+
 
 class TimeLimitExceeded(TileBasicError):
     pass
@@ -59,6 +61,7 @@ class LimitedInterpreter(Interpreter):
     def __init__(self, launcher: Launcher, deadline: Deadline) -> None:
         super().__init__(launcher)
         self.deadline = deadline
+        self.iterations = 0  # of loops, and calls of FUNCTIONs and SUBs
         self.statements |= dict.fromkeys((ast.End, ast.Input, ast.Output), _refuse)
         self.statements |= dict.fromkeys((ast.Inspect, ast.Show), _refuse)
         self._jumps = {kind: self._timed(jump) for kind, jump in self._jumps.items()}
@@ -66,6 +69,7 @@ class LimitedInterpreter(Interpreter):
     def _timed(self, jump: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
         def timed(step: flow.Step, activation: Any) -> None:
             self.deadline.check("the host", step.span)
+            self.iterations += isinstance(step, _REPEATING)
             jump(step, activation)
 
         return timed
@@ -131,6 +135,10 @@ def _refuse_outside_help(routine: Routine, program: ast.Program) -> None:
     nodes = nodes_used(program, [routine.node.name.key])
     declared = (getattr(node, "name", None) for node in nodes if not isinstance(node, ast.Expr))
     own = {name.key for name in declared if isinstance(name, ast.Name)}
+    for node in nodes:
+        if isinstance(node, ast.Randomize):  # it would choose the next case's data
+            with node.span:
+                _refuse(node)
     for name in (node.callee for node in nodes if isinstance(node, ast.Call)):
         if isinstance(name, ast.Name) and name.key not in own and name.key in library_files():
             hint = "write it yourself; the built-ins are all allowed"

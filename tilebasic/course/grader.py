@@ -16,12 +16,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tilebasic.builtins.catalog import BUILTINS
-from tilebasic.builtins.host import DICE
+from tilebasic.builtins.host import DICE, without_files
 from tilebasic.check.arguments import Origin
 from tilebasic.course import answer
 from tilebasic.course.comparing import difference
 from tilebasic.course.lesson import Lesson
 from tilebasic.course.measures import MEASURES, measure
+from tilebasic.course.reach import reaches
 from tilebasic.course.scripts import ScriptInterpreter
 from tilebasic.errors import Span, TileBasicError
 from tilebasic.host.loading import load
@@ -30,14 +31,16 @@ from tilebasic.inspection.debug.report import CheckedRun, debug
 from tilebasic.inspection.findings import Finding
 from tilebasic.inspection.watching import WatchedLaunch
 from tilebasic.ir.core import Shape
+from tilebasic.layout.core import Layout
 from tilebasic.render.document import Document
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.semantics.formatting import format_shape
 from tilebasic.syntax import ast
-from tilebasic.values.core import HostArray, Routine
+from tilebasic.values.core import HostArray, Routine, Term, describe
 
 SECONDS_A_CASE = 3.0
 _MOST_BLOCKS = 100_000
+_MOST_BEYOND = 1 << 16
 # An answer may leave zeros as they are, or correct for padding afterwards. So these findings only
 # explain a wrong result, and every other kind is a fault even when the result is right.
 _HARMLESS = ("unwritten", "padding")
@@ -51,6 +54,7 @@ _SIZE_HINT = (
 class Case:
     title: str = ""
     call: str = ""  # the last call of the answer
+    iterations: int = 0  # of the answer's loops on the host
     printed: io.StringIO = field(default_factory=io.StringIO)
     launches: list[KernelCall] = field(default_factory=list)  # each as it was before it ran
     reports: list[CheckedRun] = field(default_factory=list)
@@ -88,7 +92,8 @@ class _Grader(ScriptInterpreter, answer.LimitedInterpreter):
     def __init__(self, lesson: Lesson, program: ast.Program, seed: int) -> None:
         super().__init__(Launcher("reference", self._observe), answer.Deadline(SECONDS_A_CASE))
         self._lesson, self._program = lesson, program
-        self._random = random.Random(seed)
+        # The data must not depend on how many launches the answer makes.
+        self._random, self._shuffles = random.Random(seed), random.Random(f"blocks {seed}")
         self.answer = answer.load_answer(program, self.deadline, self.launcher)
         self._solution = load(lesson.solution)
         self._cases = [Case()]
@@ -101,6 +106,10 @@ class _Grader(ScriptInterpreter, answer.LimitedInterpreter):
             "EXPECT": self._expect,
             "ATMOST": self._at_most,
             "ANYSIZE": self._any_size,
+            "BEYOND": self._beyond,
+            "EXPECTLAYOUT": self._expect_layout,
+            "EXPECTVIEW": self._expect_view,
+            "LOOPSATMOST": self._loops_at_most,
             "REQUIRE": self._require,
             "FORBID": self._forbid,
             "PRINTED$": lambda: self._case.printed.getvalue(),
@@ -141,13 +150,17 @@ class _Grader(ScriptInterpreter, answer.LimitedInterpreter):
         if routine.resolve is not self.answer or self.frame.resolve is self.answer:
             return super().call_routine(routine, args, keywords, span)
         self._case.call = f"{routine.name}({', '.join(map(_sketch, (*args, *keywords.values())))})"
+        before = self.iterations
         with self._blaming_the_answer():
-            return super().call_routine(routine, args, keywords, None)
+            result = super().call_routine(routine, args, keywords, None)
+        self._case.iterations += self.iterations - before
+        return result
 
     @contextlib.contextmanager
     def _blaming_the_answer(self) -> Iterator[None]:
         try:
-            yield
+            with without_files():
+                yield
         except TileBasicError as error:
             raise _Failed(error) from None
 
@@ -164,7 +177,7 @@ class _Grader(ScriptInterpreter, answer.LimitedInterpreter):
         if math.prod(grid) > _MOST_BLOCKS:
             message = f"a grid of {format_grid(grid)} is far more than this case needs"
             raise TileBasicError(message, call.routine.node.name.span)
-        report = debug(call, self._random.getrandbits(32), extra=[self.deadline])
+        report = debug(call, self._shuffles.getrandbits(32), extra=[self.deadline])
         if not report.has_finished:
             raise report.findings[-1].as_error()
         self._case.launches.append(before)
@@ -196,6 +209,23 @@ class _Grader(ScriptInterpreter, answer.LimitedInterpreter):
         if wrong := difference(got, want, tolerance, self._case.reports):
             causes = (found.as_error() for found in self._case.findings[:2])
             raise _Failed(TileBasicError(wrong.message, wrong.span), *causes, picture=wrong.picture)
+
+    def _expect_layout(self, got: Term, want: Term) -> None:
+        if not isinstance(got, Layout):
+            raise _Failed(TileBasicError(f"the result should be a layout, but is {describe(got)}"))
+        self._expect(got, want)
+
+    def _expect_view(self, got: Term, base: Term) -> None:
+        if not isinstance(base, HostArray):
+            raise TileBasicError(f"ExpectView needs an array last, but got {describe(base)}")
+        if not isinstance(got, HostArray) or got.storage is not base.storage:
+            hint = "a view gives new indices to the same memory, and moves no element"
+            raise _Failed(TileBasicError("the result should be a view, not a copy", hint=hint))
+
+    def _loops_at_most(self, times: float) -> None:
+        if (count := self._case.iterations) > times:
+            message = f"this goes round {count:,} times, and the lesson allows {times:g}"
+            raise _Failed(TileBasicError(message, hint="work on whole arrays at once"))
 
     def _at_most(self, measure: str, times: float = 1) -> None:
         name = measure.lower()
@@ -234,12 +264,38 @@ class _Grader(ScriptInterpreter, answer.LimitedInterpreter):
         self._end_case()
         for call, report in zip(self._case.launches, self._case.reports, strict=True):
             node = call.routine.node
-            places = _places_of(name, self._lesson.entries.get(node.name.key, node))
-            keys = [parameter.name.key for parameter in node.parameters]
-            fixed = report.launch.recording.lowered.fixed
-            if any(Origin("extent", keys[at], axis) in fixed for at, axis in places):
+            if any(x in report.launch.recording.lowered.fixed for x in self._extents(call, name)):
                 message = f"{node.name.text} needs {name} to be a constant, as a tile's extent is"
                 raise _Failed(TileBasicError(message, node.name.span, _SIZE_HINT.format(name)))
+            limits = self._limits(call, name)
+            if limits and node.name.key in self._lesson.entries:
+                model = call._replace(routine=self._solution.routines[node.name.key])
+                for at in sorted(limits.keys() - self._limits(model, name).keys()):
+                    message = (
+                        f"however large {name} is, {node.name.text} stops after "
+                        f"{limits[at]:,} elements of {node.parameters[at].name.text}"
+                    )
+                    hint = f"let the grid or a loop grow with {name}; TILES counts an array's tiles"
+                    raise _Failed(TileBasicError(message, node.name.span, hint))
+
+    def _extents(self, call: KernelCall, size: str) -> list[Origin]:
+        node = call.routine.node
+        places = _places_of(size, self._lesson.entries.get(node.name.key, node))
+        return [Origin("extent", node.parameters[at].name.key, axis) for at, axis in places]
+
+    def _limits(self, call: KernelCall, size: str) -> dict[int, int]:
+        """How far the call can get in each array that it stops short in, by the array's place."""
+        keys = [parameter.name.key for parameter in call.routine.node.parameters]
+        found = reaches(call, self._extents(call, size))
+        furthest = {keys.index(key): max(each, default=math.inf) for key, each in found.items()}
+        return {at: int(reach) for at, reach in furthest.items() if reach < math.inf}
+
+    def _beyond(self, name: str) -> int:
+        if not self._case.launches:
+            raise TileBasicError("Beyond comes after the launches that it looks at")
+        found = (reaches(call, self._extents(call, name)) for call in self._case.launches)
+        every = (reach for arrays in found for each in arrays.values() for reach in each)
+        return int(max((reach for reach in every if reach <= _MOST_BEYOND), default=0))
 
     def _require(self, word: str) -> None:
         self._end_case()

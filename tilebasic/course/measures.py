@@ -1,5 +1,6 @@
 """What a launch costs, counted rather than timed, so that every machine agrees."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from tilebasic.inspection.units import format_bytes
 from tilebasic.inspection.watching import WatchedLaunch
 from tilebasic.ir import ops
 from tilebasic.ir.core import Op, Shape
+from tilebasic.ir.threads import WARP
 
 
 class Measure(NamedTuple):
@@ -33,6 +35,12 @@ MEASURES = {
     "atomics": Measure(
         "the count of atomic updates", "combine values within the block first, then update once"
     ),
+    "warps": Measure(
+        "the count of warps", "give each block 32 threads or more, and each some work"
+    ),
+    "shared": Measure(
+        "the count of shared memory accesses", "pass values between threads in registers"
+    ),
     "sectors": Measure(
         "the count of sectors",
         "have neighbouring threads touch neighbouring elements; TRACE shows the line at fault",
@@ -47,11 +55,15 @@ MEASURES = {
 class _Blocks(Observer):
     def __init__(self) -> None:
         self.bytes, self.steps, self.atomics = Counter[Shape](), Counter[Shape](), 0
+        self.shared = 0
 
     def accessing(self, run: BlockRun, op: ops.Access, buffer: Buffer, lanes: Footprint) -> None:
         count, is_atomic = lanes.places.size, isinstance(op, ops.Atomic)
         self.bytes[run.coordinates] += count * buffer.elements.itemsize * (2 if is_atomic else 1)
         self.atomics += count * is_atomic
+
+    def sharing(self, run: BlockRun, op: ops.Access, buffer: Buffer, lanes: Footprint) -> None:
+        self.shared += lanes.places.size
 
     def ran(self, run: BlockRun, op: Op) -> None:
         self.steps[run.coordinates] += 1
@@ -69,6 +81,8 @@ def measure(calls: Iterable[KernelCall], deadline: Observer) -> Counter[str]:
             share=max(blocks.bytes.values(), default=0),
             steps=max(blocks.steps.values(), default=0),
             atomics=blocks.atomics,
+            warps=math.prod(launch.grid) * math.ceil(launch.kernel.threads / WARP),
+            shared=blocks.shared,
             sectors=sum(cost.units for cost in warps.costs if not cost.is_shared),
             conflicts=sum(cost.excess for cost in warps.costs if cost.is_shared),
         )

@@ -19,6 +19,10 @@ SUB Given(case$) : END SUB
 SUB Expect(got, want, tolerance = 0) : END SUB
 SUB AtMost(measure$, times = 0) : END SUB
 SUB AnySize(name$) : END SUB
+FUNCTION Beyond(name$) : END FUNCTION
+SUB ExpectLayout(got, want) : END SUB
+SUB ExpectView(got, base) : END SUB
+SUB LoopsAtMost(times) : END SUB
 SUB Require(word$) : END SUB
 SUB Forbid(word$) : END SUB
 FUNCTION Printed$() : END FUNCTION
