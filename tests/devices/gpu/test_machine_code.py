@@ -17,14 +17,14 @@ SIZES = dict.fromkeys("mnkrws", 4096) | {"v": 1 << 20, "b": 2, "h": 2, "d": 128}
 WIDE_LOAD, WIDE_STORE = r"LDG\..*128", r"STG\..*128"
 
 # The most instructions that a warp may spend on one trip of the loop that multiplies. About 130 of
-# attention's are for huge scores alone.
+# attention's are for huge scores alone, and up to 400 for the iterations that are masked.
 HOPPER_LOOPS = {
     **dict.fromkeys(("matmul", "bf16", "transposed", "tiles", "function", "relu", "batched"), 64),
     "gated": 112,
     "attention": 830,
     "causal": 980,
-    "window": 1010,
-    "distance": 1010,
+    "window": 1130,
+    "distance": 1090,
     "std_matmul": 64,
     "std_attention": 1080,
 }
