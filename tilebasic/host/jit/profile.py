@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 
 from tilebasic.host import flow
 from tilebasic.syntax import ast
@@ -21,7 +20,7 @@ class Profile:
     def __init__(self) -> None:
         self.types: dict[ast.Node | str, Types] = {}  # of expressions, and of variables by key
         self._run_once: set[int] = set()
-        self.hot: set[int] = set()  # the steps that have been watched
+        self.hot: dict[int, tuple[str, ...]] = {}  # the watched steps, and the names in each
         self.exits: Counter[int] = Counter()  # by step, for no reason that the profile has shown
         self.version = 0  # it rises at each change that could change a translation
 
@@ -44,9 +43,9 @@ class Profile:
     def note_step(self, at: int, step: flow.Step, variables: Mapping[str, object]) -> None:
         """A step that has just run."""
         if at not in self.hot:
-            self.hot.add(at)
+            self.hot[at] = _names_in(step)
             self.version += 1
-        self.note_variables(mentioned(step), variables)
+        self.note_variables(self.hot[at], variables)
         if isinstance(step, ast.Update) and (name := subscripted(step.target)):
             array = variables.get(name.key)
             if isinstance(array, HostArray):
@@ -69,8 +68,7 @@ def subscripted(node: ast.Expr) -> ast.Name | None:
     return None
 
 
-@lru_cache(maxsize=4096)
-def mentioned(step: flow.Step) -> tuple[str, ...]:
+def _names_in(step: flow.Step) -> tuple[str, ...]:
     """The keys of the names in a step."""
     nodes: tuple[ast.Node | None, ...] = ()
     match step:

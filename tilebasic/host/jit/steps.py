@@ -94,7 +94,7 @@ class StepTranslator(ExpressionTranslator):
     ) -> None:
         super().__init__(profile, frame.resolve, callee)
         self.steps, self.definition = steps, definition
-        self.hot, self.unpredictable = profile.hot.copy(), profile.unpredictable()
+        self.hot, self.unpredictable = set(profile.hot.copy()), profile.unpredictable()
         self.loops: dict[ast.For, tuple[str, str]] = {}  # the locals for its end and its step
         self._constants = {step.name.key for step in steps if isinstance(step, ast.Const)}
         self.growing = {
@@ -275,7 +275,7 @@ class StepTranslator(ExpressionTranslator):
                 s.add("raise Unusual")
 
     def _by_evaluator(self, step: ast.Statement) -> None:
-        s, keys = self.source, list(assigned(step))
+        s, keys = self.source, list(assigned.__wrapped__(step))  # its cache would keep the line
         self.ask("execute", step, forget=keys)
         s.start_step(s.step + 1)
         for key in keys:
