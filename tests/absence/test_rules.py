@@ -119,6 +119,10 @@ WALKS = {
     "carry = 0\n{}c = carry + CUMSUM(X(s)) : carry = c[3]\nNEXT\nR[0] = carry": x.sum(),
 }
 OTHER_LOOPS = {
+    "m = 0\nFOR s = 0 TO 1 : share = 1 / (s + 1) : m = m * (1 - share) + X(s) * share : NEXT\n"
+    "R[0] = SUM(m)": (x[:2] + x[4:]).sum() / 2 + x[2:4].sum(),
+    "m = 0 : n = 0\nFOR s = 0 TO 1 : n += INSIDE(X(s)) : m = m * (n - 1) / n + X(s) / n : NEXT\n"
+    "R[0] = SUM(m * n)": x.sum(),
     "acc = ZEROS(2, 2) + X[0 TO 1]\nFOR j = 0 TO 1 : acc += G(1, j) : NEXT\nR[0] = MIN(acc)": 21,
     "low = INF\nFOR i = 0 TO 1 : FOR j = 2 TO 0 STEP -1 : low = MIN(low, G(i, j)) : NEXT : NEXT\n"
     "R[0] = MIN(low)": g.min(),

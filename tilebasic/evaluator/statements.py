@@ -20,6 +20,7 @@ from tilebasic.operations.subscripts import plural
 from tilebasic.semantics.dtypes import F32, I32, DType
 from tilebasic.semantics.promotion import WrongType
 from tilebasic.syntax import ast
+from tilebasic.syntax.accumulators import other_names, scaled_term
 from tilebasic.values.core import (
     NONE,
     NUMERIC,
@@ -63,8 +64,11 @@ class Evaluator(Expressions):
     # ------------------------------------------------------------ assignment
 
     def _assign(self, node: ast.Assign) -> None:
-        scaled = _scaled_accumulator(node)
-        value = self._scale_first(node, scaled) if scaled else self.evaluate(node.value)
+        target = node.targets[0]
+        if type(target) is ast.Name and target.role is ast.Role.RESCALE:
+            value = self._scale_first(node, target)
+        else:
+            value = self.evaluate(node.value)
         if isinstance(value, tuple | HostArray):
             value = self._moved(value, node.targets)
         if len(node.targets) == 1:
@@ -79,9 +83,10 @@ class Evaluator(Expressions):
         for target, item in zip(node.targets, list(map(self.owned, value)), strict=True):
             self.assign(target, each_array(item, lambda array: replace(array, temporary=True)))
 
-    def _scale_first(self, node: ast.Assign, scaled: ast.Expr) -> Term:
+    def _scale_first(self, node: ast.Assign, target: ast.Name) -> Term:
         """`acc = acc * fade + x` is two updates, so that a lane fades even where x is absent."""
-        assert isinstance(node.value, ast.Chain)
+        scaled = scaled_term(node)
+        assert scaled and isinstance(node.value, ast.Chain)
         b, first = self.builder, node.value.first
         total = faded = self.evaluate(first)
         for link in node.value.links:
@@ -89,7 +94,9 @@ class Evaluator(Expressions):
             faded = term if link.operand is scaled else faded
             total = self.at(link, operators.binary, b, link.op, total, term)
         if shape_of(total) and not b.is_all_present(total):
-            self.assign(node.targets[0], faded)
+            factors = (self.frame.variables.get(name.key) for name in other_names(scaled, target))
+            if shape_of(total) not in map(shape_of, factors):  # a lane's own factor waits with it
+                self.assign(target, faded)
         return total
 
     def _moved(self, value: Term, targets: Sequence[ast.Expr]) -> Term:
@@ -123,7 +130,7 @@ class Evaluator(Expressions):
             self._change_part(target, value)
 
     def _accumulated(self, target: ast.Name, value: Term) -> Term:
-        if target.role is not ast.Role.UPDATE or type(value) in (int, float):
+        if target.role not in ast.UPDATES or type(value) in (int, float):
             return value
         old = self.frame.variables.get(target.key)
         old = old.peek() if isinstance(old, Unsettled) else old
@@ -462,22 +469,3 @@ def constant_assigned(name: ast.Name) -> TileBasicError:
         name.span,
         "use another name for the variable; names ignore case",
     )
-
-
-def _scaled_accumulator(node: ast.Assign) -> ast.Expr | None:
-    """In a loop's `acc = acc * fade + x`, the term that scales the variable."""
-    name, total = node.targets[0], node.value
-    if type(name) is not ast.Name or name.role is not ast.Role.UPDATE:
-        return None
-    if type(total) is not ast.Chain or total.links[0].op not in ("+", "-"):
-        return None
-    for term in _operands(total, "+"):
-        if type(term) is ast.Chain and term.links[0].op in ("*", "/"):
-            factors = _operands(term, "*")
-            if any(type(factor) is ast.Name and factor.key == name.key for factor in factors):
-                return term
-    return None
-
-
-def _operands(chain: ast.Chain, op: str) -> list[ast.Expr]:
-    return [chain.first, *(link.operand for link in chain.links if link.op == op)]

@@ -7,6 +7,8 @@
       PRINT MIN(best)                and this one is WATCHED: it feeds no accumulator
     NEXT
 
+`acc = acc * fade + x` is a RESCALE if the loop works `fade` out from data, as online softmax does.
+
 One pass through the body notes, for each variable, the variables whose values at the start of the
 iteration have gone into it. Sets of variables are integers, with a bit for each.
 """
@@ -59,8 +61,15 @@ class _Loop:
             for name in self._read_by(statement):
                 if name.key in accumulators and name.role is not ast.Role.READ:
                     vars(name)["role"] = ast.Role.READ if feeds else ast.Role.WATCHED
-        for target in updates:
-            vars(target)["role"] = ast.Role.UPDATE
+        calling = (s for s in self.statements if _set_by(s) and _may_read_data(s))
+        from_data = self._set(name for statement in calling for name in _set_by(statement))
+        for statement in self.statements:
+            for target in updates.intersection(_set_by(statement)):
+                term = scaled_term(statement)
+                factors = self._set(other_names(term, target)) if term else 0
+                rescales = _closure(factors, inputs) & from_data & ~self.bits[target.key]
+                if target.role is not ast.Role.RESCALE:
+                    vars(target)["role"] = ast.Role.RESCALE if rescales else ast.Role.UPDATE
 
     def _set(self, names: Iterable[ast.Name]) -> int:
         return sum({self.bits.get(name.key, 0) for name in names})
@@ -89,6 +98,32 @@ class _Loop:
                     for key in now:
                         now[key] |= end.get(key, self.bits[key])
         return now
+
+
+def scaled_term(statement: ast.Statement) -> ast.Expr | None:
+    """In `acc = acc * fade + x`, the term that scales the variable."""
+    match statement:
+        case ast.Assign(
+            _, (ast.Name(key=key),), ast.Chain(links=(ast.Link(op="+" | "-"), *_)) as total
+        ):
+            for term in _operands(total, "+"):
+                is_product = isinstance(term, ast.Chain) and term.links[0].op in ("*", "/")
+                factors = _operands(term, "*") if isinstance(term, ast.Chain) and is_product else ()
+                if any(isinstance(factor, ast.Name) and factor.key == key for factor in factors):
+                    return term
+    return None
+
+
+def other_names(term: ast.Expr, own: ast.Name) -> list[ast.Name]:
+    return [node for node in ast.walk(term) if isinstance(node, ast.Name) and node.key != own.key]
+
+
+def _operands(chain: ast.Chain, op: str) -> list[ast.Expr]:
+    return [chain.first, *(link.operand for link in chain.links if link.op == op)]
+
+
+def _may_read_data(statement: ast.Statement) -> bool:
+    return any(isinstance(node, ast.Call | ast.Index) for node in ast.walk(statement))
 
 
 def _set_by(statement: ast.Statement) -> list[ast.Name]:
