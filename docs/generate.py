@@ -44,7 +44,7 @@ _ENTRY = re.compile(r"((?:^''.*\n)+)(?:KERNEL|FUNCTION) (\w+)\((.*)\)$", re.MULT
 def builtins_page() -> str:
     declared = dict.fromkeys(BUILTINS.values())
     groups = {group: [each for each in declared if each.group == group] for group in GROUPS}
-    rows = (f"| {group} | {' '.join(map(_link, members))} |" for group, members in groups.items())
+    rows = (f"| {group} | {', '.join(map(_link, members))} |" for group, members in groups.items())
     parts = ["\n".join([_BUILTINS_PREFACE, *rows])]
     for group, members in groups.items():
         parts += [f"## {group} built-ins", *(part for each in members for part in _builtin(each))]

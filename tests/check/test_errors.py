@@ -83,8 +83,8 @@ AT_DEFINITION = [
     ("GRID 1\nx = BID(1)", "there is no BID(1): the grid has 1 axis", "BID(1)"),
     ("HINT WARPS = 3", "WARPS must be a power of two", "3"),
     ("HINT SPEED = 3", "WARPS, STAGES and OCCUPANCY", "SPEED"),
-    ("x = SCAN(Wary, ONES(4))", "must only compute", "SCAN(Wary, ONES(4))"),
-    ("x = REDUCE(Loud, ONES(4))", "must only compute", "REDUCE(Loud, ONES(4))"),
+    ("x = SCAN(Wary, ONES(4))", "must be pure", "SCAN(Wary, ONES(4))"),
+    ("x = REDUCE(Loud, ONES(4))", "must be pure", "REDUCE(Loud, ONES(4))"),
     ("t = ONES(4) : t[ARANGE(2)] = 0", "cannot be assigned through", "t[ARANGE(2)] = 0"),
     ('IF s THEN t = "a" ELSE t = "b"\nPRINT t', "only numbers and tiles may depend", "t"),
     ("IF N > 8 THEN TILE A(8) ELSE TILE A(2)\nx = A(0, 0)", "put TILE before the IF", "A(0, 0)"),
@@ -94,7 +94,7 @@ AT_DEFINITION = [
 
 AT_LAUNCH = [
     (TILED + "x = A(0, 0) @ B(0, 0)", "cast the second with F32(…)", "@"),
-    (TILED + "C(0, 0) = ARANGE(4)", "say what it holds: OUT C(…) AS I64", "C(0, 0)"),
+    (TILED + "C(0, 0) = ARANGE(4)", "declare its type: OUT C(…) AS I64", "C(0, 0)"),
     ("TILE C(N)\nC(0, 0) = ONES(5)", "C's tile is 8 but the value is 5", "C(0, 0)"),
     ("x = 1", "K needs a GRID line: its first OUT array, C, has no TILE", "K"),
     ("TILE C(4)\nIF s THEN TILE C(2)", "more than one TILE", "K"),

@@ -69,7 +69,7 @@ def shape(b: Builder, x: Term) -> Term:
 @builtin(
     "Ask",
     "STRIDE(A[, axis])",
-    "How many elements apart neighbours lie in memory: a tuple, or along one axis.",
+    "The strides, in elements: a tuple of them all, or that of one axis.",
     'DIM A(2, 5)\nPRINT STRIDE(A, 0); " "; STRIDE(TRANSPOSE(A), 0)',
     "5 1",
 )
@@ -133,7 +133,8 @@ def tiles(b: Builder, a: Term, axis: Term | None = None) -> Term:
 @builtin(
     "Ask",
     "INSIDE(place)",
-    "For each element of a tile, slice or gather, whether it lies in the array.",
+    "The bounds mask of a tile, slice or gather, such as A(i) or A[ids]: TRUE for each element "
+    "that lies inside the array.",
     "DIM A(6)\nTILE A(4)\nPRINT I32(INSIDE(A(1)))",
     "1  1  0  0",
     place="unchecked",
@@ -161,7 +162,7 @@ def cdiv(builder: Builder, a: Term, b: Term) -> Term:
 @builtin(
     "Ask",
     "NEXTPOW2(n)",
-    "The least power of two that is not below n.",
+    "The smallest power of two that is at least n.",
     'PRINT NEXTPOW2(1000); " "; NEXTPOW2(64)',
     "1024 64",
 )

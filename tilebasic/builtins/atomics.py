@@ -39,22 +39,23 @@ def _atomic(kind: str, help: str, output: int) -> None:
 
 _atomic(
     "add",
-    "Adds v to a place, A(…) or A[…]. As with every atomic, each lane applies, repeats too, and "
-    "the old values are returned.",
+    "Atomically adds v to a place in an array: a tile A(…), or elements A[…]. Every atomic "
+    "returns the old values, applies each lane even if an index repeats, and skips absent "
+    "lanes.",
     9,
 )
-_atomic("min", "Keeps the lesser of the place and v.", 3)
-_atomic("max", "Keeps the greater of the place and v.", 6)
-_atomic("and", "Bitwise AND of v into the place.", 2)
-_atomic("or", "Bitwise OR of v into the place.", 7)
-_atomic("xor", "Bitwise XOR of v into the place.", 5)
-_atomic("swap", "Stores v.", 3)
+_atomic("min", "Atomically stores the minimum of the place and v.", 3)
+_atomic("max", "Atomically stores the maximum of the place and v.", 6)
+_atomic("and", "Atomically stores the bitwise AND of the place and v.", 2)
+_atomic("or", "Atomically stores the bitwise OR of the place and v.", 7)
+_atomic("xor", "Atomically stores the bitwise XOR of the place and v.", 5)
+_atomic("swap", "Atomic exchange: stores v, and returns the old value.", 3)
 
 
 @builtin(
     "Atomic",
     "ATOMIC_CAS(place, old, new)",
-    "Stores new where the place has the bits of old.",
+    "Atomic compare-and-swap: stores new where the place equals old, bit for bit.",
     f"{_CELL}CALL ATOMIC_CAS(A[0], 5, 1)\nPRINT A[0]\nCALL ATOMIC_CAS(A[0], 6, 1)\nPRINT A[0]",
     "6\n1",
     place="checked",

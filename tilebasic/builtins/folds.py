@@ -52,8 +52,8 @@ def _refuse_empty(name: str, x: Data, axes: Sequence[int]) -> None:
 @builtin(
     "Reduce",
     "SUM(x [ALONG axis])",
-    "The sum, in 64 bits for integers. Like every reduction it gives a scalar, or with ALONG keeps "
-    "that axis at size 1.",
+    "The sum, in 64 bits for integers. Like every reduction, it skips absent lanes, and gives a "
+    "scalar or, with ALONG, keeps that axis at size 1.",
     _GRID + "PRINT SUM(x)\nPRINT SUM(x ALONG 1)",
     "15\n 3\n12",
 )
@@ -61,7 +61,13 @@ def total(b: Builder, x: Term, *, along: Term | None = None) -> Numeric:
     return _reduce(b, "add", summable(b, x), along)
 
 
-@builtin("Reduce", "PROD(x [ALONG axis])", "The product.", "PRINT PROD(ARANGE(5) + 1)", "120")
+@builtin(
+    "Reduce",
+    "PROD(x [ALONG axis])",
+    "The product of the elements, in 64 bits for integers.",
+    "PRINT PROD(ARANGE(5) + 1)",
+    "120",
+)
 def product(b: Builder, x: Term, *, along: Term | None = None) -> Numeric:
     return _reduce(b, "mul", summable(b, x), along)
 
@@ -88,7 +94,8 @@ def _extreme(combiner: str, word: str, output: str) -> None:
     builtin(
         "Reduce",
         f"{name}(x [ALONG axis]), {name}(a, b)",
-        f"The {word} element; or, element by element, the {word} of several values. NaN wins.",
+        f"The {word} element of x or, given several values, the element-wise {word}. "
+        "NaN propagates.",
         f"x = ARANGE(4)\nPRINT {name}(x)\nPRINT {name}(x, 2)",
         output,
     )(build)
@@ -101,7 +108,7 @@ _extreme("max", "greatest", "3\n2  2  2  3")
 @builtin(
     "Reduce",
     "MEAN(x [ALONG axis])",
-    "The average.",
+    "The arithmetic mean. Absent lanes are not counted.",
     _GRID + "PRINT MEAN(x ALONG 0)",
     "1.5  2.5  3.5",
 )
@@ -154,7 +161,8 @@ def _position(combiner: str, word: str, output: str) -> None:
     builtin(
         "Reduce",
         f"{name}(x [ALONG axis])",
-        f"Where the first {word} element is, a NaN winning. With no axis, in row-major order.",
+        f"The index of the first {word} element, or of the first NaN if there is one. "
+        "With no axis, it is an index into x flattened in row-major order.",
         f"PRINT {name}(ABS(ARANGE(5) - 2))",
         output,
     )(build)
@@ -198,8 +206,9 @@ def _fold(
 @builtin(
     "Reduce",
     "REDUCE(F, x… [ALONG axis])",
-    "Folds with your own associative FUNCTION. With n tiles it takes 2n scalars, the earlier n "
-    "first, and returns n.",
+    "Reduces with your own associative FUNCTION F(a, b). Given n tiles, it reduces them "
+    "together: F takes the n values of the earlier element, then the n of the later one, and "
+    "returns n values.",
     "FUNCTION Either(a, b)\n  RETURN a OR b\nEND FUNCTION\nPRINT REDUCE(Either, 1 SHL ARANGE(4))",
     "15",
 )
@@ -210,7 +219,8 @@ def reduce_with(b: Builder, f: Term, x: Term, *others: Term, along: Term | None 
 @builtin(
     "Scan",
     "CUMSUM(x [ALONG axis])",
-    "Running sums. Like every scan it works along the last axis unless told.",
+    "The cumulative (inclusive prefix) sum. Like every scan, it works along the last axis by "
+    "default.",
     "PRINT CUMSUM(ARANGE(4))",
     "0  1  3  6",
 )
@@ -219,7 +229,11 @@ def cumsum(b: Builder, x: Term, *, along: Term = -1) -> Numeric:
 
 
 @builtin(
-    "Scan", "CUMPROD(x [ALONG axis])", "Running products.", "PRINT CUMPROD(FULL(2, 3))", "2  4  8"
+    "Scan",
+    "CUMPROD(x [ALONG axis])",
+    "The cumulative product.",
+    "PRINT CUMPROD(FULL(2, 3))",
+    "2  4  8",
 )
 def cumprod(b: Builder, x: Term, *, along: Term = -1) -> Numeric:
     return b.scan("mul", summable(b, x), b.axis(along, x))
@@ -228,7 +242,7 @@ def cumprod(b: Builder, x: Term, *, along: Term = -1) -> Numeric:
 @builtin(
     "Scan",
     "SORT(x [ALONG axis])",
-    "The elements from least to greatest, with NaN last.",
+    "Sorts in ascending order, with NaN last.",
     "PRINT SORT(ABS(ARANGE(4) - 2))",
     "0  1  1  2",
 )
@@ -239,7 +253,7 @@ def sort(b: Builder, x: Term, *, along: Term = -1) -> Numeric:
 @builtin(
     "Scan",
     "ARGSORT(x [ALONG axis])",
-    "The positions that would sort x. Equal elements keep their order.",
+    "The indices that would sort x. The sort is stable: equal elements keep their order.",
     "PRINT ARGSORT(ABS(ARANGE(4) - 2))",
     "2  1  3  0",
 )
@@ -250,7 +264,7 @@ def argsort(b: Builder, x: Term, *, along: Term = -1) -> Numeric:
 @builtin(
     "Scan",
     "SCAN(F, x… [ALONG axis])",
-    "Running folds, each element included. F is as for REDUCE.",
+    "An inclusive scan with your own associative FUNCTION. F is as for REDUCE.",
     "PRINT SCAN(MAX, ARANGE(6) MOD 3)",
     "0  1  2  2  2  2",
 )

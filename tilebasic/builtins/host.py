@@ -66,8 +66,8 @@ def _blank(b: EagerBuilder, shape: tuple[Term, ...]) -> HostArray:
 @builtin(
     "Make",
     "EMPTY(type, shape…)",
-    "An array that holds anything until it is written, which saves a kernel that fills it the time "
-    "of zeroing. On the reference device every bit is set, so that a float starts as NaN.",
+    "An uninitialised array, which saves the time of zeroing when a kernel will fill it. On the "
+    "reference device every bit is set, so that a float starts as NaN.",
     "A = EMPTY(F16, 3) : A[_] = 1 : PRINT A",
     "1  1  1",
     only="host",
@@ -79,7 +79,7 @@ def empty(b: EagerBuilder, element: Term, first: Term, /, *rest: Term) -> HostAr
 @_declare(
     "Make",
     "RAND(shape…)",
-    "An F32 array of random numbers from 0 up to, but never, 1.",
+    "An F32 array of uniform random numbers in [0, 1).",
     "PRINT ALL(RAND(2, 3) < 1)",
     "TRUE",
 )
@@ -105,7 +105,7 @@ def normal(b: EagerBuilder, first: Term, /, *rest: Term) -> HostArray:
 @_declare(
     "Host",
     "RND",
-    "A random number from 0 up to, but never, 1. Every run gets the same ones until RANDOMIZE.",
+    "A uniform random number in [0, 1). Without RANDOMIZE, every run gets the same sequence.",
     "PRINT INT(RND * 6) + 1 <= 6",
     "TRUE",
     bare=True,
@@ -161,8 +161,8 @@ def names(b: EagerBuilder, path: Term) -> tuple[str, ...]:
 @_declare(
     "Host",
     "SAVEARRAY(path$, A[, name$])",
-    "Writes a .npy, .npz, .safetensors or .png file. The middle two keep their other arrays. A"
-    " picture is U8 or U16: H x W, or H x W x 3 or 4.",
+    "Writes a .npy, .npz, .safetensors or .png file. A .npz or .safetensors file keeps its "
+    "other arrays. For a .png, A is U8 or U16, and H x W, H x W x 3 or H x W x 4.",
     'SAVEARRAY("a.npy", ARANGE(3)) : PRINT LOADARRAY("a.npy")',
     "0  1  2",
 )

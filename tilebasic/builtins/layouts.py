@@ -84,9 +84,9 @@ _declare = partial(builtin, "Layouts")
 
 @_declare(
     "LAYOUT(shape[, stride])",
-    "The function from coordinates to offsets that has these nested extents and strides; with no "
-    "strides, the first mode is fastest. LAYOUT(A) is an array's, and LAYOUT(L1, L2…) has the "
-    "layouts as its modes.",
+    "A CuTe layout: the function from coordinates to offsets that has this nested shape and "
+    "stride. With no stride, it is compact and column-major. LAYOUT(A) is an array's layout, "
+    "and LAYOUT(L1, L2…) has the given layouts as its modes.",
     _L + 'PRINT L; " "; L(3, 2); " "; LAYOUT((2, 3))',
     "(4,(2,2)):(2,(1,8)) 14 (2,3):(1,2)",
 )
@@ -104,7 +104,7 @@ def make(b: Builder, shape: Term, stride: Term | None = None, *modes: Term) -> L
 
 @_declare(
     "COSIZE(L)",
-    "How many offsets lie from a layout's least to its greatest.",
+    "The span of a layout's offsets: the greatest minus the least, plus 1.",
     "PRINT COSIZE(LAYOUT(4, 2))",
     "7",
 )
@@ -119,7 +119,8 @@ def depth(b: Builder, layout: Term) -> int:
 
 @_declare(
     "COALESCE(L[, profile])",
-    "The same function of one number, on the fewest modes. A tuple has it done by mode.",
+    "The layout with the fewest modes that maps each single index to the same offset. A tuple "
+    "as the profile coalesces each mode separately.",
     "PRINT COALESCE(LAYOUT((2, (1, 6)), (1, (6, 2))))",
     "12:1",
 )
@@ -129,8 +130,8 @@ def coalesce(b: Builder, layout: Term, profile: Term = 1) -> Term:
 
 @_declare(
     "COMPOSE(A, B)",
-    "The layout that applies B and then A. Given an array for A, it gives a view, as do DIVIDE "
-    "and TILED. Here and there, a tuple for B applies by mode.",
+    "The layout that applies B and then A. In COMPOSE, DIVIDE and TILED, an array as the first "
+    "argument gives a view, and a tuple as the second applies each of its items to one mode.",
     "PRINT COMPOSE(LAYOUT((6, 2), (8, 2)), LAYOUT((4, 3), (3, 1)))",
     "((2,2),3):((24,2),8)",
 )
@@ -140,7 +141,8 @@ def compose(builder: Builder, a: Term, b: Term) -> Term:
 
 @_declare(
     "COMPLEMENT(L[, size])",
-    "Where copies of L must start to cover the offsets below size, each once.",
+    "The offsets at which copies of L must start, so that together they cover 0 to size - 1 "
+    "exactly once.",
     "PRINT COMPLEMENT(LAYOUT(4, 2), 24)",
     "(2,3):(1,8)",
 )
@@ -151,7 +153,8 @@ def complement(b: Builder, layout: Term, size: Term | None = None) -> Layout:
 
 @_declare(
     "DIVIDE(A, B)",
-    "The logical divide: (the elements of A that B picks, where each such tile starts).",
+    "CuTe's logical divide, with two modes: the elements of A that B picks, and the offset at "
+    "which each such tile starts.",
     "PRINT DIVIDE(LAYOUT(12), LAYOUT(4))",
     "(4,3):(1,4)",
 )
@@ -172,7 +175,8 @@ def tiled(b: Builder, x: Term, shape: Term) -> Term:
 
 @_declare(
     "PRODUCT(A, B)",
-    "The logical product: (A, where its copies start when they are arranged as B).",
+    "CuTe's logical product, with two modes: A, and the offsets at which its copies start when "
+    "they are arranged as B.",
     "PRINT PRODUCT(LAYOUT((2, 2), (4, 1)), LAYOUT(6))",
     "((2,2),(2,3)):((4,1),(2,8))",
 )
@@ -185,7 +189,8 @@ def product(builder: Builder, a: Term, b: Term) -> Layout:
 
 @_declare(
     "INVERSE(L)",
-    "The right inverse: from each offset, up to the first that L misses, back to its index.",
+    "The right inverse: R with L(R(n)) = n, for each n from 0 up to the first offset that L "
+    "does not reach.",
     "PRINT INVERSE(LAYOUT((2, 3), (3, 1)))",
     "(3,2):(2,1)",
 )
@@ -202,7 +207,7 @@ def _shape(b: Builder, x: Term) -> Nested:
 
 @_declare(
     "HIERCOORD(L, n)",
-    "An index, or any coordinate, as the coordinate that is nested like the shape of L.",
+    "Converts an index, or any coordinate, to the coordinate that is nested like the shape of L.",
     _L + "PRINT HIERCOORD(L, 13)",
     "(1, (1, 1))",
 )
@@ -213,7 +218,7 @@ def hiercoord(b: Builder, layout: Term, n: Term) -> Term:
 
 @_declare(
     "FLATCOORD(L, n)",
-    "An index, or any coordinate, as one number for each top-level mode.",
+    "Converts an index, or any coordinate, to one number for each top-level mode.",
     _L + "PRINT FLATCOORD(L, 13)",
     "(1, 3)",
 )
@@ -227,7 +232,7 @@ def flatcoord(b: Builder, layout: Term, n: Term) -> Term:
 
 @_declare(
     "INDEXOF(L, coord)",
-    "Any coordinate as one number, in which the first mode runs fastest.",
+    "Converts any coordinate to a single index, in which the first mode varies fastest.",
     _L + "PRINT INDEXOF(L, (1, (1, 1)))",
     "13",
 )

@@ -25,7 +25,13 @@ _constant("INF", math.inf, "Infinity.", 'PRINT MAX(-INF, 2); " "; 1 / 0 = INF', 
 _constant("NAN", math.nan, "Not a number. It equals nothing.", "PRINT NAN = NAN", "FALSE")
 _constant("TRUE", True, "The BOOL that counts as 1.", "PRINT TRUE + TRUE", "2")
 _constant("FALSE", False, "The BOOL that counts as 0.", "PRINT NOT FALSE", "TRUE")
-_constant("NONE", NONE, "An optional argument that is left out.", "PRINT GIVEN(NONE)", "FALSE")
+_constant(
+    "NONE",
+    NONE,
+    "The value of an optional argument that was not given. GIVEN tests for it.",
+    "PRINT GIVEN(NONE)",
+    "FALSE",
+)
 
 
 @builtin("Make", "ZEROS(shape…)", "F32 zeros.", "PRINT ZEROS(2, 3)", "0  0  0\n0  0  0")
@@ -42,7 +48,7 @@ def ones(b: Builder, *shape: Term) -> Data:
 @builtin(
     "Make",
     "FULL(value, shape…)",
-    "One number repeated, in that number's type.",
+    "An array or tile filled with one value, in that value's type.",
     'PRINT FULL(7, 3); " "; TYPEOF(FULL(F16(7), 3))',
     "7  7  7 F16",
 )
@@ -69,8 +75,8 @@ _PHILOX_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 @builtin(
     "Make",
     "RANDOM(seed, counters)",
-    "An F32 in [0, 1) for each integer counter, the same on every device. It is the top 24 "
-    "bits of the first word of Philox4x32-10, keyed by the seed's 64 bits.",
+    "A counter-based random F32 in [0, 1) for each integer counter, the same on every device. "
+    "It is the top 24 bits of the first word of Philox4x32-10, keyed by the seed's 64 bits.",
     'x = RANDOM(7, ARANGE(1000))\nPRINT ABS(MEAN(x) - 0.5) < 0.05; " "; x[5] = RANDOM(7, 5)',
     "TRUE TRUE",
 )

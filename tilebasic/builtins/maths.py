@@ -25,7 +25,7 @@ def _rounding(name: str, function: str, help: str, argument: str, output: str) -
     builtin("Maths", f"{name}(x)", help, f"PRINT {name}({argument})", output)(build)
 
 
-@builtin("Maths", "ABS(x)", "The magnitude, in x's type.", "PRINT ABS(-3)", "3")
+@builtin("Maths", "ABS(x)", "The absolute value, in x's type.", "PRINT ABS(-3)", "3")
 def absolute(b: Builder, x: Term) -> Numeric:
     return operators.keeping_type(b, "abs", x)
 
@@ -50,7 +50,7 @@ def to_integer(b: Builder, x: Term) -> Numeric:
 
 _rounding("FLOOR", "floor", "Rounds down. A float stays a float.", "-2.5", "-3")
 _rounding("CEIL", "ceil", "Rounds up. A float stays a float.", "2.1", "3")
-_rounding("ROUND", "round", "Rounds to the nearest integer, a tie to the even one.", "2.5", "2")
+_rounding("ROUND", "round", "Rounds to the nearest integer, with ties to even.", "2.5", "2")
 _float_function("SQR", "sqrt", "The square root.", "2.25", "1.5", aliases=("SQRT",))
 _float_function("RSQRT", "rsqrt", "1 / SQR(x).", "16", "0.25")
 _float_function("EXP", "exp", "e to the power x.", "F32(2)", "7.389056")

@@ -14,8 +14,9 @@ _TF32_DROPPED_BITS = 13
 @builtin(
     "Multiply",
     "MMA(a, b, acc)",
-    "acc + a @ b. a and b share a type, and may have leading batch axes. It accumulates in F32; "
-    "in F64 for F64, and in I32 for 8-bit integers.",
+    "Matrix multiply-accumulate: acc + a @ b, on tensor cores where the types allow. a and b "
+    "share a type, and may have leading batch axes. It accumulates in F32; in F64 for F64, and "
+    "in I32 for 8-bit integers.",
     "a = RESHAPE(F16(ARANGE(4)), 2, 2)\nPRINT MMA(a, a, 10)",
     "12  13\n16  21",
 )
@@ -26,8 +27,8 @@ def mma(builder: Builder, a: Term, b: Term, acc: Term) -> Numeric:
 @builtin(
     "Multiply",
     "TF32(x)",
-    "Rounds to F32 with 10 bits after the point. When both operands of a product are so wrapped, "
-    "a GPU uses its tensor cores.",
+    "Rounds to TF32: an F32 with a 10-bit mantissa. A GPU multiplies F32 on its tensor cores "
+    "only if both operands are wrapped in TF32.",
     'PRINT TF32(1 + 2 ^ -12); " "; TF32(1.5)',
     "1 1.5",
 )

@@ -27,7 +27,8 @@ _GRID = "x = RESHAPE(ARANGE(6), 2, 3)\n"
 @builtin(
     "Shape",
     "RESHAPE(x, shape…)",
-    "The same elements in row-major order. One extent may be -1, for all that is left.",
+    "The same elements in row-major order, with a new shape. One extent may be -1, and is then "
+    "inferred.",
     "PRINT RESHAPE(ARANGE(6), 2, -1)",
     "0  1  2\n3  4  5",
 )
@@ -39,7 +40,7 @@ def reshape(b: Builder, x: Term, *shape: Term) -> Operand:
     count = b.product(shape_of(x))
     free = [axis for axis, n in enumerate(extents) if is_known(n) and n < 0]
     if [extents[axis] for axis in free] not in ([], [-1]):
-        raise TileBasicError("RESHAPE's extents cannot be negative, but for one -1")
+        raise TileBasicError("RESHAPE's extents cannot be negative, except for one -1")
     asked = tuple(extents)
     for axis in free:
         extents[axis] = b.index("floordiv", count, b.product(extents[:axis] + extents[axis + 1 :]))
@@ -69,7 +70,7 @@ def _permuted(b: Builder, x: Term, order: Sequence[int]) -> Array | Data:
 def transpose(b: Builder, x: Term) -> Array | Data:
     rank = len(shape_of(x))
     if rank < 2:
-        hint = "COLUMN(v) stands a vector on end" if rank else ""
+        hint = "COLUMN(v) makes a vector n x 1" if rank else ""
         raise TileBasicError(f"TRANSPOSE needs two axes, and this is {describe(x)}", hint=hint)
     return _permuted(b, x, (*range(rank - 2), rank - 1, rank - 2))
 
@@ -108,7 +109,7 @@ def broadcast(b: Builder, x: Term, *shape: Term) -> Array | Data:
 @builtin(
     "Shape",
     "COLUMN(v)",
-    "A vector of n as n x 1.",
+    "Reshapes a vector of n elements to n x 1, as v[:, None] does in NumPy.",
     "PRINT COLUMN(ARANGE(2)) + ARANGE(3)",
     "0  1  2\n1  2  3",
 )
@@ -122,7 +123,7 @@ def column(b: Builder, v: Term) -> Array | Data:
 @builtin(
     "Shape",
     "CAT(a, b… [ALONG axis])",
-    "Joins values end to end, along axis 0 unless told. Their other extents must be equal.",
+    "Concatenates values, along axis 0 by default. Their other extents must be equal.",
     "PRINT CAT(ARANGE(2), ARANGE(3) ALONG 0)",
     "0  1  0  1  2",
 )

@@ -78,7 +78,12 @@ def to_number(b: Builder, s: Term) -> int | float:
 
 
 @builtin(
-    "Host", "CHR$(code)", "The character with a Unicode number.", "PRINT CHR$(65)", "A", only="host"
+    "Host",
+    "CHR$(code)",
+    "The character with a Unicode code point.",
+    "PRINT CHR$(65)",
+    "A",
+    only="host",
 )
 def character(b: Builder, code: Term) -> str:
     number = b.integer(code, "CHR$'s argument")
@@ -90,7 +95,7 @@ def character(b: Builder, code: Term) -> str:
 @builtin(
     "Host",
     "ASC(s$)",
-    "The Unicode number of a string's first character.",
+    "The Unicode code point of a string's first character.",
     'PRINT ASC("A")',
     "65",
     only="host",
@@ -142,7 +147,7 @@ def right(b: Builder, s: Term, count: Term) -> str:
 @builtin(
     "Host",
     "INSTR([start, ]s$, part$)",
-    "Where a string first holds another, counting from 1, or 0 if it does not.",
+    "The position of the first occurrence of part$ in s$, counting from 1, or 0 if there is none.",
     'PRINT INSTR("TileBASIC", "B")',
     "5",
     only="host",

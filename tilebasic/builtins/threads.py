@@ -23,7 +23,7 @@ def tid(b: Builder, axis: Term | None = None) -> Numeric:
 @builtin(
     "Threads",
     "SHUFFLE(x, lane)",
-    "The value that x has in another thread of the warp: the one in lane MOD 32.",
+    "A warp shuffle: the value that x has in the thread with index lane MOD 32 in the same warp.",
     "THREAD KERNEL Swap(OUT Y(4) AS I64)\n  GRID 1\n  THREADS 4\n"
     "  Y[TID] = SHUFFLE(10 * TID, TID XOR 1)\nEND KERNEL\nPRINT Swap()",
     "10  0  30  20",

@@ -170,8 +170,8 @@ class IrBuilder(Builder):
             args = self._with_soundness(block, args)
         if any(op.effect is not Effect.NONE for op in block.walk()):
             raise TileBasicError(
-                "a function given to REDUCE or SCAN must only compute",
-                hint="it cannot hold PRINT, ASSERT, WHILE, or a loop that it leaves early",
+                "a function given to REDUCE or SCAN must be pure",
+                hint="it cannot contain PRINT, ASSERT, WHILE, or a loop that it leaves early",
             )
         how = _name_of(block) or block
         results = self.ir.emit(
@@ -355,7 +355,7 @@ class IrBuilder(Builder):
                 wanted = dtype_of(self.typed(x))
                 raise WrongType(
                     f"{name} has no AS, so it is {held}, but this stores {wanted} in it",
-                    hint=f"say what it holds: OUT {name}(…) AS {wanted}",
+                    hint=f"declare its type: OUT {name}(…) AS {wanted}",
                 )
         super().check_storable(array, x)
 
@@ -441,7 +441,7 @@ class IrBuilder(Builder):
                 return number
         raise TileBasicError(
             f"{what} must be known when the kernel is compiled",
-            hint="build it from numbers, sizes and constants; a parameter is one if it has CONST",
+            hint="build it from numbers, sizes and constants, or declare the parameter CONST",
         )
 
     def simplified(self, index: Extent) -> Extent:

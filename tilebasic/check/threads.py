@@ -86,7 +86,7 @@ class ThreadBuilder(KernelBuilder):
     def atomic(self, kind: str, array: Array, indices: Sequence[Data], *values: Data) -> Data:
         memory = array.memory if isinstance(array, KernelArray) else None
         if isinstance(memory, OwnArray) and not memory.is_shared:
-            message = f"{array.name} belongs to one thread, so it takes no atomics"
+            message = f"{array.name} belongs to one thread, so atomics do not apply to it"
             raise TileBasicError(message, hint="assign to it, or declare it with SHARED")
         return super().atomic(kind, array, indices, *values)
 
@@ -117,7 +117,7 @@ class ThreadBuilder(KernelBuilder):
 
         def size_block(node: ast.Threads) -> None:
             if evaluator.frame.label != kernel:
-                raise TileBasicError("THREADS must stand in the THREAD KERNEL itself")
+                raise TileBasicError("THREADS must be in the THREAD KERNEL itself")
             at_top(node)
             self._size_block(self.extents(list(map(evaluator.evaluate, node.extents))))
 

@@ -473,7 +473,7 @@ class Builder(ABC):
                     raise TileBasicError(
                         f"{self.contrast(seen, shape, source, other)}: they do not broadcast",
                         hint="from the last axis back, extents must be equal or 1; "
-                        "COLUMN(v) stands a vector on end",
+                        "COLUMN(v) makes a vector n x 1",
                     )
             pairs = zip_longest(reversed(shape), reversed(other), fillvalue=1)
             shape, seen = tuple(b if a == 1 else a for a, b in pairs)[::-1], source

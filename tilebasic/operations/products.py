@@ -65,7 +65,7 @@ def _batch(b: Builder, x: Term, left: Shape, y: Term, right: Shape, name: str) -
     if left[-1] != inner:
         raise TileBasicError(
             f"{b.contrast(x, left, y, right)}: {name} needs {left[-1]} = {inner}",
-            hint="the first's columns must match the second's rows",
+            hint="the first needs as many columns as the second has rows",
         )
     try:
         return np.broadcast_shapes(left[:-2], right[:-2])

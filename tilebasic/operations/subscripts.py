@@ -92,7 +92,9 @@ def locate_tile(b: Builder, array: Array, given: Sequence[Given]) -> Place:
 def _no_tiles(array: Array, hint: str) -> TileBasicError:
     if array.tile_varies:
         hint = "put TILE before the IF or the loop; an IF on a CONST may choose one"
-        return TileBasicError(f"{array.name} has no tiles that hold on every path here", hint=hint)
+        return TileBasicError(
+            f"{array.name} does not have the same TILE on every path to here", hint=hint
+        )
     return TileBasicError(f"{array.name} has no tiles", hint=hint)
 
 
