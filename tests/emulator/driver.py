@@ -15,7 +15,7 @@ from tests.emulator.machine import Launch
 from tests.emulator.memory import SHARED_START, GlobalMemory
 from tests.emulator.operands import literal
 from tests.emulator.parse import Symbol, aligned, parse
-from tilebasic.devices.gpu.driver import ENCODE, IS_CAPTURING, LAUNCH, Driver, Module
+from tilebasic.devices.gpu.driver import ENCODE, IS_CAPTURING, LAUNCH, Driver, LoadedProgram
 from tilebasic.devices.gpu.target import TARGETS
 from tilebasic.errors import TileBasicError
 
@@ -95,7 +95,7 @@ def _is_capturing(stream, status):
     status[0] = stream in capturing
 
 
-class EmulatedModule(Module):
+class EmulatedModule(LoadedProgram):
     def __init__(self, driver, program):
         self.driver, self.program = driver, program
         self.tables, self.static_bytes, self.function = [], 0, id(self)

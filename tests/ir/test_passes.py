@@ -7,7 +7,7 @@ import pytest
 
 from tilebasic.ir import ops
 from tilebasic.ir.builder import Builder, block_of
-from tilebasic.ir.core import Array, Block, Kernel, Scalar, Type, Value, View
+from tilebasic.ir.core import ArrayMemory, Block, Kernel, Scalar, Type, Value, View
 from tilebasic.ir.evaluate import evaluate_formula, evaluate_setup, formula_of
 from tilebasic.ir.facts import Facts
 from tilebasic.ir.printer import format_kernel
@@ -25,7 +25,7 @@ class Sketch(Builder):
         super().__init__()
         self.n = Value(Type(I64), name="n")
         zero, one, self.pad = self.constant(0), self.constant(1), self.constant(0, F32)
-        arrays = Array("X", F32, 0, 16, True), Array("Y", F32, 0 if same_memory else 1, 16, True)
+        arrays = ArrayMemory("X", F32, 0, 16, True), ArrayMemory("Y", F32, 0 if same_memory else 1, 16, True)
         self.x, self.y = (View(array, zero, (self.n,), (one,)) for array in arrays)
         self.block.yields = (one,)
         scalars = (Scalar(self.n, 0, 2**31 - 1),)

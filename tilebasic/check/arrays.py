@@ -25,7 +25,7 @@ class Axis(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class KernelArray(Array):
-    memory: core.Array
+    memory: core.ArrayMemory
     overhangs: bool = False  # some of it may lie outside the array that it was cut from
     load_all: Callable[[Data | None], Data] | None = None  # a better way to read it, given the pad
 

@@ -28,7 +28,7 @@ class Undecided(WrongType):
 
 
 @dataclass
-class Activation:
+class InlinedCall:
     """One inlined call, or the kernel itself."""
 
     routine: Routine
@@ -42,7 +42,7 @@ class Activation:
 
 class Flow:
     def __init__(self, routine: Routine) -> None:
-        self.calls = [Activation(routine, None, 0)]
+        self.calls = [InlinedCall(routine, None, 0)]
         self.forks = 0  # how many run-time IFs, ANDs and ORs are open
         self.errors: list[TileBasicError] | None = None  # if a list, they go there and are passed
         self.later: dict[TileBasicError, list[TileBasicError]] = {}  # after a list's first error

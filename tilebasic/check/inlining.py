@@ -8,7 +8,7 @@ from tilebasic.check.builder import KernelBuilder
 from tilebasic.check.flow import (
     RESULT,
     RETURNED,
-    Activation,
+    InlinedCall,
     Flow,
 )
 from tilebasic.check.joins import Conflict, Maybe
@@ -62,7 +62,7 @@ class Inliner:
         frame = self.evaluator.enter(Routine(routine.node, resolve), args, keywords)
         frame.variables[RETURNED] = False
         caller, self.evaluator.frame = self.evaluator.frame, frame
-        self.flow.calls.append(Activation(routine, span, self.builder.ir.nesting))
+        self.flow.calls.append(InlinedCall(routine, span, self.builder.ir.nesting))
         self._inlining.add(routine.node)
         errors, self.flow.errors = self.flow.errors, None
         try:

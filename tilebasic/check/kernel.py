@@ -11,7 +11,7 @@ from tilebasic.check.builder import KernelBuilder, NeedsSizes
 from tilebasic.check.emitter import MAX_OPS, TooLong
 from tilebasic.check.evaluator import KernelEvaluator
 from tilebasic.check.grid import GridValues
-from tilebasic.check.parameters import Parameters
+from tilebasic.check.parameters import ParameterBinder
 from tilebasic.check.signature import Signature
 from tilebasic.check.threads import ThreadBuilder
 from tilebasic.check.unused_masks import drop_unused_masks
@@ -81,7 +81,7 @@ class KernelChecker:
         kind = ThreadBuilder if getattr(self.node, "is_thread", False) else KernelBuilder
         self.evaluator = evaluator or KernelEvaluator(kind(), signature.routine)
         self.builder, self.flow = self.evaluator.builder, self.evaluator.flow
-        self.parameters = Parameters(self.evaluator, self.builder, signature, fixed)
+        self.parameters = ParameterBinder(self.evaluator, self.builder, signature, fixed)
         self.grid = GridValues(self.builder)
         self.choice = dict(zip(signature.chooses, choice, strict=False))
         self.chosen: dict[str, Term] = {}

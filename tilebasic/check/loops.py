@@ -32,7 +32,7 @@ _MOST_PASSES = 24  # over one loop, after which its variables' marks are carried
 
 
 @dataclass
-class Body:
+class LoopBody:
     """A loop's block, which takes and yields the values of `slots` and so far no others."""
 
     block: Block
@@ -197,7 +197,7 @@ class Loops:
 
     def _body(
         self, node: ast.For | ast.While, iterate: Callable[[], Numeric | None], runs: bool
-    ) -> Body:
+    ) -> LoopBody:
         """`runs` promises at least one iteration."""
         b, before = self.builder, self.evaluator.frame.variables
         changing = (key for key in names.assigned(node) if key in before)
@@ -246,7 +246,7 @@ class Loops:
             return slot
         return slot._replace(marks=carried_marks.general(self.builder, slot.shape))
 
-    def _leave(self, node: ast.For | ast.While, body: Body, results: Sequence[Value]) -> None:
+    def _leave(self, node: ast.For | ast.While, body: LoopBody, results: Sequence[Value]) -> None:
         """Receive the results. An accumulator's lanes that were never filled are unchanged."""
         b, variables = self.builder, self.evaluator.frame.variables
         before = dict(variables)
@@ -294,7 +294,7 @@ class Loops:
         iterate: Callable[[], Numeric | None],
         entry: Variables,
         errors: list[TileBasicError],
-    ) -> tuple[Body, Variables, Variables]:
+    ) -> tuple[LoopBody, Variables, Variables]:
         """Lower the body once. Also gives the variables at its start and at its end."""
         loops = self.flow.calls[-1].loops
         slots = [(key, slot) for key, slot in entry.items() if isinstance(slot, Slot)]
@@ -311,7 +311,7 @@ class Loops:
         finally:
             loops.pop()
         del variables[flag]
-        return Body(block, slots, (), stopped, result), start, variables
+        return LoopBody(block, slots, (), stopped, result), start, variables
 
     def _next_entry(self, entry: Any, before: Any, start: Any, end: Any, has_errors: bool) -> Any:
         """What a variable must be at the start of the body: `entry` itself, if that will do."""
@@ -334,7 +334,7 @@ class Loops:
             slot = joins.with_marks(self.builder, slot, paths)
         return entry if slot == entry else slot
 
-    def _export(self, node: ast.For | ast.While, body: Body, end: Variables, runs: bool) -> None:
+    def _export(self, node: ast.For | ast.While, body: LoopBody, end: Variables, runs: bool) -> None:
         """Carry out what the body set but did not start with: flags, results and new variables."""
         b, before, block = self.builder, self.evaluator.frame.variables, body.block
         counter = node.counter.key if isinstance(node, ast.For) else None

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from tilebasic.check.emitter import Emitter
-from tilebasic.check.unused_masks import Fill, MaskNotes
+from tilebasic.check.unused_masks import MaskedFill, MaskNotes
 from tilebasic.ir import ops
 from tilebasic.ir.core import Value
 from tilebasic.operations import masks
@@ -85,7 +85,7 @@ class KernelMarks(AbsentFolds):
     def _select(self, keep: Mask, x: Numeric, value: Numeric) -> Data:
         result = super()._select(keep, x, value)
         if isinstance(result, Value) and isinstance(op := result.op, ops.Map):
-            self.notes.fills[op] = Fill(masks.bounding_edges(keep), x, value)
+            self.notes.fills[op] = MaskedFill(masks.bounding_edges(keep), x, value)
         return result
 
     def needed(self, x: Data, lanes: Mask) -> Data:

@@ -25,7 +25,7 @@ from tilebasic.syntax import ast
 from tilebasic.values.core import Extent, Numeric, Weak, is_known
 
 
-class Parameters:
+class ParameterBinder:
     def __init__(
         self,
         evaluator: Evaluator,
@@ -137,7 +137,7 @@ class Parameters:
             else 1
             for axis, facts in enumerate(argument.strides)
         ]
-        memory = core.Array(
+        memory = core.ArrayMemory(
             name.text, argument.dtype, argument.group, argument.alignment, argument.small
         )
         self.b.precision.has_f64 |= argument.dtype is F64

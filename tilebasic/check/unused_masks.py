@@ -29,7 +29,7 @@ _LANE_WISE = (ops.Map, ops.Cast, ops.Bitcast)
 _MOVES = (ops.Broadcast, ops.Reshape, ops.Permute)
 
 
-class Fill(NamedTuple):
+class MaskedFill(NamedTuple):
     """A `select` that keeps lanes of `source` within `edges`, and has `value` in the rest."""
 
     edges: Edges
@@ -43,7 +43,7 @@ class MaskNotes:
 
     marks: dict[Value, Marks] = field(default_factory=dict)
     edges: dict[Value, Atom] = field(default_factory=dict)  # each is used once
-    fills: dict[Op, Fill] = field(default_factory=dict)
+    fills: dict[Op, MaskedFill] = field(default_factory=dict)
     needs: dict[Value, Edges] = field(default_factory=dict)  # second names for what is stored
     holds: int = 0  # fills that keep an accumulator's lanes
 

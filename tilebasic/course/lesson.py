@@ -19,7 +19,7 @@ _HEADING = re.compile(r"(##?)[ \t]+(\S.*?)\s*")
 _ITEM = re.compile(r"^(?:[0-9]+[.)]|[-*])[ \t]+", re.M)
 
 
-class Section(NamedTuple):
+class LessonSection(NamedTuple):
     heading: str
     span: Span  # of the heading
     lines: list[str]
@@ -55,7 +55,7 @@ class Section(NamedTuple):
 class Mistake(NamedTuple):
     """A plausible wrong answer, and words that the grader must say of it."""
 
-    section: Section
+    section: LessonSection
     answer: str
     reasons: list[str]
 
@@ -80,7 +80,7 @@ class Lesson:
     def __contains__(self, heading: str) -> bool:
         return any(_kind(section) == heading for section in self._sections[1:])
 
-    def __getitem__(self, heading: str) -> Section:
+    def __getitem__(self, heading: str) -> LessonSection:
         return next(section for section in self._sections[1:] if _kind(section) == heading)
 
     @property
@@ -115,7 +115,7 @@ class Lesson:
         ]
 
     @cached_property
-    def _sections(self) -> list[Section]:
+    def _sections(self) -> list[LessonSection]:
         sections = _split(make_source(read_text(self.path), str(self.path)))
         seen = set()
         for section in sections[1:]:
@@ -131,20 +131,20 @@ class Lesson:
         return sections
 
 
-def _kind(section: Section) -> str:
+def _kind(section: LessonSection) -> str:
     return section.heading.partition(":")[0].strip().capitalize()
 
 
-def _split(source: Source) -> list[Section]:
+def _split(source: Source) -> list[LessonSection]:
     """The first section is the title and the text under it."""
-    sections: list[Section] = []
+    sections: list[LessonSection] = []
     is_code = False
     for number, line in enumerate(source.text.split("\n"), 1):
         span = Span(source, number, 1, number, len(line) + 1)
         is_code ^= line.lstrip().startswith(_FENCE)
         found = None if is_code else _HEADING.fullmatch(line)
         if found and (sections or found[1] == "#"):
-            sections.append(Section(found[2], span, []))
+            sections.append(LessonSection(found[2], span, []))
         elif sections:
             sections[-1].lines.append(line)
         elif line.strip():
@@ -156,14 +156,14 @@ def _split(source: Source) -> list[Section]:
     return sections
 
 
-def _quoted(section: Section) -> list[str]:
+def _quoted(section: LessonSection) -> list[str]:
     reasons = [line[1:].strip() for line in section.lines if line.startswith(">")]
     if not reasons or not all(reasons):
         raise TileBasicError("a mistake needs a line '> words that the grader says'", section.span)
     return reasons
 
 
-def _patched(solution: str, section: Section) -> str:
+def _patched(solution: str, section: LessonSection) -> str:
     """Each run of - lines is replaced by the + lines after it. Code with neither stands alone."""
     lines = [line.strip() for line in section.code.splitlines() if line.strip()]
     if not lines or not lines[0].startswith("-"):

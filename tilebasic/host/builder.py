@@ -16,7 +16,7 @@ from tilebasic.runtime import arrays
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.runtime.storage import require_memory
 from tilebasic.semantics.dtypes import BOOL, DType
-from tilebasic.values.core import Data, HostArray, Place, Storage, Term, shape_of
+from tilebasic.values.core import Data, HostArray, Place, StorageLike, Term, shape_of
 
 # What `index` asks of integers when it checks a subscript. NumPy is slow on scalars.
 _TESTS = {"eq": operator.eq, "ne": operator.ne, "lt": operator.lt, "le": operator.le}
@@ -31,7 +31,7 @@ class HostBuilder(MarkingBuilder):
         """Wait for the kernels that are running."""
         self.launcher.synchronize()
 
-    def _storage_of(self, flat: NDArray[Any]) -> Storage:
+    def _storage_of(self, flat: NDArray[Any]) -> StorageLike:
         return arrays.storage_of(flat)
 
     def _copy(self, target: HostArray, source: HostArray) -> bool:

@@ -133,7 +133,7 @@ class WatchedLaunch:
         )
         self.grid = self.execution.grid
         parameters, buffers = bound.variants.signature.arrays, self.execution.buffers
-        self.arrays: dict[core.Array, WatchedArray] = {
+        self.arrays: dict[core.ArrayMemory, WatchedArray] = {
             memory: WatchedArray(
                 parameters[key], values[key], buffers[memory], self.recording.tile_of(key)
             )

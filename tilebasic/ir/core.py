@@ -79,7 +79,7 @@ class Block:
 
 
 @dataclass(frozen=True, eq=False)
-class Array:
+class ArrayMemory:
     """The memory behind an array argument, with what the kernel may assume of it."""
 
     name: str
@@ -98,7 +98,7 @@ class View:
     failed check. No op touches what is outside, which is what makes every kernel safe.
     """
 
-    array: Array
+    array: ArrayMemory
     offset: Value
     extents: tuple[Value, ...]
     strides: tuple[Value, ...]
@@ -208,7 +208,7 @@ class Kernel:
     """
 
     name: str
-    arrays: tuple[Array, ...]
+    arrays: tuple[ArrayMemory, ...]
     scalars: tuple[Scalar, ...]
     setup: Block
     body: Block

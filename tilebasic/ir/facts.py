@@ -14,7 +14,7 @@ _PROOF_DEPTH = 3
 _FORM_DEPTH = 24
 
 
-class Range(NamedTuple):
+class ValueRange(NamedTuple):
     """Holds for every lane. `divisor` is a power of two."""
 
     low: int
@@ -41,7 +41,7 @@ class Facts:
     """Answers for values whose ops are built. A counter is known once `count` has been told."""
 
     def __init__(self, kernel: Kernel | None = None) -> None:
-        self._ranges: dict[Value, Range] = {}
+        self._ranges: dict[Value, ValueRange] = {}
         self._counters: dict[Value, tuple[Value | None, Value]] = {}
         self._wrapping: set[Value] = set()
         for scalar in kernel.scalars if kernel else ():
@@ -49,7 +49,7 @@ class Facts:
                 low, high = scalar.value.dtype.limits
                 low = low if scalar.low is None else scalar.low
                 high = high if scalar.high is None else scalar.high
-                self._ranges[scalar.value] = Range(low, high, scalar.divisor)
+                self._ranges[scalar.value] = ValueRange(low, high, scalar.divisor)
 
     @classmethod
     def of(cls, kernel: Kernel) -> "Facts":
@@ -76,23 +76,23 @@ class Facts:
             others = [arg for arg in stop.op.args if self.range(arg).high > low]
             stop = others[0] if len(others) == 1 else stop
         high = max(low, self.range(stop).high - 1)
-        self._ranges[counter] = Range(low, high, ANY_POWER if low == high == 0 else 1)
+        self._ranges[counter] = ValueRange(low, high, ANY_POWER if low == high == 0 else 1)
         self._counters[counter] = (start, stop)
 
-    def range(self, value: Value) -> Range:
+    def range(self, value: Value) -> ValueRange:
         if value not in self._ranges:
             found = self._derive(value)
             if found is None or not found.fits(value.dtype):
                 self._wrapping.add(value)
-                found = Range(*value.dtype.limits, found.divisor if found else 1)
+                found = ValueRange(*value.dtype.limits, found.divisor if found else 1)
             self._ranges[value] = found
         return self._ranges[value]
 
-    def range_of_sum(self, source: Value, op: ops.Reduce | ops.Scan) -> Range:
+    def range_of_sum(self, source: Value, op: ops.Reduce | ops.Scan) -> ValueRange:
         """Holds for the partial sums too."""
         axes = op.axes if isinstance(op, ops.Reduce) else (op.axis,)
         count, (low, high, divisor) = math.prod(source.shape[at] for at in axes), self.range(source)
-        return Range(min(low, low * count), max(high, high * count), divisor)
+        return ValueRange(min(low, low * count), max(high, high * count), divisor)
 
     def divides(self, divisor: int, value: Value) -> bool:
         return self.range(value).divisor % divisor == 0
@@ -129,13 +129,13 @@ class Facts:
         gap = _combine(self._linear(right), self._linear(left), -1)
         return self._is_never_negative(_combine(gap, {None: slack}, -1), _PROOF_DEPTH)
 
-    def _derive(self, value: Value) -> Range | None:
+    def _derive(self, value: Value) -> ValueRange | None:
         match value.op:
             case ops.Constant(number):
                 number = int(number)
-                return Range(number, number, number & -number or ANY_POWER)
+                return ValueRange(number, number, number & -number or ANY_POWER)
             case ops.Iota(length) | ThreadIndex(length):
-                return Range(0, length - 1, 1 if length > 1 else ANY_POWER)
+                return ValueRange(0, length - 1, 1 if length > 1 else ANY_POWER)
             case ops.Broadcast(source) | ops.Reshape(source) | ops.Permute(source):
                 return self.range(source)
             case ops.Take(source) | ops.Cast(source) if not source.dtype.is_float:
@@ -191,45 +191,45 @@ class Facts:
             yield from map(self._linear, term.op.args)
 
 
-def _range_of_map(function: str, *args: Range) -> Range | None:
+def _range_of_map(function: str, *args: ValueRange) -> ValueRange | None:
     a, b = args[0], args[-1]
     common = min(a.divisor, b.divisor)
     match function:
         case "add":
-            return Range(a.low + b.low, a.high + b.high, common)
+            return ValueRange(a.low + b.low, a.high + b.high, common)
         case "sub":
-            return Range(a.low - b.high, a.high - b.low, common)
+            return ValueRange(a.low - b.high, a.high - b.low, common)
         case "neg":
-            return Range(-a.high, -a.low, a.divisor)
+            return ValueRange(-a.high, -a.low, a.divisor)
         case "abs":
-            return Range(max(0, a.low, -a.high), max(-a.low, a.high), a.divisor)
+            return ValueRange(max(0, a.low, -a.high), max(-a.low, a.high), a.divisor)
         case "mul":
             corners = [x * y for x in a[:2] for y in b[:2]]
-            return Range(min(corners), max(corners), min(a.divisor * b.divisor, ANY_POWER))
+            return ValueRange(min(corners), max(corners), min(a.divisor * b.divisor, ANY_POWER))
         case "min":
-            return Range(min(a.low, b.low), min(a.high, b.high), common)
+            return ValueRange(min(a.low, b.low), min(a.high, b.high), common)
         case "max":
-            return Range(max(a.low, b.low), max(a.high, b.high), common)
+            return ValueRange(max(a.low, b.low), max(a.high, b.high), common)
         case "select":
             a = args[1]
-            return Range(min(a.low, b.low), max(a.high, b.high), min(a.divisor, b.divisor))
+            return ValueRange(min(a.low, b.low), max(a.high, b.high), min(a.divisor, b.divisor))
         case "floordiv" if b.low > 0:
             corners = [x // y for x in a[:2] for y in b[:2]]
             is_exact = b.low == b.high == b.divisor <= a.divisor
-            return Range(min(corners), max(corners), a.divisor // b.low if is_exact else 1)
+            return ValueRange(min(corners), max(corners), a.divisor // b.low if is_exact else 1)
         case "floordiv" if b.low == 0:
-            return Range(min(a.low, 0), max(a.high, 0))
+            return ValueRange(min(a.low, 0), max(a.high, 0))
         case "mod" if b.low >= 0:
             high = max(b.high - 1, 0)
-            return Range(0, min(high, a.high) if a.low >= 0 else high, common)
+            return ValueRange(0, min(high, a.high) if a.low >= 0 else high, common)
         case "and" if a.low >= 0 or b.low >= 0:
-            return Range(0, min(x.high for x in args if x.low >= 0), max(a.divisor, b.divisor))
+            return ValueRange(0, min(x.high for x in args if x.low >= 0), max(a.divisor, b.divisor))
         case "and":
             return None
         case "or" | "xor" if a.low >= 0 and b.low >= 0:
-            return Range(0, (1 << max(a.high, b.high).bit_length()) - 1, common)
+            return ValueRange(0, (1 << max(a.high, b.high).bit_length()) - 1, common)
         case "shl" if a.low >= 0 and b.low >= 0 and b.high < 32:
-            return Range(a.low << b.low, a.high << b.high, min(a.divisor << b.low, ANY_POWER))
+            return ValueRange(a.low << b.low, a.high << b.high, min(a.divisor << b.low, ANY_POWER))
         case "shr" if a.low >= 0:
-            return Range(0, a.high >> min(max(b.low, 0), 64))
+            return ValueRange(0, a.high >> min(max(b.low, 0), 64))
     return None

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tilebasic.ir.core import Array, Block, Kernel, Op, Value, View
+from tilebasic.ir.core import ArrayMemory, Block, Kernel, Op, Value, View
 from tilebasic.ir.threads import OwnArray
 
 
@@ -65,7 +65,7 @@ class _Printer:
             return f"{part.array.name}+{self.part(part.offset)}{layout}"
         if isinstance(part, OwnArray):
             return f"{part.name}: {'shared ' * part.is_shared}{part.dtype}[{part.size}]"
-        if isinstance(part, Array):
+        if isinstance(part, ArrayMemory):
             return part.name
         if isinstance(part, tuple):
             return f"({', '.join(map(self.part, part))})"

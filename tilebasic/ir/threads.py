@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from tilebasic.errors import DoesNotFit
-from tilebasic.ir.core import Array, Effect, Kernel, Op, Shape, Type, Value
+from tilebasic.ir.core import ArrayMemory, Effect, Kernel, Op, Shape, Type, Value
 from tilebasic.ir.ops import Check
 from tilebasic.semantics.dtypes import BOOL, I64
 
@@ -15,7 +15,7 @@ ALIGNMENT = 16  # of each shared array, in bytes
 
 
 @dataclass(frozen=True, eq=False)
-class OwnArray(Array):
+class OwnArray(ArrayMemory):
     """Memory that is the block's if it is shared, and otherwise one thread's."""
 
     shape: Shape

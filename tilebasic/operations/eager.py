@@ -30,7 +30,7 @@ from tilebasic.values.core import (
     Operand,
     Place,
     Range,
-    Storage,
+    StorageLike,
     Term,
     collapse,
     dtype_of,
@@ -49,7 +49,7 @@ class EagerBuilder(Builder):
     in_kernel = False
 
     @abstractmethod
-    def _storage_of(self, flat: np.ndarray) -> Storage: ...
+    def _storage_of(self, flat: np.ndarray) -> StorageLike: ...
 
     @abstractmethod
     def _copy(self, target: HostArray, source: HostArray) -> bool:

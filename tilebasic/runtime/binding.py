@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Described(Array):
+class DescribedArray(Array):
     """An array argument, with no hold on its memory. A nested one has an axis for each leaf."""
 
     shape: Shape
@@ -47,12 +47,12 @@ class Described(Array):
 
 def by_mode(value: Any) -> Any:
     """An argument as the kernel's parameters see it, with an axis for each top-level mode."""
-    if isinstance(value, Described) and value.nesting:
+    if isinstance(value, DescribedArray) and value.nesting:
         return Array(dtype=value.dtype, shape=tuple(map(nested.size, value.nesting)))
     return value
 
 
-def _flat(array: Described) -> Described:
+def _flat(array: DescribedArray) -> DescribedArray:
     order = nested.row_major_order(array.nesting or array.shape)
     shape, strides = (tuple(x[at] for at in order) for x in (array.shape, array.strides))
     shape, strides = collapse(shape, strides)
@@ -62,7 +62,7 @@ def _flat(array: Described) -> Described:
 def _described(value: Any, device: Device) -> Any:
     if not isinstance(value, HostArray):
         return value
-    return Described(
+    return DescribedArray(
         dtype=value.dtype,
         shape=fine(value).shape,
         strides=fine(value).strides,
@@ -77,7 +77,7 @@ def _overlapping(given: Mapping[str, Any], written: set[str]) -> dict[str, str]:
     spans = {
         key: [array.address + end * array.dtype.size for end in reach(array.shape, array.strides)]
         for key, array in given.items()
-        if isinstance(array, Described) and 0 not in array.shape and written & given.keys()
+        if isinstance(array, DescribedArray) and 0 not in array.shape and written & given.keys()
     }
     leaders = {key: key for key in spans}
     for a, b in itertools.combinations(spans, 2):
@@ -91,7 +91,7 @@ def _overlapping(given: Mapping[str, Any], written: set[str]) -> dict[str, str]:
 
 
 def _divisors_that_matter(
-    signature: "Signature", arrays: Mapping[str, Described]
+    signature: "Signature", arrays: Mapping[str, DescribedArray]
 ) -> dict[str, list[int]]:
     """A size's divisor changes the code only where vectors run along it, and up to their length.
 
@@ -143,7 +143,7 @@ class Call:
         groups = _overlapping(given, {key for key, p in signature.arrays.items() if p.is_out})
         self.values: Mapping[str, Any] = binding.values
         self.outputs = {key: _new_output(output, given) for key, output in binding.outputs.items()}
-        self.arrays: dict[str, Described] = {}  # as the kernel sees them
+        self.arrays: dict[str, DescribedArray] = {}  # as the kernel sees them
         for key, parameter in signature.arrays.items():
             if key in self.values:  # it is optional, and the kernel is compiled for its absence
                 continue
@@ -231,16 +231,16 @@ class Call:
         return value.item() if isinstance(value, np.generic) else unwrapped(value)
 
 
-def _new_output(output: Any, given: Mapping[str, Any]) -> Described:
+def _new_output(output: Any, given: Mapping[str, Any]) -> DescribedArray:
     if math.prod(filter(None, output.shape)) * output.dtype.size >= 1 << 62:
         raise TileBasicError(f"no memory can hold an array of {format_shape(output.shape)}")
     like = given.get(output.like)
     order = axis_order(like.shape, like.strides) if like and not like.nesting else None
     strides = dense_strides(output.shape, order)
-    return Described(dtype=output.dtype, shape=output.shape, strides=strides)
+    return DescribedArray(dtype=output.dtype, shape=output.shape, strides=strides)
 
 
-def _check_array(array: Described, name: str, kernel: str, is_out: bool) -> None:
+def _check_array(array: DescribedArray, name: str, kernel: str, is_out: bool) -> None:
     if array.address % array.dtype.size:
         raise TileBasicError(
             f"the array given for {name} is not aligned to the size of its elements",

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tilebasic.devices.base import ArrayRef, Device, Executable
 from tilebasic.ir import ops
 from tilebasic.ir.builder import Builder, block_of
-from tilebasic.ir.core import Array, Kernel, Number, Scalar, Shape, Type, Value, View
+from tilebasic.ir.core import ArrayMemory, Kernel, Number, Scalar, Shape, Type, Value, View
 from tilebasic.runtime.storage import Place
 from tilebasic.runtime.strides import Strides, axis_order, merge_axes, reach
 from tilebasic.semantics.dtypes import BY_NUMPY_NAME, I64, DType
@@ -88,7 +88,7 @@ def _compile(device: Device, tile: Shape, sides: tuple[_Side, ...]) -> Executabl
             scalars.append(Scalar(stride, divisor=divisor))
         strides = tuple(build.constant(1) if a == unit else s for a, s in enumerate(given))
         alignment = _WIDE_BYTES if is_tidy else dtype.size
-        array = Array(("target", "source")[group], dtype, group, alignment, is_tidy)
+        array = ArrayMemory(("target", "source")[group], dtype, group, alignment, is_tidy)
         views.append(View(array, build.constant(0), extents, strides))
     setup.yields = tuple(
         build.map("floordiv", build.map("add", extent, n - 1), n)

@@ -34,7 +34,7 @@ _WORD = ctypes.c_int64
 _SCALARS = (np.float32, np.float64, np.int32, np.int64)
 
 
-class Known(ctypes.Structure):
+class NativeAddresses(ctypes.Structure):
     """The addresses of what the machine code must recognise or call. torch's are 0 without it."""
 
     _fields_ = [
@@ -49,7 +49,7 @@ class Known(ctypes.Structure):
     ]
 
 
-_known, _held = Known(), list[object]()
+_known, _held = NativeAddresses(), list[object]()
 
 
 def _tell(**objects: object) -> None:
@@ -67,7 +67,7 @@ def _library() -> Any:
     from tilebasic.runtime import native_code
 
     target = host_target()
-    text, imports = native_code.module(target, Known, FRAME_WORDS, MOST_VALUES)
+    text, imports = native_code.module(target, NativeAddresses, FRAME_WORDS, MOST_VALUES)
     stand_in = Kernel("the launcher", (), (), Block(), Block())
     code = cached("cpu", stand_in, repr(target) + text, lambda: jit.object_code(text, target))
     library = jit.load(code, native_code.EXPORTS, {name: python_function(name) for name in imports})
@@ -182,7 +182,7 @@ def add_route(
 @cache
 def _describer() -> Any:
     pointer = ctypes.c_void_p
-    prototype = ctypes.PYFUNCTYPE(_WORD, ctypes.POINTER(Known), ctypes.py_object, pointer, pointer)
+    prototype = ctypes.PYFUNCTYPE(_WORD, ctypes.POINTER(NativeAddresses), ctypes.py_object, pointer, pointer)
     return prototype(load()["describe"])
 
 

@@ -92,8 +92,8 @@ class Storage:
         self.allocation: Allocation | None = None
         self._host: NDArray[Any] | None = None
         self.starts_as_zeros = zeroed
-        self.exact: values.Storage | None = None
-        self.marks: values.Storage | int | None = None
+        self.exact: values.StorageLike | None = None
+        self.marks: values.StorageLike | int | None = None
 
     def adopt_host(self, elements: NDArray[Any]) -> Self:
         self._host, self.on_host = elements, True
@@ -188,8 +188,8 @@ class Retyped:
     base: Storage
     dtype: DType
     reach: range  # the rest belongs to other arrays, or to none
-    exact: values.Storage | None = None
-    marks: values.Storage | int | None = None
+    exact: values.StorageLike | None = None
+    marks: values.StorageLike | int | None = None
 
     def read(self) -> NDArray[Any]:
         whole_elements = self.base.size - self.base.size % self.dtype.size

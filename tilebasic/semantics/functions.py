@@ -21,7 +21,7 @@ BITS = WHOLE | {BOOL}
 
 
 @dataclass(frozen=True)
-class Function:
+class MapFunction:
     arity: int
     accepts: frozenset[DType]
     meaning: Callable[..., Any]
@@ -44,47 +44,47 @@ def _erf(x: np.ndarray) -> Any:
     return piecewise(erf, x)
 
 
-FUNCTIONS: dict[str, Function] = {
-    "add": Function(2, NUMBER, np.add),
-    "sub": Function(2, NUMBER, np.subtract),
-    "mul": Function(2, NUMBER, np.multiply),
-    "neg": Function(1, NUMBER, np.negative),
-    "abs": Function(1, NUMBER, np.abs),
-    "min": Function(2, NUMBER, np.minimum),  # NaN wins
-    "max": Function(2, NUMBER, np.maximum),
-    "div": Function(2, REAL, np.divide),
-    "floordiv": Function(2, WHOLE, np.floor_divide),  # by 0 gives 0; the least by -1 wraps
-    "mod": Function(2, NUMBER, np.mod),  # has the divisor's sign; an integer by 0 gives 0
-    "and": Function(2, BITS, np.bitwise_and),
-    "or": Function(2, BITS, np.bitwise_or),
-    "xor": Function(2, BITS, np.bitwise_xor),
-    "not": Function(1, BITS, np.invert),
-    "shl": Function(2, WHOLE, _shift_left),  # a count out of range shifts every bit out
-    "shr": Function(2, WHOLE, _shift_right),
-    "eq": Function(2, NUMBER, np.equal, gives_bool=True),
-    "ne": Function(2, NUMBER, np.not_equal, gives_bool=True),
-    "lt": Function(2, NUMBER, np.less, gives_bool=True),
-    "le": Function(2, NUMBER, np.less_equal, gives_bool=True),
-    "select": Function(3, frozenset(DType), np.where),  # the first operand is BOOL
-    "floor": Function(1, REAL, np.floor),
-    "ceil": Function(1, REAL, np.ceil),
-    "round": Function(1, REAL, np.rint),
-    "sqrt": Function(1, REAL, np.sqrt),
-    "rsqrt": Function(1, REAL, lambda x: 1 / np.sqrt(x)),
-    "exp": Function(1, REAL, np.exp),
-    "exp2": Function(1, REAL, np.exp2),
-    "log": Function(1, REAL, np.log),
-    "log2": Function(1, REAL, np.log2),
-    "pow": Function(2, REAL, np.power),
-    "sin": Function(1, REAL, np.sin),
-    "cos": Function(1, REAL, np.cos),
-    "tan": Function(1, REAL, np.tan),
-    "atan": Function(1, REAL, np.arctan),
-    "atan2": Function(2, REAL, np.arctan2),
-    "sinh": Function(1, REAL, np.sinh),
-    "cosh": Function(1, REAL, np.cosh),
-    "tanh": Function(1, REAL, np.tanh),
-    "erf": Function(1, REAL, _erf),
+FUNCTIONS: dict[str, MapFunction] = {
+    "add": MapFunction(2, NUMBER, np.add),
+    "sub": MapFunction(2, NUMBER, np.subtract),
+    "mul": MapFunction(2, NUMBER, np.multiply),
+    "neg": MapFunction(1, NUMBER, np.negative),
+    "abs": MapFunction(1, NUMBER, np.abs),
+    "min": MapFunction(2, NUMBER, np.minimum),  # NaN wins
+    "max": MapFunction(2, NUMBER, np.maximum),
+    "div": MapFunction(2, REAL, np.divide),
+    "floordiv": MapFunction(2, WHOLE, np.floor_divide),  # by 0 gives 0; the least by -1 wraps
+    "mod": MapFunction(2, NUMBER, np.mod),  # has the divisor's sign; an integer by 0 gives 0
+    "and": MapFunction(2, BITS, np.bitwise_and),
+    "or": MapFunction(2, BITS, np.bitwise_or),
+    "xor": MapFunction(2, BITS, np.bitwise_xor),
+    "not": MapFunction(1, BITS, np.invert),
+    "shl": MapFunction(2, WHOLE, _shift_left),  # a count out of range shifts every bit out
+    "shr": MapFunction(2, WHOLE, _shift_right),
+    "eq": MapFunction(2, NUMBER, np.equal, gives_bool=True),
+    "ne": MapFunction(2, NUMBER, np.not_equal, gives_bool=True),
+    "lt": MapFunction(2, NUMBER, np.less, gives_bool=True),
+    "le": MapFunction(2, NUMBER, np.less_equal, gives_bool=True),
+    "select": MapFunction(3, frozenset(DType), np.where),  # the first operand is BOOL
+    "floor": MapFunction(1, REAL, np.floor),
+    "ceil": MapFunction(1, REAL, np.ceil),
+    "round": MapFunction(1, REAL, np.rint),
+    "sqrt": MapFunction(1, REAL, np.sqrt),
+    "rsqrt": MapFunction(1, REAL, lambda x: 1 / np.sqrt(x)),
+    "exp": MapFunction(1, REAL, np.exp),
+    "exp2": MapFunction(1, REAL, np.exp2),
+    "log": MapFunction(1, REAL, np.log),
+    "log2": MapFunction(1, REAL, np.log2),
+    "pow": MapFunction(2, REAL, np.power),
+    "sin": MapFunction(1, REAL, np.sin),
+    "cos": MapFunction(1, REAL, np.cos),
+    "tan": MapFunction(1, REAL, np.tan),
+    "atan": MapFunction(1, REAL, np.arctan),
+    "atan2": MapFunction(2, REAL, np.arctan2),
+    "sinh": MapFunction(1, REAL, np.sinh),
+    "cosh": MapFunction(1, REAL, np.cosh),
+    "tanh": MapFunction(1, REAL, np.tanh),
+    "erf": MapFunction(1, REAL, _erf),
 }
 
 # The functions that a reduction or a scan may name. All are commutative.

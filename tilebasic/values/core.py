@@ -114,11 +114,11 @@ class Array:
         return "name" if self.name == Array.name else self.name
 
 
-class Storage(Protocol):
+class StorageLike(Protocol):
     """The memory behind host arrays. It may be on a device until one of these is called."""
 
-    exact: "Storage | None"  # unrounded F32 elements in F64; a write leaves None here
-    marks: "Storage | int | None"  # see operations/eager_marks.py; so too
+    exact: "StorageLike | None"  # unrounded F32 elements in F64; a write leaves None here
+    marks: "StorageLike | int | None"  # see operations/eager_marks.py; so too
 
     def read(self) -> np.ndarray:
         """All its elements, flat."""
@@ -134,7 +134,7 @@ class Storage(Protocol):
 @dataclass(frozen=True, kw_only=True, eq=False)
 class HostArray(Array):
     shape: Shape
-    storage: Storage
+    storage: StorageLike
     offset: int
     strides: tuple[int, ...]  # in elements
     temporary: bool = False  # no variable holds its storage, so assigning it need not copy
@@ -157,7 +157,7 @@ class HostArray(Array):
         return np.ndarray(self.shape, flat.dtype, flat.view(np.uint8), self.offset * size, strides)
 
     @classmethod
-    def over(cls, storage: Storage, dtype: DType, shape: Shape) -> Self:
+    def over(cls, storage: StorageLike, dtype: DType, shape: Shape) -> Self:
         """All of a new storage, in row-major order."""
         strides = row_major(shape)
         return cls(

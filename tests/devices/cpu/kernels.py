@@ -5,7 +5,7 @@ import numpy as np
 from tilebasic.devices.base import ArrayRef
 from tilebasic.ir import ops
 from tilebasic.ir.builder import Builder, block_of
-from tilebasic.ir.core import Array, Block, Kernel, Type, View
+from tilebasic.ir.core import ArrayMemory, Block, Kernel, Type, View
 from tilebasic.ir.verifier import verify
 from tilebasic.semantics.dtypes import BY_NUMPY_NAME, I64
 
@@ -18,7 +18,7 @@ def elementwise_kernel(build, inputs, result_type, tile):
     """Applies `build(builder, *tiles)` along vectors. A tile of () works on scalars."""
     length, step = len(inputs[0]), tile[0] if tile else 1
     dtypes = [*map(dtype_of, inputs), result_type]
-    arrays = tuple(Array(f"A{at}", dtype, at, 1, True) for at, dtype in enumerate(dtypes))
+    arrays = tuple(ArrayMemory(f"A{at}", dtype, at, 1, True) for at, dtype in enumerate(dtypes))
     setup, b = Block(), Builder(block_of(Type(I64)))
     setup.yields = (Builder(setup).constant(-(-length // step)),)
     views = [View(a, b.constant(0), (b.constant(length),), (b.constant(1),)) for a in arrays]

@@ -16,7 +16,7 @@ from tilebasic.devices.cpu.code import CpuCode
 from tilebasic.devices.cpu.demand import edge_ops, find_edges
 from tilebasic.devices.cpu.functions import cost_of, elementwise
 from tilebasic.devices.cpu.fusion import FusionPlan
-from tilebasic.devices.cpu.memory import MemRef, Pointer, Scratch, Struct
+from tilebasic.devices.cpu.memory import MemRef, Pointer, ScratchAllocator, Struct
 from tilebasic.devices.cpu.orient import orient
 from tilebasic.devices.cpu.prefetch import Stream
 from tilebasic.devices.cpu.protocol import MAX_BLOCKS, Member, Team
@@ -44,7 +44,7 @@ def emit_kernel(simplified: Kernel, target: CpuTarget) -> KernelModule:
     code, kernel = CpuCode(target), reorient(orient(simplified))
     _emit_count(code, kernel)
     with code.function("run", 4) as (member, arguments, first, stop):
-        emitter = _Emitter(code, kernel, Struct(Member, member))
+        emitter = _CpuEmitter(code, kernel, Struct(Member, member))
         emitter.run(arguments, first, stop)
     return KernelModule(str(code), emitter.tiles.scratch.size)
 
@@ -89,12 +89,12 @@ def _work(block: Block) -> int:
     return cycles
 
 
-class _Emitter:
+class _CpuEmitter:
     def __init__(self, code: CpuCode, kernel: Kernel, member: Struct) -> None:
         self.code, self.kernel, self.member = code, kernel, member
         facts = Facts.of(kernel)
         self.plan = FusionPlan(kernel, facts)
-        scratch = Scratch(Pointer.at(member.scratch.load()))
+        scratch = ScratchAllocator(Pointer.at(member.scratch.load()))
         edges = find_edges(kernel, facts)
         self.tiles = Tiles(code, self.plan, edges, scratch)
         self.fuel = Variable(member.fuel.load())

@@ -172,7 +172,7 @@ class MemRef:
         self.start.write(self.offset(index), value)
 
 
-class Scratch:
+class ScratchAllocator:
     """Lays out a thread's scratch memory. Freed stretches are used again, while still in cache."""
 
     def __init__(self, start: Pointer) -> None:

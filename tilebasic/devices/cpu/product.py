@@ -43,11 +43,11 @@ def multiply(tiles: Tiles, op: ops.Mma) -> MemRef:
     target = tiles.room_for(op.result)
     *batches, rows, _ = tiles.wanted(op.result)
     for batch in tiles.code.nest(batches):
-        _Product(tiles, op, target, batch, rows).emit()
+        _BlockedProduct(tiles, op, target, batch, rows).emit()
     return target
 
 
-class _Product:
+class _BlockedProduct:
     def __init__(
         self, tiles: Tiles, op: ops.Mma, target: MemRef, batch: Index, rows: Vector | int
     ) -> None:

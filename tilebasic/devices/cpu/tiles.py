@@ -15,12 +15,12 @@ from tilebasic.devices.cpu.code import CpuCode
 from tilebasic.devices.cpu.demand import Edges
 from tilebasic.devices.cpu.functions import cost_of, elementwise
 from tilebasic.devices.cpu.fusion import FusionPlan
-from tilebasic.devices.cpu.memory import LINE, Index, MemRef, Pointer, Scratch, Writable
+from tilebasic.devices.cpu.memory import LINE, Index, MemRef, Pointer, ScratchAllocator, Writable
 from tilebasic.devices.cpu.prefetch import Pacer, Stream
 from tilebasic.devices.cpu.transpose import transposed
 from tilebasic.devices.llvm.vectors import Vector, ramp
 from tilebasic.ir import ops
-from tilebasic.ir.core import Array, Op, Type, Value, View
+from tilebasic.ir.core import ArrayMemory, Op, Type, Value, View
 from tilebasic.semantics.dtypes import I64
 
 _LIGHT = 4  # instructions for a vector
@@ -32,12 +32,12 @@ Known = dict[tuple[Value, Index], Vector]
 
 class Tiles:
     def __init__(
-        self, code: CpuCode, plan: FusionPlan, edges: dict[Value, Edges], scratch: Scratch
+        self, code: CpuCode, plan: FusionPlan, edges: dict[Value, Edges], scratch: ScratchAllocator
     ) -> None:
         self.code = code
         self.plan = plan
         self.scratch = scratch
-        self.arrays: dict[Array, Pointer] = {}
+        self.arrays: dict[ArrayMemory, Pointer] = {}
         self.scalars: dict[Value, Vector] = {}
         self.kept: dict[Value, MemRef] = {}
         self.homes: dict[Value, MemRef] = {}  # where a tile is to go, if not into new scratch

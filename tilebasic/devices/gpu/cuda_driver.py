@@ -10,7 +10,7 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from tilebasic.devices.gpu.driver import FORKED, LIBRARY, Clocks, Driver, Module
+from tilebasic.devices.gpu.driver import FORKED, LIBRARY, Clocks, Driver, LoadedProgram
 from tilebasic.devices.gpu.program import ENTRY, Program
 from tilebasic.errors import DoesNotFit, TileBasicError
 
@@ -99,7 +99,7 @@ class CudaDriver(Driver):
             hint = "update the driver, or pip install 'cuda-bindings<13'"
             raise TileBasicError(message, hint=hint) from None
 
-    def load(self, program: Program) -> Module:
+    def load(self, program: Program) -> LoadedProgram:
         return _CudaModule(self, program)
 
     def address_of(self, function: str) -> int:
@@ -260,7 +260,7 @@ class CudaDriver(Driver):
         return Clocks(core * 1e3, 2 * memory * 1e3 * bits / 8)  # both edges of the clock carry data
 
 
-class _CudaModule(Module):
+class _CudaModule(LoadedProgram):
     def __init__(self, driver: CudaDriver, program: Program) -> None:
         self._driver, self._threads, self._bytes = driver, program.threads, program.shared_bytes
         self._module = self._assemble(program.ptx)

@@ -27,7 +27,7 @@ class Clocks(NamedTuple):
     bytes_per_second: float  # of global memory
 
 
-class Module(ABC):
+class LoadedProgram(ABC):
     """A loaded program."""
 
     function: int  # its CUfunction
@@ -52,7 +52,7 @@ class Driver(ABC):
         self.has_other_streams = ctypes.c_int64()  # set by a launch on any but the default one
 
     @abstractmethod
-    def load(self, program: Program) -> Module: ...
+    def load(self, program: Program) -> LoadedProgram: ...
 
     @abstractmethod
     def address_of(self, function: str) -> int:

@@ -18,7 +18,7 @@ from tilebasic.devices.gpu.driver import (
     LAUNCH,
     TENSOR_MAP_BYTES,
     Driver,
-    Module,
+    LoadedProgram,
 )
 from tilebasic.devices.gpu.memory import GpuAllocation
 from tilebasic.devices.gpu.program import Program, TensorMap
@@ -45,7 +45,7 @@ L2_PROMOTION_128B = 2
 class _Loaded:
     """What a launch needs while it runs. When no tape holds it any more, it goes into `retired`."""
 
-    def __init__(self, module: Module, number: int, retired: list[Any]) -> None:
+    def __init__(self, module: LoadedProgram, number: int, retired: list[Any]) -> None:
         self.module, self.number, self._retired = module, number, retired
         self.zeros: dict[TensorMap, GpuAllocation] = {}
 

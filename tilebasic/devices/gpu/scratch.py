@@ -5,7 +5,7 @@ from tilebasic.devices.gpu.ops import Convert, Rearrange
 from tilebasic.devices.gpu.scheduled import ScheduledKernel
 from tilebasic.ir import ops
 from tilebasic.ir.core import Op, Value
-from tilebasic.ir.facts import Facts, Range
+from tilebasic.ir.facts import Facts, ValueRange
 from tilebasic.semantics.dtypes import I32, I64, U32, U64
 
 MOST_BYTES = 32 << 10  # a larger tile is exchanged in parts
@@ -44,7 +44,7 @@ def counters(op: ops.Atomic, kernel: ScheduledKernel) -> int:
         return 0
     if dtype.bits == 64:  # a cell has 32 bits, which must hold the block's total
         low, high, _ = Facts.of(kernel).range(op.value)
-        if not Range(low * lanes, high * lanes).fits(I32):
+        if not ValueRange(low * lanes, high * lanes).fits(I32):
             return 0
     return lanes // _LANES_PER_COUNTER
 

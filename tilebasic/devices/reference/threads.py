@@ -15,7 +15,7 @@ from tilebasic.devices.reference.tiles import Tile
 from tilebasic.devices.reports import PRINT_LIMIT, check_failure
 from tilebasic.errors import TileBasicError
 from tilebasic.ir import ops, threads
-from tilebasic.ir.core import Array, Op, Shape
+from tilebasic.ir.core import ArrayMemory, Op, Shape
 from tilebasic.ir.threads import WARP, OwnArray
 from tilebasic.ir.verifier import MalformedIR
 from tilebasic.semantics.dtypes import BOOL
@@ -26,7 +26,7 @@ class ThreadsRun(BlockRun):
         super().__init__(execution, coordinates)
         self.numbers = np.arange(execution.kernel.threads, dtype=np.int64)
         self.active = np.ones(self.numbers.size, bool)  # the threads that run the current op
-        self.buffers: dict[Array, Buffer] = dict(execution.buffers)
+        self.buffers: dict[ArrayMemory, Buffer] = dict(execution.buffers)
         self._prints: list[tuple[int, ops.Print, list[Tile]]] = []
 
     def steps(self) -> Iterator[Op]:
@@ -161,7 +161,7 @@ class ThreadsRun(BlockRun):
         window, rest = Window(buffer, 0, (), ()), list(map(self.each, operands[3 * rank + 1 :]))
         return window.access(op, lanes, rest)
 
-    def _lanes(self, array: Array, offset: Tile, parts: list[Tile]) -> Footprint:
+    def _lanes(self, array: ArrayMemory, offset: Tile, parts: list[Tile]) -> Footprint:
         """`parts` are the view's extents, its strides, and the indices."""
         buffer, rank = self.buffers[array], len(parts) // 3
         inside, places = self.active, self.each(offset) + buffer.first

@@ -32,7 +32,7 @@ class Intrusion(NamedTuple):
     source: ops.Access | None
 
 
-class Marks(NamedTuple):
+class LaneRoles(NamedTuple):
     roles: Tile = CONSTANT  # of the tile's shape, or one for all
     source: ops.Access | None = None  # the read that the padded lanes came from
     ideal: Tile | None = None
@@ -42,16 +42,16 @@ class Marks(NamedTuple):
     repeats: frozenset[int] = frozenset()  # the axes that it was broadcast along
 
 
-def ideals(tiles: Sequence[Tile], marks: Sequence[Marks]) -> list[Tile]:
+def ideals(tiles: Sequence[Tile], marks: Sequence[LaneRoles]) -> list[Tile]:
     return [tile if m.ideal is None else m.ideal for tile, m in zip(tiles, marks, strict=True)]
 
 
-def derived(marks: Sequence[Marks], roles: Tile, ideal: Tile | None = None) -> Marks:
+def derived(marks: Sequence[LaneRoles], roles: Tile, ideal: Tile | None = None) -> LaneRoles:
     source = next((m.source for m in marks if m.source), None)
-    return Marks(roles, source, ideal, next((m.intrusion for m in marks if m.intrusion), None))
+    return LaneRoles(roles, source, ideal, next((m.intrusion for m in marks if m.intrusion), None))
 
 
-def through(op: Op, tiles: Sequence[Tile], marks: Sequence[Marks]) -> Marks:
+def through(op: Op, tiles: Sequence[Tile], marks: Sequence[LaneRoles]) -> LaneRoles:
     """For an op that works lane by lane, or only moves lanes."""
     meaning, first = MEANINGS[type(op)], marks[0]
     ideal = meaning(op, ideals(tiles, marks)) if any(m.intrusion for m in marks) else None
@@ -72,7 +72,7 @@ def through(op: Op, tiles: Sequence[Tile], marks: Sequence[Marks]) -> Marks:
     return derived(marks, roles, ideal)._replace(partial=partial, repeats=repeats)
 
 
-def _repeats(op: Op, marks: Sequence[Marks]) -> frozenset[int]:
+def _repeats(op: Op, marks: Sequence[LaneRoles]) -> frozenset[int]:
     own = marks[0].repeats
     match op:
         case ops.Broadcast(source, shape):
@@ -90,20 +90,20 @@ def _repeats(op: Op, marks: Sequence[Marks]) -> frozenset[int]:
     return frozenset()
 
 
-def _yielding_to_padding(marks: Sequence[Marks], shape: tuple[int, ...]) -> list[Marks]:
+def _yielding_to_padding(marks: Sequence[LaneRoles], shape: tuple[int, ...]) -> list[LaneRoles]:
     """A mean that is broadcast across a row does not make the row's padded lanes data."""
     if not any(m.repeats for m in marks):
         return list(marks)
     padded = np.broadcast_to(reduce(np.logical_or, (m.roles == PADDED for m in marks)), shape)
 
-    def lowered(m: Marks) -> Marks:
+    def lowered(m: LaneRoles) -> LaneRoles:
         overhang = padded & ~padded.all(tuple(m.repeats), keepdims=True)
         return m._replace(roles=np.where(overhang & (m.roles == DATA), CONSTANT, m.roles))
 
     return [lowered(m) if m.repeats else m for m in marks]
 
 
-def _map_roles(function: str, tiles: Sequence[Tile], marks: Sequence[Marks]) -> Tile:
+def _map_roles(function: str, tiles: Sequence[Tile], marks: Sequence[LaneRoles]) -> Tile:
     roles = [m.roles for m in marks]
     if function == "select":
         chosen = np.where(tiles[0], roles[1], roles[2]) if roles[1] is not roles[2] else roles[1]
@@ -116,7 +116,7 @@ def _map_roles(function: str, tiles: Sequence[Tile], marks: Sequence[Marks]) -> 
 
 
 def _accumulated(
-    op: ops.Map, tiles: Sequence[Tile], marks: Sequence[Marks]
+    op: ops.Map, tiles: Sequence[Tile], marks: Sequence[LaneRoles]
 ) -> tuple[str, Tile, Tile] | None:
     name = op.function
     if name not in COMBINERS or not any(m.source for m in marks):
@@ -145,9 +145,9 @@ def _summary(roles: Tile, along: Callable[[Tile], Any]) -> Tile:
 def folded(
     op: ops.Reduce | ops.Scan,
     tiles: Sequence[Tile],
-    marks: Sequence[Marks],
+    marks: Sequence[LaneRoles],
     combine: str | folds.Combiner,
-) -> list[Marks]:
+) -> list[LaneRoles]:
     def fold(parts: Sequence[Tile], how: str | folds.Combiner) -> list[Tile]:
         if isinstance(op, ops.Scan):
             return folds.scan(parts, op.axis, how)
@@ -192,7 +192,7 @@ def _skipping(combine: folds.Combiner) -> folds.Combiner:
     return skipping
 
 
-def multiplied(op: ops.Mma, tiles: Sequence[Tile], marks: Sequence[Marks]) -> Marks:
+def multiplied(op: ops.Mma, tiles: Sequence[Tile], marks: Sequence[LaneRoles]) -> LaneRoles:
     left, right = (
         np.broadcast_to(m.roles, t.shape) for m, t in zip(marks[:2], tiles, strict=False)
     )
@@ -218,7 +218,7 @@ def multiplied(op: ops.Mma, tiles: Sequence[Tile], marks: Sequence[Marks]) -> Ma
     return merged._replace(ideal=clean if merged.intrusion else None)
 
 
-def after_sort(op: Op, sort: Sorted, tile: Tile, marks: Marks) -> Marks:
+def after_sort(op: Op, sort: Sorted, tile: Tile, marks: LaneRoles) -> LaneRoles:
     """Padding is neutral at either extreme, since a program may keep either end of the result."""
     dtype, axis = sort.source.dtype, sort.axis
     (tile,), roles = ideals([tile], [marks]), np.broadcast_to(marks.roles, tile.shape)

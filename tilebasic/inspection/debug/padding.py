@@ -17,7 +17,7 @@ from tilebasic.devices.reference.tiles import MEANINGS, Tile
 from tilebasic.devices.reports import format_block
 from tilebasic.errors import Span
 from tilebasic.inspection.debug import lanes
-from tilebasic.inspection.debug.lanes import CONSTANT, DATA, PADDED, Intrusion, Marks
+from tilebasic.inspection.debug.lanes import CONSTANT, DATA, PADDED, Intrusion, LaneRoles
 from tilebasic.inspection.findings import Finding, format_line, note
 from tilebasic.inspection.watching import WatchedLaunch
 from tilebasic.ir import ops
@@ -29,7 +29,7 @@ from tilebasic.semantics.formatting import format_value
 _ROUNDING = {F64: 1e-12, F32: 1e-5, F16: 2**-10, BF16: 2**-7, F8E4M3: 2**-3, F8E5M2: 2**-2}
 _NEUTRAL = {"add": "0", "mul": "1", "min": "INF", "max": "-INF", "and": "TRUE", "or": "FALSE"}
 _FOLDS = {"add": "sum", "mul": "product", "min": "minimum", "max": "maximum"}
-_UNMARKED = Marks()
+_UNMARKED = LaneRoles()
 
 
 class Padding(Observer):
@@ -38,8 +38,8 @@ class Padding(Observer):
         self._padded_reads = launch.recording.builder.padded_reads
         self._owners = {block: op for op in launch.kernel.walk() for block in op.blocks}
         self._exposed = _exposed(launch.kernel) if self._padded_reads else set()
-        self._marks: dict[Value, Marks] = {}
-        self._carried: dict[Op, list[Marks]] = {}  # what a loop or an IF has last yielded
+        self._marks: dict[Value, LaneRoles] = {}
+        self._carried: dict[Op, list[LaneRoles]] = {}  # what a loop or an IF has last yielded
         self._access: tuple[Footprint, Tile] | None = None  # and what an atomic is about to replace
         self._found: dict[Span | None, Finding] = {}
 
@@ -48,7 +48,7 @@ class Padding(Observer):
         """One for each place where padding got in."""
         return list(self._found.values())
 
-    def _of(self, values: Sequence[Value]) -> list[Marks]:
+    def _of(self, values: Sequence[Value]) -> list[LaneRoles]:
         return [self._marks.get(value, _UNMARKED) for value in values]
 
     def entering(self, run: BlockRun, block: Block) -> None:
@@ -69,7 +69,7 @@ class Padding(Observer):
             with np.errstate(all="ignore"):
                 self._marks.update(zip(op.results, self._follow(run, op), strict=True))
 
-    def _follow(self, run: BlockRun, op: Op) -> list[Marks]:
+    def _follow(self, run: BlockRun, op: Op) -> list[LaneRoles]:
         if isinstance(op, ops.For | ops.While | ops.If):
             return self._carried.pop(op, None) or self._of(getattr(op, "inits", ()))
         if isinstance(op, ops.Access):
@@ -88,7 +88,7 @@ class Padding(Observer):
             return [lanes.after_sort(op, sort, run.values[sort.source], *self._of([sort.source]))]
         return [lanes.through(op, tiles, marks)]
 
-    def _follow_access(self, run: BlockRun, op: ops.Access) -> list[Marks]:
+    def _follow_access(self, run: BlockRun, op: ops.Access) -> list[LaneRoles]:
         assert self._access
         inside = self._access[0].inside
         indices = self._of(getattr(op, "indices", ()))
@@ -100,18 +100,18 @@ class Padding(Observer):
         if not op.results:
             return []
         if inside.all() and not is_misled.any():
-            return [Marks(DATA)]
+            return [LaneRoles(DATA)]
         outside = PADDED if op in self._padded_reads else CONSTANT  # the compiler masks the latter
         roles = np.where(is_misled, PADDED, np.where(inside, DATA, outside))
         own = op if op in self._padded_reads else None
-        return [Marks(roles, lanes.derived(indices, DATA).source or own)]
+        return [LaneRoles(roles, lanes.derived(indices, DATA).source or own)]
 
     def _check_write(
         self,
         run: BlockRun,
         op: ops.Store | ops.Scatter | ops.Atomic,
         is_misled: Tile,
-        indices: list[Marks],
+        indices: list[LaneRoles],
     ) -> None:
         assert self._access
         (inside, places), memory = self._access

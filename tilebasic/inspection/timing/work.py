@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilebasic.ir import ops
-from tilebasic.ir.core import Array, Block, Effect, Kernel, Number, Op, Shape, Value
+from tilebasic.ir.core import ArrayMemory, Block, Effect, Kernel, Number, Op, Shape, Value
 from tilebasic.ir.evaluate import SCALAR_OPS, evaluate_op, evaluate_setup
 
 _MOST_BLOCKS = 8192  # of a larger grid, a sample is followed
@@ -43,7 +43,7 @@ def count_work(kernel: Kernel, scalars: Sequence[Number], shapes: Sequence[Shape
 
 class _Counter:
     def __init__(self, kernel: Kernel, scalars: Sequence[Number]) -> None:
-        self.elements: dict[tuple[Array, Effect], float] = defaultdict(float)
+        self.elements: dict[tuple[ArrayMemory, Effect], float] = defaultdict(float)
         self.multiplied = self.computed = 0.0
         self._known: dict[Value, Any] = dict(evaluate_setup(kernel, scalars))
         self._inside: dict[Value, list[Any]] = {}  # how much of each axis is not padding

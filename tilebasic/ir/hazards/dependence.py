@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable
 
 from tilebasic.ir import ops
-from tilebasic.ir.core import Array, Effect, Kernel, Value
+from tilebasic.ir.core import ArrayMemory, Effect, Kernel, Value
 from tilebasic.ir.threads import OwnArray
 
 
@@ -37,7 +37,7 @@ class Dependence:
     def __init__(self, kernel: Kernel) -> None:
         self._sources: dict[Value, list[Value]] = {}
         self.steering: list[Value] = [*kernel.grid]  # which blocks and ops run
-        stored: dict[Array, list[Value]] = defaultdict(list)
+        stored: dict[ArrayMemory, list[Value]] = defaultdict(list)
         for op in kernel.walk():
             inputs = op.operands
             if isinstance(op, ops.For | ops.While):

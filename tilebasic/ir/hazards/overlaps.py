@@ -18,7 +18,7 @@ import numpy as np
 
 from tilebasic.errors import Race
 from tilebasic.ir import ops
-from tilebasic.ir.core import Array, Block, Effect, Kernel, Shape, Value
+from tilebasic.ir.core import ArrayMemory, Block, Effect, Kernel, Shape, Value
 from tilebasic.ir.hazards.dependence import Dependence, accesses_of, address_of, box_of
 from tilebasic.ir.hazards.footprints import OUTSIDE, Footprints, Lanes
 from tilebasic.ir.hazards.ownership import Ownership
@@ -49,8 +49,8 @@ def inputs_to_copy(
     kernel: Kernel,
     dependence: Dependence,
     setup: Mapping[Value, Lanes],
-    placed: Mapping[Array, Placed],
-) -> set[Array]:
+    placed: Mapping[ArrayMemory, Placed],
+) -> set[ArrayMemory]:
     accesses = {x: [op for op in accesses_of(kernel) if op.view.array is x] for x in placed}
     writes = {x: [op for op in accesses[x] if Effect.WRITE in op.effect] for x in placed}
     # Threads that never meet are in no order either.
@@ -89,8 +89,8 @@ def inputs_to_copy(
     return copied
 
 
-def _share_memory(a: Array, b: Array, placed: Mapping[Array, Placed]) -> bool:
-    def outline(array: Array) -> Lanes:
+def _share_memory(a: ArrayMemory, b: ArrayMemory, placed: Mapping[ArrayMemory, Placed]) -> bool:
+    def outline(array: ArrayMemory) -> Lanes:
         """It is at a made-up address, and is never read."""
         address, shape, strides, _ = placed[array]
         interface = {
@@ -108,7 +108,7 @@ def _share_memory(a: Array, b: Array, placed: Mapping[Array, Placed]) -> bool:
         return True
 
 
-def _read_after_store(body: Block, array: Array, outs: Collection[Array]) -> ops.Access | None:
+def _read_after_store(body: Block, array: ArrayMemory, outs: Collection[ArrayMemory]) -> ops.Access | None:
     late: list[ops.Access] = []
 
     def stores(op: object) -> bool:

@@ -23,19 +23,19 @@ _DEPTH = 64  # of an index's expression; what lies deeper is an atom
 _FAR = 1 << 44  # beyond any index
 
 
-class Atom(NamedTuple):
+class IndexAtom(NamedTuple):
     name: Hashable
     low: int
     high: int
 
 
-_ONE = Atom("one", 1, 1)
-Sum = frozenset[tuple[Atom, int]]
+_ONE = IndexAtom("one", 1, 1)
+Sum = frozenset[tuple[IndexAtom, int]]
 _Equation = tuple[Sum, Sum]
 
 
 def _add(*terms: tuple[Sum, int]) -> Sum:
-    totals: dict[Atom, int] = {}
+    totals: dict[IndexAtom, int] = {}
     for addend, scale in terms:
         for atom, factor in addend:
             totals[atom] = totals.get(atom, 0) + scale * factor
@@ -43,7 +43,7 @@ def _add(*terms: tuple[Sum, int]) -> Sum:
 
 
 def _atom(name: Hashable, low: int, high: int) -> Sum:
-    return frozenset([(Atom(name, low, high), 1)]) if low < high else _number(low)
+    return frozenset([(IndexAtom(name, low, high), 1)]) if low < high else _number(low)
 
 
 def _number(number: int) -> Sum:
@@ -86,9 +86,9 @@ class Ownership:
 
     def is_private(self, first: ops.Access, second: ops.Access, distance: int) -> bool:
         """`distance` is from the first's array to the second's, in bytes."""
-        equations, pinned = list(self._equations(first, second, distance)), set[Atom]()
+        equations, pinned = list(self._equations(first, second, distance)), set[IndexAtom]()
         while not self._owners <= pinned:
-            found = set[Atom]()
+            found = set[IndexAtom]()
             for left, right in equations:
                 settled = {term for term in left & right if term[0] in pinned}
                 left, right = left - settled, right - settled
@@ -243,7 +243,7 @@ def _gap(left: Sum, right: Sum) -> tuple[int, int]:
     return a - d, b - c
 
 
-def _is_pinned(term: tuple[Atom, int], left: Sum, right: Sum) -> bool:
+def _is_pinned(term: tuple[IndexAtom, int], left: Sum, right: Sum) -> bool:
     """Multiples of all that the term can span do not count, as in a grid-stride loop."""
     atom, step = term[0], abs(term[1])
     period = step * (atom.high - atom.low + 1)

@@ -20,7 +20,7 @@ from tilebasic.devices.gpu.ops import Copy, HintedLoad, HintedStore
 from tilebasic.devices.gpu.scheduled import shared_type
 from tilebasic.ir import ops
 from tilebasic.ir.core import Value
-from tilebasic.ir.facts import Range
+from tilebasic.ir.facts import ValueRange
 from tilebasic.semantics.dtypes import I32
 
 _MOST_EARLY_ROWS = 16
@@ -83,7 +83,7 @@ class BoxAddresses(GlobalAddresses):
             self.whole_vectors = s.code.masked_is(room, self.vector - 1, 0)
             return room
         start, end = s.facts.range(origin), s.facts.range(extent)
-        if Range(end.low - start.high - length, end.high - start.low).fits(I32):
+        if ValueRange(end.low - start.high - length, end.high - start.low).fits(I32):
             return s.code.sub(*(s.code.trunc(s.scalar(value), B32) for value in (extent, origin)))
         return self._gap(s.index(origin), s.index(extent), length)
 

@@ -12,7 +12,7 @@ from tilebasic.devices.gpu.ops import Multiply
 from tilebasic.devices.gpu.scheduled import ScheduledKernel
 from tilebasic.errors import Span
 from tilebasic.ir.contraction import fusable_products
-from tilebasic.ir.core import Array, Shape, Value
+from tilebasic.ir.core import ArrayMemory, Shape, Value
 from tilebasic.ir.facts import Facts
 from tilebasic.ir.rewrite import users_of, written_groups
 from tilebasic.semantics.dtypes import BOOL, DType
@@ -37,7 +37,7 @@ class HeldTile(NamedTuple):
 
 class EntryParameters(NamedTuple):
     tensor_maps: list[Register]
-    arrays: dict[Array, Register]
+    arrays: dict[ArrayMemory, Register]
     status: Register
     launch: Register
 

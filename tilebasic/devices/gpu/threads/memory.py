@@ -8,7 +8,7 @@ from tilebasic.devices.gpu.emit import atomics, elements, ptx
 from tilebasic.devices.gpu.emit.code import B8, B32, B64, BIT, TRUE, VOID, Register
 from tilebasic.devices.gpu.emit.state import State
 from tilebasic.ir import ops, threads
-from tilebasic.ir.core import Array, Effect, Op
+from tilebasic.ir.core import ArrayMemory, Effect, Op
 from tilebasic.ir.evaluate import SCALAR_OPS
 from tilebasic.ir.threads import OwnArray, ThreadIndex
 from tilebasic.semantics.dtypes import BOOL
@@ -43,7 +43,7 @@ class ThreadMemory:
             for op in s.kernel.walk()
         )
 
-    def _may_be_written(self, array: Array) -> bool:
+    def _may_be_written(self, array: ArrayMemory) -> bool:
         return array.group in self.s.written and not isinstance(array, OwnArray)
 
     def _is_read(self, op: ops.Access) -> bool:
@@ -139,5 +139,5 @@ class ThreadMemory:
         s.define(op.result, code.branches(self._is_inside(op), update, lambda: [zero]))
 
 
-def _stored_kind(array: Array) -> ir.Type:
+def _stored_kind(array: ArrayMemory) -> ir.Type:
     return B8 if array.dtype is BOOL else elements.kind_of(array.dtype)
