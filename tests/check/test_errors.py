@@ -156,6 +156,12 @@ def test_what_some_launch_could_accept_passes(text):
     check_definition(routine(f"{text}\nEND KERNEL"))
 
 
+@pytest.mark.parametrize("stated", ["0", '""', "FALSE", "2"])
+def test_a_parameter_needs_a_type_before_any_launch(stated):
+    with pytest.raises(tb.TileBasicError, match="a type is needed here"):
+        check_definition(routine(f"KERNEL K(X(N) AS {stated})\nGRID 1\nEND KERNEL"))
+
+
 ARGUMENTS = """
     KERNEL K(A(M, N), B(N + pad) AS F64, OUT C(M - 2), pad AS I32 = 0)
       GRID 1

@@ -25,7 +25,10 @@ class Sketch(Builder):
         super().__init__()
         self.n = Value(Type(I64), name="n")
         zero, one, self.pad = self.constant(0), self.constant(1), self.constant(0, F32)
-        arrays = ArrayMemory("X", F32, 0, 16, True), ArrayMemory("Y", F32, 0 if same_memory else 1, 16, True)
+        arrays = (
+            ArrayMemory("X", F32, 0, 16, True),
+            ArrayMemory("Y", F32, 0 if same_memory else 1, 16, True),
+        )
         self.x, self.y = (View(array, zero, (self.n,), (one,)) for array in arrays)
         self.block.yields = (one,)
         scalars = (Scalar(self.n, 0, 2**31 - 1),)

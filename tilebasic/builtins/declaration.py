@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tilebasic.evaluator.builtin import Builtin
+from tilebasic.values.core import Term
 
-_F = TypeVar("_F", bound=Callable[..., Any])
+_F = TypeVar("_F", bound=Callable[..., Term | None])
 
 
 BUILTINS: dict[str, Builtin] = {}  # by name and by alias

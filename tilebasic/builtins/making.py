@@ -14,7 +14,7 @@ from tilebasic.semantics.promotion import WrongType
 from tilebasic.values.core import NONE, Array, Data, Numeric, Term, dtype_of, shape_of
 
 
-def _constant(name: str, value: object, help: str, example: str, output: str) -> None:
+def _constant(name: str, value: Term, help: str, example: str, output: str) -> None:
     builtin("Constants", name, help, example, output, bare=True)(lambda b: value)
 
 

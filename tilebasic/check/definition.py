@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 from tilebasic.builtins.catalog import BUILTINS
 from tilebasic.check import names
@@ -27,10 +26,10 @@ from tilebasic.evaluator.expressions import TYPES, check_side, no_value, not_def
 from tilebasic.ir.core import Kernel
 from tilebasic.operations.builder import element_type
 from tilebasic.operations.subscripts import wrong_rank
-from tilebasic.semantics.dtypes import F32, I64, DType
+from tilebasic.semantics.dtypes import F32, I64
 from tilebasic.semantics.promotion import WrongType
 from tilebasic.syntax import ast
-from tilebasic.values.core import NUMERIC, Routine, dtype_of
+from tilebasic.values.core import NUMERIC, Routine, Term, dtype_of
 
 _ANY_SIZE = IntegerFacts(divisor=1, small=False, negative=False)
 
@@ -177,7 +176,7 @@ def _guess_arguments(signature: Signature) -> tuple[dict[str, Argument], bool]:
     for key in (*signature.sizes, *(parameter.name.key for parameter in signature.parameters)):
         evaluator.frame.variables[key] = Conflict(Undecided("this is given at launch"))
 
-    def attempt(node: ast.Expr | None) -> Any:
+    def attempt(node: ast.Expr | None) -> Term | None:
         try:
             return evaluator.argument(node) if node else None
         except TileBasicError:
@@ -191,7 +190,7 @@ def _guess_arguments(signature: Signature) -> tuple[dict[str, Argument], bool]:
             attempt(parameter.default),
             attempt(parameter.dtype),
         )
-        dtype: DType | None = stated and evaluator.at(parameter, element_type, stated)
+        dtype = None if stated is None else evaluator.at(parameter, element_type, stated)
         is_guess |= dtype is None or parameter.is_const
         if parameter.is_array:
             sizes = (_ANY_SIZE,) * len(signature.model(key).extents or (1,))

@@ -8,8 +8,8 @@ from tilebasic.check.builder import KernelBuilder
 from tilebasic.check.flow import (
     RESULT,
     RETURNED,
-    InlinedCall,
     Flow,
+    InlinedCall,
 )
 from tilebasic.check.joins import Conflict, Maybe
 from tilebasic.errors import Span, TileBasicError

@@ -334,7 +334,9 @@ class Loops:
             slot = joins.with_marks(self.builder, slot, paths)
         return entry if slot == entry else slot
 
-    def _export(self, node: ast.For | ast.While, body: LoopBody, end: Variables, runs: bool) -> None:
+    def _export(
+        self, node: ast.For | ast.While, body: LoopBody, end: Variables, runs: bool
+    ) -> None:
         """Carry out what the body set but did not start with: flags, results and new variables."""
         b, before, block = self.builder, self.evaluator.frame.variables, body.block
         counter = node.counter.key if isinstance(node, ast.For) else None

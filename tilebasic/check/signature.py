@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -25,11 +25,14 @@ from tilebasic.values.core import (
     NUMERIC,
     Array,
     Routine,
+    Term,
     describe,
     dtype_of,
     format_shape,
     shape_of,
 )
+
+_T = TypeVar("_T")
 
 
 class Output(NamedTuple):
@@ -128,7 +131,7 @@ class _Binder:
         for parameter in passed:
             self._bind_array(parameter)
         left_out = {key: p for key, p in arrays.items() if key not in self.given}
-        values: dict[str, Any] = {key: NONE for key, p in left_out.items() if p.default}
+        values: dict[str, Term] = {key: NONE for key, p in left_out.items() if p.default}
         self.variables.update(values)
         values |= {p.name.key: self._value(p) for p in self.signature.parameters if not p.is_array}
         outputs = {key: self._output(p) for key, p in left_out.items() if not p.default}
@@ -136,7 +139,7 @@ class _Binder:
             self._check_array(parameter)
         return Binding(values, outputs)
 
-    def _evaluate(self, node: ast.Expr, convert: Callable[[Any], Any]) -> Any:
+    def _evaluate(self, node: ast.Expr, convert: Callable[[Term], _T]) -> _T:
         value = self.evaluator.at(node, convert, self.evaluator.argument(node))
         if self.evaluator.builder.failure:
             raise self.evaluator.builder.failure

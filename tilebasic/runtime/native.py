@@ -182,7 +182,9 @@ def add_route(
 @cache
 def _describer() -> Any:
     pointer = ctypes.c_void_p
-    prototype = ctypes.PYFUNCTYPE(_WORD, ctypes.POINTER(NativeAddresses), ctypes.py_object, pointer, pointer)
+    prototype = ctypes.PYFUNCTYPE(
+        _WORD, ctypes.POINTER(NativeAddresses), ctypes.py_object, pointer, pointer
+    )
     return prototype(load()["describe"])
 
 

@@ -7,37 +7,36 @@ are BOOL, for the functions that say so, and `select`, which moves values of any
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from tilebasic.semantics.dtypes import BOOL, F32, F64, I32, I64, U32, U64, DType
 from tilebasic.semantics.pieces import piecewise
 
-WHOLE = frozenset({I32, I64, U32, U64})
-REAL = frozenset({F32, F64})
-NUMBER = WHOLE | REAL
-BITS = WHOLE | {BOOL}
+INTEGER = frozenset({I32, I64, U32, U64})
+FLOAT = frozenset({F32, F64})
+NUMBER = INTEGER | FLOAT
+BITS = INTEGER | {BOOL}
 
 
 @dataclass(frozen=True)
 class MapFunction:
     arity: int
     accepts: frozenset[DType]
-    meaning: Callable[..., Any]
+    meaning: Callable[..., object]
     gives_bool: bool = False
 
 
-def _shift_left(x: np.ndarray, count: np.ndarray) -> Any:
+def _shift_left(x: np.ndarray, count: np.ndarray) -> object:
     return np.where((count >= 0) & (count < 8 * x.itemsize), x << count, x.dtype.type(0))
 
 
-def _shift_right(x: np.ndarray, count: np.ndarray) -> Any:
+def _shift_right(x: np.ndarray, count: np.ndarray) -> object:
     bits = 8 * x.itemsize
     return np.where((count >= 0) & (count < bits), x >> count, x >> bits - 1 >> 1)
 
 
-def _erf(x: np.ndarray) -> Any:
+def _erf(x: np.ndarray) -> np.ndarray:
     def erf(run: np.ndarray) -> np.ndarray:
         return np.fromiter(map(math.erf, run.ravel().tolist()), x.dtype).reshape(run.shape)
 
@@ -52,39 +51,39 @@ FUNCTIONS: dict[str, MapFunction] = {
     "abs": MapFunction(1, NUMBER, np.abs),
     "min": MapFunction(2, NUMBER, np.minimum),  # NaN wins
     "max": MapFunction(2, NUMBER, np.maximum),
-    "div": MapFunction(2, REAL, np.divide),
-    "floordiv": MapFunction(2, WHOLE, np.floor_divide),  # by 0 gives 0; the least by -1 wraps
+    "div": MapFunction(2, FLOAT, np.divide),
+    "floordiv": MapFunction(2, INTEGER, np.floor_divide),  # by 0 gives 0; the least by -1 wraps
     "mod": MapFunction(2, NUMBER, np.mod),  # has the divisor's sign; an integer by 0 gives 0
     "and": MapFunction(2, BITS, np.bitwise_and),
     "or": MapFunction(2, BITS, np.bitwise_or),
     "xor": MapFunction(2, BITS, np.bitwise_xor),
     "not": MapFunction(1, BITS, np.invert),
-    "shl": MapFunction(2, WHOLE, _shift_left),  # a count out of range shifts every bit out
-    "shr": MapFunction(2, WHOLE, _shift_right),
+    "shl": MapFunction(2, INTEGER, _shift_left),  # a count out of range shifts every bit out
+    "shr": MapFunction(2, INTEGER, _shift_right),
     "eq": MapFunction(2, NUMBER, np.equal, gives_bool=True),
     "ne": MapFunction(2, NUMBER, np.not_equal, gives_bool=True),
     "lt": MapFunction(2, NUMBER, np.less, gives_bool=True),
     "le": MapFunction(2, NUMBER, np.less_equal, gives_bool=True),
     "select": MapFunction(3, frozenset(DType), np.where),  # the first operand is BOOL
-    "floor": MapFunction(1, REAL, np.floor),
-    "ceil": MapFunction(1, REAL, np.ceil),
-    "round": MapFunction(1, REAL, np.rint),
-    "sqrt": MapFunction(1, REAL, np.sqrt),
-    "rsqrt": MapFunction(1, REAL, lambda x: 1 / np.sqrt(x)),
-    "exp": MapFunction(1, REAL, np.exp),
-    "exp2": MapFunction(1, REAL, np.exp2),
-    "log": MapFunction(1, REAL, np.log),
-    "log2": MapFunction(1, REAL, np.log2),
-    "pow": MapFunction(2, REAL, np.power),
-    "sin": MapFunction(1, REAL, np.sin),
-    "cos": MapFunction(1, REAL, np.cos),
-    "tan": MapFunction(1, REAL, np.tan),
-    "atan": MapFunction(1, REAL, np.arctan),
-    "atan2": MapFunction(2, REAL, np.arctan2),
-    "sinh": MapFunction(1, REAL, np.sinh),
-    "cosh": MapFunction(1, REAL, np.cosh),
-    "tanh": MapFunction(1, REAL, np.tanh),
-    "erf": MapFunction(1, REAL, _erf),
+    "floor": MapFunction(1, FLOAT, np.floor),
+    "ceil": MapFunction(1, FLOAT, np.ceil),
+    "round": MapFunction(1, FLOAT, np.rint),
+    "sqrt": MapFunction(1, FLOAT, np.sqrt),
+    "rsqrt": MapFunction(1, FLOAT, lambda x: 1 / np.sqrt(x)),
+    "exp": MapFunction(1, FLOAT, np.exp),
+    "exp2": MapFunction(1, FLOAT, np.exp2),
+    "log": MapFunction(1, FLOAT, np.log),
+    "log2": MapFunction(1, FLOAT, np.log2),
+    "pow": MapFunction(2, FLOAT, np.power),
+    "sin": MapFunction(1, FLOAT, np.sin),
+    "cos": MapFunction(1, FLOAT, np.cos),
+    "tan": MapFunction(1, FLOAT, np.tan),
+    "atan": MapFunction(1, FLOAT, np.arctan),
+    "atan2": MapFunction(2, FLOAT, np.arctan2),
+    "sinh": MapFunction(1, FLOAT, np.sinh),
+    "cosh": MapFunction(1, FLOAT, np.cosh),
+    "tanh": MapFunction(1, FLOAT, np.tanh),
+    "erf": MapFunction(1, FLOAT, _erf),
 }
 
 # The functions that a reduction or a scan may name. All are commutative.

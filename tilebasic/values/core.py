@@ -7,6 +7,10 @@
 | tile | `np.ndarray`, never changed in place | `ir.Value` |
 | array or view | `HostArray` | another subclass of `Array` |
 | the rest | `str`, `tuple`, `DType`, `Layout`, `Routine`, `Builtin`, `NONE` | the same |
+
+Each of these unions holds the one before: `Data` (typed scalars and tiles), `Numeric` (and weak
+numbers), `Operand` (and arrays), `Term` (everything). `Builder.data` and `Builder.typed` narrow a
+term, or tell the user why they cannot.
 """
 
 from collections.abc import Callable, Sequence

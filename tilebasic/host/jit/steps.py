@@ -44,7 +44,7 @@ _NUMBERS: Types = frozenset({int, float})
 _JUMPS = (*flow.JUMPS, ast.Return)
 
 
-class Progress(Protocol):
+class StepProgress(Protocol):
     """Where a run of the steps has got to."""
 
     next: int
@@ -65,7 +65,7 @@ class Translation:
     loops: Mapping[ast.For, tuple[str, str]]
 
     def restore(
-        self, site: Site, held: Mapping[str, Term | None], progress: Progress, frame: Frame
+        self, site: Site, held: Mapping[str, Term | None], progress: StepProgress, frame: Frame
     ) -> None:
         """From its locals at an exit, make the state in which the interpreter goes on."""
         for key, local in zip(self.keys, self.locals, strict=True):

@@ -108,7 +108,9 @@ def _share_memory(a: ArrayMemory, b: ArrayMemory, placed: Mapping[ArrayMemory, P
         return True
 
 
-def _read_after_store(body: Block, array: ArrayMemory, outs: Collection[ArrayMemory]) -> ops.Access | None:
+def _read_after_store(
+    body: Block, array: ArrayMemory, outs: Collection[ArrayMemory]
+) -> ops.Access | None:
     late: list[ops.Access] = []
 
     def stores(op: object) -> bool:
