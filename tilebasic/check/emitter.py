@@ -45,6 +45,8 @@ def check_tile(shape: Shape) -> None:
 
 
 class Emitter(Builder):
+    limits_tiles = True
+
     def __init__(self) -> None:
         super().__init__()
         self.forms = Forms()
@@ -62,7 +64,7 @@ class Emitter(Builder):
         results = super().emit(op)
         for result in results:
             self.depths[result] = self.nesting
-            if result.shape:
+            if result.shape and self.limits_tiles:
                 check_tile(result.shape)
         self.forms.record(op)
         return results

@@ -16,8 +16,7 @@ from tilebasic.repl.session import Session
 from tilebasic.semantics.dtypes import DType
 from tilebasic.syntax import words
 from tilebasic.syntax.headings import signature_of
-from tilebasic.syntax.lexer import Token
-from tilebasic.syntax.outline import lines_of, split, tokens
+from tilebasic.syntax.outline import lines_of, open_calls, parameters_in, tokens
 
 _FILE_COMMAND = re.compile(r"\s*(?:LOAD|SAVE|RUN)\s+([^\"]*)", re.IGNORECASE)
 
@@ -83,7 +82,7 @@ def _files(typed: str, event: CompleteEvent) -> Iterable[Completion]:
 def hint(session: Session, before_cursor: str) -> StyleAndTextTuples:
     """The form of the innermost call that is open, or else of the statement."""
     line = lines_of(before_cursor)[-1]
-    for key, index in reversed(_open_calls(line.tokens)):
+    for key, index, _ in reversed(open_calls(line.tokens)):
         if signature := _signature(session, key):
             return _with_parameter_marked(signature, index)
     first = line.statements[-1][0] if line.statements else None
@@ -91,19 +90,6 @@ def hint(session: Session, before_cursor: str) -> StyleAndTextTuples:
     if page and first and page.group != "Concepts" and first.key not in ("END", *session.names):
         return [("", next((form for form in page.forms if first.key in form), ""))]
     return []
-
-
-def _open_calls(run: list[Token]) -> list[tuple[str, int]]:
-    """The name before each open bracket, and how many commas have come since."""
-    calls: list[tuple[str, int]] = []
-    for before, token in zip([None, *run], run, strict=False):
-        if token.key in ("(", "["):
-            calls.append((before.key if before and token.key == "(" else "", 0))
-        elif calls and token.key in (")", "]"):
-            calls.pop()
-        elif calls and token.key == ",":
-            calls[-1] = calls[-1][0], calls[-1][1] + 1
-    return calls
 
 
 def _signature(session: Session, key: str) -> str | None:
@@ -119,13 +105,10 @@ def _signature(session: Session, key: str) -> str | None:
 
 
 def _with_parameter_marked(signature: str, index: int) -> StyleAndTextTuples:
-    inside = signature.replace("[", " ").replace("]", " ")  # they mark what may be left out
-    run = tokens(inside)
-    opening = next((at for at, token in enumerate(run) if token.key == "("), len(run))
-    parameters = list(split(run[opening + 1 : -1], ","))
-    if index >= len(parameters) or not parameters[index]:
+    parameters = parameters_in(signature)
+    if index >= len(parameters):
         return [("", signature)]
-    start, end = parameters[index][0].start, parameters[index][-1].end
+    start, end = parameters[index]
     return [
         ("", signature[:start]),
         ("class:parameter", signature[start:end]),

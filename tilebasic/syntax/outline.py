@@ -38,6 +38,28 @@ def open_brackets(text: str) -> int:
     return sum(_BRACKETS.get(token.key, 0) for token in tokens(text))
 
 
+def open_calls(run: list[Token]) -> list[tuple[str, int, str]]:
+    """For each open bracket: the name before it, the commas since, and any `name :=` under way."""
+    calls: list[tuple[str, int, str]] = []
+    for before, token in zip([None, *run], run, strict=False):
+        if token.key in ("(", "["):
+            calls.append((before.key if before and token.key == "(" else "", 0, ""))
+        elif calls and token.key in (")", "]"):
+            calls.pop()
+        elif calls and token.key == ",":
+            calls[-1] = calls[-1][0], calls[-1][1] + 1, ""
+        elif calls and before and token.key == ":=":
+            calls[-1] = *calls[-1][:2], before.key
+    return calls
+
+
+def parameters_in(signature: str) -> list[tuple[int, int]]:
+    """Where each starts and ends. Square brackets mark what may be left out."""
+    run = tokens(signature.replace("[", " ").replace("]", " "))
+    opening = next((at for at, token in enumerate(run) if token.key == "("), len(run))
+    return [(part[0].start, part[-1].end) for part in split(run[opening + 1 : -1], ",") if part]
+
+
 class TextLine:
     """A line of a program, with the lines that an open bracket joins to it."""
 

@@ -1,6 +1,7 @@
 """Source text as the parser takes it, and the limits on it."""
 
 import os
+from collections.abc import Iterator
 from functools import lru_cache
 
 from tilebasic.errors import Source, Span, TileBasicError
@@ -37,6 +38,14 @@ def read_text(path: str | os.PathLike[str]) -> str:
             f"{name} is not UTF-8 text: line {line} has the byte 0x{data[error.start]:02X}",
             hint="save the file with the encoding UTF-8",
         ) from None
+
+
+def programs_under(folder: str) -> Iterator[str]:
+    """The .tbas and .bas files at any depth, outside hidden folders."""
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(name for name in folders if name[0] != ".")
+        paths = (os.path.join(parent, name) for name in sorted(files))
+        yield from (p for p in paths if p.lower().endswith((".tbas", ".bas")) and os.path.isfile(p))
 
 
 def _too_large(name: str) -> TileBasicError:
