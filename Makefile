@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint docs reference hooks
+.PHONY: run test lint docs reference hooks vscode
 
 run: $(VENV)/.run
 	$(BIN)/tilebasic programs/matmul.tbas
@@ -13,6 +13,7 @@ test: $(VENV)/.test
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/tilebasic format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pre-commit validate-config .pre-commit-config.yaml
@@ -22,6 +23,9 @@ docs: $(VENV)/.docs
 
 reference: $(VENV)/.run
 	$(BIN)/python docs/generate.py
+
+vscode: $(VENV)/.run
+	$(BIN)/python vscode/build.py
 
 hooks: $(VENV)/.lint
 	$(BIN)/pre-commit install

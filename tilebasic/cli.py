@@ -25,6 +25,8 @@ tilebasic [--device D]         the prompt; piped input runs line by line
        tilebasic [run] FILE [options]  run a program
        tilebasic doctor                try each device, and say why a GPU is not usable
        tilebasic check FILE...         report errors; nothing runs
+       tilebasic format [--check] FILE...  lay programs out in one style
+       tilebasic lsp                   the language server, for an editor to start
        tilebasic learn [--course DIR]  the lessons, at the prompt
        tilebasic learn list | export DIR | check LESSON FILE
        tilebasic learn show LESSON | hint LESSON | solution LESSON | verify [LESSON]"""
@@ -149,6 +151,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--dump", metavar="DIR", help="write each launched kernel's .ir, .schedule, .ll and .ptx")
     add("--arch", help=f"the GPU that --dump compiles for; default: {_DEFAULT_ARCH}")
     add("--course", metavar="DIR", help="with learn: a teacher's own folder of lessons")
+    add("--check", action="store_true", help="with format: only list the files that would change")
     add("--version", action="version", version=f"tilebasic {__version__}")
     return parser
 
@@ -159,19 +162,30 @@ def _dispatch(arguments: Sequence[str] | None) -> int:
     words = options.words
     if options.course is not None and words[:1] != ["learn"]:
         parser.error("--course is only for learn")
+    if options.check and words[:1] != ["format"]:
+        parser.error("--check is only for format")
+    if words == ["lsp"]:
+        from tilebasic.editors.server import serve
+
+        serve(__version__)
+        return 0
     if words == ["doctor"]:
         from tilebasic.doctor import examine
 
         return examine(__version__)
-    is_named = words[:1] in (["run"], ["check"], ["learn"])
+    is_named = words[:1] in (["run"], ["check"], ["format"], ["learn"])
     command = words.pop(0) if is_named else "run" if words else ""
-    if command in ("run", "check") and not words:
+    if command in ("run", "check", "format") and not words:
         parser.error(f"{command} needs a FILE")
     for option in ("debug", "input", "output", "dump", "arch"):
         if command != "run" and getattr(options, option):
             parser.error(f"--{option} is only for running a FILE")
     if command == "check":
         return _check(words)
+    if command == "format":
+        from tilebasic.editors.formatting import format_files
+
+        return format_files(words, options.check, _complain)
     if command == "learn":
         return _learn(words, options, parser)
     if len(words) > 1:
@@ -188,7 +202,7 @@ def _advice_on(word: str) -> str:
     if os.path.exists(word):
         return ""
     files = [name for name in (f"{word}.tbas", f"{word}.bas") if os.path.exists(name)]
-    commands = ("run", "check", "learn", "doctor", "--help", "--version")
+    commands = ("run", "check", "format", "lsp", "learn", "doctor", "--help", "--version")
     close = files or get_close_matches(word, [other for other in commands if other != word], 1, 0.7)
     return f"did you mean {close[0]}?" if close else ""
 

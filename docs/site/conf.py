@@ -1,14 +1,10 @@
 """Sphinx's settings. `build.py` runs it."""
 
-from collections.abc import Iterator
-
-from pygments.lexer import Lexer
 from pygments.lexers import TextLexer
-from pygments.token import Comment, Keyword, Name, Number, String, Text, _TokenType
 from sphinx.application import Sphinx
 
 from tilebasic import __version__
-from tilebasic.repl.highlighting import highlighted
+from tilebasic.editors.colours import TileBasicLexer
 
 project = "TileBASIC"
 release = __version__
@@ -22,27 +18,8 @@ html_copy_source = False
 html_show_copyright = False
 html_use_index = False
 
-_TOKENS = {
-    "class:keyword": Keyword,
-    "class:builtin": Name.Builtin,
-    "class:number": Number,
-    "class:string": String,
-    "class:comment": Comment,
-}
-
-
-class BasicLexer(Lexer):
-    """Colours a program as the prompt does."""
-
-    def get_tokens_unprocessed(self, text: str) -> Iterator[tuple[int, _TokenType, str]]:
-        at = 0
-        for row in text.removesuffix("\n").split("\n"):
-            for style, piece, *_ in (*highlighted(row), ("", "\n")):
-                yield at, _TOKENS.get(style, Text), piece
-                at += len(piece)
-
 
 def setup(app: Sphinx) -> None:
-    lexers = {"basic": BasicLexer, "tbas": BasicLexer, "session": TextLexer, "ipython": TextLexer}
-    for name, lexer in lexers.items():
+    lexers = dict.fromkeys(("basic", "tbas"), TileBasicLexer)
+    for name, lexer in (lexers | dict.fromkeys(("session", "ipython"), TextLexer)).items():
         app.add_lexer(name, lexer)
