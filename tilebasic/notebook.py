@@ -220,7 +220,7 @@ def _read_before_set(body: ast.Block) -> Iterator[ast.Name]:
 
 def _set_by(statement: ast.Statement) -> list[ast.Name]:
     match statement:
-        case ast.Assign(targets=targets):
+        case ast.Assign(targets=targets) | ast.Inspect(targets=targets):
             return [target for target in targets if isinstance(target, ast.Name)]
         case ast.Dim(name=name) | ast.View(name=name) | ast.Const(name=name):
             return [name]

@@ -276,3 +276,12 @@ def test_the_manuals_sessions(tmp_path, number):
     shown = "".join(line for line in lines if not line.startswith("> "))
     stdin = f'IMPORT "{tmp_path / "kernels.tbas"}"\n{typing}'
     assert tilebasic("--device", "reference", stdin=stdin) == (0, shown, "")
+
+
+def test_running_to_a_line():
+    typed = "ENTER Sums(ONES(3, 6), 1) AT 1 TO 5\nj\nCONT TO 5\nj\nCONT 9\nCONT TO 7\nSUM(acc)\n"
+    _, out, err = tilebasic("--device", "reference", stdin=f"{SUMS}{typed}CONT TO 2\nSTEP")
+    loop = "next  5  acc += X(BID, j)\n"
+    assert f"{loop}0\n{loop}1\nnext  7  Y(BID) = SUM(acc ALONG 1) * scale\n6\nThe end" in out
+    assert "Sums has no statement on line 9" in err and "7  Y(BID)" in err
+    assert "STEP needs a paused block" in err

@@ -10,7 +10,7 @@ from tilebasic.syntax import ast
 def targets(*statements: ast.Node) -> Iterator[ast.Expr]:
     """All that the statements assign or declare, at any depth."""
     for node in ast.walk(*statements):
-        if isinstance(node, ast.Assign | ast.Input | ast.Read):
+        if isinstance(node, ast.Assign | ast.Input | ast.Read | ast.Inspect):
             yield from node.targets
         elif isinstance(node, ast.Update):
             yield node.target

@@ -63,7 +63,7 @@ class LimitedInterpreter(Interpreter):
         self.deadline = deadline
         self.iterations = 0  # of loops, and calls of FUNCTIONs and SUBs
         self.statements |= dict.fromkeys((ast.End, ast.Input, ast.Output), _refuse)
-        self.statements |= dict.fromkeys((ast.Inspect, ast.Show), _refuse)
+        self.statements |= dict.fromkeys((ast.Inspect, ast.Show, ast.Plot), _refuse)
         self._jumps = {kind: self._timed(jump) for kind, jump in self._jumps.items()}
 
     def _timed(self, jump: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:

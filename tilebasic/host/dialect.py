@@ -54,7 +54,7 @@ def _assigned(block: ast.Block) -> set[str]:
     targets: list[ast.Expr] = []
     for node in ast.statements(block):
         match node:
-            case ast.Assign() | ast.Read() | ast.Input():
+            case ast.Assign() | ast.Read() | ast.Input() | ast.Inspect():
                 targets += node.targets
             case ast.Update():
                 targets.append(node.target)

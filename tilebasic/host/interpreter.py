@@ -80,6 +80,7 @@ class Interpreter(Evaluator):
             ast.Launch: self._launch,
             ast.Inspect: self._look_inside,
             ast.Show: self._look_inside,
+            ast.Plot: self._look_inside,
             **dict.fromkeys(_KERNEL_ONLY, _refuse_on_host),
         }
         self._jumps: dict[type, Callable[[Any, Activation], None]] = {
@@ -342,7 +343,7 @@ class Interpreter(Evaluator):
         self.launch(kernel, args, keywords, over)
 
     def _look_inside(self, node: ast.Inspect | ast.Show) -> None:
-        word = node.word if isinstance(node, ast.Inspect) else "SHOW"
+        word = node.word if isinstance(node, ast.Inspect) else type(node).__name__.upper()
         if word not in self.handlers:
             raise TileBasicError(f"{word} cannot be used while a constant is being evaluated")
         self.ports.end_line()

@@ -101,7 +101,7 @@ class _WithoutEffects(Interpreter):
     def __init__(self) -> None:
         super().__init__(Launcher())
         self.statements |= dict.fromkeys((*self.io.table(), ast.End), self._refuse)
-        self.statements |= dict.fromkeys((ast.Inspect, ast.Show), self._refuse)
+        self.statements |= dict.fromkeys((ast.Inspect, ast.Show, ast.Plot), self._refuse)
 
     def _refuse(self, node: ast.Statement | None = None) -> NoReturn:
         raise ConstantHasEffects("this constant has no value until the program runs")

@@ -153,6 +153,9 @@ class _Scope:
                     self._assign(*targets)
                 case ast.Input() | ast.Read():
                     self._assign(*node.targets)
+                case ast.Inspect() if node.targets:
+                    self.uses(node.call, node.over)
+                    self._assign(*node.targets)
                 case ast.Update(_, target, _, value):
                     self.uses(target, value)
                     history = self.history(target.key) if isinstance(target, ast.Name) else None

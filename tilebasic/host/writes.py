@@ -100,7 +100,7 @@ class _Survey:
                     continue
                 case ast.Tile() | ast.Pad() | ast.Dim():
                     continue
-                case ast.Assign() | ast.Read() | ast.Input():
+                case ast.Assign() | ast.Read() | ast.Input() | ast.Inspect():
                     stored = {self.base(t) for t in node.targets if not isinstance(t, ast.Name)}
                     for name in (t for t in node.targets if isinstance(t, ast.Name)):
                         self.uses.read.add(name.key)  # it is a working copy

@@ -102,7 +102,7 @@ def debug(launches: Launches, show: OnPart = None) -> DebugReport:
     return report
 
 
-def trace(launches: Launches) -> Report[Trace]:
+def trace(launches: Launches, writes: bool = True) -> Report[Trace]:
     from tilebasic.inspection.trace import report as tracer
 
     report = Report["Trace"]()
@@ -115,14 +115,31 @@ def trace(launches: Launches) -> Report[Trace]:
                 return tracer.trace(launch.call)[1]
         if report.launches:
             report.remark("")
-        result, made = tracer.trace(launch.call)
+        result, made = tracer.trace(
+            launch.call if writes or launch.caller else launch.call.detached()
+        )
         report.add(result)
         return made
 
-    report.gather(launches, look, writes=True)
+    report.gather(launches, look, writes)
     if launches.repeats:
         report.remark("", launches.repeats)
     return report
+
+
+def each_trace(launches: Launches) -> list[Trace]:
+    """Repeats too, since their scalars and data may differ."""
+    from tilebasic.inspection.trace import report as tracer
+
+    traces = []
+
+    def look(launch: SeenLaunch) -> Made:
+        result, made = tracer.trace(launch.call)
+        traces.append(result)
+        return made
+
+    launches.each(look)
+    return traces
 
 
 def explain(
@@ -173,6 +190,20 @@ def time(launches: Launches, show: OnPart = None) -> TimeReport:
     if launches.count > 1:
         report.remark(f"All {launches.count:,} launches: {format_seconds(report.seconds)}")
     return report
+
+
+def each_timing(launches: Launches) -> list[Measurement]:
+    """Repeats too, each of which is run once."""
+    from tilebasic.inspection.timing.measuring import measure
+
+    timings = []
+
+    def look(launch: SeenLaunch) -> Made:
+        timings.append(measure(launch.call, launches.place, only_once=launch.is_repeat))
+        return launches.pass_on(launch)
+
+    launches.each(look, on_copies=True)
+    return timings
 
 
 def tune(launches: Launches, show: OnPart = None) -> Report[Tuning]:

@@ -1,4 +1,4 @@
-"""The interpreter's handlers for DEBUG, ENTER, TRACE, EXPLAIN, TIME, TUNE and SHOW."""
+"""The interpreter's handlers for DEBUG, ENTER, TRACE, EXPLAIN, TIME, TUNE, SHOW and PLOT."""
 
 import contextlib
 from collections.abc import Callable
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def handlers(on_enter: Callable[["Stepper"], None] | None = None) -> Handlers:
     """`on_enter` takes over a paused block. Without it there is no prompt to pause at."""
     tools = dict.fromkeys(("DEBUG", "TRACE", "EXPLAIN", "TIME", "TUNE"), _report)
-    return {**tools, "ENTER": partial(_enter, on_enter), "SHOW": _show}
+    return {**tools, "ENTER": partial(_enter, on_enter), "SHOW": _show, "PLOT": _plot}
 
 
 def _report(interpreter: Interpreter, node: ast.Inspect) -> None:
@@ -29,6 +29,11 @@ def _report(interpreter: Interpreter, node: ast.Inspect) -> None:
     path = picture_file(node.path, node.path and interpreter.evaluate(node.path))
     launches = Launches.of_statement(interpreter, node)
     match node.word:
+        case _ if node.figures:
+            from tilebasic.inspection.figures import figures_of
+
+            for target, value in zip(node.targets, figures_of(launches, node), strict=True):
+                interpreter.assign(target, value)
         case "DEBUG":
             reports.debug(launches, Drawable.show)
         case "TIME":
@@ -39,6 +44,12 @@ def _report(interpreter: Interpreter, node: ast.Inspect) -> None:
             reports.trace(launches).save(path)
         case "TRACE":
             reports.trace(launches).show()
+        case "SHOW":
+            from tilebasic.inspection.show.warps import require_threads, warps_of
+
+            traces = require_threads(reports.trace(launches, writes=False).launches)
+            picture = Document("", [warps_of(each, node.stage == "BANKS") for each in traces])
+            picture.save(path) if path else picture.show()
         case "EXPLAIN":
             explained = reports.explain(launches, Drawable.show, node.stage).launches
             if path:
@@ -58,17 +69,36 @@ def _enter(
     from tilebasic.inspection.enter.stepper import Stepper
 
     at = tuple(interpreter.builder.integer(interpreter.evaluate(e), "AT") for e in node.at)
+    line = node.line and interpreter.builder.integer(interpreter.evaluate(node.line), "a line")
 
     def look(launch: SeenLaunch) -> Made:
-        on_enter(Stepper(launch.call, at))
+        stepper = Stepper(launch.call, at)
+        if line is not None:
+            stepper.check_line(line)
+        on_enter(stepper)
+        if line is not None and stepper.line != line:
+            stepper.run_to(line)
         raise _Entered
 
     with contextlib.suppress(_Entered):
         Launches.of_statement(interpreter, node).each(look, on_copies=True)
 
 
-def _show(interpreter: Interpreter, node: ast.Show) -> None:
+def _show(interpreter: Interpreter, node: ast.Show | ast.Inspect) -> None:
     from tilebasic.inspection.show.values import masked, show
 
+    if isinstance(node, ast.Inspect):
+        _report(interpreter, node)
+        return
     value = masked(interpreter.builder, interpreter.evaluate(node.value))
     show(value, node, node.path and interpreter.evaluate(node.path))
+
+
+def _plot(interpreter: Interpreter, node: ast.Plot) -> None:
+    from tilebasic.inspection.plot import plot
+    from tilebasic.inspection.show.values import picture_file
+
+    if path := picture_file(node.path, node.path and interpreter.evaluate(node.path)):
+        plot(interpreter, node).save(path)
+    else:
+        plot(interpreter, node).show()

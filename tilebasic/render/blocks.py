@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from tilebasic.render.charts import Chart
 from tilebasic.render.panels import Panel
 
 TextStyle = Literal["plain", "strong", "value", "remark", "comment"]
@@ -49,9 +50,11 @@ class Section:
     @property
     def has_panels(self) -> bool:
         return any(
-            block.has_panels if isinstance(block, Section) else isinstance(block, Cards | list)
+            block.has_panels
+            if isinstance(block, Section)
+            else isinstance(block, Cards | list | Chart)
             for block in self.blocks
         )
 
 
-DocumentBlock = str | Verbatim | Hanging | list[Panel] | Cards | Section
+DocumentBlock = str | Verbatim | Hanging | list[Panel] | Cards | Chart | Section

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Colours = NDArray[np.uint8]
+Rgb = tuple[int, int, int]
 
 BLANK = (228, 228, 228)
 NOT_FINITE = (255, 0, 200)
@@ -21,6 +22,15 @@ _DISTINCT = np.array(
     ],
     np.uint8,
 )
+# For lines, so each stands out on both white and black.
+_INKS = (
+    *((48, 128, 220), (232, 120, 24), (40, 164, 84), (220, 64, 72)),
+    *((152, 104, 216), (24, 168, 176), (216, 96, 176), (160, 148, 32)),
+)
+
+
+def ink(number: int) -> Rgb:
+    return _INKS[number % len(_INKS)]
 
 
 def distinct(numbers: ArrayLike) -> Colours:
@@ -40,5 +50,5 @@ def brightness(colours: Colours) -> NDArray[np.float64]:
     return np.asarray(colours @ np.array([0.299, 0.587, 0.114]) / 255)
 
 
-def ink_on(colour: Colours) -> tuple[int, int, int]:
+def ink_on(colour: Colours) -> Rgb:
     return (0, 0, 0) if brightness(colour) > 0.5 else (255, 255, 255)

@@ -13,8 +13,10 @@ from html import escape
 import numpy as np
 
 from tilebasic.render.blocks import Cards, DocumentBlock, Hanging, Section, Verbatim
+from tilebasic.render.charts import BarChart, LineChart
 from tilebasic.render.colours import Colours, ink_on
 from tilebasic.render.panels import GAP, CellGrid, Panel, Scale, Space
+from tilebasic.render.shapes import FONT_SIZE, Box, Dot, Drawing, Figure, Stroke, lay_out
 
 _SPACE = Space(columns=140, lines=32, across=512, down=512)
 _DOTS_SIDE, _LEAST_SIDE = 384, 24  # in pixels
@@ -42,6 +44,7 @@ _STYLE = """
 & td, & th { padding: 1px 5px; text-align: right; font-weight: normal; white-space: pre; }
 & .cut { padding: 2px; }
 & img { display: block; max-width: none; margin: 2px 0; image-rendering: pixelated; }
+& svg { display: block; max-width: 100%; height: auto; }
 & .ramp { display: inline-block; width: 8em; height: .9em; margin: 0 .4em; }
 """.replace("&", ".tilebasic.tilebasic")
 
@@ -81,10 +84,34 @@ def _block(block: DocumentBlock) -> str:
             return _block(figure) if figure else lines
         case Hanging(lead, text, style):
             return _element("div", _text("span", lead) + _text("span", text, style), "hanging")
+        case LineChart() | BarChart():
+            return _svg(lay_out(block))
         case Cards(cards):
             faces = (_text("div", title) + _block(list(panels)) for title, panels in cards)
             return _element("div", "".join(_element("div", x, "card") for x in faces), "row")
     return _element("div", "".join(map(_panel, block)), "row")
+
+
+def _svg(drawing: Drawing) -> str:
+    width, height, figures = drawing
+    box = f'viewBox="0 0 {width} {height}" width="{width}" height="{height}"'
+    style = f'font-size="{FONT_SIZE}" fill="currentColor" stroke-linejoin="round"'
+    return f'<svg role="img" {box} {style}>{"".join(map(_figure, figures))}</svg>'
+
+
+def _figure(figure: Figure) -> str:
+    match figure:
+        case Stroke(points, colour, width):
+            path = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
+            pen = f'fill="none" stroke="rgb{colour}" stroke-width="{width}"'
+            return f'<polyline points="{path}" {pen}/>'
+        case Box((x, y), (width, height), colour):
+            size = f'width="{width:.1f}" height="{height}"'
+            return f'<rect x="{x:.1f}" y="{y:.1f}" {size} fill="rgb{colour}"/>'
+        case Dot((x, y), radius, colour):
+            return f'<circle cx="{x:.1f}" cy="{y:.1f}" r="{radius}" fill="rgb{colour}"/>'
+    (x, y), text, anchor = figure
+    return f'<text x="{x:.1f}" y="{y:.1f}" dy=".35em" text-anchor="{anchor}">{escape(text)}</text>'
 
 
 def _panel(panel: Panel) -> str:

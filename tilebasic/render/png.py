@@ -8,8 +8,10 @@ from itertools import accumulate, groupby
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from tilebasic.render.blocks import Cards, DocumentBlock, Hanging, Section, Verbatim
+from tilebasic.render.charts import BarChart, LineChart
 from tilebasic.render.colours import ink_on
 from tilebasic.render.panels import GAP, CellGrid, Panel, Scale, Space
+from tilebasic.render.shapes import FONT_SIZE, Box, Dot, Drawing, Point, Stroke, Words, lay_out
 from tilebasic.render.streams import wrapped
 
 _SPACE = Space(columns=180, lines=48, across=1024, down=1024)
@@ -43,9 +45,33 @@ def _block(block: DocumentBlock) -> Image.Image:
             return _block(figure) if figure else _joined([*map(_fixed, text.split("\n"))], 1, 0)
         case Hanging(lead, text):
             return _joined([_fixed(lead), _text(text)], axis=0, gap=0)
+        case LineChart() | BarChart():
+            return _chart(lay_out(block))
         case Cards():
             return _cards(block)
     return _joined(list(map(_panel, block)), axis=0, gap=2 * _MARGIN)
+
+
+def _chart(drawing: Drawing) -> Image.Image:
+    """Drawn large and shrunk, since Pillow does not smooth lines."""
+
+    def fine(*points: Point) -> list[Point]:
+        return [(x * _FINER, y * _FINER) for x, y in points]
+
+    image = Image.new("RGB", (drawing.width * _FINER, drawing.height * _FINER), _PAPER)
+    draw, font = ImageDraw.Draw(image), ImageFont.load_default(FONT_SIZE * _FINER)
+    for figure in drawing.figures:
+        match figure:
+            case Stroke(points, colour, width):
+                draw.line(fine(*points), colour, int(width * _FINER))
+            case Box((x, y), (width, height), colour):
+                draw.rectangle(fine((x, y), (x + width, y + height)), colour)
+            case Dot((x, y), radius, colour):
+                draw.ellipse(fine((x - radius, y - radius), (x + radius, y + radius)), colour)
+            case Words(at, text, anchor):
+                side = {"start": "l", "middle": "m", "end": "r"}[anchor]
+                draw.text(fine(at)[0], text, _INK, font, f"{side}m")
+    return image.reduce(_FINER)
 
 
 def _fixed(line: str) -> Image.Image:

@@ -14,9 +14,11 @@ from rich.style import Style
 from rich.text import Text
 
 from tilebasic.render.blocks import Cards, Hanging, Section, Verbatim
+from tilebasic.render.charts import BarChart, LineChart
 from tilebasic.render.colours import Colours, ink_on
 from tilebasic.render.panels import GAP, SHADES, CellGrid, Panel, Space
 from tilebasic.render.streams import fitted
+from tilebasic.render.text_charts import chart_lines
 
 _BETWEEN = 3  # columns between panels
 _LEAST_CAPTION = 24  # columns for a narrow panel's words
@@ -95,6 +97,8 @@ class _Painter:
                     yield Text(text, _STYLES[style]) if is_styled else text
                 case Hanging():
                     yield from self._hanging(block)
+                case LineChart() | BarChart():
+                    yield from chart_lines(block, self._width, self._space.lines, self._has_halves)
                 case Cards(cards):
                     for card in cards:
                         yield from (*self.words(card.title), *self.row(card.panels))

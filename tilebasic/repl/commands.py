@@ -287,9 +287,12 @@ def _step(session: PromptState, rest: str) -> None:
 
 
 def _continue(session: PromptState, rest: str) -> None:
-    _expect_nothing("CONT", rest)
-    _paused(session, "CONT").finish()
-    session.stepper = None
+    if not (found := re.fullmatch(rf"(?:(?:TO\s*)?{_NUMBER})?", rest, re.IGNORECASE)):
+        raise _misused("CONT", "nothing, or a line to pause at, as in CONT TO 5")
+    stepper = _paused(session, "CONT")
+    stepper.run_to(int(found[1])) if rest else stepper.finish()
+    if stepper.line is None:
+        session.stepper = None
 
 
 def _abandon(session: PromptState, rest: str) -> None:

@@ -404,18 +404,28 @@ class Import(Statement):
 class Inspect(Statement):
     """A statement that looks inside a kernel call."""
 
-    word: str  # DEBUG ENTER TRACE EXPLAIN TIME TUNE
+    word: str  # DEBUG ENTER TRACE EXPLAIN TIME TUNE SHOW
     call: Call
-    stage: str | None  # of EXPLAIN: IR SCHEDULE LLVM PTX SASS
+    stage: str | None  # of EXPLAIN: IR SCHEDULE LLVM PTX SASS; of SHOW: BANKS SECTORS
     at: tuple[Expr, ...]  # of ENTER
     over: tuple[Expr, ...]
-    path: Expr | None  # for the picture of TRACE or EXPLAIN
+    path: Expr | None  # for the picture of TRACE, EXPLAIN or SHOW
+    line: Expr | None  # that ENTER runs to
+    targets: tuple[Expr, ...]  # after the LET of TIME or TRACE
+    figures: tuple[String, ...]  # the name of what each target gets
 
 
 @_node
 class Show(Statement):
     value: Expr
     path: Expr | None
+
+
+@_node
+class Plot(Show):
+    value: Tuple  # of its items
+    over: tuple[Expr, ...]
+    styles: frozenset[str]
 
 
 @_node

@@ -12,6 +12,8 @@ from tilebasic.syntax.source import text_of
 
 Exprs = tuple[ast.Expr, ...]
 _STAGES = ("IR", "SCHEDULE", "LLVM", "PTX", "SASS")
+_CHARTS, _SCALES = ("LINES", "BARS", "ROOFLINE"), ("LOGX", "LOGY")
+_Figure = tuple[ast.Expr, ast.String]
 _NAMED_DATA = {"INF": math.inf, "NAN": math.nan, "TRUE": True, "FALSE": False}
 
 
@@ -158,11 +160,30 @@ class StatementRules(ExpressionRules):
         return ast.Import(span, path.value)
 
     def on_inspect(
-        self, span: Span, word: Token, call: ast.Call, over: Exprs | None, path: ast.Expr | None
+        self,
+        span: Span,
+        word: Token,
+        call: ast.Call,
+        over: Exprs | None,
+        last: ast.Expr | tuple[_Figure, ...] | None,
     ) -> ast.Inspect:
+        path, figures = (None, last) if isinstance(last, tuple) else (last, ())
         if path and word.upper() != "TRACE":
             raise TileBasicError(f"{word.upper()} has no picture to save", path.span)
-        return ast.Inspect(span, word.upper(), call, None, (), over or (), path)
+        targets, names = tuple(x for x, _ in figures), tuple(name for _, name in figures)
+        if figures and word.upper() not in ("TIME", "TRACE"):
+            raise TileBasicError("only TIME and TRACE have figures to LET", targets[0].span)
+        return ast.Inspect(
+            span, word.upper(), call, None, (), over or (), path, None, targets, names
+        )
+
+    def on_figures(self, span: Span, *figures: _Figure) -> tuple[_Figure, ...]:
+        return figures
+
+    def on_figure(self, span: Span, target: ast.Expr, name: ast.Name | None) -> _Figure:
+        if not isinstance(named := name or target, ast.Name):
+            raise TileBasicError("this needs a figure's name, as in LET T[i] = bytes", span)
+        return target, ast.String(named.span, named.text)
 
     def on_explain(
         self,
@@ -178,12 +199,47 @@ class StatementRules(ExpressionRules):
         if stage and path:
             raise TileBasicError(f"EXPLAIN {stage.key} has no picture to save", path.span)
         key = stage.key if stage else None
-        return ast.Inspect(span, "EXPLAIN", call, key, (), over or (), path)
+        return ast.Inspect(span, "EXPLAIN", call, key, (), over or (), path, None, (), ())
 
     def on_enter(
-        self, span: Span, call: ast.Call, over: Exprs | None, at: Exprs | None
+        self,
+        span: Span,
+        call: ast.Call,
+        over: Exprs | None,
+        at: Exprs | None,
+        line: ast.Expr | None,
     ) -> ast.Inspect:
-        return ast.Inspect(span, "ENTER", call, None, at or (), over or (), None)
+        return ast.Inspect(span, "ENTER", call, None, at or (), over or (), None, line, (), ())
+
+    def on_show_warps(
+        self, span: Span, what: ast.Name, call: ast.Call, over: Exprs | None, path: ast.Expr | None
+    ) -> ast.Inspect:
+        if what.key not in ("BANKS", "SECTORS"):
+            message = f"before a call, SHOW takes BANKS or SECTORS, not {what.text}"
+            raise TileBasicError(message, what.span)
+        return ast.Inspect(span, "SHOW", call, what.key, (), over or (), path, None, (), ())
+
+    def on_plot(
+        self,
+        span: Span,
+        items: Exprs,
+        over: Exprs | None,
+        styles: frozenset[str] | None,
+        path: ast.Expr | None,
+    ) -> ast.Plot:
+        return ast.Plot(span, ast.Tuple(span, items), path, over or (), styles or frozenset())
+
+    def on_styles(self, span: Span, *names: ast.Name) -> frozenset[str]:
+        for name in names:
+            if name.key not in (*_CHARTS, *_SCALES):
+                hint = f"the styles are {', '.join((*_CHARTS, *_SCALES))}"
+                raise TileBasicError(f"PLOT has no style called {name.text}", name.span, hint)
+        styles = frozenset(name.key for name in names)
+        if len(styles.intersection(_CHARTS)) > 1:
+            raise TileBasicError(f"PLOT draws only one of {', '.join(_CHARTS)}", span)
+        if styles >= {"BARS", "LOGX"}:
+            raise TileBasicError("bars have no LOGX", span, "LOGY scales their values")
+        return styles
 
     def on_kernel(self, span: Span, thread: Token | None, *parts: Any) -> ast.Kernel:
         name, parameters, body = parts

@@ -171,6 +171,10 @@ class PostLexer:
         word = tokens[0].upper()
         if word not in words.STATEMENT:
             return False
+        if word in words.YIELD_TO_CALLS and (len(tokens) == 1 or tokens[1].type == "LPAR"):
+            is_spaced = len(tokens) > 1 and tokens[1].column > tokens[0].column + len(word)
+            may_be_value = self.at_prompt and (self.is_defined(word) or not is_spaced)
+            return _past_brackets(tokens, 1) < len(tokens) and not may_be_value
         if len(tokens) == 1:
             return not self.is_defined(word) and (word in words.STAND_ALONE or not self.at_prompt)
         if tokens[1].type == "LPAR":

@@ -29,6 +29,7 @@ from tilebasic.values.core import Array
 
 # Ops and statements, for one command. No other block runs, so a wait for one would never end.
 MOST_WORK = 300_000
+_MOST_OFFERED = 8  # lines
 
 
 class Stepper:
@@ -82,12 +83,41 @@ class Stepper:
                 pass
         self._show_position()
 
+    @property
+    def line(self) -> int | None:
+        """The one that runs next."""
+        return self._next.span.line if self._next else None
+
+    def check_line(self, line: int) -> None:
+        """It must be one that STEP could pause before."""
+        routine, spans = self._block.routine, dict[int, Span]()
+        for node in ast.statements(routine.node.body):
+            parts = [b.condition for b in node.branches] if isinstance(node, ast.If) else [node]
+            spans |= {x.span.line: x.span for x in parts if not isinstance(x, ast.Label)}
+        if line not in spans:
+            near = sorted(sorted(spans, key=lambda at: abs(at - line))[:_MOST_OFFERED])
+            rows = (f"\n{_listed(spans[at], is_next=False).text}" for at in near)
+            hint = "the nearest are" + "".join(rows) if near else ""
+            raise TileBasicError(f"{routine.name} has no statement on line {line}", hint=hint)
+
+    def run_to(self, line: int) -> None:
+        """Run until that line is next, as on a loop's next iteration if it is next already."""
+        self.check_line(line)
+        self._run_quietly(line)
+
     def finish(self) -> None:
-        """Run to the end of the block. Only its PRINTs are shown."""
+        """Run to the end of the block."""
+        self._run_quietly(None)
+
+    def _run_quietly(self, line: int | None) -> None:
+        """Only the block's PRINTs are shown."""
         self._allowance, self._narrator.is_quiet = MOST_WORK, True
         try:
-            while self._advance():
-                pass
+            last = self.line
+            while stop := self._advance():
+                if stop.span.line == line and (last != line or stop.is_repeat):
+                    break
+                last = stop.span.line
         finally:
             self._narrator.is_quiet = False
         self._show_position()
@@ -99,7 +129,7 @@ class Stepper:
                 if (value := self.value_of(node.value)) is not None:
                     text = format_plain(value, terminal_width())
                     self._emit(StepEvent("answer", text, value=value))
-            elif isinstance(node, ast.Show):
+            elif type(node) is ast.Show:
                 path = node.path and self.value_of(node.path)
                 show(self._drawable(node.value), node, path, self._emit)
             elif type(node) in self._block.evaluator.statements:

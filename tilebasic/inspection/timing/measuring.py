@@ -63,7 +63,7 @@ class Measurement(Drawable):
             yield "compile", f"{format_seconds(self.compile_seconds)}, once"
 
 
-def measure(call: KernelCall, place: Place) -> Measurement:
+def measure(call: KernelCall, place: Place, only_once: bool = False) -> Measurement:
     rehearsal, device = Rehearsal(call, place), place.device
     bound, start = rehearsal.bound, time.perf_counter()
     with deep_stack():
@@ -72,7 +72,7 @@ def measure(call: KernelCall, place: Place) -> Measurement:
         compile_seconds, lowered = time.perf_counter() - start, variant.lowered
         shapes = [bound.arrays[key].shape for key in lowered.arrays]
         work = count_work(lowered.kernel, bound.scalars(lowered), shapes)
-        seconds, runs = rehearsal.measure(variant)
+        seconds, runs = rehearsal.measure(variant, only_once)
     return Measurement(
         call.routine.name,
         format_device(device),

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tilebasic.devices.reports import block_coordinates, format_block
 from tilebasic.inspection.calls import KernelCall, format_chosen, format_grid
 from tilebasic.inspection.forecast import Forecast
+from tilebasic.inspection.trace.instructions import Instructions, Issue, Timeline, resident_warps
 from tilebasic.inspection.trace.traffic import ArrayTraffic, Touched, Traffic
 from tilebasic.inspection.trace.warps import SECTOR_BYTES, WarpCost, WarpCosts
 from tilebasic.inspection.units import format_bytes, format_figure
@@ -38,6 +39,7 @@ class Trace(Drawable):
     arrays: dict[str, ArrayTraffic]
     operations: int  # by MMA
     warps: list[WarpCost]  # only a thread kernel has any
+    issue: Issue | None  # likewise
 
     @property
     def bytes_read(self) -> int:
@@ -61,13 +63,18 @@ def trace(call: KernelCall) -> tuple[Trace, tuple[HostArray, ...]]:
     """Runs the call, which writes its arrays. Also gives the OUT arrays that it left out."""
     launch = WatchedLaunch(call)
     kernel, traffic, warps = launch.kernel, Traffic(launch), WarpCosts(launch)
+    counts, timeline = Instructions(), Timeline(kernel)
+    of_threads = [warps, counts, timeline] if kernel.threads else []
     try:
-        launch.run([traffic, Waiting(kernel), Forecast(), *([warps] if kernel.threads else [])])
+        launch.run([traffic, Waiting(kernel), Forecast(), *of_threads])
     except Stuck as stuck:
         raise stuck.finding.as_error() from None
     arrays = {part.name: part for part in traffic.arrays.values()}
     chosen = dict(launch.recording.lowered.chosen)
-    result = Trace(kernel.name, launch.grid, chosen, arrays, traffic.operations, warps.costs)
+    issue = None
+    if kernel.threads:
+        issue = Issue(counts.issued, counts.executed, timeline.cycles, resident_warps(kernel))
+    result = Trace(kernel.name, launch.grid, chosen, arrays, traffic.operations, warps.costs, issue)
     return result, launch.made
 
 
@@ -173,6 +180,8 @@ def _totals(traffic: Trace) -> Iterator[str]:
         intensity = format_figure(traffic.operations / (read + written))
         count = f"{traffic.operations:,} operations"
         yield f"MMA: {count}, overhang included; {intensity} for each byte"
+    if traffic.issue:
+        yield from traffic.issue.lines()
     if traffic.warps:
         yield f"By warps of {WARP} threads; a sector is {SECTOR_BYTES} bytes of global memory:"
         yield from map(str, traffic.warps)
