@@ -12,15 +12,7 @@ from typing import Any
 
 from tilebasic.check import joins, names
 from tilebasic.check.builder import KernelBuilder, NeedsSizes
-from tilebasic.check.flow import (
-    AGAIN,
-    FLAG,
-    RESULT,
-    RETURNED,
-    Flow,
-    Undecided,
-    Variables,
-)
+from tilebasic.check.flow import AGAIN, FLAG, RESULT, RETURNED, Flow, Undecided, Variables
 from tilebasic.check.joins import Carried, Conflict, Slot
 from tilebasic.errors import DoesNotFit, TileBasicError
 from tilebasic.evaluator.statements import Evaluator

@@ -5,12 +5,7 @@ from typing import Any
 
 from tilebasic.check.branches import Branches
 from tilebasic.check.builder import KernelBuilder
-from tilebasic.check.flow import (
-    RESULT,
-    RETURNED,
-    Flow,
-    InlinedCall,
-)
+from tilebasic.check.flow import RESULT, RETURNED, Flow, InlinedCall
 from tilebasic.check.joins import Conflict, Maybe
 from tilebasic.errors import Span, TileBasicError
 from tilebasic.evaluator.calls import note_call

@@ -25,7 +25,7 @@ from tilebasic.operations import subscripts
 from tilebasic.operations.builder import flatten
 from tilebasic.semantics.dtypes import DType
 from tilebasic.syntax import ast
-from tilebasic.values.core import NUMERIC, Array, Extent, Routine, Term, describe, is_known
+from tilebasic.values.core import Extent, Operand, Routine, Term, describe, is_known
 
 _HINTS = {
     "WARPS": (1, 2, 4, 8, 16, 32),
@@ -270,7 +270,7 @@ class KernelChecker:
     def _pieces(self, value: Term) -> list[str | Value]:
         if isinstance(value, str | DType | Layout):
             return [str(value)]
-        if isinstance(value, (*NUMERIC, Array)):
+        if isinstance(value, Operand):
             return [self.builder.value(value)]
         if not isinstance(value, tuple):
             raise TileBasicError(f"PRINT cannot show {describe(value)}")

@@ -9,12 +9,7 @@ from typing import Any, TypeVar, cast
 from tilebasic.check import carried_marks, joins, names
 from tilebasic.check.branches import Branches
 from tilebasic.check.builder import KernelBuilder
-from tilebasic.check.flow import (
-    AGAIN,
-    FLAG,
-    Flow,
-    Variables,
-)
+from tilebasic.check.flow import AGAIN, FLAG, Flow, Variables
 from tilebasic.check.joins import Conflict, Maybe, Slot
 from tilebasic.errors import TileBasicError
 from tilebasic.evaluator.statements import Evaluator

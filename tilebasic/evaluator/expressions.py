@@ -29,6 +29,7 @@ from tilebasic.values.core import (
     Array,
     Data,
     HostArray,
+    Operand,
     Place,
     Routine,
     Term,
@@ -127,7 +128,7 @@ class Expressions(ABC):
         value = self.evaluate(node)
         if type(value) is bool:
             return value
-        if isinstance(value, (*NUMERIC, Array)):
+        if isinstance(value, Operand):
             value = self.at(node, self.builder.data, value)
             if any(extent != 1 for extent in shape_of(value)):
                 raise TileBasicError(
@@ -364,9 +365,7 @@ class Expressions(ABC):
             return self.evaluate(node)
         last = node.links[-1]
         x, y = self._chain(node, -1), self.evaluate(last.operand)
-        is_integer = all(
-            isinstance(v, (*NUMERIC, Array)) and not dtype_of(v).is_float for v in (x, y)
-        )
+        is_integer = all(isinstance(v, Operand) and not dtype_of(v).is_float for v in (x, y))
         return self.at(last, operators.binary, self.builder, "\\" if is_integer else "/", x, y)
 
     def call(

@@ -134,7 +134,7 @@ class Evaluator(Expressions):
             return value
         old = self.frame.variables.get(target.key)
         old = old.peek() if isinstance(old, Unsettled) else old
-        if isinstance(old, (*NUMERIC, HostArray)) and isinstance(value, (*NUMERIC, Array)):
+        if isinstance(old, (*NUMERIC, HostArray)) and isinstance(value, Operand):
             return self.builder.updated(old, value)
         return value
 
@@ -306,7 +306,7 @@ class Evaluator(Expressions):
             layout = tensors.compact_like(tensors.layout_of(b, like))
         if like is None:
             shape, dtype = b.extents(layout.sizes if layout else extents), F32
-        elif isinstance(like, (*NUMERIC, Array)):
+        elif isinstance(like, Operand):
             shape, dtype = b.extents(shape_of(like)), dtype_of(like)
         else:
             raise TileBasicError(f"LIKE needs an array, not {describe(like)}")

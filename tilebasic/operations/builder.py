@@ -488,7 +488,7 @@ class Builder(ABC):
 
     def scalar(self, x: Term, what: str) -> Numeric:
         """One number. A tile of one element will do."""
-        if isinstance(x, (*NUMERIC, Array)):
+        if isinstance(x, Operand):
             x = self.data(x)
             if math.prod(shape_of(x)) == 1:
                 return self.reshape(x, ()) if shape_of(x) else x

@@ -12,15 +12,7 @@ import numpy as np
 from tilebasic.operations.builder import Builder
 from tilebasic.semantics.dtypes import F32, F64, I32, I64, U64
 from tilebasic.semantics.pieces import piecewise
-from tilebasic.values.core import (
-    Data,
-    Index,
-    Numeric,
-    Operand,
-    dtype_of,
-    is_number,
-    is_weak,
-)
+from tilebasic.values.core import Data, Index, Numeric, Operand, dtype_of, is_number, is_weak
 
 _RELATIONS = {"=": "eq", "<>": "ne", "<": "lt", "<=": "le", ">": "lt", ">=": "le"}
 _EXACT_INTEGERS = {F32: 2**24, F64: 2**53}

@@ -16,7 +16,6 @@ from tilebasic.semantics.dtypes import BOOL, I32, I64, U8, U16, U32, DType
 from tilebasic.semantics.functions import apply
 from tilebasic.semantics.promotion import Hexadecimal, WrongType
 from tilebasic.values.core import (
-    NUMERIC,
     Array,
     Data,
     HostArray,
@@ -104,7 +103,7 @@ def binary(b: Builder, op: str, x: Term, y: Term) -> Term:
         return number
     elif Hexadecimal in (type(x), type(y)) and _is_plain(x) and _is_plain(y):
         return binary(b, op, +x, +y)
-    if not (isinstance(x, (*NUMERIC, Array)) and isinstance(y, (*NUMERIC, Array))):
+    if not (isinstance(x, Operand) and isinstance(y, Operand)):
         return _on_other_values(b, op, x, y)
     if op in _ARITHMETIC:
         return arithmetic(b, _ARITHMETIC[op], x, y)

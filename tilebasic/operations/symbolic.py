@@ -9,14 +9,7 @@ from tilebasic.ir.symbols import OPERATIONS, NeedsValues, Symbol, map_integers
 from tilebasic.operations.builder import Builder
 from tilebasic.semantics.dtypes import BOOL, F32, F64, I64, DType
 from tilebasic.semantics.functions import FUNCTIONS
-from tilebasic.values.core import (
-    Data,
-    Known,
-    Term,
-    Weak,
-    dtype_of,
-    is_number,
-)
+from tilebasic.values.core import Data, Known, Term, Weak, dtype_of, is_number
 
 _EXACT_IN_F64 = 2**53
 

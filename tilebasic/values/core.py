@@ -311,7 +311,7 @@ def describe(x: object) -> str:
         return f"a tuple of {len(x)}"
     if isinstance(x, DType):
         return f"the type {x}"
-    if not isinstance(x, (*NUMERIC, Array)):
+    if not isinstance(x, Operand):
         return f"the function {x.name}" if hasattr(x, "name") else f"a {type(x).__name__.lower()}"
     if is_weak(x):
         return "a float" if dtype_of(x).is_float else "an integer"
