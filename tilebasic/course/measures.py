@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tilebasic.devices.reference.execution import BlockRun, Observer
 from tilebasic.devices.reference.memory import Buffer, Footprint
 from tilebasic.inspection.calls import KernelCall
+from tilebasic.inspection.trace.instructions import SM_WARPS, Instructions, Timeline, resident_warps
 from tilebasic.inspection.trace.warps import WarpCosts
 from tilebasic.inspection.units import format_bytes
 from tilebasic.inspection.watching import WatchedLaunch
@@ -49,6 +50,15 @@ MEASURES = {
         "the count of bank conflicts",
         "have the threads of a warp use different banks; TRACE shows the line at fault",
     ),
+    "instructions": Measure(
+        "the count of instructions that warps issue",
+        "give all the threads of a warp work, on the same side of each IF",
+    ),
+    "cycles": Measure("the count of cycles", "do other work between a load and its first use"),
+    "vacancies": Measure(
+        "the count of an SM's vacant places for warps",
+        "an SM holds at most 32 blocks, and they must fit in its shared memory",
+    ),
 }
 
 
@@ -75,7 +85,10 @@ def measure(calls: Iterable[KernelCall], deadline: Observer) -> Counter[str]:
     for call in calls:
         launch = WatchedLaunch(call.detached())
         blocks, warps = _Blocks(), WarpCosts(launch)
-        launch.run([blocks, deadline, *([warps] if launch.kernel.threads else [])])
+        counts, timeline = Instructions(), Timeline(launch.kernel)
+        launch.run(
+            [blocks, deadline, *([warps, counts, timeline] if launch.kernel.threads else [])]
+        )
         totals.update(
             bytes=blocks.bytes.total(),
             share=max(blocks.bytes.values(), default=0),
@@ -85,5 +98,8 @@ def measure(calls: Iterable[KernelCall], deadline: Observer) -> Counter[str]:
             shared=blocks.shared,
             sectors=sum(cost.units for cost in warps.costs if not cost.is_shared),
             conflicts=sum(cost.excess for cost in warps.costs if cost.is_shared),
+            instructions=counts.issued,
+            cycles=timeline.cycles,
+            vacancies=SM_WARPS - resident_warps(launch.kernel) if launch.kernel.threads else 0,
         )
     return totals

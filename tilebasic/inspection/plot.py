@@ -188,7 +188,7 @@ class _Plotter:
     def _numbers(self, value: Term) -> Floats:
         b = self._interpreter.builder
         if isinstance(value, tuple):
-            return np.array([float(b.scalar(x, "an item of a tuple in PLOT")) for x in value])
+            return np.array([b.scalar(x, "an item of a tuple in PLOT") for x in value], np.float64)
         return np.ma.filled(np.ma.asarray(masked(b, b.data(value))).astype(np.float64), np.nan)
 
     def _labels(self) -> Iterator[str]:

@@ -69,7 +69,7 @@ def _enter(
     from tilebasic.inspection.enter.stepper import Stepper
 
     at = tuple(interpreter.builder.integer(interpreter.evaluate(e), "AT") for e in node.at)
-    line = node.line and interpreter.builder.integer(interpreter.evaluate(node.line), "a line")
+    line = interpreter.builder.integer(interpreter.evaluate(node.line), "TO") if node.line else None
 
     def look(launch: SeenLaunch) -> Made:
         stepper = Stepper(launch.call, at)
