@@ -21,7 +21,7 @@ from tilebasic.inspection.timing.work import count_work
 from tilebasic.runtime import tuning
 from tilebasic.runtime.devices import find_device
 from tilebasic.runtime.launcher import Launcher
-from tilebasic.runtime.storage import Place
+from tilebasic.runtime.storage import Placement
 from tilebasic.semantics.dtypes import F8E4M3, F16, F32, I8
 
 # The first alternative, which is the untuned choice, has far more to do than the second.
@@ -64,7 +64,7 @@ def test_a_kernel_that_adds_in_place_leaves_the_arrays_as_they_were(device, acti
         ASSERT ATOMIC_ADD(C[0], 1) < BLOCKS"""
     x, count = np.arange(20, dtype=np.float32), np.zeros(1, np.int32)
     y = x.copy()
-    action(call_of(kernel("X(N), OUT Y(N), OUT C(1)", body), x, y, count), Place(device))
+    action(call_of(kernel("X(N), OUT Y(N), OUT C(1)", body), x, y, count), Placement(device))
     assert (y == x).all() and count[0] == 0
 
 
@@ -87,7 +87,7 @@ def test_a_gpus_figures_are_within_its_limits(device):
             "memory",
         ),
     ):
-        text = str(measure(call, Place(device)))
+        text = str(measure(call, Placement(device)))
         print(text)
         assert 20 < int(re.search(rf"{row}.* (\d+)%", text)[1]) <= 100
 

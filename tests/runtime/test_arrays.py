@@ -10,7 +10,7 @@ import tilebasic as tb
 from tests.runtime.separate import Separate
 from tilebasic.errors import TileBasicError
 from tilebasic.runtime.arrays import copy_on_device, from_numpy, new_array, reference_to
-from tilebasic.runtime.storage import Place
+from tilebasic.runtime.storage import Placement
 from tilebasic.semantics.dtypes import F32
 
 TWICE = """
@@ -81,7 +81,7 @@ def test_copies_on_a_gpu(device, cut, dtype):
     source = cut(np.arange(40 * 48, dtype=np.float32).reshape(40, 48))
     rows, columns = source.shape
     whole = from_numpy(np.full((rows + 1, columns), -1, dtype))
-    reference_to(whole, Place(device), writes=True)
+    reference_to(whole, Placement(device), writes=True)
     assert copy_on_device(replace(whole, shape=source.shape), from_numpy(source))
     assert whole.numpy().tolist() == [*source.tolist(), [-1] * columns]
 
@@ -92,7 +92,7 @@ def test_copies_on_a_gpu(device, cut, dtype):
 )
 def test_a_fill_on_a_gpu_keeps_every_bit(device, element):
     target = from_numpy(np.zeros(5, element.dtype))
-    reference_to(target, Place(device), writes=True)
+    reference_to(target, Placement(device), writes=True)
     assert copy_on_device(target, from_numpy(np.broadcast_to(element, 5)))
     assert target.numpy().tobytes() == 5 * element.tobytes()
 

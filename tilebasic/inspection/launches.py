@@ -13,7 +13,7 @@ from tilebasic.inspection.calls import KernelCall, format_constant
 from tilebasic.operations.subscripts import plural
 from tilebasic.runtime.launcher import Launcher, Made
 from tilebasic.runtime.stack import deep_stack
-from tilebasic.runtime.storage import Place
+from tilebasic.runtime.storage import Placement
 from tilebasic.runtime.variants import variants_of
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Routine, describe
@@ -51,7 +51,7 @@ class Launches:
         return cls(interpreter, node.word, call, node)
 
     @property
-    def place(self) -> Place:
+    def place(self) -> Placement:
         return self._launcher.place
 
     def each(self, look: Callable[[SeenLaunch], Made], on_copies: bool = False) -> Any:

@@ -28,7 +28,7 @@ from tilebasic.runtime.arrays import reference_to
 from tilebasic.runtime.binding import Call
 from tilebasic.runtime.devices import find_device
 from tilebasic.runtime.stack import deep_stack
-from tilebasic.runtime.storage import Place
+from tilebasic.runtime.storage import Placement
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, row_major
 from tilebasic.values.nested_arrays import strided
@@ -104,7 +104,7 @@ class WatchedArray:
         return self.element(self.numbers(place))
 
 
-def references(bound: Call, arrays: dict[str, HostArray], place: Place) -> dict[str, ArrayRef]:
+def references(bound: Call, arrays: dict[str, HostArray], place: Placement) -> dict[str, ArrayRef]:
     """The arrays at a place, with the shapes and strides that the kernel sees."""
     written = {p.name.key for p in bound.variants.signature.parameters if p.is_out}
     return {
@@ -126,7 +126,7 @@ class WatchedLaunch:
         lowered = self.recording.lowered
         self.kernel = lowered.kernel
         values = call.arrays(bound)
-        refs = references(bound, values, Place(device))
+        refs = references(bound, values, Placement(device))
         self.made = tuple(values[key] for key in bound.outputs)
         self.execution = Execution(
             self.kernel, [refs[key] for key in lowered.arrays], bound.scalars(lowered)

@@ -9,7 +9,14 @@ from numpy.typing import NDArray
 from tilebasic.devices.base import ArrayRef, Device
 from tilebasic.errors import TileBasicError
 from tilebasic.ir.core import Shape
-from tilebasic.runtime.storage import Place, Retyped, Storage, address_of, bytes_at, require_memory
+from tilebasic.runtime.storage import (
+    Placement,
+    Retyped,
+    Storage,
+    address_of,
+    bytes_at,
+    require_memory,
+)
 from tilebasic.runtime.strides import Strides, axis_order, dense_strides, reach
 from tilebasic.semantics.casts import cast
 from tilebasic.semantics.dtypes import BY_NUMPY_NAME, DType
@@ -109,7 +116,7 @@ def is_whole_storage(array: HostArray) -> bool:
     )
 
 
-def reference_to(array: HostArray, place: Place, writes: bool) -> ArrayRef:
+def reference_to(array: HostArray, place: Placement, writes: bool) -> ArrayRef:
     """Brings the elements to where a kernel at `place` can use them."""
     pointer, owner = movable(array).pointer(place, writes)
     dtype = array.dtype

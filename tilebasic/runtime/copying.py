@@ -9,7 +9,7 @@ from tilebasic.devices.base import ArrayRef, Device, Executable
 from tilebasic.ir import ops
 from tilebasic.ir.builder import Builder, block_of
 from tilebasic.ir.core import ArrayMemory, Kernel, Number, Scalar, Shape, Type, Value, View
-from tilebasic.runtime.storage import Place
+from tilebasic.runtime.storage import Placement
 from tilebasic.runtime.strides import Strides, axis_order, merge_axes, reach
 from tilebasic.semantics.dtypes import BY_NUMPY_NAME, I64, DType
 
@@ -20,13 +20,13 @@ _WIDE_BYTES = 16
 _Side = tuple[DType, bool, int | None]
 
 
-def fill(place: Place, target: ArrayRef, element: NDArray[Any]) -> None:
+def fill(place: Placement, target: ArrayRef, element: NDArray[Any]) -> None:
     """The element is of the target's type. It travels as its bits, which no cast can change."""
     bits = BY_NUMPY_NAME[f"uint{8 * target.dtype.size}"]
     copy(place, target._replace(dtype=bits), element.view(bits.numpy).item())
 
 
-def copy(place: Place, target: ArrayRef, source: ArrayRef | int) -> None:
+def copy(place: Placement, target: ArrayRef, source: ArrayRef | int) -> None:
     """Convert and copy an array of the target's shape that is apart from it, or repeat a number."""
     executable, arrays, scalars = launch_for(place.device, target, source)
     executable.launch(arrays, scalars, place.stream)

@@ -21,7 +21,7 @@ from tilebasic.runtime.arrays import (
 from tilebasic.runtime.devices import find_device
 from tilebasic.runtime.plans import LaunchPlan, PlanTable
 from tilebasic.runtime.purity import only_launches
-from tilebasic.runtime.storage import Place, Storage
+from tilebasic.runtime.storage import Placement, Storage
 from tilebasic.runtime.variants import current_variants
 from tilebasic.runtime.words import Description, Located
 from tilebasic.semantics.dtypes import DType
@@ -70,17 +70,19 @@ def _is_final(routine: Routine) -> bool:
 
 
 class Launcher:
-    def __init__(self, device: str | Device | Place | None = None, *observers: Observer) -> None:
-        self._wanted = None if isinstance(device, Place) else device
-        self._place = device if isinstance(device, Place) else None
+    def __init__(
+        self, device: str | Device | Placement | None = None, *observers: Observer
+    ) -> None:
+        self._wanted = None if isinstance(device, Placement) else device
+        self._place = device if isinstance(device, Placement) else None
         self.observers = list(observers)
         self.settled: Settled | None = None  # set by an owner that knows of every redefinition
 
     @property
-    def place(self) -> Place:
+    def place(self) -> Placement:
         """The device is not looked for until this is first asked."""
         if self._place is None:
-            self._place = Place(find_device(self._wanted))
+            self._place = Placement(find_device(self._wanted))
         return self._place
 
     def synchronize(self) -> None:

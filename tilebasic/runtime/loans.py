@@ -24,7 +24,7 @@ from tilebasic.runtime.arrays import (
 from tilebasic.runtime.devices import find_device
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.runtime.libraries import NUMPY, Held, Library, as_numpy, library_of, type_named
-from tilebasic.runtime.storage import Place, Retyped, Storage, address_of, bytes_at
+from tilebasic.runtime.storage import Placement, Retyped, Storage, address_of, bytes_at
 from tilebasic.runtime.strides import axis_order, reach
 from tilebasic.semantics.dtypes import BY_NUMPY_NAME, U8, DType
 from tilebasic.semantics.promotion import Hexadecimal
@@ -81,7 +81,10 @@ class _Lent(Storage):
     """The bytes under arrays that overlap. What lies between their elements is not ours."""
 
     def __init__(
-        self, members: Sequence[ArrayRef], place: Place | None, notices: list[Callable[[], None]]
+        self,
+        members: Sequence[ArrayRef],
+        place: Placement | None,
+        notices: list[Callable[[], None]],
     ) -> None:
         """The `notices` are given before the first write, so an error cannot skip them."""
         spans = list(map(_span, members))
@@ -110,7 +113,7 @@ class _Lent(Storage):
         self._give_notices()
         return super().write()
 
-    def pointer(self, place: Place, writes: bool) -> tuple[int, object]:
+    def pointer(self, place: Placement, writes: bool) -> tuple[int, object]:
         if writes:
             self._give_notices()
         return super().pointer(place, writes)
@@ -199,7 +202,7 @@ class Loan:
         self._waits = is_mixed or not (self._place and self.library.shares_stream)
         self.launcher = Launcher(self._place or wanted)  # which runs where the arrays are
 
-    def _find_place(self, wanted: str | Device | None) -> tuple[int | None, Place | None]:
+    def _find_place(self, wanted: str | Device | None) -> tuple[int | None, Placement | None]:
         """The GPU that all the arrays are on, unless they are all on the host."""
         gpus = list({library.gpu_of(x): None for library, x in self.lenders})
         if len(gpus) > 1:
@@ -214,7 +217,7 @@ class Loan:
                 f"the arrays are on GPU {gpu}, but the device asked for is {device.name}",
                 hint="move them to the CPU, or leave `device` out",
             )
-        return gpu, Place(device, self.library.stream(gpu), self.library.allocator(gpu))
+        return gpu, Placement(device, self.library.stream(gpu), self.library.allocator(gpu))
 
     @property
     def is_direct(self) -> bool:

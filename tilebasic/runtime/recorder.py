@@ -28,7 +28,7 @@ from tilebasic.runtime.binding import Call
 from tilebasic.runtime.locks import compiling
 from tilebasic.runtime.plans import ArrayUse, LaunchPlan, Lookups, NewArray
 from tilebasic.runtime.stack import deep_stack
-from tilebasic.runtime.storage import Place, Storage
+from tilebasic.runtime.storage import Placement, Storage
 from tilebasic.runtime.strides import Strides, axis_order, dense_strides
 from tilebasic.runtime.variants import current_variants
 from tilebasic.runtime.words import ArrayKind, Description, NumberKind, TupleKind
@@ -58,7 +58,7 @@ class _Unplaced(Storage):
     def read(self) -> NoReturn:
         raise NotRecordable
 
-    def pointer(self, place: Place, writes: bool) -> NoReturn:
+    def pointer(self, place: Placement, writes: bool) -> NoReturn:
         raise NotRecordable
 
     reach = property(read)

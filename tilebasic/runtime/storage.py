@@ -20,7 +20,7 @@ HOST_ALIGNMENT = 64
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
-class Place(NamedTuple):
+class Placement(NamedTuple):
     """Where work is done."""
 
     device: Device
@@ -88,7 +88,7 @@ class Storage:
         self.dtype = dtype
         self.size = count * dtype.size  # in bytes
         self.on_host = self.on_device = False
-        self.place: Place | None = None
+        self.place: Placement | None = None
         self.allocation: Allocation | None = None
         self._host: NDArray[Any] | None = None
         self.starts_as_zeros = zeroed
@@ -99,7 +99,7 @@ class Storage:
         self._host, self.on_host = elements, True
         return self
 
-    def adopt_device(self, allocation: Allocation, place: Place) -> Self:
+    def adopt_device(self, allocation: Allocation, place: Placement) -> Self:
         self.allocation, self.place, self.on_device = allocation, place, True
         return self
 
@@ -132,7 +132,7 @@ class Storage:
         assert self._host is not None
         return address_of(self._host)
 
-    def pointer(self, place: Place, writes: bool) -> tuple[int, object]:
+    def pointer(self, place: Placement, writes: bool) -> tuple[int, object]:
         """The first element's address for a kernel at `place`, and what keeps it alive."""
         if writes:
             self.exact = self.marks = None
@@ -164,7 +164,7 @@ class Storage:
         if size and device.memory:
             device.memory.download(address, self.allocation.pointer + start, size, stream)
 
-    def _move_to(self, place: Place) -> None:
+    def _move_to(self, place: Placement) -> None:
         device, stream, allocate = place
         assert device.memory
         if self.place and self.place.device is not device:

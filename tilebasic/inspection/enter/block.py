@@ -39,7 +39,7 @@ from tilebasic.operations import masks
 from tilebasic.operations.subscripts import plural
 from tilebasic.runtime.devices import find_device
 from tilebasic.runtime.stack import deep_stack
-from tilebasic.runtime.storage import Place
+from tilebasic.runtime.storage import Placement
 from tilebasic.semantics.dtypes import I64
 from tilebasic.semantics.formatting import format_shape
 from tilebasic.syntax import ast
@@ -90,7 +90,7 @@ class PausedBlock:
         kernel = Kernel(self.routine.name, memories, tuple(scalars.values()), Block(), Block())
         kernel = replace(kernel, threads=variant.lowered.kernel.threads)
         self._arrays = call.arrays(bound)
-        refs = references(bound, self._arrays, Place(device))
+        refs = references(bound, self._arrays, Placement(device))
         numbers = bound.scalars(replace(variant.lowered, scalars=tuple(scalars)))
         execution = Execution(kernel, [refs[key] for key in arrays], numbers)
         self._run = (PausedThreads if extents else BlockRun)(execution, self.coordinates)

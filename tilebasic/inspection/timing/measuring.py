@@ -13,7 +13,7 @@ from tilebasic.ir.core import Shape
 from tilebasic.render.document import Document, Drawable, message
 from tilebasic.runtime import tuning
 from tilebasic.runtime.stack import deep_stack
-from tilebasic.runtime.storage import Place
+from tilebasic.runtime.storage import Placement
 
 _NOTICEABLE = 0.003  # seconds; less is only the look-up of a kernel that is compiled already
 
@@ -63,7 +63,7 @@ class Measurement(Drawable):
             yield "compile", f"{format_seconds(self.compile_seconds)}, once"
 
 
-def measure(call: KernelCall, place: Place, only_once: bool = False) -> Measurement:
+def measure(call: KernelCall, place: Placement, only_once: bool = False) -> Measurement:
     rehearsal, device = Rehearsal(call, place), place.device
     bound, start = rehearsal.bound, time.perf_counter()
     with deep_stack():
@@ -90,7 +90,7 @@ def measure(call: KernelCall, place: Place, only_once: bool = False) -> Measurem
     )
 
 
-def time_once(call: KernelCall, place: Place) -> float:
+def time_once(call: KernelCall, place: Placement) -> float:
     rehearsal = Rehearsal(call, place)
     with deep_stack():
         variant = tuning.choose(rehearsal.bound, place.device)

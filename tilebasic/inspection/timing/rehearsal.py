@@ -18,7 +18,7 @@ from tilebasic.ir.rewrite import written_groups
 from tilebasic.runtime import native
 from tilebasic.runtime.arrays import movable
 from tilebasic.runtime.binding import Call
-from tilebasic.runtime.storage import Place
+from tilebasic.runtime.storage import Placement
 from tilebasic.runtime.variants import Variant
 
 PATIENCE = 0.2  # seconds of runs for one measurement
@@ -35,7 +35,7 @@ class Timing(NamedTuple):
 class Rehearsal:
     """Every run starts from the same arrays, since a counter or a sum may decide what it does."""
 
-    def __init__(self, call: KernelCall, place: Place) -> None:
+    def __init__(self, call: KernelCall, place: Placement) -> None:
         call, self._place = call.detached(), place
         self.bound: Call = call.bind(place.device)
         self._arrays = call.arrays(self.bound)

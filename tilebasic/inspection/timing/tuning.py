@@ -14,7 +14,7 @@ from tilebasic.render.terminal import progress_bar
 from tilebasic.runtime import tuning
 from tilebasic.runtime.binding import Call
 from tilebasic.runtime.stack import deep_stack
-from tilebasic.runtime.storage import Place
+from tilebasic.runtime.storage import Placement
 from tilebasic.runtime.variants import Choice, Variant
 
 
@@ -55,7 +55,7 @@ class Tuning(Drawable):
         return message(heading, *rows, ending)
 
 
-def tune(call: KernelCall, place: Place) -> Tuning:
+def tune(call: KernelCall, place: Placement) -> Tuning:
     """Remembers the winner."""
     rehearsal, device, name = Rehearsal(call, place), place.device, call.routine.name
     bound = rehearsal.bound

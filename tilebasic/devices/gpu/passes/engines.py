@@ -58,7 +58,7 @@ def choose_engines(kernel: ScheduledKernel) -> ScheduledKernel:
             if may and producer_can_do(kernel, [fetch], written, True):
                 fetch.engine = Engine.PRODUCER
     unrounded = any(fetch.rounds and fetch.engine is not Engine.TMA for fetch in fetches)
-    return _Rounding(kernel).run() if unrounded else kernel
+    return _RoundingInRegisters(kernel).run() if unrounded else kernel
 
 
 def _why_no_producer(kernel: ScheduledKernel) -> str:
@@ -73,7 +73,7 @@ def _why_no_producer(kernel: ScheduledKernel) -> str:
     return ""
 
 
-class _Rounding(ScheduledRewriter):
+class _RoundingInRegisters(ScheduledRewriter):
     """What TMA was to round, but cannot load, passes through registers after all."""
 
     def rewrite(self, op: Op) -> Sequence[Value]:
