@@ -15,7 +15,7 @@ from tilebasic.semantics.dtypes import F64
 from tilebasic.values.core import Array, Data, Extent, Index, Numeric, Place, Range, is_known
 
 
-class Axis(NamedTuple):
+class ViewAxis(NamedTuple):
     """An axis of an `ir.View`. The array's index 0 is the view's index `origin`."""
 
     extent: Extent
@@ -38,7 +38,7 @@ class Strided(KernelArray):
     """
 
     offset: Extent
-    axes: tuple[Axis, ...]
+    axes: tuple[ViewAxis, ...]
     order: tuple[int, ...]  # which of `axes` each of the array's own is
 
 
@@ -108,7 +108,7 @@ def select(b: Builder, place: Place, own_edges: bool) -> Strided:
     )
 
 
-def _restrict(b: Builder, axis: Axis, part: Range[Extent]) -> tuple[Axis, Extent]:
+def _restrict(b: Builder, axis: ViewAxis, part: Range[Extent]) -> tuple[ViewAxis, Extent]:
     """The axis of just those indices that are in both, and the offset of the first of them."""
     start = b.index("add", axis.origin, part.start)
     rises = b.index("lt", 0, part.step)
@@ -121,7 +121,7 @@ def _restrict(b: Builder, axis: Axis, part: Range[Extent]) -> tuple[Axis, Extent
     at = b.index("add", start, b.index("mul", first, part.step))
     count = _choose(b, b.within(at, axis.extent), count, 0)  # whatever has overflowed above
     stride = b.index("mul", axis.stride, part.step)
-    return Axis(count, stride, b.index("neg", first)), b.index("mul", at, axis.stride)
+    return ViewAxis(count, stride, b.index("neg", first)), b.index("mul", at, axis.stride)
 
 
 def _choose(b: Builder, condition: Numeric, x: Extent, y: Extent) -> Extent:
@@ -211,7 +211,7 @@ def _split(b: Builder, array: KernelArray, shape: tuple[Extent, ...]) -> Strided
             continue
         parts, stride = [], array.axes[at].stride
         for extent in reversed(shape[cut : cut + count]):
-            parts.append(Axis(extent, stride))
+            parts.append(ViewAxis(extent, stride))
             stride = b.index("mul", stride, extent)
         fits = _multiply_to(b, [part.extent for part in parts], array.axes[at].extent)
         parts[-1] = parts[-1]._replace(extent=_choose(b, fits, parts[-1].extent, 0))
@@ -249,7 +249,7 @@ def restrided(b: Builder, array: Array, extents: Shape, steps: Sequence[int]) ->
         offset = b.index("add", offset, b.index("mul", origin, stride))
         end = b.index("add", origin, length)
         is_inside = b.all(is_inside, b.index("le", 0, origin), b.index("le", end, extent))
-    axes = list(map(Axis, extents, steps))
+    axes = list(map(ViewAxis, extents, steps))
     # After a failed check a slice may be cut short, and then no element of this is safe.
     axes[0] = axes[0]._replace(extent=_choose(b, is_inside, extents[0], 0))
     indexed = [axis for at, axis in enumerate(array.axes) if at not in array.order]

@@ -12,7 +12,7 @@ from tilebasic.check.arguments import (
     Origin,
     ScalarArgument,
 )
-from tilebasic.check.arrays import Axis, Strided
+from tilebasic.check.arrays import Strided, ViewAxis
 from tilebasic.check.builder import KernelBuilder, NeedsSizes
 from tilebasic.check.signature import Signature
 from tilebasic.errors import TileBasicError
@@ -150,7 +150,7 @@ class ParameterBinder:
             readonly=not parameter.is_out,
             memory=memory,
             offset=0,
-            axes=tuple(map(Axis, shape, strides)),
+            axes=tuple(map(ViewAxis, shape, strides)),
             order=tuple(range(len(shape))),
         )
         seen = arrays.nested(self.b, array, argument.nesting) if argument.nesting else array

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tilebasic.check.arrays import Axis, KernelArray, Strided
+from tilebasic.check.arrays import KernelArray, Strided, ViewAxis
 from tilebasic.check.builder import KernelBuilder
 from tilebasic.check.emitter import Emitter
 from tilebasic.errors import DoesNotFit, TileBasicError
@@ -106,7 +106,7 @@ class ThreadBuilder(KernelBuilder):
             f"{name}#{number}", dtype, -number, threads.ALIGNMENT, True, shape, is_shared
         )
         self.ir.emit(threads.Declare(memory))
-        axes = tuple(map(Axis, shape, row_major(shape)))
+        axes = tuple(map(ViewAxis, shape, row_major(shape)))
         order = tuple(range(len(shape)))
         return Strided(dtype=dtype, shape=shape, memory=memory, offset=0, axes=axes, order=order)
 

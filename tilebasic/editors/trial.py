@@ -21,7 +21,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from tilebasic.check import joins, names
-from tilebasic.check.arrays import Axis, KernelArray, Strided
+from tilebasic.check.arrays import KernelArray, Strided, ViewAxis
 from tilebasic.check.branches import Branches
 from tilebasic.check.builder import KernelBuilder, NeedsSizes
 from tilebasic.check.emitter import TooLong
@@ -367,7 +367,7 @@ class HostTrialBuilder(TrialBuilder):
 
     def zeros(self, shape: Shape, dtype: DType, like: Any = None) -> Any:
         memory = core.Array("", dtype, 0, dtype.size, False)
-        axes, order = tuple(map(Axis, shape, row_major(shape))), tuple(range(len(shape)))
+        axes, order = tuple(map(ViewAxis, shape, row_major(shape))), tuple(range(len(shape)))
         return Strided(dtype=dtype, shape=shape, memory=memory, offset=0, axes=axes, order=order)
 
     def own(self, x: Any) -> Any:

@@ -23,7 +23,7 @@ _STREAMED_BYTES = 32 << 20  # an array this large will have left the cache befor
 _STREAMED_ROW = 16 * LINE
 
 
-class Box:
+class ViewBox:
     def __init__(self, tiles: Tiles, view: View, origin: Sequence[Value], shape: Shape) -> None:
         self.code = tiles.code
         self.shape = shape
@@ -79,7 +79,7 @@ def _foresee(tiles: Tiles, op: ops.Load, strides: tuple[Vector, ...]) -> None:
 
 def load(tiles: Tiles, op: ops.Load) -> MemRef:
     code, result = tiles.code, op.result
-    box = Box(tiles, op.view, op.origin, op.shape)
+    box = ViewBox(tiles, op.view, op.origin, op.shape)
     spare, is_inside = tiles.allocate(result, result.type), box.is_inside()
 
     if box.has_contiguous_rows:
@@ -120,7 +120,7 @@ class _Streamed:
             (start + offsets.first).store(value, offsets.width, around_cache=is_streamed)
 
 
-def _destination(box: Box, is_inside: Vector, spare: MemRef) -> MemRef | _Streamed:
+def _destination(box: ViewBox, is_inside: Vector, spare: MemRef) -> MemRef | _Streamed:
     memory, size = box.or_else(is_inside, spare), spare.start.dtype.size
     if not box.code.target.is_x86 or box.shape[box.lane] * size < _STREAMED_ROW:
         return memory
@@ -132,7 +132,7 @@ def _destination(box: Box, is_inside: Vector, spare: MemRef) -> MemRef | _Stream
 
 def store(tiles: Tiles, op: ops.Store) -> None:
     value = op.value
-    box = Box(tiles, op.view, op.origin, value.shape)
+    box = ViewBox(tiles, op.view, op.origin, value.shape)
     with tiles.temporary(value.type) as spare:
         # A transposition writes a little of many rows at a time, which an array's cache lines,
         # often a power of two apart, would not stay for.
