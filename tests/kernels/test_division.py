@@ -109,6 +109,53 @@ def test_overhang_on_the_host(pad):
     assert "Division by zero" in failure(setup + "PRINT 1 \\ (X(1) - 5)").message
 
 
+def with_edges(pad, expression):
+    """The same six elements on the host, and in a kernel."""
+    lines = f"TILE X(4) {pad} : VIEW V = RESHAPE(X, 2, 3) : TILE V(4, 4) {pad}\n"
+    lines += f"i = ARANGE(4) : t = V(0, 0) : PRINT {expression}\n"
+    setup = "DIM X(6) AS I64 : X[_] = ARANGE(6) + 1\n"
+    return setup + lines, f"KERNEL K(X(6))\nGRID 1\n{lines}END KERNEL\n{setup}K(X)"
+
+
+@pytest.mark.parametrize("pad", ["", "PAD 0"])
+@pytest.mark.parametrize(
+    "divisor", ["CAT(X(1), i)", "WHERE(i < 3, X(0), 0)", "(X(1) + X(0) - 4)", "CAT(X[_], i)"]
+)
+def test_a_zero_that_does_not_overhang(pad, divisor):
+    for text in with_edges(pad, f"12 \\ {divisor}"):
+        assert failure(text).message.startswith("Division by zero")
+
+
+@pytest.mark.parametrize("pad", ["", "PAD 0"])
+@pytest.mark.parametrize(
+    ("divisor", "expected"),
+    [
+        ("t[_, 0]", 60 + 15),
+        ("SUM(t ALONG 1)", 10 + 4),
+        ("WHERE(i > 0, X(1), 1)", 60 + 10),
+        ("X[X(1) - 1]", 12 + 10),
+    ],
+)
+def test_overhang_is_followed_alike_on_both_sides(pad, divisor, expected):
+    for text in with_edges(pad, f"SUM(60 \\ {divisor})"):
+        assert printed(text) == str(expected)
+
+
+@pytest.mark.parametrize("fold", ["REDUCE", "SCAN"])
+def test_a_subscript_in_a_combiner(fold):
+    def texts(values):
+        statement = f"PRINT MAX({fold}(Pick, {values}))"
+        pick = (
+            "\nFUNCTION Pick(a, b)\n t = ARANGE(4) : RETURN MAX(t[a], t[b]) \\ SGN(b)\nEND FUNCTION"
+        )
+        return statement + pick, in_kernel(statement, pick)
+
+    for text in texts("ARANGE(3) + 1"):
+        assert printed(text) == "3"
+    for text in texts("ARANGE(4) + 1"):
+        assert failure(text).message.startswith("Subscript out of range")
+
+
 @pytest.mark.parametrize(
     "divisor", ["7", "MAX(x, 1)", "(x OR 1)", "WHERE(x = 0, 1, x)", "(ARANGE(4) + 1)", "(N + 1)"]
 )

@@ -9,7 +9,7 @@ from typing import cast
 
 import numpy as np
 
-from tilebasic.check import arrays, composites, forms, overhang
+from tilebasic.check import arrays, combiners, composites, forms
 from tilebasic.check.arguments import NeedsWiderOutput, Origin
 from tilebasic.check.arrays import KernelArray, Strided
 from tilebasic.check.emitter import Emitter, check_tile
@@ -22,7 +22,7 @@ from tilebasic.ir.core import Block, Effect, Shape, Type, Value, View
 from tilebasic.ir.facts import Facts
 from tilebasic.layout.nested import Modes
 from tilebasic.operations import subscripts
-from tilebasic.operations.builder import DIVISION_BY_ZERO, Builder, Combine, Message, flatten
+from tilebasic.operations.builder import Builder, Combine, Message, flatten
 from tilebasic.semantics.dtypes import BOOL, F32, F64, DType
 from tilebasic.semantics.functions import COMBINERS
 from tilebasic.semantics.promotion import Kind, WrongType, promote
@@ -166,8 +166,8 @@ class IrBuilder(Builder):
                 break
             dtypes = risen
         self.span, args = span, self.values(list(map(self.cast, xs, dtypes)))
-        if divides := any(isinstance(op, ops.Check) for op in block.walk()):
-            args = self._with_soundness(block, args)
+        messages = combiners.checks_as_operands(self.ir, block)
+        args += tuple([self.ir.constant(True, BOOL, args[0].shape) for _ in messages])
         if any(op.effect is not Effect.NONE for op in block.walk()):
             raise TileBasicError(
                 "a function given to REDUCE or SCAN must be pure",
@@ -177,30 +177,15 @@ class IrBuilder(Builder):
         results = self.ir.emit(
             ops.Scan(args, axis, how) if running else ops.Reduce(args, (axis,), how)
         )
-        if not divides:
-            return results
-        is_sound = results[-1]
-        for outside in self.values(list(filter(None, map(self.overhang, args)))):
-            is_sound = self.ir.map(
-                "or",
-                is_sound,
-                self.ir.value(
-                    ops.Scan((outside,), axis, "or")
-                    if running
-                    else ops.Reduce((outside,), (axis,), "or")
-                ),
-            )
-        self.check(is_sound, (DIVISION_BY_ZERO,))
-        return results[:-1]
-
-    def _with_soundness(self, block: Block, args: tuple[Value, ...]) -> tuple[Value, ...]:
-        """A combiner cannot fail, so one more operand says whether its divisions were sound."""
-        count, (earlier, later) = len(args), (Value(Type(BOOL)) for _ in range(2))
-        block.args = (*block.args[:count], earlier, *block.args[count:], later)
-        is_sound = overhang.without_checks(self.ir, block, earlier)
-        with self.ir.inside(block):
-            block.yields += (self.ir.map("and", is_sound, later),)
-        return (*args, self.ir.constant(True, BOOL, args[0].shape))
+        for has_passed, message in zip(results[len(xs) :], messages, strict=True):
+            for outside in (found for x in xs if (found := self.overhang(x)) is not None):
+                lanes = self.ir.broadcast(self.value(outside), args[0].shape)
+                excused = (
+                    self.scan("or", lanes, axis) if running else self.reduce("or", lanes, (axis,))
+                )
+                has_passed = self.ir.map("or", has_passed, self.value(excused))
+            self.check(has_passed, (message,))
+        return results[: len(xs)]
 
     def _combiner(self, combine: Combine, dtypes: list[DType]) -> tuple[Block, list[DType]]:
         block = block_of(*[Type(dtype) for dtype in dtypes] * 2)
@@ -243,8 +228,8 @@ class IrBuilder(Builder):
         return x in self._tf32
 
     def check(self, condition: Numeric, message: Message, hint: str = "") -> None:
-        # In a combiner, a division is checked by `fold`, and an ASSERT is refused.
-        is_kept = isinstance(message[0], Assertion) or message[0] == DIVISION_BY_ZERO
+        # In a combiner, a division or a subscript is checked by `fold`, and an ASSERT is refused.
+        is_kept = isinstance(message[0], Assertion) or message[0] in combiners.MESSAGES
         if (self._is_combining and not is_kept) or (is_known(condition) and condition):
             return
         pieces = tuple(
@@ -267,9 +252,6 @@ class IrBuilder(Builder):
             check = self.ir.block.ops[-1]
             assert isinstance(check, ops.Check)
             self.divisions[check] = quotient
-
-    def overhang(self, x: Data) -> Data | None:
-        return overhang.loaded_outside(self.ir, x) if isinstance(x, Value) else None
 
     @property
     def scope(self) -> object:

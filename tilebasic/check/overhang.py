@@ -1,46 +1,23 @@
-"""Which lanes of a division overhang an array, and so may have a divisor of 0.
+"""Excuses a divisor of 0 in the lanes that are only stored past an array's edge.
 
-A lane overhangs if an operand was loaded from past an array's edge, PAD or no PAD, or if all that
-becomes of the quotient is a store past an edge. With N = 6 and tiles of 4, the last two lanes of
-block 1 are excused in each of these:
+With N = 6 and tiles of 4, the last two lanes of block 1 divide by 0 and -1 here:
 
-    Y(BID) = X(BID) \\ D(BID)
     Y(BID) = 100 \\ (N - BID * 4 - ARANGE(4))
+
+Lanes that were loaded from past an edge are excused by their marks, as on the host.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import reduce
 
-from tilebasic.errors import Assertion
 from tilebasic.ir import ops
 from tilebasic.ir.builder import Builder
-from tilebasic.ir.core import Block, Kernel, Op, Shape, Type, Value
+from tilebasic.ir.core import Block, Kernel, Op, Shape, Value
 from tilebasic.ir.rewrite import users_of
 from tilebasic.semantics.dtypes import BOOL
 
 _MOVES = (ops.Broadcast, ops.Reshape, ops.Permute)
 _LANE_WISE = (ops.Map, ops.Cast, ops.Bitcast)
-
-
-def loaded_outside(ir: Builder, value: Value) -> Value | None:
-    """The lanes that were computed from overhang, or None if there can be none."""
-
-    def operands(value: Value) -> Sequence[Value]:
-        if isinstance(value.op, ops.Gather):
-            return value.op.indices
-        follows = value.shape and isinstance(value.op, (*_MOVES, *_LANE_WISE))
-        return value.op.operands if follows and value.op else ()
-
-    masks: dict[Value, Value | None] = {}
-    for each in _in_order(value, operands):
-        op, found = each.op, [mask for x in operands(each) if (mask := masks[x])]
-        if isinstance(op, ops.Load | ops.Gather) and each.shape:
-            found.append(_outside(ir, op, each.shape))
-        elif isinstance(op, _MOVES) and found:
-            found = [ir.value(replace(op, source=found[0]))]
-        masks[each] = reduce(lambda a, b: ir.map("or", a, b), found) if found else None
-    return masks[value]
 
 
 def excuse_stores(kernel: Kernel, divisions: Mapping[ops.Check, Value]) -> None:
@@ -128,27 +105,3 @@ def _in_order(start: Value, steps: Callable[[Value], Sequence[Value]]) -> list[V
         else:
             done[pending.pop()] = None
     return list(done)
-
-
-def without_checks(ir: Builder, block: Block, is_sound: Value) -> Value:
-    """Take the checks out of a combiner's block. Gives `is_sound`, and that they all passed."""
-    old, block.ops = block.ops, []
-    with ir.inside(block):
-        for op in old:
-            if isinstance(op, ops.Check) and not isinstance(op.message[0], Assertion):
-                passed = op.condition
-                if passed.shape:
-                    axes = tuple(range(len(passed.shape)))
-                    passed = ir.reshape(ir.value(ops.Reduce((passed,), axes, "and")), ())
-                is_sound = ir.map("and", is_sound, passed)
-                continue
-            block.ops.append(op)
-            if isinstance(op, ops.For):
-                op.inits, is_sound = (*op.inits, is_sound), Value(Type(BOOL))
-                op.body.args += (is_sound,)
-            if isinstance(op, ops.For | ops.If):
-                for inner in op.blocks:
-                    inner.yields += (without_checks(ir, inner, is_sound),)
-                is_sound = Value(Type(BOOL), op)
-                op.results += (is_sound,)
-    return is_sound

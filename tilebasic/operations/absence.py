@@ -122,7 +122,8 @@ class AbsentLanes(MarkedValues):
             return DATA
         chosen = self.mask_of(operands[0])
         present, data, running = map(masks.choose, [chosen] * 3, yes[:3], no[:3])
-        joint = lane_wise([test, Marks(present, data, running)])._replace(repeats=repeats)
+        side = Marks(present, data, running, padded=masks.choose(chosen, yes.padded, no.padded))
+        joint = lane_wise([test, side])._replace(repeats=repeats)
         decided, *numbers = self._known_numbers(operands, marks)
         candidates = []
         for number in filter(None, numbers):
@@ -166,6 +167,11 @@ class AbsentLanes(MarkedValues):
         condition = self.filled(condition, True)
         super().check(condition, message, hint)
 
+    def overhang(self, x: Data) -> Data | None:
+        marks = self._lookup(x) or NEUTRAL
+        outside = either(others(marks.present), both(marks.padded, others(marks.data)))
+        return None if outside is False else self.tile_of(outside)
+
     # ------------------------------------------------------------ moving lanes
 
     def _moving(
@@ -184,7 +190,8 @@ class AbsentLanes(MarkedValues):
             return result
         moved = self.mover(list(map(shape_of, xs)), following(*axes()), move)
         present, data, running = map(moved, *((own or NEUTRAL)[:3] for own in found))
-        marks = Marks(present, data, running)
+        padded = moved(*((own or NEUTRAL).padded for own in found))
+        marks = Marks(present, data, running, padded=padded)
         if len(xs) == 1 and (number := self._known_numbers([None], found)[0]):
             marks = marks._replace(known=number._replace(lanes=moved(number.lanes)))
         return self.marked(result, marks, *xs)
@@ -228,7 +235,8 @@ class AbsentLanes(MarkedValues):
         if not (own and index):
             return own or index
         present = both(own.present, index.present)
-        return Marks(present, both(either(own.data, index.data), present))
+        data = both(either(own.data, index.data), present)
+        return Marks(present, data, padded=either(own.padded, index.padded))
 
     def write_tile(self, x: Data, place: Place, part: Data) -> Data:
         write = super().write_tile
@@ -251,7 +259,8 @@ class AbsentLanes(MarkedValues):
         indices, shape = subscripts.lanes(self, place)
         marks = [m.spread(shape_of(x), shape) for x in indices if (m := self.marks_of(x))]
         present = both(*(own.present for own in marks))
-        return Marks(present, both(either(*(own.data for own in marks)), present))
+        data = both(either(*(own.data for own in marks)), present)
+        return Marks(present, data, padded=either(*(own.padded for own in marks)))
 
     def _inside(self, place: Place, is_checked: bool) -> Mask:
         """The lanes of a slice or a tile that lie in its array. A checked tile has one at least."""
@@ -284,7 +293,13 @@ class AbsentLanes(MarkedValues):
         marks = self._picked(stored, None, shape)
         is_uniform = not marks or marks.present is True
         if place.is_gather and is_uniform:
-            return self.marked(result, index or (marks and NEUTRAL))
+            marks = index or (marks and NEUTRAL)
+            if array.pad is not None and array.dtype.is_integer:
+                with self.bare():
+                    inside = self.mask_of(self.contains(array, subscripts.lanes(self, place)[0]))
+                marks = marks or NEUTRAL
+                marks = marks._replace(padded=either(marks.padded, others(inside)))
+            return self.marked(result, marks)
         if shape and not place.is_gather and (place.is_tile or array.pad is not None):
             marks = DATA if is_uniform or not marks else marks
             inside = self._inside(place, is_checked=array.pad is None)
@@ -293,6 +308,7 @@ class AbsentLanes(MarkedValues):
                 both(marks.present, inside) if array.pad is None else marks.present,
                 both(marks.data, inside),
                 known=None if pad is None else KnownLanes(pad, others(inside)),
+                padded=marks.padded if array.pad is None else others(inside),
             )
         if index and (place.is_gather or index.present is not True):
             marks = self._picked(marks, index, shape)

@@ -29,11 +29,13 @@ class AbsentFolds(AbsentLanes):
         present = self.any_along(marks.present, shape, axes)
         is_same = marks.data == marks.present
         data = present if is_same else both(self.any_along(marks.data, shape, axes), present)
-        return Marks(present, data)
+        padded = others(self.any_along(others(marks.padded), shape, axes))
+        return Marks(present, data, padded=padded)
 
     def _scanned(self, marks: Marks, shape: Shape, axis: int) -> Marks:
         rows = self.any_along(marks.present, shape, [axis - len(shape)])
-        return Marks(marks.present, marks.data, both(rows, others(marks.present)))
+        running = both(rows, others(marks.present))
+        return Marks(marks.present, marks.data, running, padded=marks.padded)
 
     def reduce(self, combiner: str, x: Data, axes: tuple[int, ...]) -> Data:
         if not (marks := self.marks_of(x)):

@@ -1,7 +1,8 @@
 """Where the host keeps marks: beside each NumPy value, and in the storage of each variable.
 
-A storage's `marks` is one bit for each mask of `Marks.packed`: a single number if all its elements
-agree, and otherwise a second storage of such numbers, which views cut as they cut the first.
+A storage's `marks` is one bit for each mask of `Marks.packed`, and one for `Marks.padded`. It is a
+single number if all its elements agree, and otherwise a second storage of such numbers, which views
+cut as they cut the first.
 """
 
 import weakref
@@ -59,14 +60,6 @@ class MarkingBuilder(AbsentFolds, EagerBuilder):
         x = super().scalar(x, what)
         return x[()] if isinstance(x, np.ndarray) else x
 
-    def overhang(self, x: Data) -> Data | None:
-        """Where only some lanes are data, the rest were read from past an edge."""
-        marks = self.marks_of(x)
-        if not marks:
-            return None
-        inside = marks.present if isinstance(marks.data, bool) else marks.data
-        return None if inside is True else self.tile_of(masks.others(inside))
-
     def copied(self, x: Numeric) -> Numeric:
         return self.marked(x.copy("K"), self.marks_of(x)) if isinstance(x, KnownData) else x
 
@@ -79,9 +72,10 @@ class MarkingBuilder(AbsentFolds, EagerBuilder):
         else:
             with self.bare():
                 bits = self.load(replace(place, array=replace(shadow, pad=np.uint8(_NEUTRAL))))
-            planes = [np.asarray(bits) & (1 << at) != 0 for at in range(5)]
+            planes = [np.asarray(bits) & (1 << at) != 0 for at in range(6)]
             found = {plane.tobytes(): self.mask_of(plane) for plane in planes}
-            marks = Marks.unpacked([found[plane.tobytes()] for plane in planes])
+            *parts, padded = (found[plane.tobytes()] for plane in planes)
+            marks = Marks.unpacked(parts)._replace(padded=padded)
         if marks and array.is_watched is not None:
             return seen_in_loop(marks, array.is_watched)
         return marks
@@ -115,7 +109,7 @@ class MarkingBuilder(AbsentFolds, EagerBuilder):
     def keep_marks(self, array: Array, x: Term) -> None:
         assert isinstance(array, HostArray)
         marks = self._marks_of_variable(x)
-        parts = (marks or UNMARKED).packed()
+        parts = (*(marks or UNMARKED).packed(), (marks or UNMARKED).padded)
         has_edge = any(atom.is_edge for atom in masks.atoms(*parts))
         if array.nesting or not marks or (marks.present is True and not has_edge):
             is_data, is_fresh = marks and marks.data is not False, not marks or marks.repeats

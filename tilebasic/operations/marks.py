@@ -50,6 +50,7 @@ class Marks(NamedTuple):
     fresh: Mask = False  # present lanes that hold only what an accumulator starts from
     known: KnownLanes | None = None
     repeats: frozenset[int] = frozenset()  # the axes along which it was broadcast
+    padded: Mask = False  # lanes computed from a PAD value, which may be divided by
 
     def packed(self) -> tuple[Mask, ...]:
         """As masks that seldom change together, for a variable to carry."""
@@ -70,7 +71,8 @@ class Marks(NamedTuple):
         before = (1,) * (len(after) - len(before)) + before
         new = {axis for axis in range(-len(after), 0) if before[axis] != after[axis]}
         known = self.known if self.known and not shape_of(self.known.value) else None
-        return self._replace(data=False, known=known, repeats=self.repeats | new)
+        padded = both(self.padded, others(self.data)) if self.padded else False
+        return self._replace(data=False, known=known, repeats=self.repeats | new, padded=padded)
 
 
 DATA = Marks(True, True)
@@ -84,7 +86,8 @@ def lane_wise(marks: Sequence[Marks]) -> Marks:
     present = either(data, both(*(m.present for m in marks)))
     running = both(others(present), *(either(m.present, m.running) for m in marks))
     repeats = frozenset.intersection(*(m.repeats for m in marks))
-    return Marks(present, data, running, repeats=repeats)
+    padded = either(*(m.padded for m in marks))
+    return Marks(present, data, running, repeats=repeats, padded=padded)
 
 
 class MarkedValues(Builder):
@@ -131,6 +134,8 @@ class MarkedValues(Builder):
             marks = self._cut_down(marks, shape)
         if marks and marks.known and len(masks.atoms(marks.known.lanes)) > _MOST_ATOMS:
             marks = marks._replace(known=None)
+        if marks and marks.padded and len(masks.atoms(marks.padded)) > _MOST_ATOMS:
+            marks = marks._replace(padded=False)
         old = self._lookup(x)
         if marks is old:
             return x
