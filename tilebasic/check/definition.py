@@ -82,6 +82,7 @@ class _Names:
             self.known |= {node.key for node in extents if isinstance(node, ast.Name)}
 
     def errors(self) -> Iterator[TileBasicError]:
+        is_named = bool(self.routine.node.name.key)  # the top level is checked as a nameless SUB
         judged: set[ast.Node] = set()
         for node in ast.walk(*self.roots):
             try:
@@ -95,7 +96,7 @@ class _Names:
                 elif (
                     isinstance(node, ast.Name) and node not in judged and not self._exists(node.key)
                 ):
-                    raise no_value(node, self.known, self.routine.name)
+                    raise no_value(node, self.known, self.routine.name * is_named)
             except TileBasicError as error:
                 yield error.at(node.span)
 

@@ -51,7 +51,10 @@ class File:
         return next((node for node in nodes if node.span.line <= line <= node.span.end_line), None)
 
 
-_parsed = lru_cache(maxsize=32)(File)
+@lru_cache(maxsize=64)
+def _latest(path: str) -> dict[str, File]:
+    """The version of a file that was last read, by its text."""
+    return {}
 
 
 def open_file(path: str, unsaved: Mapping[str, str]) -> File:
@@ -59,7 +62,11 @@ def open_file(path: str, unsaved: Mapping[str, str]) -> File:
     text = unsaved.get(os.path.realpath(path))
     if text is None and os.path.exists(path) and not os.path.isfile(path):
         raise TileBasicError(f"cannot read {path}: it is not a file")  # a pipe would never end
-    return _parsed(path, read_text(path) if text is None else text)
+    text, latest = read_text(path) if text is None else text, _latest(path)
+    if text not in latest:
+        latest.clear()
+        latest[text] = File(path, text)
+    return latest[text]
 
 
 def _stamp(path: str) -> object:

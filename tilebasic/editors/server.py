@@ -1,6 +1,7 @@
 """`tilebasic lsp`: the Language Server Protocol, on standard input and output."""
 
 import asyncio
+import gc
 import os
 import re
 import time
@@ -26,6 +27,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 _PAUSE = 0.1  # seconds after a change, in which another may come before errors are looked for
 _PATIENCE = 0.3  # seconds after which the errors found so far are sent
+_YOUNG_OBJECTS = 100_000  # between collections. The usual 700 would double the time to parse.
 _KINDS = {
     "argument": lsp.CompletionItemKind.Property,
     "variable": lsp.CompletionItemKind.Variable,
@@ -167,6 +169,8 @@ server = Server()
 
 
 def serve(version: str) -> None:
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
     server.version = version
     server.start_io()
 

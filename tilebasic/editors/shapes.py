@@ -119,9 +119,15 @@ class Shapes:
                 found[name.key].append(node)
         return found
 
+    @cached_property
+    def _unparsed(self) -> set[str]:
+        """The words of the lines that have a syntax error."""
+        parsed = self._project.main.parsed
+        return {token.key for token in parsed.tokens if token.line in parsed.broken}
+
     def _launched_types(self, kernel: ast.Kernel) -> dict[str, DType]:
         mentions = self._mentions[kernel.name.key]
-        if not mentions or not self._program.body or self._project.main.parsed.errors:
+        if not mentions or not self._program.body or kernel.name.key in self._unparsed:
             return {}
         first, *others = (self._host[0].launches.get(node.span, {}) for node in mentions)
         return {key: x for key, x in first.items() if all(x is o.get(key) for o in others)}

@@ -68,6 +68,8 @@ class Builtin:
         for keyword in keywords:
             if _parameter(keyword) not in names:
                 what = "ALONG" if keyword == "along" else f"an argument named {keyword}"
+                if self.takes_along and keyword in ("axis", "axes"):
+                    hint = f"an axis is given with ALONG: {self.signature}"
                 return TileBasicError(f"{self.name} does not take {what}", hint=hint)
             if _parameter(keyword) in (p.name for p in parameters[:count] if keyword != "along"):
                 return TileBasicError(f"{self.name} is given {keyword} twice", hint=hint)

@@ -23,7 +23,6 @@ from tilebasic.operations.products import multiply
 from tilebasic.semantics.dtypes import BOOL, DType
 from tilebasic.semantics.promotion import Hexadecimal
 from tilebasic.syntax import ast
-from tilebasic.syntax.words import FOREIGN
 from tilebasic.values.core import (
     NUMERIC,
     Array,
@@ -42,17 +41,6 @@ from tilebasic.values.core import (
 _T = TypeVar("_T")
 
 TYPES = DType.__members__
-_FOREIGN_TYPES = {dtype.numpy_name.upper(): dtype for dtype in DType} | {
-    "INTEGER": DType.I32,
-    "LONG": DType.I64,
-    "HALF": DType.F16,
-    "FP16": DType.F16,
-    "FP32": DType.F32,
-    "SINGLE": DType.F32,
-    "FLOAT": DType.F32,
-    "DOUBLE": DType.F64,
-    "BOOLEAN": BOOL,
-}
 _CALLABLE = (Routine, Builtin, DType)
 
 
@@ -403,17 +391,37 @@ def check_side(function: Builtin, in_kernel: bool) -> None:
 
 
 def no_value(name: ast.Name, known: Iterable[str], definition: str = "") -> TileBasicError:
+    from tilebasic.syntax import foreign
+
     hint = "assign it before this line"
     if definition:
         hint += f", or pass it in: {definition} sees the program's CONSTs, but not its variables"
-    hint = suggestion(name.key, known) or hint
-    if dtype := _FOREIGN_TYPES.get(name.key):
+    hint = _as_keyword(name, known) or suggestion(name.key, known) or hint
+    if dtype := foreign.TYPES.get(name.key):
         hint = f"if it is meant as a type, write {dtype}"
     return NoValue(f"{name.text} has no value", name.span, hint)
 
 
+def _as_keyword(name: ast.Name, known: Iterable[str]) -> str:
+    """The hint for Python's `F(x, name=1)`, which is a comparison here."""
+    from tilebasic.syntax.foreign import hint_for
+
+    row, span = name.span.source.line(name.span.line), name.span
+    before, after = row[: span.column - 1].rstrip(), row[span.end_column - 1 :].lstrip()
+    if not (before.endswith(",") and before.count("(") > before.count(")") and after[:1] == "="):
+        return ""
+    if name.key in ("AXIS", "AXES"):
+        return "an axis is given with ALONG and no comma, as in SUM(x ALONG 1)"
+    if name.key.startswith("KEEP") and hint_for(name.key):
+        return hint_for(name.key)
+    named = f"if it names an argument, write {name.text} := …, since = compares"
+    return "; ".join(filter(None, (named, suggestion(name.key, known))))
+
+
 def not_defined(name: ast.Name, known: Iterable[str]) -> TileBasicError:
-    hint = FOREIGN.get(name.key) or suggestion(name.key, known)
+    from tilebasic.syntax.foreign import hint_for
+
+    hint = hint_for(name.key) or suggestion(name.key, known)
     hint = hint or "an array needs a DIM first; HELP at the prompt lists the functions"
     return TileBasicError(f"there is no function, kernel or array {name.text}", name.span, hint)
 

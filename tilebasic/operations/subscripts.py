@@ -1,6 +1,7 @@
 """From `A[…]` and `A(…)` to checked places, and what is stored in them."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias, cast
 
@@ -30,6 +31,9 @@ from tilebasic.values.core import (
 
 WHOLE_AXIS = ...  # the value of `_`
 OUT_OF_RANGE = "Subscript out of range: "
+# `MAX(x, 1)`, in which NumPy would take the 1 for an axis.
+_EXTREME_OF_TWO = r"\b(MAX|MIN)\(((?:[^(),\n]|\([^()\n]*\))+),\s*(-?\d)\s*\)"
+_LINES_BACK = 10  # in which such a call may be to blame for a store that does not fit
 
 
 class Slice(NamedTuple):
@@ -140,7 +144,7 @@ def _subscript(
             for other in (as_index(b, y) for y in ragged if y is not x and shape_of(at)):
                 inside = b.index("or", inside, b.index("ne", other, other))  # FALSE, or absent
                 shown = b.broadcast(b.typed(at), shape_of(inside))
-            b.check(inside, (OUT_OF_RANGE, shown, where, extent), _past_end(at, extent))
+            b.check(inside, (OUT_OF_RANGE, shown, where, extent), _hint_on(at, array, axis))
         return at
     start, stop, step = (_scalar_index(b, b.scalar(part, "a slice's bound")) for part in x)
     part = Range(start, count_steps(b, start, stop, step), step)
@@ -149,12 +153,22 @@ def _subscript(
         inside = b.all(b.within(start, extent), b.within(last, extent))
         is_empty = part.length == 0 if is_known(part.length) else b.index("eq", part.length, 0)
         inside = b.index("or", is_empty, inside)
-        b.check(inside, (OUT_OF_RANGE, start, " TO ", stop, where, extent), _past_end(stop, extent))
+        blamed = start if type(start) is int and start < 0 else stop
+        b.check(
+            inside,
+            (OUT_OF_RANGE, start, " TO ", stop, where, extent),
+            _hint_on(blamed, array, axis),
+        )
     return part
 
 
-def _past_end(at: Index, extent: Extent) -> str:
-    """The hint for someone who knows classic BASIC, in which DIM gives the last index."""
+def _hint_on(at: Index, array: Array, axis: int) -> str:
+    """For someone who knows Python, or classic BASIC, in which DIM gives the last index."""
+    extent = array.shape[axis]
+    if type(at) is int and at < 0:
+        name = array.spelling if array.name.isidentifier() else "…"
+        size = f"SIZE({name}, {axis})" if len(array.shape) > 1 else f"SIZE({name})"
+        return f"a negative index does not count from the end: for that, write {size} - {-at}"
     if type(at) is not int or type(extent) is not int or not 0 < at == extent:
         return ""
     return f"DIM gives a size, not the last index, so the indices run from 0 to {extent - 1}"
@@ -223,11 +237,37 @@ def fitted(b: Builder, place: Place, x: Term) -> Data:
         name = place.array.name
         target = f"{name}'s tile" if place.is_tile else f"this part of {name}"
         found = format_shape(shape_of(b.data(x)))
-        hint = "RESHAPE or TRANSPOSE it" if math.prod(shape_of(data)) == math.prod(shape) else ""
+        hint = _misfit_hint(b, place, shape, shape_of(b.data(x)))
         raise TileBasicError(
             f"{target} is {format_shape(shape)} but the value is {found}", hint=hint
         )
     return data
+
+
+def _misfit_hint(b: Builder, place: Place, wanted: Shape, found: Shape) -> str:
+    array, name = place.array, place.array.spelling
+    if not wanted and array.tile and broadcasts_to(found, array.tile):
+        return f"square brackets take elements, and round ones take tiles: write {name}(…) = …"
+    if math.prod(found) == math.prod(wanted):
+        return "RESHAPE or TRANSPOSE it"
+
+    def fits_without(axis: int) -> bool:
+        reduced = [1 if at == axis % len(found) else n for at, n in enumerate(found)]
+        while len(reduced) > len(wanted) and 1 in reduced:
+            reduced.remove(1)
+        return broadcasts_to(tuple(reduced), wanted) and math.prod(reduced) == math.prod(wanted)
+
+    axes = [axis for axis in range(-len(found), len(found)) if fits_without(axis)]
+    rows = b.span.source.text.split("\n")[: b.span.line][-_LINES_BACK:] if b.span and axes else []
+    for word, x, number in reversed(re.findall(_EXTREME_OF_TWO, "\n".join(rows), re.I)):
+        if -len(found) <= int(number) < len(found):
+            axis = number if int(number) in axes else axes[-1]
+            call = f"{word.upper()}({x}"
+            meant = f"{call} ALONG {axis}) reduces an axis"
+            return f"{call}, {number}) compares each element with {number}; {meant}"
+    if not wanted:
+        return f"reduce it to one value, as SUM does, or store it in a tile or a slice of {name}"
+    return f"a reduction ALONG {axes[-1]} would make it fit" if axes else ""
 
 
 def broadcasts_to(shape: Shape, target: Shape) -> bool:

@@ -12,9 +12,10 @@ from typing import NamedTuple
 from tilebasic.builtins.catalog import BUILTINS, GROUPS
 from tilebasic.errors import TileBasicError
 from tilebasic.evaluator.builtin import Builtin
-from tilebasic.host.loading import find_in_library, library_files
+from tilebasic.host.loading import find_in_library, library_files, new_module
 from tilebasic.host.module import Module
 from tilebasic.repl.console import Console
+from tilebasic.syntax.foreign import advice_on
 from tilebasic.syntax.headings import description_of, header_of
 from tilebasic.values.core import Routine
 
@@ -125,6 +126,13 @@ def show_help(topic: str, module: Module, console: Console) -> None:
             _show_page(page, console)
     elif topic.title() in index:
         _show_index({topic.title(): index[topic.title()]}, console)
+    elif (advice := advice_on(topic)) and " " not in topic.strip():
+        _say(f"For {topic}: {advice.hint}.", console)
+        for page in pages_on(advice.topic, new_module())[:1]:
+            print()
+            _show_page(page, console)
+    elif "." in topic and (pages := pages_on(topic.rpartition(".")[2].removesuffix("()"), module)):
+        _show_page(pages[0], console)
     else:
         known = [*written_pages(), *module.routines, *BUILTINS, *index]
         hint = _nearest(topic, [*known, *(name for names in index.values() for name in names)])

@@ -21,9 +21,10 @@ _CHARACTER_HINTS = {
     "~": "write NOT",
     "{}": "a block ends with NEXT, WEND or END IF, and needs no braces",
     "?": "write PRINT",
-    ".": "values have no fields: write SIZE(A), SHAPE(A) or TRANSPOSE(A)",
     "\0": "save the file with the encoding UTF-8",
 }
+
+_APOSTROPHE = "' starts a comment; a string takes double quotes"
 
 # Habits from other languages, by the text that ends with the refused token.
 _HABITS = {
@@ -42,9 +43,10 @@ _HABITS = {
     r"\bTHEN\b.*\sEND$": "a one-line IF takes no END IF",
     r"\bGO\s+(TO|SUB)$": "write GOTO or GOSUB as one word",
     r"\bGO(TO|SUB)\s+[A-Z]\w*$": "there are no labels: start the line with a number, such as 100",
+    r"^\s*(IMPORT|FROM)\s+[A-Z]\w*$": 'the library needs no import; a file does: IMPORT "a.tbas"',
     r"\bDOWNTO$": "count down with FOR i = 9 TO 0 STEP -1",
     r"\b0X[0-9A-F]+$": "a hexadecimal number looks like &HFF",
-    r"[=(,+]\s*'.*'.*$": "' starts a comment; a string takes double quotes",
+    r"[=(,+]\s*'.*'.*$": _APOSTROPHE,
     r"\bFUNCTION\b.*\)\s*AS$": "a FUNCTION has the type of what it returns, and takes no AS",
     r"\bDIM\b.*\sTO$": "indices start at 0, and DIM takes the size: DIM A(10) has A[0] to A[9]",
     r"\bDIM\s+\w+\s*\[$": "DIM takes round brackets: DIM A(10)",
@@ -90,6 +92,10 @@ def bad_character(source: Source, line: int, column: int) -> TileBasicError:
     if character == '"':
         return TileBasicError("this string has no closing quote", span, 'end it with a straight "')
     hint = next((hint for group, hint in _CHARACTER_HINTS.items() if character in group), "")
+    if character == ".":
+        from tilebasic.syntax.foreign import hint_at_dot
+
+        hint = hint_at_dot(source.line(line), column)
     if character.isascii() and character.isprintable():
         return TileBasicError(f"{character} has no meaning here", span, hint)
     if character.isspace():
@@ -103,12 +109,22 @@ def bad_character(source: Source, line: int, column: int) -> TileBasicError:
     return TileBasicError(message, span, hint)
 
 
+def unclosed_hint(source: Source, bracket: Token) -> str:
+    rest = source.line(bracket.line)[bracket.column :]
+    is_quoted = re.match(r"[^\"']*'[^' ][^']*'(\s*[,;].*)?[)\]]+\s*$", rest)
+    return _APOSTROPHE if is_quoted else ""
+
+
 def bad_token(
     source: Source, token: Token, previous: Token | None, accepted: Collection[str]
 ) -> TileBasicError:
     span = token_span(source, token)
     typed = source.line(span.line)[: span.end_column - 1]
     hint = next((h for text, h in _HABITS.items() if re.search(text, typed[-200:], re.I)), "")
+    if of_cuda := re.match(r"__\w+", source.line(span.line)[max(span.column - 2, 0) :]):
+        from tilebasic.syntax.foreign import hint_for
+
+        hint = hint_for(of_cuda[0]) or "a name starts with a letter"
     if not hint and previous is not None:
         if token.type == "EQUAL" and previous.upper() in words.RESERVED:
             return _reserved(source, previous)
@@ -137,7 +153,9 @@ def _reserved(source: Source, token: Token) -> TileBasicError:
 def _not_a_statement(source: Source, word: Token) -> TileBasicError:
     import difflib
 
+    from tilebasic.syntax.foreign import hint_for
+
     close = difflib.get_close_matches(word.upper(), [*words.RESERVED, *words.STATEMENT], 1, 0.7)
     hint = f"did you mean {close[0]}?" if close else f"a call needs brackets: {word}(...)"
-    hint = words.FOREIGN.get(word.upper(), hint)
+    hint = hint_for(word) or hint
     return StrayWord(f"{word} is not a statement", token_span(source, word), hint)

@@ -185,7 +185,9 @@ class PostLexer:
         return tokens[1].type not in _INFIX
 
     def _never_closed(self, bracket: Token, kind: type[TileBasicError]) -> TileBasicError:
-        return kind(f"this {bracket} is never closed", token_span(self.source, bracket))
+        hint = mistakes.unclosed_hint(self.source, bracket)
+        kind = TileBasicError if hint else kind  # the prompt need not wait for more lines
+        return kind(f"this {bracket} is never closed", token_span(self.source, bracket), hint)
 
     def _error(self, message: str, token: Token) -> TileBasicError:
         return TileBasicError(message, token_span(self.source, token))

@@ -36,25 +36,3 @@ END_OF = {"FOR": "NEXT", "WHILE": "WEND", **{word: f"END {word}" for word in ("I
 START_OF = {end: start for start, end in END_OF.items()} | {"ENDIF": "IF"}
 
 BEFORE_LINE_NUMBER = ("GOTO", "GOSUB", "RESTORE", "THEN", "ELSE")
-
-# Words of other BASICs, with what to write here.
-FOREIGN = {
-    word: hint
-    for group, hint in {
-        "DO LOOP REPEAT UNTIL": "a loop is WHILE … WEND or FOR … NEXT",
-        "SELECT CASE ON": "choose with IF … ELSEIF … END IF",
-        "DEF": "write FUNCTION F(x) … RETURN … END FUNCTION",
-        "DECLARE": "a definition may stand anywhere at the top level, and needs no DECLARE",
-        "SWAP": "write a, b = b, a",
-        "REDIM ERASE": "use DIM again to make a new array",
-        "OPTION": "indices always start at 0, and a name must have a value before it is read",
-        "TAB SPC": "a comma in PRINT moves to the next zone of 14 columns",
-        "UBOUND LBOUND": "the indices of an axis run from 0 to SIZE(A, axis) - 1",
-        "BREAK": "write EXIT FOR or EXIT WHILE",
-        "LN": "the natural logarithm is LOG",
-        "ATAN ARCTAN": "write ATN",
-        "POW": "a power is written a ^ b",
-        "FIX TRUNC": "I64(x) rounds toward zero",
-    }.items()
-    for word in group.split()
-}
