@@ -366,7 +366,7 @@ class HostTrialBuilder(TrialBuilder):
         )
 
     def zeros(self, shape: Shape, dtype: DType, like: Any = None) -> Any:
-        memory = core.Array("", dtype, 0, dtype.size, False)
+        memory = core.ArrayMemory("", dtype, 0, dtype.size, False)
         axes, order = tuple(map(ViewAxis, shape, row_major(shape))), tuple(range(len(shape)))
         return Strided(dtype=dtype, shape=shape, memory=memory, offset=0, axes=axes, order=order)
 
