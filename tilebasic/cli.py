@@ -28,8 +28,9 @@ tilebasic [--device D]         the prompt; piped input runs line by line
        tilebasic format [--check] FILE...  lay programs out in one style
        tilebasic lsp                   the language server, for an editor to start
        tilebasic learn [--course DIR]  the lessons, at the prompt
-       tilebasic learn list | export DIR | check LESSON FILE
-       tilebasic learn show LESSON | hint LESSON | solution LESSON | verify [LESSON]"""
+       tilebasic learn list | export DIR | check LESSON FILE | watch [DIR | FILE]
+       tilebasic learn show LESSON | hint LESSON | solution LESSON | verify [LESSON]
+       tilebasic learn publish DIR | mark DIR [--seed N] [--csv FILE] [--feedback DIR]"""
 _LEARN = {
     "list": [""],
     "export": ["DIR"],
@@ -38,7 +39,11 @@ _LEARN = {
     "hint": ["LESSON"],
     "solution": ["LESSON"],
     "verify": ["", "LESSON"],
+    "watch": ["", "DIR", "FILE", "LESSON FILE"],
+    "publish": ["DIR"],
+    "mark": ["DIR"],
 }
+_MARKING = ("seed", "csv", "feedback")
 _DEFAULT_ARCH = "sm_90a"
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 
@@ -152,6 +157,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--arch", help=f"the GPU that --dump compiles for; default: {_DEFAULT_ARCH}")
     add("--course", metavar="DIR", help="with learn: a teacher's own folder of lessons")
     add("--check", action="store_true", help="with format: only list the files that would change")
+    add("--seed", metavar="N", type=int, help="with learn mark: chooses the data; default: 0")
+    add("--csv", metavar="FILE", help="with learn mark: for the marks; default: marks.csv")
+    add("--feedback", metavar="DIR", help="with learn mark: for the pages; default: beside the CSV")
     add("--version", action="version", version=f"tilebasic {__version__}")
     return parser
 
@@ -162,6 +170,9 @@ def _dispatch(arguments: Sequence[str] | None) -> int:
     words = options.words
     if options.course is not None and words[:1] != ["learn"]:
         parser.error("--course is only for learn")
+    for option in _MARKING:
+        if getattr(options, option) is not None and words[:2] != ["learn", "mark"]:
+            parser.error(f"--{option} is only for learn mark")
     if options.check and words[:1] != ["format"]:
         parser.error("--check is only for format")
     if words == ["lsp"]:
@@ -241,19 +252,35 @@ def _learn(words: list[str], options: argparse.Namespace, parser: argparse.Argum
         return _prompt(options.device, options.course, first="LEARN")
     word, *rest = words
     if word not in _LEARN:
-        parser.error(f"learn takes {', '.join(_LEARN)} or nothing, but got {word}")
+        return _learn_at(words, options, parser)
     if len(rest) not in (len(form.split()) for form in _LEARN[word]):
         parser.error(f"learn {word} takes {' or '.join(x or 'nothing' for x in _LEARN[word])}")
+    if word == "mark" and "numpy" not in sys.modules:  # BLAS's threads would use up a job's memory
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
     with _starting():
         from tilebasic.course.commands import COMMANDS
         from tilebasic.course.folder import NoSuchLesson
         from tilebasic.course.tutor import Tutor
 
+    named = {name: value for name in _MARKING if (value := getattr(options, name)) is not None}
     try:
-        return COMMANDS[word](Tutor(options.course), *rest)
+        return COMMANDS[word](Tutor(options.course), *rest, **named)
     except NoSuchLesson as error:
         _complain(str(error))
         return 2
+
+
+def _learn_at(
+    words: list[str], options: argparse.Namespace, parser: argparse.ArgumentParser
+) -> int:
+    from tilebasic.course.folder import Course, NoSuchLesson
+
+    usage = f"learn takes {', '.join(_LEARN)}, a lesson or nothing, but got {' '.join(words)}"
+    try:
+        lesson = Course(options.course).find(" ".join(words))
+    except NoSuchLesson as error:
+        parser.error(f"{usage}; {error.hint}")
+    return _prompt(options.device, options.course, first=f"LEARN {lesson.number}")
 
 
 def _run(path: str, options: argparse.Namespace, parser: argparse.ArgumentParser) -> int:

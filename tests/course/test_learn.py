@@ -241,7 +241,7 @@ def test_a_faulty_lesson_is_explained(old, new, words):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"manifest": 'format = 2\ntitle = "x"'}, "needs a newer TileBASIC"),
+        ({"manifest": 'format = 3\ntitle = "x"'}, "needs a newer TileBASIC"),
         ({"manifest": 'title = "x"'}, "must give a format and a title"),
         ({"manifest": "format ="}, "course.toml: "),
         ({"name": "louder.md"}, "has no lessons"),
@@ -271,3 +271,9 @@ def test_a_verdict_at_the_prompt_counts_lines_from_the_answers_first():
     answer = "KERNEL Halve(X(N), OUT Y(N))\nTILE X(16), Y(16)\nY(BID) = Scaled(X(0))\nEND KERNEL\n"
     _, out, _ = tilebasic(stdin=f"{earlier}LEARN edges\n{answer}")
     assert "<prompt>:3:1: error: Y[16] should be" in out
+
+
+def test_a_lesson_opens_from_the_command_line_and_its_try_runs_the_starter():
+    status, out, err = learn("13", stdin=COURSE.find("13")["Try"].code)
+    assert (status, err) == (0, "") and out.startswith("Lesson 13 ")
+    assert out.endswith("this runs the starter.\n0.32  0.32  0.32\n")

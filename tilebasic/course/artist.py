@@ -37,7 +37,8 @@ class Artist(ScriptInterpreter):
         self._panels: list[Panel] = []
 
     def paint(self, lesson: Lesson) -> None:
-        self.run_script(lesson["Picture"].program(), load(lesson.solution).routines)
+        routines = {} if lesson.is_published else load(lesson.solution).routines
+        self.run_script(lesson["Picture"].program(), routines)
         if self._panels:
             self._caption()
 

@@ -4,6 +4,8 @@ The check is a host program. `Given` starts a case, the check calls the answer, 
 compares the result with one from NumPy. Every launch of the answer runs under DEBUG's checks, with
 its blocks shuffled. `AtMost("bytes")` replays the case's launches with the solution, whose count is
 par. The first failure ends the check, and becomes the `Verdict`.
+
+All that is asked of the solution is kept in a `Par`, which a published lesson holds in its place.
 """
 
 import contextlib
@@ -11,8 +13,8 @@ import io
 import math
 import random
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tilebasic.builtins.catalog import BUILTINS
@@ -20,7 +22,7 @@ from tilebasic.builtins.host import DICE, without_files
 from tilebasic.check.arguments import Origin
 from tilebasic.course import answer
 from tilebasic.course.comparing import difference
-from tilebasic.course.lesson import Lesson
+from tilebasic.course.lesson import Lesson, Par
 from tilebasic.course.measures import MEASURES, measure
 from tilebasic.course.reach import reaches
 from tilebasic.course.scripts import ScriptInterpreter
@@ -72,6 +74,8 @@ class Verdict:
     errors: list[TileBasicError] = field(default_factory=list)
     picture: Document | None = None
     costs: dict[str, tuple[int, int]] = field(default_factory=dict)
+    par: Par = field(default_factory=dict)  # of the open cases
+    is_hidden: bool = False  # the cases are the hidden ones, of which the last failed
 
     @property
     def has_passed(self) -> bool:
@@ -83,22 +87,69 @@ class _Failed(Exception):
         self.errors, self.picture = list(errors), picture
 
 
-def grade(lesson: Lesson, program: ast.Program, seed: int | None = None) -> Verdict:
-    """A fault in the answer is in the verdict. One in the lesson is raised."""
-    return _Grader(lesson, program, random.getrandbits(64) if seed is None else seed).verdict()
+def grade(
+    lesson: Lesson,
+    program: ast.Program,
+    seed: int | None = None,
+    par: Par | None = None,
+    deadline: answer.Deadline | None = None,
+    with_hidden: bool = True,
+) -> Verdict:
+    """A fault in the answer is in the verdict. One in the lesson is raised.
+
+    `par` is from an earlier verdict at this seed, and saves running the solution again.
+    """
+    seed = random.getrandbits(64) if seed is None else seed
+    deadline = deadline or answer.Deadline(SECONDS_A_CASE)
+    if lesson.is_published:
+        return _grade_published(lesson, program, seed, deadline)
+    verdict = _Grader(lesson, program, seed, par or {}, deadline).verdict(lesson.check)
+    if verdict.has_passed and with_hidden and lesson.hidden:
+        seed = random.Random(f"hidden {seed}").getrandbits(64)
+        hidden = _Grader(lesson, program, seed, {}, deadline).verdict(lesson.hidden)
+        if not hidden.has_passed:
+            return replace(hidden, is_hidden=True)
+        verdict.cases += hidden.cases
+    return verdict
+
+
+def _grade_published(
+    lesson: Lesson, program: ast.Program, seed: int, deadline: answer.Deadline
+) -> Verdict:
+    """On new data if par is always the same, and otherwise at a seed where it was counted."""
+    samples = list(lesson.pars.items())
+    counted_at, par = samples[seed % len(samples)]
+    if len(samples) == 1:
+        grader = _Grader(lesson, program, seed, par, deadline)
+        verdict = grader.verdict(lesson.check)
+        if not grader.has_lacked_par:
+            return verdict
+    return _Grader(lesson, program, counted_at, par, deadline).verdict(lesson.check)
+
+
+def grade_solution(lesson: Lesson, seed: int, with_hidden: bool = True) -> Verdict:
+    """Raises an error if it fails."""
+    verdict = grade(lesson, lesson.solution, seed, with_hidden=with_hidden)
+    if not verdict.has_passed:
+        message = f"the solution fails: {verdict.errors[0].message}"
+        raise TileBasicError(message, lesson["Solution"].span, "learn verify tests a course")
+    return verdict
 
 
 class _Grader(ScriptInterpreter, answer.LimitedInterpreter):
-    def __init__(self, lesson: Lesson, program: ast.Program, seed: int) -> None:
-        super().__init__(Launcher("reference", self._observe), answer.Deadline(SECONDS_A_CASE))
+    def __init__(
+        self, lesson: Lesson, program: ast.Program, seed: int, par: Par, deadline: answer.Deadline
+    ) -> None:
+        super().__init__(Launcher("reference", self._observe), deadline)
+        self._par, self.has_lacked_par = dict(par), False
         self._lesson, self._program = lesson, program
         # The data must not depend on how many launches the answer makes.
         self._random, self._shuffles = random.Random(seed), random.Random(f"blocks {seed}")
         self.answer = answer.load_answer(program, self.deadline, self.launcher)
-        self._solution = load(lesson.solution)
+        self._solution = None if lesson.is_published else load(lesson.solution)
         self._cases = [Case()]
         self._costs: dict[str, tuple[int, int]] = {}
-        self._measured: tuple[int, Counter[str], Counter[str]] | None = None
+        self._measured: tuple[int, Counter[str], dict[str, int]] | None = None
         self._comparisons = 0
         self._output = contextlib.ExitStack()
         self.verbs = {
@@ -119,8 +170,8 @@ class _Grader(ScriptInterpreter, answer.LimitedInterpreter):
     def _case(self) -> Case:
         return self._cases[-1]
 
-    def verdict(self) -> Verdict:
-        entries, check = self._lesson.entries, self._lesson.check
+    def verdict(self, check: ast.Program) -> Verdict:
+        entries = self._lesson.entries
         dice = vars(DICE).copy()  # the prompt's own random numbers go on as they were
         try:
             with self._output:
@@ -133,14 +184,15 @@ class _Grader(ScriptInterpreter, answer.LimitedInterpreter):
                 self.run_script(check, routines)
                 self._end_case()
                 if not self._comparisons:
-                    raise TileBasicError("the check has no Expect", self._lesson["Check"].span)
+                    section = self._lesson["Check" if check is self._lesson.check else "Hidden"]
+                    raise TileBasicError("the check has no Expect", section.span)
                 if "bytes" not in self._costs and (cost := self._cost("bytes"))[1]:
                     self._costs = {"bytes": cost, **self._costs}
         except _Failed as failed:
             return Verdict(self._cases, failed.errors, failed.picture)
         finally:
             vars(DICE).update(dice)
-        return Verdict(self._cases, costs=self._costs)
+        return Verdict(self._cases, costs=self._costs, par=self._par)
 
     # Calls of the answer
 
@@ -244,19 +296,38 @@ class _Grader(ScriptInterpreter, answer.LimitedInterpreter):
 
     def _cost(self, name: str) -> tuple[int, int]:
         """The answer's and the solution's, on the launches of this case."""
-        routines, launches = self._solution.routines, self._case.launches
+        launches = self._case.launches
         if not self._measured or self._measured[0] != len(launches):
             keys = [call.routine.node.name.key for call in launches]
-            if not all(key in self._lesson.entries for key in keys):
+            if not keys or not all(key in self._lesson.entries for key in keys):
                 return 0, 0  # a FUNCTION launched kernels of its own, which have no counterparts
-            model = [c._replace(routine=routines[k]) for c, k in zip(launches, keys, strict=True)]
+            shapes = [_sketch(x) for c in launches for x in c.args if not isinstance(x, float)]
             self.deadline.restart()
             with contextlib.redirect_stdout(io.StringIO()):
-                par = measure(model, self.deadline)
+                par = self._ask_solution(
+                    ", ".join(shapes), launches, lambda calls: measure(calls, self.deadline)
+                )
+                if par is None:
+                    return 0, 0
                 with self._blaming_the_answer():
                     own = measure(launches, self.deadline)
             self._measured = len(launches), own, par
-        return self._measured[1][name], self._measured[2][name]
+        return self._measured[1][name], self._measured[2].get(name, 0)
+
+    def _ask_solution(
+        self,
+        question: str,
+        launches: Sequence[KernelCall],
+        work: Callable[[list[KernelCall]], Mapping[str, int]],
+    ) -> dict[str, int] | None:
+        """`work` gets the launches as the solution's. None if a published lesson cannot say."""
+        key = f"case {len(self._cases)}: {question}"
+        if key not in self._par and self._solution:
+            routines = self._solution.routines
+            calls = [c._replace(routine=routines[c.routine.node.name.key]) for c in launches]
+            self._par[key] = dict(work(calls))
+        self.has_lacked_par |= key not in self._par
+        return self._par.get(key)
 
     def _any_size(self, name: str) -> None:
         if not self._case.launches:
@@ -267,28 +338,33 @@ class _Grader(ScriptInterpreter, answer.LimitedInterpreter):
             if any(x in report.launch.recording.lowered.fixed for x in self._extents(call, name)):
                 message = f"{node.name.text} needs {name} to be a constant, as a tile's extent is"
                 raise _Failed(TileBasicError(message, node.name.span, _SIZE_HINT.format(name)))
-            limits = self._limits(call, name)
-            if limits and node.name.key in self._lesson.entries:
-                model = call._replace(routine=self._solution.routines[node.name.key])
-                for at in sorted(limits.keys() - self._limits(model, name).keys()):
-                    message = (
-                        f"however large {name} is, {node.name.text} stops after "
-                        f"{limits[at]:,} elements of {node.parameters[at].name.text}"
-                    )
-                    hint = f"let the grid or a loop grow with {name}; TILES counts an array's tiles"
-                    raise _Failed(TileBasicError(message, node.name.span, hint))
+            if node.name.key in self._lesson.entries:
+                self._refuse_limits(call, name)
+
+    def _refuse_limits(self, call: KernelCall, size: str) -> None:
+        node = call.routine.node
+        question = f"limits of {node.name.key} in {size}"
+        allowed = self._ask_solution(question, [call], lambda own: self._limits(own[0], size))
+        for at, limit in self._limits(call, size).items():
+            if allowed is not None and at not in allowed:
+                message = (
+                    f"however large {size} is, {node.name.text} stops after "
+                    f"{limit:,} elements of {node.parameters[int(at)].name.text}"
+                )
+                hint = f"let the grid or a loop grow with {size}; TILES counts an array's tiles"
+                raise _Failed(TileBasicError(message, node.name.span, hint))
 
     def _extents(self, call: KernelCall, size: str) -> list[Origin]:
         node = call.routine.node
         places = _places_of(size, self._lesson.entries.get(node.name.key, node))
         return [Origin("extent", node.parameters[at].name.key, axis) for at, axis in places]
 
-    def _limits(self, call: KernelCall, size: str) -> dict[int, int]:
+    def _limits(self, call: KernelCall, size: str) -> dict[str, int]:
         """How far the call can get in each array that it stops short in, by the array's place."""
         keys = [parameter.name.key for parameter in call.routine.node.parameters]
         found = reaches(call, self._extents(call, size))
         furthest = {keys.index(key): max(each, default=math.inf) for key, each in found.items()}
-        return {at: int(reach) for at, reach in furthest.items() if reach < math.inf}
+        return {str(at): int(reach) for at, reach in furthest.items() if reach < math.inf}
 
     def _beyond(self, name: str) -> int:
         if not self._case.launches:

@@ -1,6 +1,8 @@
 """One lesson, read from its Markdown file. docs/course.md describes the format."""
 
+import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,10 +15,14 @@ from tilebasic.syntax.source import make_source, read_text
 
 _REQUIRED = ("Task", "Starter", "Solution", "Check")
 _OPTIONAL = ("Picture", "Try", "Hints", "Elsewhere")
+_HOMEWORK = ("Points", "Hidden")  # since format 2
+_PUBLISHED = ("Task", "Starter", "Check", "Interface", "Par")  # what a published lesson needs
 _MISTAKE = "Mistake"
 _FENCE = "```"
 _HEADING = re.compile(r"(##?)[ \t]+(\S.*?)\s*")
 _ITEM = re.compile(r"^(?:[0-9]+[.)]|[-*])[ \t]+", re.M)
+
+Par = dict[str, dict[str, int]]  # the solution's counts, for each thing that the grader asks of it
 
 
 class LessonSection(NamedTuple):
@@ -64,6 +70,8 @@ class Mistake(NamedTuple):
 class Lesson:
     path: Path
     number: int
+    version: int  # of the course's format
+    is_published: bool
 
     @property
     def name(self) -> str:
@@ -96,11 +104,41 @@ class Lesson:
         return self["Check"].program()
 
     @cached_property
+    def hidden(self) -> ast.Program | None:
+        """The hidden cases, which may use the check's definitions, constants and imports."""
+        if "Hidden" not in self:
+            return None
+        own = self["Hidden"].program()
+        shared = [x for x in self.check.body if isinstance(x, ast.Const | ast.Import)]
+        definitions = (self.check.definitions | own.definitions).values()
+        return ast.Program(own.source, (*definitions, *shared, *own.body))
+
+    @cached_property
+    def points(self) -> float:
+        return float(self["Points"].text) if "Points" in self else 1
+
+    @cached_property
+    def pars(self) -> dict[int, Par]:
+        """Of a published lesson, by the seed at which each was counted."""
+        with suppress(ValueError, TypeError, AttributeError):
+            if stored := json.loads(self["Par"].code):
+                return {
+                    int(seed): {key: {x: int(n) for x, n in par[key].items()} for key in par}
+                    for seed, par in stored.items()
+                }
+        raise TileBasicError("this section is damaged; get a new copy", self["Par"].span)
+
+    @cached_property
+    def definitions(self) -> dict[str, ast.Definition]:
+        """The solution's. A published lesson has only their first lines."""
+        return (self["Interface"].program() if self.is_published else self.solution).definitions
+
+    @cached_property
     def entries(self) -> dict[str, ast.Definition]:
         """The solution's definitions that the check names, which an answer must have too."""
-        nodes = ast.walk(*self.check.body, *self.check.definitions.values())
+        nodes = ast.walk(*self.check.block, *(self.hidden.block if self.hidden else ()))
         named = {node.key for node in nodes if isinstance(node, ast.Name)}
-        found = {key: node for key, node in self.solution.definitions.items() if key in named}
+        found = {key: node for key, node in self.definitions.items() if key in named}
         if not found:
             raise TileBasicError("the check calls nothing in the solution", self["Check"].span)
         return found
@@ -118,15 +156,22 @@ class Lesson:
     def _sections(self) -> list[LessonSection]:
         sections = _split(make_source(read_text(self.path), str(self.path)))
         seen = set()
+        required = _PUBLISHED if self.is_published else _REQUIRED
+        kinds = (*required, *_OPTIONAL, *_HOMEWORK)
         for section in sections[1:]:
             kind = _kind(section)
-            if kind not in (*_REQUIRED, *_OPTIONAL, _MISTAKE):
-                hint = f"the sections are {', '.join((*_REQUIRED, *_OPTIONAL))} and {_MISTAKE}"
+            if kind in _HOMEWORK and self.version == 1:
+                hint = "write format = 2 in course.toml"
+                raise TileBasicError(f"format 1 has no section called {kind}", section.span, hint)
+            if kind not in (*kinds, _MISTAKE):
+                hint = f"the sections are {', '.join(kinds)} and {_MISTAKE}"
                 raise TileBasicError(f"a lesson has no section called {kind}", section.span, hint)
             if kind in seen and kind != _MISTAKE:
                 raise TileBasicError(f"a lesson has only one {kind}", section.span)
+            if kind == "Points" and not re.fullmatch(r"[0-9]{1,6}(\.[0-9]+)?", section.text):
+                raise TileBasicError("this section needs a number, such as 5", section.span)
             seen.add(kind)
-        if missing := [kind for kind in _REQUIRED if kind not in seen]:
+        if missing := [kind for kind in required if kind not in seen]:
             raise TileBasicError(f"this lesson needs a section '## {missing[0]}'", sections[0].span)
         return sections
 

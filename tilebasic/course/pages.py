@@ -50,7 +50,7 @@ def heading(text: str, style: str = "bold") -> None:
     draw(Text(text.translate(_CONTROLS), style))
 
 
-def show_lesson(lesson: Lesson, count: int) -> None:
+def show_text(lesson: Lesson, count: int) -> None:
     heading(f"Lesson {lesson.number} of {count}: {lesson.title}", "bold underline")
     print()
     say(lesson.text)
@@ -61,10 +61,14 @@ def show_lesson(lesson: Lesson, count: int) -> None:
         for item in lesson["Elsewhere"].items:
             say(f"In {item}")
         print()
-    say(f"**Your task.** {lesson['Task'].text}")
+
+
+def show_task(lesson: Lesson) -> None:
+    worth = f", for {lesson.points:g} point{'s' * (lesson.points != 1)}" * ("Points" in lesson)
+    say(f"**Your task{worth}.** {lesson['Task'].text}")
     if "Try" in lesson:
-        print()
-        say(f"To see it run:\n```\n{lesson['Try'].code}```")
+        say("To see it run:")
+        say(f"```\n{lesson['Try'].code}```")
     print()
 
 
@@ -82,7 +86,8 @@ def _show_failure(verdict: Verdict) -> None:
     case, (first, *causes) = verdict.cases[-1], verdict.errors
     if case.call:
         title = f": {case.title}" * bool(case.title)
-        heading(f"Not yet. Case {len(verdict.cases)} fails{title}.", "bold red")
+        kind = "Hidden case" if verdict.is_hidden else "Case"
+        heading(f"Not yet. {kind} {len(verdict.cases)} fails{title}.", "bold red")
         tell(f"The grader called {case.call}.")
     else:
         heading("Not yet.", "bold red")

@@ -1,7 +1,10 @@
 """Leads a learner through a course. LEARN and `tilebasic learn` both come here."""
 
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Set
+from functools import partial
+from typing import NamedTuple
 
 from tilebasic.course import pages
 from tilebasic.course.folder import Course
@@ -13,6 +16,15 @@ from tilebasic.syntax import ast
 from tilebasic.syntax.parser import defined_names, parse
 
 WORDS = ("LIST", "NEXT", "HINT", "CHECK", "STARTER", "SOLUTION")
+_LAST_LINE = re.compile(r"\n[ \t]*END[ \t]+(KERNEL|FUNCTION|SUB)\b", re.I)
+_ROWS_AROUND = 3  # the edit: a line of advice above it, and the status bar
+
+
+class Edit(NamedTuple):
+    """Text for the line editor."""
+
+    text: str
+    cursor: int
 
 
 class Tutor:
@@ -22,6 +34,7 @@ class Tutor:
         self.course = Course(folder)
         self._progress = Progress(self.course.title)
         self._open: Lesson | None = None  # at the prompt
+        self._unfinished: dict[Lesson, Edit] = {}  # answers that were set aside
 
     # For both
 
@@ -32,8 +45,11 @@ class Tutor:
             mark = "passed" if lesson.name in passed else "-"
             pages.show_code(f"{lesson.name:{width}}  {lesson.number:2}  {mark:6}  {lesson.title}")
 
-    def show(self, lesson: Lesson) -> None:
-        pages.show_lesson(lesson, len(self.course.lessons))
+    def show(self, lesson: Lesson, rows_below: int) -> None:
+        from tilebasic.course.paging import page
+
+        text = partial(pages.show_text, lesson, len(self.course.lessons))
+        page(text, partial(pages.show_task, lesson), rows_below)
         with self._progress.changing() as record:
             record.current = lesson.name
 
@@ -46,7 +62,13 @@ class Tutor:
         for number, hint in enumerate(hints[:count], 1):
             pages.say(f"**Hint {number} of {len(hints)}.** {hint}")
         if count == len(hints):
-            pages.say(f"There are no more hints. `{how_to_see_solution}` shows an answer.")
+            further = f" `{how_to_see_solution}` shows an answer." * (not lesson.is_published)
+            pages.say(f"There are no {'more ' * bool(hints)}hints.{further}")
+
+    def show_solution(self, lesson: Lesson) -> None:
+        if lesson.is_published:
+            raise TileBasicError("this copy of the course has no solutions")
+        pages.show_code(lesson["Solution"].code)
 
     def check(self, lesson: Lesson, read: Callable[[], ast.Program]) -> bool:
         try:
@@ -76,9 +98,22 @@ class Tutor:
 
     def wants(self, key: str) -> bool:
         """Whether a new definition of this name is an answer to the open lesson."""
-        return self._open is not None and key in self._open.solution.definitions
+        return self._open is not None and key in self._open.definitions
 
-    def command(self, words: str, program: str) -> str | None:
+    def set_aside(self, edit: Edit) -> None:
+        """If it is an answer, LEARN and LEARN HINT will bring it back."""
+        if self._open and _answered(self._open, edit.text):
+            self._unfinished[self._open] = edit
+
+    def starter_for(self, typed: ast.Program, known: Set[str]) -> str:
+        """The open lesson's starter, if these lines call it and nothing has taken its place."""
+        if not self._open or typed.definitions or any(x in known for x in self._open.definitions):
+            return ""
+        called = (x.callee for x in ast.walk(*typed.body) if isinstance(x, ast.Call))
+        is_called = any(isinstance(x, ast.Name) and self.wants(x.key) for x in called)
+        return self._open["Starter"].code if is_called else ""
+
+    def command(self, words: str, program: str) -> Edit | None:
         """Obeys what follows LEARN, and returns any text for the learner to edit and enter."""
         word = words.strip().strip('"').upper()
         if word == "LIST":
@@ -91,11 +126,12 @@ class Tutor:
             return self._go_on(lesson, bool(word), program)
         lesson = self._open = lesson or self.course.lessons[0]
         if word == "STARTER":
-            return lesson["Starter"].code.rstrip()
+            return _starter(lesson)
         if word == "HINT":
             self.hint(lesson, "LEARN SOLUTION")
-        elif word == "SOLUTION":
-            pages.show_code(lesson["Solution"].code)
+            return self._unfinished.get(lesson)
+        if word == "SOLUTION":
+            self.show_solution(lesson)
         else:
             self._check_at_prompt(lesson, program)
         return None
@@ -107,7 +143,7 @@ class Tutor:
             error.hint += f"\nLEARN also takes {', '.join(WORDS)}"
             raise
 
-    def _go_on(self, lesson: Lesson | None, is_leaving: bool, program: str) -> str | None:
+    def _go_on(self, lesson: Lesson | None, is_leaving: bool, program: str) -> Edit | None:
         lessons = self.course.lessons
         if lesson and is_leaving and lesson.number < len(lessons):
             lesson = lessons[lesson.number]
@@ -118,19 +154,19 @@ class Tutor:
         pages.say("You have passed every lesson. `LEARN LIST` names them, and `LEARN 1` opens one.")
         return None
 
-    def _start(self, lesson: Lesson, program: str) -> str | None:
+    def _start(self, lesson: Lesson, program: str) -> Edit | None:
         self._open = lesson
-        self.show(lesson)
-        if own := _answered(lesson, program):
+        own = _answered(lesson, program)
+        edit = self._unfinished.get(lesson) or (None if own else _starter(lesson))
+        self.show(lesson, _ROWS_AROUND + 1 + (edit.text.count("\n") if edit else 0))
+        if not edit:
             pages.say(f"`EDIT {own}` brings back your answer, and `LEARN STARTER` starts afresh.")
             return None
-        pages.say(
-            "Change the starter below, then press Esc and Enter to have it checked. Ctrl-C sets it "
-            "aside, to experiment or to ask for `LEARN HINT`, and `LEARN STARTER` brings it back."
-        )
-        return lesson["Starter"].code.rstrip()
+        pages.say("Esc then Enter checks this. F1 hints. Ctrl-C sets it aside until `LEARN`.")
+        return edit
 
     def _check_at_prompt(self, lesson: Lesson, program: str) -> None:
+        self._unfinished.pop(lesson, None)
         if not self.check(lesson, lambda: _with_answer_first(lesson, program)):
             own = _answered(lesson, program)
             again = f"`EDIT {own}` to change it" if own else "`LEARN STARTER` to begin"
@@ -141,10 +177,17 @@ class Tutor:
             pages.say(f"That completes {self.course.title}.")
 
 
+def _starter(lesson: Lesson) -> Edit:
+    """The cursor is at the end of the first definition's body."""
+    text = lesson["Starter"].code.rstrip()
+    end = _LAST_LINE.search(text)
+    return Edit(text, end.start() if end else len(text))
+
+
 def _with_answer_first(lesson: Lesson, program: str) -> ast.Program:
     """So that a verdict counts lines as the editor showed them, whatever was defined before."""
     definitions, rows = parse(program, "<prompt>").definitions, program.split("\n")
-    spans = [node.span for key, node in definitions.items() if key in lesson.solution.definitions]
+    spans = [node.span for key, node in definitions.items() if key in lesson.definitions]
     own = {at for span in spans for at in range(span.line - 1, span.end_line)}
     order = sorted(range(len(rows)), key=lambda at: at not in own)
     return parse("\n".join(rows[at] for at in order), "<prompt>")
@@ -152,5 +195,5 @@ def _with_answer_first(lesson: Lesson, program: str) -> ast.Program:
 
 def _answered(lesson: Lesson, program: str) -> str:
     """The first of the lesson's definitions that the program has, if any."""
-    defined, wanted = defined_names(program), lesson.solution.definitions
+    defined, wanted = defined_names(program), lesson.definitions
     return next((node.name.text for key, node in wanted.items() if key in defined), "")

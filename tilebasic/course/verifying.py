@@ -45,7 +45,8 @@ def flaws_of(lesson: Lesson, seed: int | None = None) -> list[Flaw]:
 
 def _flaws(lesson: Lesson, seed: int) -> Iterator[Flaw]:
     with contextlib.redirect_stdout(io.StringIO()):
-        pages.show_lesson(lesson, lesson.number)
+        pages.show_text(lesson, lesson.number)
+        pages.show_task(lesson)
         if "Try" in lesson:
             tried = parse(lesson["Solution"].code + lesson["Try"].code, f"{lesson.path} (Try)")
             run_program(tried, Interpreter(Launcher("reference"), handlers=handlers()))

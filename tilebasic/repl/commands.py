@@ -259,9 +259,9 @@ def _learn(session: PromptState, rest: str) -> None:
     from tilebasic.course.tutor import Tutor
 
     session.tutor = session.tutor or Tutor()
-    if starter := session.tutor.command(rest, session.workspace.listing.text):
+    if edit := session.tutor.command(rest, session.workspace.listing.text):
         session.stepper = None
-        session.console.offer(starter.rstrip("\n"))
+        session.console.offer(*edit)
 
 
 def _help(session: PromptState, rest: str) -> None:

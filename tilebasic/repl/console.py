@@ -18,7 +18,7 @@ class Console:
     def confirm(self, question: str) -> bool:
         return True
 
-    def offer(self, text: str) -> None:
+    def offer(self, text: str, cursor: int | None = None) -> None:
         """Put text at the next prompt, to be changed and entered."""
         self.code(text)
 

@@ -26,6 +26,7 @@ from tilebasic.syntax.outline import INDENT, TextLine, indentation
 from tilebasic.syntax.source import Incomplete
 
 _SECONDS_UNSAVED = 0.2  # the most typing that a kill can lose
+_HINT = "LEARN HINT"
 
 
 class _SafeHistory(FileHistory):
@@ -87,6 +88,7 @@ class Editor:
             self._set_aside()
             if isinstance(error, KeyboardInterrupt):
                 self.session.keep_draft()
+                self._leave_with_tutor(self._prompt.default_buffer.document)
             raise
         text = text.encode(errors="replace").decode()  # bytes that are not text cannot be saved
         self.names.learn(text)
@@ -95,6 +97,21 @@ class Editor:
     def _set_aside(self) -> None:
         self._prompt.default_buffer.append_to_history()
         self._save()
+
+    def _leave_with_tutor(self, document: Document) -> None:
+        if self.session.tutor and not self._is_whole_program:
+            from tilebasic.course.tutor import Edit
+
+            self.session.tutor.set_aside(Edit(document.text, document.cursor_position))
+
+    def _is_learning(self) -> bool:
+        return bool(self.session.tutor) and not self._is_whole_program
+
+    def _ask_for_hint(self, event: KeyPressEvent) -> None:
+        """The edit comes back under the hint."""
+        event.current_buffer.append_to_history()
+        self._leave_with_tutor(event.current_buffer.document)
+        event.app.exit(result=_HINT)
 
     def _save_soon(self, buffer: Buffer | None = None) -> None:
         if not self._is_save_due and (loop := self._prompt.app.loop):
@@ -120,6 +137,7 @@ class Editor:
         keys.add("c-j", filter=typing)(self._enter)
         keys.add("tab", filter=typing & Condition(self._is_in_margin))(self._indent)
         keys.add("c-x", "c-e", filter=typing)(self._hand_over)
+        keys.add("f1", filter=typing & Condition(self._is_learning))(self._ask_for_hint)
         return keys
 
     async def _hand_over(self, event: KeyPressEvent) -> None:
@@ -146,6 +164,13 @@ class Editor:
         buffer = event.current_buffer
         if buffer.complete_state and buffer.complete_state.current_completion:
             buffer.complete_state = None
+            return
+        document = buffer.document
+        is_hint = document.current_line.upper().split() == _HINT.split()
+        if is_hint and document.cursor_position_row and self._is_learning():
+            buffer.cursor_position += document.get_end_of_line_position()
+            buffer.delete_before_cursor(len(document.current_line) + 1)
+            self._ask_for_hint(event)
             return
         _align_row(buffer)
         if not self._is_whole_program and self._is_ready(buffer.document):
@@ -175,7 +200,7 @@ class Editor:
         if self._is_whole_program:
             keys = "Esc Enter keeps, Ctrl-C cancels"
         elif document.line_count > 1:
-            keys = "Esc Enter runs, Ctrl-C sets aside"
+            keys = f"Esc Enter runs, {'F1 hints, ' * self._is_learning()}Ctrl-C sets aside"
         elif self.session.stepper:
             keys = "STEP, CONT, LEAVE"
         else:

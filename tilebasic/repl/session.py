@@ -139,6 +139,11 @@ class Session(PromptState):
         if self.stepper and typed.definitions:
             print(f"Left {self.stepper.place}, which ran the earlier definitions.")
             self.stepper = None
+        if self.tutor and (text := self.tutor.starter_for(typed, self.names)):
+            print("You have entered no answer yet, so this runs the starter.")
+            starter = parse_prompt(text, self.names)
+            self.workspace.define(starter)
+            self.workspace.execute(starter, self.interpreter)
         self.workspace.define(typed)
         self.keep_draft()
         self.workspace.execute(typed, self.interpreter)

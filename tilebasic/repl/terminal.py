@@ -81,8 +81,8 @@ class Terminal(Console):
         except (KeyboardInterrupt, EOFError):
             return False
 
-    def offer(self, text: str) -> None:
-        self._next = Document(text)
+    def offer(self, text: str, cursor: int | None = None) -> None:
+        self._next = Document(text, cursor)
 
     def edit(self, text: str) -> str | None:
         try:
