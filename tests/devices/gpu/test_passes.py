@@ -8,8 +8,11 @@ import pytest
 
 from tests.devices.gpu.scheduling import Passes
 from tilebasic.devices.gpu import ops as gpu
+from tilebasic.devices.gpu.addressing import contiguity
 from tilebasic.devices.gpu.verifier import verify_scheduled
 from tilebasic.errors import DoesNotFit
+from tilebasic.ir import ops
+from tilebasic.ir.facts import Facts
 from tilebasic.ir.verifier import MalformedIR
 
 PRODUCT = """KERNEL Product(A(M, K), B(K, N), Rows(M), Gain(K), OUT C(M, N))
@@ -138,6 +141,19 @@ def test_tma_rounds_tf32():
 def test_tma_adds_a_tile_atomically():
     passes = product(end="ATOMIC_ADD(C(BID(0), BID(1)), acc)")
     assert "C FLOAT16 box" in passes.last and not only(passes["store_by_tma"], "atomic")
+
+
+def test_a_store_that_may_start_before_its_array_is_split():
+    passes = product(end="PAD C = 0 : top = Rows[0] : C[top TO top + 127, 0 TO 127] = acc")
+    assert only(passes["store_by_tma"], "if", "bulkstore", "store") == "if bulkstore store"
+
+
+def test_a_scatter_of_rows_keeps_its_vectors_under_the_masks_of_absent_lanes():
+    end = "PAD C = 0 : C[Rows(BID(0)), BID(1) * 128 TO BID(1) * 128 + 127] = acc"
+    kernel = product(end=end).kernel
+    scatter = next(op for op in kernel.walk() if isinstance(op, ops.Scatter))
+    assert contiguity(scatter, Facts.of(kernel)).vector == 8
+    assert kernel.layout(scatter.value).run_in_registers(scatter.value.shape, 1) == 8
 
 
 def test_a_counting_while_becomes_a_for():

@@ -19,7 +19,7 @@ from tilebasic.ir.core import Shape, Value, View
 from tilebasic.ir.facts import ANY_POWER, Facts
 from tilebasic.semantics.dtypes import BF16, F16, F32
 
-_MAX_DEPTH = 12
+_MAX_DEPTH = 32
 _LEAST_COPY_BYTES = 4  # of one cp.async
 
 
@@ -64,7 +64,7 @@ def unmasked(indices: Sequence[Value]) -> tuple[list[Value], list[Value]]:
 
 def contiguity(op: ops.Access, facts: Facts) -> Contiguity | None:
     """None if no axis of the tile is known to run through neighbours in memory."""
-    view, shape = op.view, shape_of(op)
+    view, shape, finder = op.view, shape_of(op), _Runs(facts)
     for unit in reversed(range(len(view.strides))):
         if ops.constant_of(view.strides[unit]) != 1:
             continue
@@ -76,7 +76,7 @@ def contiguity(op: ops.Access, facts: Facts) -> Contiguity | None:
             continue
         for axis in reversed(range(len(shape))):
             indices, masks = unmasked(indices_of(op))
-            runs = [_run(index, axis, facts, _MAX_DEPTH) for index in (*indices, *masks)]
+            runs = [finder.run(index, axis, _MAX_DEPTH) for index in (*indices, *masks)]
             along = runs.pop(unit)
             if along and along.step == 1 and all(run and run.step == 0 for run in runs):
                 edge = facts.range(view.extents[unit]).divisor
@@ -139,32 +139,42 @@ class _Run(NamedTuple):
     span: int = ANY_POWER  # that holds within each aligned run of this many lanes
 
 
-def _run(index: Value, axis: int, facts: Facts, depth: int) -> _Run | None:
-    unchanging = _Run(0, facts.range(index).divisor if index.dtype.is_integer else 1)
-    if not index.shape or index.shape[axis] == 1:
-        return unchanging
-    match index.op if depth else None:
-        case ops.Iota():
-            return _Run(1, ANY_POWER)
-        case ops.Broadcast(source):
-            return _run(source, axis, facts, depth - 1)
-        case ops.Permute(source, order):
-            return _run(source, order[axis], facts, depth - 1)
-        case ops.Reshape(source, shape):
-            for old in range(len(source.shape)):
-                inside = math.prod(source.shape[old + 1 :]) == math.prod(shape[axis + 1 :])
-                if inside and source.shape[old] == shape[axis]:
-                    return _run(source, old, facts, depth - 1)
-        case ops.Map(function, args):
-            runs = [run for arg in args if (run := _run(arg, axis, facts, depth // 2))]
-            if len(runs) < len(args):
-                return None
-            steps, span = [run.step for run in runs], min(run.span for run in runs)
-            divisor = min(run.divisor for run in runs)
-            if not any(steps):
-                return unchanging._replace(span=span)
-            if function == "add":
-                return _Run(sum(steps), divisor, span)
-            if function == "lt" and steps == [1, 0]:  # an edge, which no aligned run crosses
-                return _Run(0, 1, min(span, divisor))
-    return None
+class _Runs:
+    def __init__(self, facts: Facts) -> None:
+        self.facts = facts
+        self.known: dict[tuple[Value, int], _Run | None] = {}
+
+    def run(self, index: Value, axis: int, depth: int) -> _Run | None:
+        if (index, axis) not in self.known:
+            self.known[index, axis] = self._find(index, axis, depth)
+        return self.known[index, axis]
+
+    def _find(self, index: Value, axis: int, depth: int) -> _Run | None:
+        unchanging = _Run(0, self.facts.range(index).divisor if index.dtype.is_integer else 1)
+        if not index.shape or index.shape[axis] == 1:
+            return unchanging
+        match index.op if depth else None:
+            case ops.Iota():
+                return _Run(1, ANY_POWER)
+            case ops.Broadcast(source):
+                return self.run(source, axis, depth - 1)
+            case ops.Permute(source, order):
+                return self.run(source, order[axis], depth - 1)
+            case ops.Reshape(source, shape):
+                for old in range(len(source.shape)):
+                    inside = math.prod(source.shape[old + 1 :]) == math.prod(shape[axis + 1 :])
+                    if inside and source.shape[old] == shape[axis]:
+                        return self.run(source, old, depth - 1)
+            case ops.Map(function, args):
+                runs = [run for arg in args if (run := self.run(arg, axis, depth - 1))]
+                if len(runs) < len(args):
+                    return None
+                steps, span = [run.step for run in runs], min(run.span for run in runs)
+                divisor = min(run.divisor for run in runs)
+                if not any(steps):
+                    return unchanging._replace(span=span)
+                if function == "add":
+                    return _Run(sum(steps), divisor, span)
+                if function == "lt" and steps == [1, 0]:  # an edge, which no aligned run crosses
+                    return _Run(0, 1, min(span, divisor))
+        return None

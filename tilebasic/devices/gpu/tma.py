@@ -94,10 +94,8 @@ class Describer:
         return BoxShape(tuple(box), axes, width * is_swizzled, early[0] if early else None)
 
     def store_box(self, load: ops.Load, layout: RegisterLayout) -> BoxShape:
-        """A box that one warp holds all of."""
+        """A box that one warp holds all of. The tile must not start before the view."""
         axes, shape, size = self.axes(load), load.shape, load.view.array.dtype.size
-        if any(self.facts.range(start).low < 0 for start in load.origin):
-            raise Declined("the tile may start before the array")
         if not self.facts.divides(VECTOR_BYTES // size, load.view.extents[axes[0]]):
             raise Declined("its rows are not a multiple of 16 bytes long")
         in_warp, box = layout.with_registers(layouts.union(layout.lanes)), [1] * len(shape)

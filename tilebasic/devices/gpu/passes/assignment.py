@@ -49,7 +49,7 @@ class _Choices:
     def __init__(self, kernel: ScheduledKernel, is_producer: bool) -> None:
         self.warps, self.target = kernel.warps, kernel.target
         self.uniform = RegisterLayout.uniform(kernel.warps)
-        self.facts = Facts.of(kernel)
+        self.facts, self.has_producer = Facts.of(kernel), bool(kernel.producer)
         # A copy's indices are loaded in each layout that wants them, so that no warp waits for
         # another. The producer loads nothing else.
         jobs = [op for op in kernel.walk() if isinstance(op, Transfer) and op.is_gather]
@@ -191,7 +191,9 @@ class _Choices:
             and covered * layouts.axis_step(shape, run.axis) in layout.lanes
         ):
             covered *= 2
-        return covered == shape[run.axis] or 2 * covered * op.view.array.dtype.size >= _SECTOR_BYTES
+        # The tensor cores idle during an epilogue's scatter, so it is worth a conversion.
+        least = _SECTOR_BYTES // (1 if self.has_producer and isinstance(op, ops.Scatter) else 2)
+        return covered == shape[run.axis] or covered * op.view.array.dtype.size >= least
 
     # ------------------------------------------------------------ backward
 

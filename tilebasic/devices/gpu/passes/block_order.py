@@ -3,7 +3,7 @@
 from dataclasses import replace
 from itertools import permutations
 
-from tilebasic.devices.gpu.ops import Engine, Fetch
+from tilebasic.devices.gpu.ops import Engine, Fetch, LoadShared
 from tilebasic.devices.gpu.passes.dependences import in_loops
 from tilebasic.devices.gpu.scheduled import BlockOrder, ScheduledKernel
 from tilebasic.devices.gpu.units import WARPGROUP
@@ -62,4 +62,7 @@ def _order(kernel: Kernel, repeated: list[Fetch], produced: list[Fetch]) -> Bloc
     pays = best is not None and any(
         best not in moves[f] for f in repeated if f.engine is Engine.TMA
     )
-    return BlockOrder(banded, best if pays else None)
+    # Blocks that share loads wait for each other, which is dear if their loops wait for memory.
+    looped = (op for op, loops in in_loops(kernel.body) if loops and not isinstance(op, Fetch))
+    is_steady = not any(isinstance(op, ops.Access | LoadShared) for op in looped)
+    return BlockOrder(banded, best if pays and is_steady else None)

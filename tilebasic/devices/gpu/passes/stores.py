@@ -7,6 +7,7 @@ touch the same elements.
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import reduce
 
 from tilebasic.devices.gpu import tma
 from tilebasic.devices.gpu.ops import BulkStore, Convert
@@ -16,7 +17,7 @@ from tilebasic.devices.gpu.passes.stages import leaves_two_stages
 from tilebasic.devices.gpu.scheduled import ScheduledKernel
 from tilebasic.ir import ops
 from tilebasic.ir.builder import Builder
-from tilebasic.ir.core import Op, Shape, Value
+from tilebasic.ir.core import Block, Op, Shape, Value
 from tilebasic.ir.facts import Facts
 from tilebasic.semantics.dtypes import BF16, F16, F32
 
@@ -45,14 +46,14 @@ class _Storing:
         b, verb = Builder(), "stored" if isinstance(op, ops.Store) else "added to"
         b.span = op.span
         try:
-            b.emit(self._bulk_store(b, op))
+            self._bulk_store(b, op)
         except tma.Declined as why:
             self.kernel.note(op, f"{op.view.array.name} is not {verb} by TMA, since {why}")
             return [op]
         self.kernel.note(op, f"{op.view.array.name} is {verb} by TMA")
         return b.block.ops
 
-    def _bulk_store(self, b: Builder, op: ops.Store | ops.Atomic) -> BulkStore:
+    def _bulk_store(self, b: Builder, op: ops.Store | ops.Atomic) -> None:
         adds, dtype = isinstance(op, ops.Atomic), op.value.dtype
         others = [x for x in self.accesses if x is not op]
         sharers = [x for x in others if x.view.array.group == op.view.array.group]
@@ -78,7 +79,21 @@ class _Storing:
                 value = value.op.source
         box = self.describer.store_box(load, layout(value))
         described = self.describer.describe(b, load, box, _NUMBER_TYPES[dtype] if adds else "")
-        return BulkStore(op.view, value, *described, tma.box_layout(shape, box, dtype.size), adds)
+        bulk = BulkStore(op.view, value, *described, tma.box_layout(shape, box, dtype.size), adds)
+        early = [start for start in origin if self.describer.facts.range(start).low < 0]
+        if not early:
+            b.emit(bulk)
+            return
+        # TMA cannot start before the view. That is rare, and is left to the threads.
+        with b.inside(Block()) as inside:
+            b.emit(bulk)
+        with b.inside(Block()) as before:
+            if value is not op.value:
+                kind, op.value = op.value.type, b.value(Convert(value))
+                op.value.type = kind
+            before.ops.append(op)
+        least = reduce(lambda x, y: b.map("min", x, y), early)
+        b.emit(ops.If(b.map("le", 0, least), inside, before))
 
 
 def _moves_on(store: ops.Store, loop: Loop) -> bool:
