@@ -5,10 +5,12 @@ A *route* is a plan with the kinds of arguments that lead to it, as that code de
 
 import _thread
 import ctypes
+import re
 import sys
 from array import array
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,7 +33,6 @@ FRAME_WORDS, MOST_VALUES = 8192, 63
 _MOST_ROUTES = 128
 _METH_O = 8
 _WORD = ctypes.c_int64
-_SCALARS = (np.float32, np.float64, np.int32, np.int64)
 
 
 class NativeAddresses(ctypes.Structure):
@@ -40,9 +41,8 @@ class NativeAddresses(ctypes.Structure):
     _fields_ = [
         (name, _WORD)
         for name in (
-            *("int", "float", "float32", "float64", "int32", "int64"),
-            *("ndarray", "true", "none", "exception", "device_variable"),
-            *("tensor", "parameter", "to_dltensor", "current_stream", "increment_version"),
+            *("bases", "int", "float", "ndarray", "true", "none", "exception", "device_variable"),
+            *("to_dltensor", "current_stream", "increment_version"),
             *("is_grad_enabled", "is_tracing", "forward_ad", "current_level", "no_level"),
             *("requires_grad", "is_neg", "untyped_storage", "data_ptr"),
         )
@@ -50,6 +50,7 @@ class NativeAddresses(ctypes.Structure):
 
 
 _known, _held = NativeAddresses(), list[object]()
+_bases: dict[type, type] = {int: int, float: float}  # what a value of each type is read as
 
 
 def _tell(**objects: object) -> None:
@@ -64,15 +65,20 @@ def _library() -> Any:
     from tilebasic.devices.cpu import jit
     from tilebasic.devices.cpu.target import host_target
     from tilebasic.ir.core import Block, Kernel
-    from tilebasic.runtime import native_code
 
-    target = host_target()
-    text, imports = native_code.module(target, NativeAddresses, FRAME_WORDS, MOST_VALUES)
+    def build() -> bytes:
+        from tilebasic.runtime.native_code import module
+
+        return jit.object_code(module(target, NativeAddresses, FRAME_WORDS, MOST_VALUES), target)
+
+    target, source = host_target(), Path(__file__).with_name("native_code.py").read_text("utf-8")
+    layout = target, NativeAddresses._fields_, FRAME_WORDS, MOST_VALUES, MAX_AXES, sys.version
     stand_in = Kernel("the launcher", (), (), Block(), Block())
-    code = cached("cpu", stand_in, repr(target) + text, lambda: jit.object_code(text, target))
-    library = jit.load(code, native_code.EXPORTS, {name: python_function(name) for name in imports})
-    _tell(**{kind.__name__: kind for kind in _SCALARS})
-    _tell(int=int, float=float, ndarray=np.ndarray, true=True, none=None, exception=Exception)
+    code = cached("cpu", stand_in, repr(layout) + source, build)
+    imports = {name: python_function(name) for name in re.findall(r'"(Py\w+)"', source)}
+    library = jit.load(code, ("play", "describe", "call"), imports)
+    _tell(bases=_bases, int=int, float=float, ndarray=np.ndarray)
+    _tell(true=True, none=None, exception=Exception)
     _held.append(variable := ctypes.create_string_buffer(b"TILEBASIC_DEVICE"))
     _known.device_variable = ctypes.addressof(variable)
     keep_for_ever((library, _known, _held))
@@ -95,13 +101,12 @@ def _meet(torch: Any) -> None:
     version, *_, to_dltensor, current_stream = table
     if version & 0xFFFFFFFF != 1 or not to_dltensor:
         to_dltensor, current_stream = _stand_ins(torch)
-    _known.to_dltensor, _known.current_stream = to_dltensor, current_stream
     names = ("requires_grad", "is_neg", "untyped_storage", "data_ptr")
     _tell(**{name: sys.intern(name) for name in names})
     _tell(forward_ad=vars(torch.autograd.forward_ad), current_level="_current_level", no_level=-1)
     _tell(is_grad_enabled=torch.is_grad_enabled, is_tracing=torch._C._is_tracing)
     _tell(increment_version=torch._C._increment_version)
-    _tell(tensor=torch.Tensor, parameter=torch.nn.Parameter)
+    _known.current_stream, _known.to_dltensor = current_stream, to_dltensor
 
 
 def _stand_ins(torch: Any) -> list[int]:
@@ -136,21 +141,28 @@ def _stand_ins(torch: Any) -> list[int]:
 
 
 def may_route(given: tuple[Any, ...], frame: Frame) -> bool:
-    """Whether the machine code has room for the call, and knows each of its values."""
-    if not _known.tensor and (torch := sys.modules.get("torch")):
-        _meet(torch)
-    return len(frame) <= FRAME_WORDS and len(given) <= MOST_VALUES and all(map(_is_known, given))
+    """Whether the machine code has room for the call, and can read each of its values.
+
+    Python has accepted them, so a type that is always refused never gets into `_bases`.
+    """
+    return len(frame) <= FRAME_WORDS and len(given) <= MOST_VALUES and all(map(_learn, given))
 
 
-def _is_known(value: object) -> bool:
+def _learn(value: object) -> bool:
     """A constant goes by its address, so one that is made anew for each call is no use."""
-    if type(value) is str:
-        return sys.intern(value) is value
-    if isinstance(value, np.generic) or hasattr(value, "__dlpack__"):
-        return (
-            id(type(value)) in (_known.ndarray, _known.tensor, _known.parameter)
-            or type(value) in _SCALARS
-        )
+    if isinstance(value, str):
+        return type(value) is str and sys.intern(value) is value
+    torch = sys.modules.get("torch")
+    if isinstance(value, np.generic) and not isinstance(value, np.bool_):
+        _bases[type(value)] = int if isinstance(value, np.integer) else float
+    elif isinstance(value, np.ndarray):
+        _bases[type(value)] = np.ndarray
+    elif torch and isinstance(value, torch.Tensor):
+        if not _known.to_dltensor:
+            _meet(torch)
+        _bases[type(value)] = torch.Tensor
+    elif hasattr(value, "__dlpack__"):
+        return False
     return True
 
 
@@ -169,7 +181,7 @@ def add_route(
         return False
     places = [at for at, x in enumerate(given) if any(x is array for array in described.arrays)]
     written = [places[use.place] for use in plan.uses if use.is_written]
-    tensors = sum(1 << at for at in written if type(given[at]) is not np.ndarray)
+    tensors = sum(1 << at for at in written if not isinstance(given[at], np.ndarray))
     needs_python = bool(plan.new_arrays or plan.result)
     head = [plan.playback.code, plan.playback.first_step, tensors, needs_python]
     # Kinds hold the addresses of constants and of NumPy's types, which must not be reused.

@@ -8,9 +8,7 @@
 """
 
 import ctypes
-import re
 from collections.abc import Callable
-from functools import partial
 
 from tilebasic.devices.cpu.code import CpuCode
 from tilebasic.devices.cpu.memory import Pointer, Struct
@@ -26,10 +24,8 @@ from tilebasic.devices.tape import (
     MOST_ARGUMENTS,
     STREAM,
 )
-from tilebasic.semantics.dtypes import BOOL, F32, F64, I32, I64, U8, U32, DType
+from tilebasic.semantics.dtypes import BOOL, F32, F64, I32, I64, U8, U32
 from tilebasic.values.core import MAX_AXES
-
-EXPORTS = ("play", "describe", "call")
 
 _HEAD = object.__basicsize__ // 8  # the words of PyObject_HEAD, the last of which is the type
 # After the head: NumPy 2's PyArrayObject_fields, and the element size in its PyArray_Descr.
@@ -37,22 +33,19 @@ _DATA, _RANK, _SHAPE, _STRIDES, _, _DESCRIPTOR, _FLAGS = range(_HEAD, _HEAD + 7)
 _ELEMENT_SIZE = _HEAD + 3
 _ALIGNED_AND_WRITEABLE = 0x500
 _METHOD = "PyObject_VectorcallMethod"
-# Types of number that hold their value just after the head.
-_SCALARS = {"float": F64, "float64": F64, "float32": F32, "int32": I32, "int64": I64}
 _CUDA = 2  # DLPack's device type
 _ROUTE_HEAD = 4  # the tape, its first step, which tensors it writes, whether Python must finish
 
 
 def module(
     target: CpuTarget, known: type[ctypes.Structure], frame_words: int, most_values: int
-) -> tuple[str, set[str]]:
-    """Its text, and the functions of CPython's that it calls."""
+) -> str:
     code = CpuCode(target)
     _play(code)
     with code.function("describe", 4) as (address, values, kinds, frame):
         _Describer(code, Struct(known, address), Pointer.at(frame)).run(values, kinds, most_values)
     _call(code, known, frame_words, most_values)
-    return str(code), set(re.findall(r"@(Py\w+)", str(code)))
+    return str(code)
 
 
 def _word(address: Vector, place: Vector | int = 0) -> Vector:
@@ -173,17 +166,14 @@ class _Describer:
         for place in code.count(0, count):
             value, done = code.invoke("PyTuple_GetItem", values, place), code.label()
             kind, own = _word(value, _HEAD - 1), Pointer.at(kinds) + (place * 2 + 2)
-            is_tensor = kind.equals(known.tensor.load()) | kind.equals(known.parameter.load())
+            base = code.invoke("PyDict_GetItem", known.bases.load(), kind)
             readers: list[tuple[Vector, _Reader]] = [
-                (is_tensor, self._tensor),
-                (kind.equals(known.ndarray.load()), self._ndarray),
-                (kind.equals(known.int.load()), self._int),
+                (base.equals(0), lambda value: (value, code.constant(-1))),  # a constant
+                (base.equals(known.ndarray.load()), self._ndarray),
+                (base.equals(known.int.load()), self._int),
+                (base.equals(known.float.load()), self._float),
+                (code.constant(True, BOOL), self._tensor),
             ]
-            for name, dtype in _SCALARS.items():
-                readers.append(
-                    (kind.equals(getattr(known, name).load()), partial(self._scalar, dtype))
-                )
-            readers.append((code.constant(True, BOOL), lambda value: (value, code.constant(-1))))
             for condition, describe in readers:
                 with code.when(condition):
                     for at, word in enumerate(describe(value)):
@@ -221,11 +211,8 @@ class _Describer:
         for axis in self.code.count(0, rank):
             self._add(_word(strides, axis) / unit)
 
-    def _scalar(self, dtype: DType, value: Vector) -> tuple[Vector, Vector]:
-        number = Pointer.at(value + 8 * _HEAD, dtype).load()
-        if dtype is F32:
-            number = number.convert("fpext", F64)
-        self._add(number.view(I64) if dtype.is_float else number.resize(I64))
+    def _float(self, value: Vector) -> tuple[Vector, Vector]:
+        self._add(self.code.invoke("PyFloat_AsDouble", value, gives=F64).view(I64))
         return _word(value, _HEAD - 1), self.code.zero
 
     def _int(self, value: Vector) -> tuple[Vector, Vector]:
@@ -233,7 +220,7 @@ class _Describer:
         with self.code.when(number.equals(-1)):
             self._decline_if(self.code.invoke("PyErr_Occurred").differs(0))
         self._add(number)
-        return self.known.int.load(), self.code.zero
+        return _word(value, _HEAD - 1), self.code.zero
 
     def _ndarray(self, value: Vector) -> tuple[Vector, Vector]:
         rank, descriptor = _word(value, _RANK) & 0xFFFFFFFF, _word(value, _DESCRIPTOR)
