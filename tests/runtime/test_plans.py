@@ -178,11 +178,24 @@ def test_what_is_refused_at_first_is_refused_in_machine_code(make):
 
 def test_machine_code_reads_numpys_scalars():
     axpy, x, b = tb.compile(SOURCE, "cpu").Axpy, torch.ones(1, 8), torch.zeros(8)
-    for real, whole in [(np.float32, np.int32), (np.float64, np.int64)]:
+    for real, whole in [(np.float32, np.int32), (np.float16, np.uint8), (float, np.int16)]:
         axpy(x, b, real(1), whole(1))
         axpy._caller._plan = None
         assert axpy(x, b, real(-0.25), whole(3))[0, 0] == 2.75
         del axpy._caller._plan
+
+
+@pytest.mark.parametrize("library", [np, torch])
+def test_machine_code_reads_subclasses_but_for_those_that_are_refused(library):
+    kind = type("Own", (type(library.ones(1)),), {})
+    own = (lambda x: x.view(kind)) if library is np else (lambda x: x.as_subclass(kind))
+    axpy, x, b, y = tb.compile(SOURCE, "cpu").Axpy, *map(library.ones, [(2, 8), 8, (2, 8)])
+    axpy(own(x), b, own(y), 1.0)
+    axpy._caller._plan = None
+    axpy(own(x), b, own(y), 4.0)
+    assert y.tolist() == [[5] * 8] * 2
+    with pytest.raises(tb.TileBasicError, match="mask"):
+        axpy(np.ma.masked_array(np.asarray(x)), b, y, 1.0)
 
 
 def test_a_torch_with_no_table_of_dlpack_functions(monkeypatch):

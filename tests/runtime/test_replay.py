@@ -187,6 +187,23 @@ def test_a_programs_own_sub_is_repeated_when_it_can_be(
     assert outcome == ([total, total], count)
 
 
+@pytest.mark.parametrize(
+    ("body", "check"),
+    [
+        ("Y = Shift(X) : TILE Y(2) : RETURN Y", "VIEW Z = F(A, 1) : ASSERT SIZE(Z(0)) = 2"),
+        ("Y = Shift(X) : PAD Y = 7 : RETURN Y", "ASSERT F(A, 1)[5] = 7"),
+        ("Shift(X, X) : RETURN x0", "ASSERT F64(F(A, I32(1) * 0.1)) = 0.1"),
+        (
+            "Shift(X, X) : RETURN x0 / 3",
+            "ASSERT F64(F(A, F32(0.5))) <> 1 / 6 AND F64(F(A, I32(1) * 0.5)) = 1 / 6",
+        ),
+    ],
+)
+def test_a_repeated_call_keeps_tiles_padding_and_unrounded_bits(body, check, tmp_path, monkeypatch):
+    lines = f"FUNCTION F(X, x0)\n{body}\nEND FUNCTION\nFOR i = 1 TO 4 : {check} : NEXT"
+    assert run_counting_launches(lines, tmp_path, monkeypatch)[1] >= 4
+
+
 def test_a_repeated_sub_follows_a_redefinition_at_the_prompt():
     define = "KERNEL Bump(OUT X(1))\nGRID 1\nX[0] += {}\nEND KERNEL\n".format
     loop = "FOR i = 1 TO 6 : Advance(A) : NEXT\n"

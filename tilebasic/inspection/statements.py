@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from tilebasic.errors import TileBasicError
 from tilebasic.host.interpreter import Handlers, Interpreter
-from tilebasic.inspection.launches import Launches, SeenLaunch
 from tilebasic.runtime.launcher import Made
 from tilebasic.syntax import ast
 
@@ -23,6 +22,7 @@ def handlers(on_enter: Callable[["Stepper"], None] | None = None) -> Handlers:
 
 def _report(interpreter: Interpreter, node: ast.Inspect) -> None:
     from tilebasic.inspection import reports
+    from tilebasic.inspection.launches import Launches
     from tilebasic.inspection.show.values import picture_file
     from tilebasic.render.document import Document, Drawable
 
@@ -67,6 +67,7 @@ def _enter(
         hint = "start tilebasic with no file, and type it there; PRINT works in any kernel"
         raise TileBasicError("ENTER works only at the prompt", hint=hint)
     from tilebasic.inspection.enter.stepper import Stepper
+    from tilebasic.inspection.launches import Launches, SeenLaunch
 
     at = tuple(interpreter.builder.integer(interpreter.evaluate(e), "AT") for e in node.at)
     line = interpreter.builder.integer(interpreter.evaluate(node.line), "TO") if node.line else None

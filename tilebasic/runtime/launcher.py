@@ -11,7 +11,6 @@ from tilebasic.errors import TileBasicError
 from tilebasic.ir.core import Shape
 from tilebasic.operations.builder import flatten
 from tilebasic.runtime.arrays import (
-    address_on,
     fine,
     from_numpy,
     is_whole_storage,
@@ -23,7 +22,7 @@ from tilebasic.runtime.plans import LaunchPlan, PlanTable
 from tilebasic.runtime.purity import only_launches
 from tilebasic.runtime.storage import Placement, Storage
 from tilebasic.runtime.variants import current_variants
-from tilebasic.runtime.words import Description, Located
+from tilebasic.runtime.words import Description, Located, is_bare
 from tilebasic.semantics.dtypes import DType
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Routine
@@ -133,7 +132,7 @@ class Launcher:
         """
         values = [*args, *keywords.values()]
         plans = self.settled and self.settled.function_plans(routine)
-        if not (plans and self._place and all(map(_is_bare, flatten(values)))):
+        if not (plans and self._place and all(map(is_bare, flatten(values)))):
             return interpret()
         key, described = self._describe(values, keywords)
         found = plans.find(key, described.words)
@@ -202,15 +201,8 @@ def _locate(device: Device, away: dict[Storage, int], value: Any) -> Located | N
     """`away` numbers the storages that are not on the device yet, for stand-in addresses."""
     if not isinstance(value, HostArray):
         return None
-    address, leaves = address_on(device, value), fine(value)
-    if address >> 63 > 0:
-        start = -(away.setdefault(movable(value), len(away) + 1) << 50)
-        address = start + value.offset * value.dtype.size
-    return address, value.dtype, leaves.shape, leaves.strides, value.readonly, value.nesting
-
-
-def _is_bare(value: Any) -> bool:
-    """Whether its description says all that a FUNCTION can see of it but elements."""
-    if isinstance(value, HostArray):
-        return value.pad is None and value.tile is value.nesting is value.coordinates is None
-    return not isinstance(value, np.ndarray)
+    storage, dtype, nesting = movable(value), value.dtype, value.nesting
+    if (start := storage.address(device)) >> 63 > 0:
+        start = -(away.setdefault(storage, len(away) + 1) << 50)
+    leaves, address = fine(value) if nesting else value, start + value.offset * dtype.size
+    return address, dtype, leaves.shape, leaves.strides, value.readonly, nesting

@@ -13,8 +13,6 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
-import numpy as np
-
 from tilebasic.check.arguments import ConstantArgument
 from tilebasic.devices.base import ArrayRef, Device, Executable
 from tilebasic.devices.tape import FIRST_INPUT, Frame, Tape
@@ -31,7 +29,7 @@ from tilebasic.runtime.stack import deep_stack
 from tilebasic.runtime.storage import Placement, Storage
 from tilebasic.runtime.strides import Strides, axis_order, dense_strides
 from tilebasic.runtime.variants import current_variants
-from tilebasic.runtime.words import ArrayKind, Description, NumberKind, TupleKind
+from tilebasic.runtime.words import ArrayKind, Description, NumberKind, TupleKind, is_bare
 from tilebasic.semantics.dtypes import I64, U8, DType
 from tilebasic.values.core import NONE, HostArray, Routine, Weak
 from tilebasic.values.nested_arrays import NestedArray
@@ -220,7 +218,7 @@ class Recorder:
         if type(value) is tuple:
             parts = [self._result(item, new_arrays) for item in value]
             return lambda frame, made: tuple([part(frame, made) for part in parts])
-        if isinstance(value, np.ndarray) or value is NONE:
+        if value is NONE or not is_bare(value):
             raise NotRecordable
         if not isinstance(value, HostArray):
             read = self._tape.reader(
@@ -228,9 +226,8 @@ class Recorder:
             )
             return lambda frame, made: read(frame)
         memory, place = movable(value), len(new_arrays)
-        if memory not in self._new or memory in new_arrays or value.readonly:
-            raise NotRecordable
-        if not is_whole_storage(value):
+        is_own = memory in self._new and memory not in new_arrays
+        if not is_own or value.readonly or not is_whole_storage(value):
             raise NotRecordable
         assert isinstance(memory, _Unplaced)
         new_arrays[memory] = self._to_make(memory, value.dtype, value.shape, value.strides)

@@ -1,6 +1,5 @@
 """The versions of a kernel that have been lowered and compiled."""
 
-import hashlib
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -58,6 +57,8 @@ class Variant:
 
 def _identity(lowered: Lowered) -> Hashable:
     """Other constants, or another CHOOSE, often come to the same code on the same lines."""
+    import hashlib
+
     from tilebasic.ir.printer import format_kernel
 
     kernel = lowered.kernel

@@ -20,7 +20,8 @@ from tilebasic.ir.core import Shape
 from tilebasic.ir.symbols import word_of
 from tilebasic.layout.nested import Modes
 from tilebasic.semantics.dtypes import F64, U64, DType
-from tilebasic.values.core import dtype_of
+from tilebasic.values.core import HostArray, dtype_of
+from tilebasic.values.unrounded import Unrounded
 
 # An array's address, type, shape, strides, whether it is read-only, and its nesting.
 Located = tuple[int, DType, Shape, Shape, bool, Modes | None]
@@ -45,6 +46,13 @@ class TupleKind(NamedTuple):
 
 _array_kind = lru_cache(maxsize=256)(ArrayKind)  # which is quicker than making one
 _WEAK_INTEGER, _WEAK_FLOAT = NumberKind(DType.I64, True), NumberKind(F64, True)
+
+
+def is_bare(value: object) -> bool:
+    """Whether kinds and words say all of it but its elements. A FUNCTION's plan needs that."""
+    if isinstance(value, HostArray):
+        return value.pad is None and value.tile is value.nesting is value.coordinates is None
+    return not isinstance(value, np.ndarray | Unrounded)
 
 
 class Description:

@@ -280,7 +280,7 @@ class ExpressionTranslator:
         if (held := self.seen(name.key)) and (DType in held or not is_plain(held)):
             raise Untranslatable
         function = self._global(name.key)
-        if isinstance(function, Routine) and isinstance(function.node, ast.Function):
+        if isinstance(function, Routine):
             return self._routine(node, function)
         if node.keywords or not isinstance(function, Builtin | DType):
             raise Untranslatable
@@ -343,7 +343,8 @@ class ExpressionTranslator:
         for parameter in parameters:
             if parameter.name.key not in given and (default := self._default(routine, parameter)):
                 given[parameter.name.key] = default
-        callee = self._callee(routine) if len(given) == len(parameters) else None
+        is_direct = isinstance(routine.node, ast.Function) and len(given) == len(parameters)
+        callee = self._callee(routine) if is_direct else None
         if callee is None:
             keywords = ", ".join(f"{s.name(key)}: {x.code}" for key, x in named.items())
             codes = f"[{', '.join(x.code for x in args)}], {{{keywords}}}, {s.name(node.span)}"
