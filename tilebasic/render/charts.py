@@ -22,6 +22,7 @@ _PREFIXES = dict(zip(range(-3, 6), ("n", "u", "m", "", "k", "M", "G", "T", "P"),
 
 def spell(number: float, digits: int = 3) -> str:
     """With an SI prefix if it is large or small: 2.5M, 40u."""
+    digits = max(digits, 4) if 1000 <= abs(number) < 1e4 else digits
     number = float(f"{number:.{digits}g}") + 0.0
     if not math.isfinite(number) or not number or 0.01 <= abs(number) < 1e4:
         return f"{number:.{max(digits, 4)}G}"
