@@ -51,6 +51,7 @@ class Editor:
         await self.client.shutdown_async(None)
         self.client.exit(None)
         await self.client.stop()
+        assert self.client._server.returncode == 0
 
     def type(self, text, name="main.tbas"):
         """Make the text that of a file, and of the requests that follow."""
@@ -270,6 +271,16 @@ PRINT "a b" ' c d
     assert form("3), |") == ("Scale(x, by = 2, plus = 0)", "by = 2")
     assert form("plus := |")[1] == "plus = 0"
     assert editor.ask("signatureHelp", "PRINT |") is None
+
+
+def test_typing_in_a_large_file(editor):
+    body = f"  v{{0}} = 1 ' {'-' * 400}\n"
+    text = "".join(f"SUB S{n}(a,\n  b{n})\n{body.format(n)}END SUB\n" for n in range(90))
+    editor.type(text.replace("v50 = 1", "v50 = 1 : S7(1, "))
+    offered = {item.label for item in editor.ask("completion", "S7(1, |")}
+    assert {"v50", "b50", "S89", "b7 :="} <= offered and "v49" not in offered
+    assert editor.ask("signatureHelp", "S7(1, |").signatures[0].label == "S7(a, b7)"
+    assert [line for line, _, _ in editor.errors()] == [203]
 
 
 def test_definitions(editor):

@@ -30,15 +30,14 @@ def find_errors(project: Project) -> Iterator[list[TileBasicError]]:
 def _batches(project: Project) -> Iterator[list[TileBasicError]]:
     program, module = project.main.program, project.module
     nodes = [node for node in program.block if isinstance(node, ast.Definition)]
+    nodes = [node for node in nodes if node.span.line not in project.main.parsed.broken]
     try:
         one = as_one_kernel(program)
         nodes += [one.kernel] if one else [as_sub(program.body)] if program.body else []
     except TileBasicError as error:
         yield [] if project.main.parsed.errors else [error]
     for node in nodes:
-        is_own = node in program.block
-        if not (is_own and node.span.line in project.main.parsed.broken):
-            yield _errors_of(Routine(node, module))
+        yield _errors_of(Routine(node, module))
     if _misspelt(project, program):  # it stops at the first, so each scope is tried on its own
         for block in (*((node,) for node in program.definitions.values()), program.body):
             yield _misspelt(project, ast.Program(program.source, block))

@@ -1,9 +1,11 @@
 """A file as an editor has it, with the files that it imports. Nothing of them is run."""
 
 import os
+import re
 from bisect import bisect_right
 from collections.abc import Mapping
 from functools import cached_property, lru_cache
+from itertools import accumulate
 
 from tilebasic.editors.trial import constant_value
 from tilebasic.errors import ConstantHasEffects, Span, TileBasicError
@@ -12,10 +14,15 @@ from tilebasic.host.loading import extend, find_in_library
 from tilebasic.host.module import Module
 from tilebasic.syntax import ast
 from tilebasic.syntax.lexer import Token
+from tilebasic.syntax.outline import open_brackets
+from tilebasic.syntax.parser import defined_names
 from tilebasic.syntax.recovery import parse_past_errors
 from tilebasic.syntax.source import read_text
+from tilebasic.syntax.words import DEFINITIONS
 
 Place = tuple[int, int]  # a line and a column, from 1
+
+_END = re.compile(rf"[\s\d]*END\s+({'|'.join(DEFINITIONS)})\b", re.I)
 
 
 def start_of(span: Span) -> Place:
@@ -67,6 +74,21 @@ def open_file(path: str, unsaved: Mapping[str, str]) -> File:
         latest.clear()
         latest[text] = File(path, text)
     return latest[text]
+
+
+def without_bodies(rows: list[str], kept: int) -> list[str]:
+    """With the rows inside each definition made blank, but for the one that has row `kept`."""
+    result, start = list(rows), None
+    for at, row in enumerate(rows):
+        if defined_names(row):
+            start = at
+        elif start is not None and _END.match(row):
+            if not start <= kept <= at:
+                depths = accumulate(map(open_brackets, rows[start:at]))
+                body = next((n for n, depth in enumerate(depths, start + 1) if depth <= 0), at)
+                result[body:at] = [""] * (at - body)
+            start = None
+    return result
 
 
 def _stamp(path: str) -> object:

@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
+from glob import escape, glob
 from itertools import islice
 
 from tilebasic.editors.project import Place, Project, start_of
@@ -53,7 +54,9 @@ class Usage:
         parameters = (p for d in declarations for p in getattr(d, "parameters", ()))
         if any(node.name is self.origin for node in (*declarations, *parameters)):
             yield from (*(file.path for file in project.files), *self._unsaved)
-            for folder in {*folders} or {os.path.dirname(home)}:
+            beside = glob(os.path.join(escape(os.path.dirname(home)), "*.*bas"))
+            yield from filter(os.path.isfile, beside)
+            for folder in {*folders}:
                 yield from islice(programs_under(folder), _MOST_FILES)
 
     def _mentions(self, path: str) -> bool:

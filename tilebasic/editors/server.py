@@ -1,9 +1,10 @@
 """`tilebasic lsp`: the Language Server Protocol, on standard input and output."""
 
 import asyncio
-import gc
+import logging
 import os
 import re
+import sys
 import time
 from collections.abc import Callable
 from functools import lru_cache, wraps
@@ -18,7 +19,7 @@ from tilebasic.editors.assistance import Assistant
 from tilebasic.editors.colours import roles
 from tilebasic.editors.diagnostics import find_errors
 from tilebasic.editors.formatting import formatted
-from tilebasic.editors.project import Place, Project
+from tilebasic.editors.project import Place, Project, without_bodies
 from tilebasic.editors.renaming import Usage
 from tilebasic.errors import Span, TileBasicError
 from tilebasic.syntax import ast
@@ -27,7 +28,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 _PAUSE = 0.1  # seconds after a change, in which another may come before errors are looked for
 _PATIENCE = 0.3  # seconds after which the errors found so far are sent
-_YOUNG_OBJECTS = 100_000  # between collections. The usual 700 would double the time to parse.
+_LARGE = 30_000  # characters, which take about as long to parse as the pause
 _KINDS = {
     "argument": lsp.CompletionItemKind.Property,
     "variable": lsp.CompletionItemKind.Variable,
@@ -93,7 +94,8 @@ class Server(LanguageServer):
         return known
 
     async def _check(self) -> None:
-        await asyncio.sleep(_PAUSE)
+        longest = max(map(len, self._texts.values()), default=0)
+        await asyncio.sleep(_PAUSE * max(longest / _LARGE, 1))
         while self._unchecked:
             uri, errors, sent = self._unchecked[0], list[TileBasicError](), time.monotonic()
             try:
@@ -133,8 +135,15 @@ class Server(LanguageServer):
     def units(self, text: str) -> int:
         return int(self.workspace.position_codec.client_num_units(text))
 
-    def at(self, request: Any) -> tuple[Assistant, Place]:
-        assistant, position = self.assistant(request.text_document.uri), request.position
+    def at(self, request: Any, is_typing: bool = False) -> tuple[Assistant, Place]:
+        """While typing in a large file, the bodies of the other definitions are not parsed."""
+        uri, position = request.text_document.uri, request.position
+        text = self._texts.get(path := os.path.realpath(_path(uri)), "")
+        if is_typing and len(text) > _LARGE and uri not in self._assistants:
+            text = "\n".join(without_bodies(_rows(text), position.line))
+            assistant = Assistant(Project(_path(uri), self._texts | {path: text}))
+        else:
+            assistant = self.assistant(uri)
         row = "".join(_rows(assistant.file.text)[position.line : position.line + 1])
         count = units = 0
         while count < len(row) and units < position.character:
@@ -169,10 +178,12 @@ server = Server()
 
 
 def serve(version: str) -> None:
-    gc.freeze()
-    gc.set_threshold(_YOUNG_OBJECTS)
-    server.version = version
-    server.start_io()
+    server.protocol.server_info = lsp.ServerInfo("tilebasic", version)
+    logging.getLogger("pygls.protocol.json_rpc").addFilter(  # a refusal is no fault
+        lambda record: not (record.exc_info and record.exc_info[0] is _Refused)
+    )
+    with open(sys.stdout.fileno(), "wb", closefd=False) as output:  # which pygls closes
+        server.start_io(stdout=output)
 
 
 class _Refused(JsonRpcException):
@@ -236,7 +247,7 @@ def hints(request: lsp.InlayHintParams) -> list[lsp.InlayHint]:
 
 @_request(lsp.TEXT_DOCUMENT_COMPLETION)
 def completions(request: lsp.CompletionParams) -> list[lsp.CompletionItem]:
-    assistant, place = server.at(request)
+    assistant, place = server.at(request, is_typing=True)
     token = assistant.file.token_at(place)
     typed = place[1] - token.column if token and token[0].isalpha() else 0
     end = request.position  # editors do not all count $ and % as part of a word
@@ -255,7 +266,7 @@ def completions(request: lsp.CompletionParams) -> list[lsp.CompletionItem]:
 
 @_request(lsp.TEXT_DOCUMENT_SIGNATURE_HELP, lsp.SignatureHelpOptions(["(", ","]))
 def signature(request: lsp.SignatureHelpParams) -> lsp.SignatureHelp | None:
-    assistant, place = server.at(request)
+    assistant, place = server.at(request, is_typing=True)
     if (form := assistant.call_form(place)) is None:
         return None
     parameters = [
