@@ -52,7 +52,7 @@ def test_with_no_driver_nothing_heavy_is_imported():
     script = """if True:
         import sys
         from tilebasic.devices.gpu import discovery
-        discovery._LIBRARY = "libabsent.so"
+        discovery.LIBRARY = "libabsent.so"
         print(discovery.why_no_gpu(), {"numpy", "cuda.bindings", "llvmlite"} & set(sys.modules))"""
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
     assert output == "no NVIDIA driver was found: install one, or use the cpu device set()\n"

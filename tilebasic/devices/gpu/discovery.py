@@ -1,17 +1,22 @@
 """Finding a GPU, or saying why there is none. Without a driver, nothing heavy is imported."""
 
 import ctypes
+import sys
 import threading
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tilebasic.devices.gpu.driver import FORKED, LIBRARY
-from tilebasic.devices.gpu.target import TARGETS, Target
 from tilebasic.errors import TileBasicError
 
 if TYPE_CHECKING:
     from tilebasic.devices.gpu.device import GpuDevice
+    from tilebasic.devices.gpu.target import Target
 
+LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+FORKED = (
+    "the GPU cannot be used after a fork from a process that has used it:"
+    " start processes with the 'spawn' method, or use the cpu device"
+)
 _OLDEST_DRIVER = 12000  # CUDA 12.0, the first to read PTX 8.0
 _FIRST_WITH_PTX_86 = 12070
 _NOT_INITIALIZED, _STUB_LIBRARY, _NO_DEVICE = 3, 34, 100
@@ -48,8 +53,10 @@ def _dotted(version: int) -> str:
     return f"{version // 1000}.{version % 1000 // 10}"
 
 
-def target_for(capability: int, shared_bytes: int, driver: int) -> Target:
+def target_for(capability: int, shared_bytes: int, driver: int) -> "Target":
     """The newest that a GPU runs. `capability` is 90 for sm_90, and `driver` 12040 for 12.4."""
+    from tilebasic.devices.gpu.target import TARGETS
+
     portable = max(
         number for arch in TARGETS if arch[-1] != "a" and (number := int(arch[3:])) <= capability
     )

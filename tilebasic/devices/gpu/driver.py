@@ -1,7 +1,6 @@
 """The little that running a `Program` needs of a GPU. `cuda_driver.py` has the real one."""
 
 import ctypes
-import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -9,12 +8,7 @@ from typing import NamedTuple
 
 from tilebasic.devices.gpu.program import Program
 
-LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 TENSOR_MAP_BYTES = 128
-FORKED = (
-    "the GPU cannot be used after a fork from a process that has used it:"
-    " start processes with the 'spawn' method, or use the cpu device"
-)
 
 # The functions of CUDA's driver that a tape calls by itself, as cuda.h declares them.
 LAUNCH, ENCODE, IS_CAPTURING = "cuLaunchKernelEx", "cuTensorMapEncodeTiled", "cuStreamIsCapturing"
