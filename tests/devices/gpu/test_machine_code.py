@@ -68,7 +68,8 @@ def main_loop_size(code, opcode):
 )
 def test_a_streaming_kernel_moves_16_bytes_at_a_time(name, arch):
     code = clean_machine_code(name, arch)
-    assert code.count(WIDE_LOAD) == code.count(r"LDG\.") > 0
+    scalars = name == "layernorm"  # it reads the row's first element on its own
+    assert code.count(WIDE_LOAD) == code.count(r"LDG\.") - scalars > 0
     assert code.count(WIDE_STORE) == code.count(r"STG\.")
 
 

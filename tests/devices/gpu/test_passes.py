@@ -144,7 +144,9 @@ def test_tma_adds_a_tile_atomically():
 
 
 def test_a_store_that_may_start_before_its_array_is_split():
-    passes = product(end="PAD C = 0 : top = I64(Rows[0]) : C[top TO top + 127, 0 TO 127] = acc")
+    passes = product(
+        end="PAD C = 0 : top = I64(Rows[BID(0) * 4 + BID(1)]) : C[top TO top + 127, 0 TO 127] = acc"
+    )
     assert only(passes["store_by_tma"], "if", "bulkstore", "store") == "if bulkstore store"
 
 

@@ -155,10 +155,11 @@ def _groups(block: Block) -> Iterator[list[Fetch]]:
     large = [fetch for fetch in fetches if fetch.layout.size > SHARED_ALIGNMENT]
     groups: dict[tuple[int, int, Engine], list[Fetch]] = defaultdict(list)
     for fetch in fetches:
-        hosts = [keys[x] for x in large if x.engine is fetch.engine and is_straight(fetch, x)]
+        others = () if fetch in large else large
+        hosts = [keys[x] for x in others if x.engine is fetch.engine and is_straight(fetch, x)]
         later = [key for key in hosts if key[1] > keys[fetch][1]]
         key = min(later, key=lambda key: key[0]) if later else hosts[-1] if hosts else keys[fetch]
-        groups[keys[fetch] if fetch in large else key].append(fetch)
+        groups[key].append(fetch)
     return iter(groups.values())
 
 

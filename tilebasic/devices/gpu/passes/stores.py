@@ -7,7 +7,7 @@ touch the same elements.
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import reduce
+from functools import cache, reduce
 
 from tilebasic.devices.gpu import tma
 from tilebasic.devices.gpu.ops import BulkStore, Convert
@@ -100,6 +100,7 @@ def _moves_on(store: ops.Store, loop: Loop) -> bool:
     """Whether each iteration stores to other elements: the tile moves by its length or more."""
     inside = {value for block in loop.body.all_blocks() for value in block.own_values()}
 
+    @cache
     def pace(value: Value) -> int | None:
         if value not in inside:
             return 0
