@@ -66,7 +66,7 @@ class Tuned:
 
 
 def sm_count() -> int:
-    return torch.cuda.get_device_properties("cuda").multi_sm_count
+    return torch.cuda.get_device_properties("cuda").multi_processor_count
 
 
 def configs_of(keys: str, *rows: tuple[Any, ...]) -> list[dict[str, Any]]:
