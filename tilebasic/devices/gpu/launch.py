@@ -38,6 +38,7 @@ _LOW_HALF = (1 << 32) - 1
 CLUSTER_DIMENSION, PROGRAMMATIC_STREAM_SERIALIZATION, ATTRIBUTE_WORDS = 4, 6, 9
 ELEMENT_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}  # the unsigned CUtensorMapDataType of each size
 NUMBER_TYPES = {"FLOAT16": 6, "FLOAT32": 7, "BFLOAT16": 9, "TFLOAT32": 11}
+PREFETCH_BIT = 1 << 21  # in a tensor map's second word
 SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 L2_PROMOTION_128B = 2
 
@@ -192,6 +193,8 @@ class GpuExecutable(Executable):
             *(tape.address(tape.block(words)) for words in lists),
             *(0, SWIZZLES[spec.swizzle], L2_PROMOTION_128B, 0),
         )
+        if spec.prefetches:  # NVIDIA's advice for Blackwell, which otherwise faults on small arrays
+            tape.store(encoded + 8, tape.load(encoded + 8) & ~PREFETCH_BIT)
         return encoded
 
     def _zeros_for(self, spec: TensorMap) -> int:

@@ -69,6 +69,8 @@ class TensorMap:
     swizzle: int  # 0, 32, 64 or 128 bytes
     # The driver's name for the type, such as "TFLOAT32", if TMA rounds or adds the elements.
     number_type: str = ""
+    # The GPU may prefetch from it, which some drivers allow even where its memory has gaps.
+    prefetches: bool = False
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,7 @@ class Target:
     has_bf16_atomics: bool = False
     has_stmatrix: bool = False
     has_tma: bool = False  # with the mbarriers that count its bytes
-    # A tensor map may describe far more memory than there is. Later GPUs prefetch from all of it.
-    has_unbounded_tma: bool = False
+    tma_prefetches: bool = False  # from anywhere in a tensor map, so all of that must exist
     has_clusters: bool = False  # in which TMA can multicast
     has_setmaxnreg: bool = False  # warpgroups can hand each other registers
     has_wgmma: bool = False
@@ -24,6 +23,11 @@ class Target:
     def has_vector_atomics(self) -> bool:
         """They came with the same GPUs as those on BF16, but in a later PTX."""
         return self.has_bf16_atomics and self.ptx_version >= 81
+
+    @property
+    def has_unbounded_tma(self) -> bool:
+        """Whether a tensor map may describe more memory than there is, wherever the code runs."""
+        return self.arch.endswith("a") and not self.tma_prefetches
 
     @property
     def can_multicast(self) -> bool:
@@ -41,8 +45,8 @@ _SM_90 = Target(
     has_stmatrix=True,
     has_tma=True,
 )
-_SM_100 = replace(_SM_90, arch="sm_100", ptx_version=86)
-_SM_120 = replace(_SM_90, arch="sm_120", ptx_version=87, shared_bytes=99 << 10)
+_SM_100 = replace(_SM_90, arch="sm_100", ptx_version=86, tma_prefetches=True)
+_SM_120 = replace(_SM_100, arch="sm_120", ptx_version=87, shared_bytes=99 << 10)
 
 # Code for a name that ends in "a" runs on that GPU alone. The rest run on later ones too.
 TARGETS = {
@@ -56,7 +60,6 @@ TARGETS = {
             _SM_90,
             arch="sm_90a",
             ptx_version=86,
-            has_unbounded_tma=True,
             has_clusters=True,
             has_setmaxnreg=True,
             has_wgmma=True,

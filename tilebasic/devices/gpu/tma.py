@@ -186,6 +186,7 @@ class Describer:
             box=tuple(lengths),
             swizzle=box.swizzle,
             number_type=number_type,
+            prefetches=self.kernel.target.tma_prefetches,
         )
         maps = self.kernel.tensor_maps
         maps += [tensor_map] * (tensor_map not in maps)
