@@ -86,6 +86,22 @@ def test_types_from_the_launches_in_the_file(launches, expected):
 
 
 @pytest.mark.parametrize(
+    ("calls", "expected"),
+    [
+        (kernel("u = F(H(0, 0))"), "4 x 2 F16"),
+        (kernel("u = F(X(0, 0)) : v = F(ONES(Rows, 4))"), "4 x ?"),
+        (kernel("u = F(H(0, 0))") + "PRINT F(ONES(2, 4))", "4 x 2"),
+        (kernel("u = F(H(0, 0)) : v = F(nope)"), ""),
+        ("PRINT F(ONES(2, 4)) : other = (F, 1)", ""),
+        ("SUB S(y)\nPRINT F(y)\nEND SUB\nPRINT F(ONES(2, 4))", ""),
+        ("", ""),
+    ],
+)
+def test_a_function_has_what_all_its_calls_agree_on(calls, expected):
+    assert told(f"FUNCTION F(x)\nt = TRANSPOSE(x)\nRETURN t\nEND FUNCTION\n{calls}") == expected
+
+
+@pytest.mark.parametrize(
     "text",
     [
         "n = 3 : t = SUM(RANDN(n, 500, 200) ALONG 1)",
@@ -110,6 +126,7 @@ def test_on_the_host(text):
         "u = ONES(2)\nFOR i = 0 TO 3 : t = u : u = CAT(u, u) : NEXT",
         "u = ONES(2)\n10 t = u\nu = ONES(3) : GOTO 10",
         "u = ONES(2) : GOSUB 10 : t = u : END\n10 u = ONES(3) : RETURN",
+        "SUB S(u)\nFOR i = 1 TO 2 : t = u : u = CAT(u, u) : NEXT\nEND SUB\nS(ONES(2) + 1)",
         "t = 2 ^ (ARANGE(4) - 1)",
         "KERNEL K(X(N), OUT Y(1))\nGRID 1 : Y[0] = SUM(X)\nEND KERNEL\nt = K(I8(ONES(5)))",
     ],

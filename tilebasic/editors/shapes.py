@@ -9,11 +9,12 @@ F64 holds for all. With `KERNEL K(X(N), …)`:
     X(BID) * 2      I32, F32, F32, F64      no type, but a remark on what F16 and F32 would give
 
 If the file itself launches the kernel, and always with the same types, those are used instead.
+So too a FUNCTION has what all its calls agree on, if they are all in kernels or at the top level.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from tilebasic.check.arguments import Argument, ArrayArgument, IntegerFacts
@@ -44,6 +45,8 @@ from tilebasic.values.core import Routine, Weak
 
 _GUESSES = (F32, F64, DType.F16, DType.I8)  # for arrays. With F64, plain scalars are floats.
 _ANY_SIZE = IntegerFacts(divisor=1, small=False, negative=False)
+_MOST_CALLS = 20  # of a FUNCTION, whose callers are all tried for its sake
+_AS_CALLED = "This is as this file calls it, and an extent has the caller's name for it."
 _SHAPED = ("ARANGE", "ZEROS", "ONES", "TILES", "CDIV")  # built-ins that take only integers
 
 
@@ -72,6 +75,9 @@ class Shapes:
     def __init__(self, project: Project) -> None:
         self._project, self._program = project, project.main.program
         self._facts: dict[ast.Definition | None, Facts] = {}
+        self._trials = cache(
+            lambda node: _try_kernel_types(self._signature(node), self._launched_types(node))
+        )
 
     def between(self, first: int, last: int) -> Iterator[Facts]:
         """For each scope that has some of these lines."""
@@ -91,15 +97,47 @@ class Shapes:
     def _work_out(self, node: ast.Definition | None) -> Facts:
         module = self._project.module
         if node is None and (one := as_one_kernel(self._program)):
-            return _kernel_facts(Routine(one.kernel, module), {})
+            signature = self._signature(one.kernel)
+            return _kernel_facts(signature, {}, _try_kernel_types(signature, {}))
         if node is None:
             return _agreed([trial.sightings for trial in self._host])
         if node.span.line in self._project.main.parsed.broken:
             return {}
         if isinstance(node, ast.Kernel):
-            return _kernel_facts(Routine(node, module), self._launched_types(node))
+            return _kernel_facts(
+                self._signature(node), self._launched_types(node), self._trials(node)
+            )
         trials = [_try_on_host(Routine(node, module), variant) for variant in (0, 1)]
-        return _agreed([trial.sightings for trial in trials])
+        return self._as_called(node) | _agreed([trial.sightings for trial in trials])
+
+    def _signature(self, kernel: ast.Definition) -> Signature:
+        return Signature(Routine(kernel, self._project.module))
+
+    def _as_called(self, function: ast.Definition) -> Facts:
+        mentions, calls = self._mentions[function.name.key], list[Facts]()
+        if len(mentions) > _MOST_CALLS or function.name.key in self._unparsed:
+            return {}
+        for call in mentions:
+            caller = self._project.main.definition_at(call.span.line)
+            if (
+                isinstance(caller, ast.Kernel)
+                and caller.span.line not in self._project.main.parsed.broken
+            ):
+                trials: Sequence[Trial] = self._trials(caller)
+            elif caller is None and self._program.body and not as_one_kernel(self._program):
+                trials = self._host
+            else:
+                return {}
+            calls.append(_agreed([trial.in_calls.get(call.span, {}) for trial in trials]))
+        facts = {}
+        for node in filter(lambda node: all(node in call for call in calls), ast.walk(function)):
+            if calls and isinstance(node, ast.Expr):
+                seen = [call[node] for call in calls]
+                if len({len(fact.shape) for fact in seen}) == 1:
+                    dtype = seen[0].dtype * all(fact.dtype == seen[0].dtype for fact in seen)
+                    shape, tile = _common([x.shape for x in seen]), _common([x.tile for x in seen])
+                    facts[node] = Fact(shape, dtype, seen[0].is_array, tile, _AS_CALLED)
+        return facts
 
     @cached_property
     def _host(self) -> list[HostTrial]:
@@ -146,16 +184,23 @@ def _try_on_host(routine: Routine, variant: int) -> HostTrial:
     return trial
 
 
-def _kernel_facts(routine: Routine, launched: Mapping[str, DType]) -> Facts:
-    signature = Signature(routine)
-    unstated = {key: p.name.text for key, p in signature.arrays.items() if not _states_type(p)}
+def _unstated(signature: Signature) -> dict[str, str]:
+    return {key: p.name.text for key, p in signature.arrays.items() if not _states_type(p)}
+
+
+def _try_kernel_types(signature: Signature, launched: Mapping[str, DType]) -> list[Trial]:
+    has_guesses = bool(_unstated(signature).keys() - launched.keys())
+    guesses = _GUESSES if has_guesses else _GUESSES[:2]
+    return [_try_kernel(signature, launched, guess, has_guesses) for guess in guesses]
+
+
+def _kernel_facts(signature: Signature, launched: Mapping[str, DType], tried: list[Trial]) -> Facts:
+    unstated, trials = _unstated(signature), [trial.sightings for trial in tried]
     guessed = [text for key, text in unstated.items() if key not in launched]
-    guesses = _GUESSES if guessed else _GUESSES[:2]
-    trials = [_try_kernel(signature, launched, guess, bool(guessed)) for guess in guesses]
     facts = _agreed(trials)
     remark = "Types follow this file's launches." if unstated.keys() & launched.keys() else ""
     for node, fact in facts.items():
-        seen = {x: trial[node] for x, trial in zip(guesses, trials, strict=True) if node in trial}
+        seen = {x: trial[node] for x, trial in zip(_GUESSES, trials, strict=False) if node in trial}
         sources = {sighting.source for sighting in seen.values()}
         if len(sources) == 1 and (source := sources.pop()) in guessed:
             is_itself = isinstance(node, ast.Name) and node.key == source.upper()
@@ -182,12 +227,12 @@ def _cases(seen: Mapping[DType, Sighting], guessed: list[str]) -> str:
     return f"It is {', and '.join(parts)}." if parts else ""
 
 
+def _common(shapes: list[tuple[Extent, ...]]) -> tuple[Extent, ...]:
+    return tuple(x[0] if len(set(x)) == 1 else "?" for x in zip(*shapes, strict=False))
+
+
 def _agreed(trials: list[dict[ast.Expr, Sighting]]) -> Facts:
     """The first two trials have different probes, and the second has the widest types."""
-
-    def common(shapes: list[tuple[Extent, ...]]) -> tuple[Extent, ...]:
-        return tuple(x[0] if len(set(x)) == 1 else "?" for x in zip(*shapes, strict=False))
-
     facts = {}
     for node in {node: None for trial in trials for node in trial}:
         seen = [trial[node] for trial in trials if node in trial]
@@ -197,14 +242,14 @@ def _agreed(trials: list[dict[ast.Expr, Sighting]]) -> Facts:
         if len({(x.dtype, x.is_weak) for x in seen}) == 1 and node in trials[:2][-1]:
             dtype = first.dtype.name
             dtype = ("float" if first.dtype.is_float else "integer") if first.is_weak else dtype
-        shape, tile = common([x.shape for x in seen]), common([x.tile for x in seen])
+        shape, tile = _common([x.shape for x in seen]), _common([x.tile for x in seen])
         facts[node] = Fact(shape, dtype, first.is_array, tile, "")
     return facts
 
 
 def _try_kernel(
     signature: Signature, launched: Mapping[str, DType], guess: DType, has_guesses: bool
-) -> dict[ast.Expr, Sighting]:
+) -> Trial:
     node = signature.routine.node
     kind = ThreadTrialBuilder if getattr(node, "is_thread", False) else TrialBuilder
     b = kind(_GUESSES.index(guess))
@@ -248,7 +293,7 @@ def _try_kernel(
     for parameter in signature.arrays.values():
         trial.note(parameter.name, trial.frame.variables[parameter.name.key])
     trial.run(node.body)
-    return trial.sightings
+    return trial
 
 
 def _integers(kernel: ast.Definition) -> set[str]:

@@ -191,6 +191,7 @@ class Trial(KernelEvaluator):
         self._loops = Loops(self, builder, self.flow, self.branches)
         self._inliner = Inliner(self, builder, self.flow, self.branches)
         self.sightings: dict[ast.Expr, Sighting] = {}
+        self.in_calls: dict[Span | None, dict[ast.Expr, Sighting]] = {}  # that its own body makes
         self.has_guessed_types = False
         self._sources: dict[Value, str] = {}
         span = routine.node.span
@@ -223,7 +224,7 @@ class Trial(KernelEvaluator):
     # ------------------------------------------------------------ notes
 
     def note(self, node: ast.Expr, value: Any) -> None:
-        if len(self.flow.calls) > 1 or not isinstance(value, (*NUMERIC, Array)):
+        if len(self.flow.calls) > 2 or not isinstance(value, (*NUMERIC, Array)):
             return
         spelt, is_array = self.builder.spelt, isinstance(value, Array)
         source = value.memory.name if isinstance(value, KernelArray) else ""
@@ -240,6 +241,20 @@ class Trial(KernelEvaluator):
         for node in ast.walk(*nodes):
             if isinstance(node, ast.Expr):
                 self.sightings.pop(node, None)
+                self.in_calls.pop(node.span, None)
+
+    def call_routine(
+        self, routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any], span: Span | None
+    ) -> Any:
+        outer, self.sightings = self.sightings, {}
+        self.in_calls.pop(span, None)
+        try:
+            result = super().call_routine(routine, args, keywords, span)
+            if len(self.flow.calls) == 1:
+                self.in_calls[span] = self.sightings
+            return result
+        finally:
+            self.sightings = outer
 
     def evaluate(self, node: ast.Expr) -> Any:
         self._steps -= 1
@@ -435,6 +450,7 @@ class HostTrial(Trial):
         for turn in range(count + 1):
             self.bind(node.counter, start + turn * step)
             self.branches.run(node.body if turn < count else ())
+        self._forget(node)  # what was noted holds for the last turn only
         return True
 
     def _power(self, node: ast.Power) -> Any:
