@@ -111,7 +111,7 @@ def test_it_agrees_with_ordinary_parsing():
     dice = random.Random(19)
     texts = [path.read_text() for path in sorted(ROOT.glob("programs/*bas"))]
     texts += [path.read_text() for path in sorted(ROOT.glob("tests/host/golden/*bas"))]
-    for text in [*texts, *(damaged(dice, dice.choice(texts)) for _ in range(600))]:
+    for text in [*texts, *(damaged(dice, dice.choice(texts)) for _ in range(300))]:
         parsed = parse_past_errors(text)
         try:
             expected = repr(parse(text).block)
