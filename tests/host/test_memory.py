@@ -37,6 +37,12 @@ def test_peak(expression, monkeypatch):
     assert run(expression)[1] <= 3
 
 
+@pytest.mark.parametrize("expression", ["J ^ E", "E ^ E"])
+def test_peak_of_integer_powers(expression):
+    """E, and three more arrays of I64, each of which is twice X."""
+    assert run(f"J MOD 4 : E = result : result = {expression}")[1] <= 9
+
+
 def test_pieces_keep_their_places():
     variables, _ = run(
         "(ERF(TRANSPOSE(M)), I8(M[_, 999 TO 0 STEP -1] * 9), RANDOM(COLUMN(ARANGE(2)), J), "

@@ -293,3 +293,23 @@ def test_tiles_that_are_loaded_in_another_order_than_they_are_multiplied(device)
     tiles = b.astype(np.float64).reshape(4, 16, 3, 16)
     tiles[::2, :, 1] *= -1
     assert_equal(kernel(source, device)(a, b), product(a, tiles.sum((0, 2))))
+
+
+@pytest.mark.devices("cpu")
+@pytest.mark.parametrize("step", ["acc = MMA(A(0, s), B(s, 0), acc)", "acc += A(0, s) @ B(s, 0)"])
+def test_a_long_sum_of_bytes_does_not_wrap(step, device):
+    multiply = kernel(
+        f"""
+        KERNEL Multiply(A(M, K), B(K, N), OUT C(M, N) AS I64, OUT IsWide(1) AS BOOL)
+          TILE A(16, 64), B(64, 16), C(16, 16)
+          acc = 0
+          FOR s = 0 TO TILES(A, 1) - 1 : {step} : NEXT
+          C(BID(0), 0) = acc
+          IsWide[0] = TYPEOF(acc) = I64
+        END KERNEL
+        """,
+        device,
+    )
+    for m, k in [(1, 33025), (1, 33027), (1, 65), (40001, 65)]:
+        c, is_wide = multiply(np.full((m, k), 255, np.uint8), np.full((k, 1), 255, np.uint8))
+        assert (c[0, 0], is_wide[0]) == (255 * 255 * k, k > 33025)

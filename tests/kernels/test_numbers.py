@@ -37,6 +37,8 @@ BOTH_SIDES = {
     "PRINT CUMSUM(FULL(U32(4000000000), 2))": "4000000000  8000000000",
     "PRINT PROD(FULL(U8(200), 5))": "320000000000",
     "x = FULL(U16(60000), 1) : PRINT x ^ 2, x * x, x @ x": "3600000000    3600000000    3600000000",
+    "x = FULL(U16(60000), 1) : PRINT x * 60000, -60000 * x": "3600000000    -3600000000",
+    "x = FULL(U8(255), 1) : PRINT x * 2 ^ 24, TYPEOF(x * 65536)": "4278190080    I32",
     "PRINT FULL(U8(200), 1) ^ 5, TYPEOF(U8(200) ^ 2)": "320000000000  I32",
     "PRINT -FULL(U8(5), 1) / 255, -FULL(U32(5), 1)": "-0.01960784   -5",
     "A = FULL(U8(200), 2) : A += 100 : PRINT A": "300  300",
@@ -158,6 +160,8 @@ def test_large_integers_in_a_kernel_with_no_f64(device):
     floats = np.array([2.0**63, -np.inf, 2.0**53, np.nan], np.float32)
     table = {
         "T - MEAN(T)": centred[3],
+        "T - SUM(T) / SIZE(T)": centred[3],
+        "R - SUM(R ALONG 1) / SIZE(R, 1)": centred,
         "start - T": -centred[3],
         "R - MEAN(R ALONG 1)": centred,
         "U32(T) - 1700000001.5": centred[3],

@@ -92,10 +92,20 @@ def test_norms(std, dtype, width):
 @everywhere
 def test_the_example_programs_rows(device):
     rows, ones = tb.load(PROGRAMS / "rows.tbas", device), np.ones(768, np.float32)
-    x = spread_rows("F32", 12, 768) / 4096  # the example leaves the last few powers to the library
-    x[1] = 10000.1
+    x = spread_rows("F32", 12, 768)
+    x[4] = 10000.1
     assert_rounded(rows.RowSoftmax(x), np.exp(log_softmax(x.astype(LONG))), 1 / 768)
     assert_rounded(rows.RowNorm(x, ones, 0 * ones), normalised(x, 1e-5, True))
+
+
+@pytest.mark.devices("reference")
+def test_the_other_examples_at_the_ends(device):
+    swiglu, ones = tb.load(PROGRAMS / "python/swiglu.tbas", device), np.ones(2, np.float32)
+    gate = np.float32([-np.inf, np.inf])
+    assert_equal(swiglu.Forward(gate, ones), np.float32([0, np.inf]))
+    assert_equal(np.stack(swiglu.Backward(gate, ones, ones)), np.float32([[0, 1], [0, np.inf]]))
+    x, gpt2 = np.full((1, 768), 10000.1, np.float32), tb.load(PROGRAMS / "gpt2.tbas", device)
+    assert gpt2.Spread(x, x[:, :1])[0] == x[0, 0]
 
 
 @everywhere

@@ -16,6 +16,8 @@ from tilebasic.values.core import collapse as collapse
 
 SMALL = 2**31
 LARGEST_DIVISOR = 16
+# The most products of each type that are sure to add up within I32.
+_MOST_PRODUCTS = {DType.I8: (SMALL - 1) // 128**2, DType.U8: (SMALL - 1) // 255**2}
 
 
 def divisor_of(number: int, largest: int = LARGEST_DIVISOR) -> int:
@@ -47,6 +49,9 @@ class ArrayArgument(NamedTuple):
     group: int  # arrays that may overlap share a group
     new: bool = False  # an OUT array that the launch has made
     nesting: Modes | None = None  # if it has one, `extents` and `strides` are those of its leaves
+    is_long: bool | None = (
+        None  # of 8-bit integers: whether products along an axis may overflow I32
+    )
 
     @classmethod
     def of(
@@ -66,7 +71,10 @@ class ArrayArgument(NamedTuple):
             None if stride == 1 else IntegerFacts.of(stride, vector) for stride in strides
         )
         extents = tuple(map(IntegerFacts.of, shape, divisors or [LARGEST_DIVISOR] * len(shape)))
-        return cls(dtype, extents, steps, divisor_of(pointer), reach < SMALL, group, new)
+        most = _MOST_PRODUCTS.get(dtype)
+        is_long = any(n > most for n in shape) if most else None
+        alignment = divisor_of(pointer)
+        return cls(dtype, extents, steps, alignment, reach < SMALL, group, new, is_long=is_long)
 
 
 class ScalarArgument(NamedTuple):

@@ -18,7 +18,7 @@ from tilebasic.check.precision import Precision
 from tilebasic.errors import Assertion, CheckFailed, Span, TileBasicError
 from tilebasic.ir import ops
 from tilebasic.ir.builder import block_of
-from tilebasic.ir.core import Block, Effect, Shape, Type, Value, View
+from tilebasic.ir.core import ArrayMemory, Block, Effect, Shape, Type, Value, View
 from tilebasic.ir.facts import Facts
 from tilebasic.layout.nested import Modes
 from tilebasic.operations import subscripts
@@ -62,6 +62,7 @@ class IrBuilder(Builder):
         self.precision = Precision()
         self.grid: Callable[[str, int | None], Numeric] | None = None
         self.guessed_types: set[object] = set()  # the memory of new OUT arrays that have no AS
+        self.is_long: dict[ArrayMemory, bool] = {}  # as in `ArrayArgument`
         self.modest: set[Value] = set()  # counters, coordinates and small arguments
         self.failure: TileBasicError | None = None  # the first check that no block can pass
         self.powers = {}
@@ -216,6 +217,16 @@ class IrBuilder(Builder):
             [self.broadcast(x, acc.shape[:-2] + x.shape[-2:]) for x in (left, right)]
         )
         return self.ir.value(ops.Mma(left, right, acc, is_tf32))
+
+    def has_long_sum(self, left: Data, right: Data) -> bool:
+        """The axis that a product sums over is in both factors, so both must have a long one."""
+        if not any(self.is_long.values()):
+            return False
+        found = [
+            {self.is_long.get(array) for array in _sources(self.value(x))} for x in (left, right)
+        ]
+        known = [True in each for each in found if each - {None}]
+        return bool(known) and all(known)
 
     def as_tf32(self, x: Data) -> Data:
         if not is_known(x):
@@ -449,6 +460,20 @@ def _inside_kernel(array: Array) -> KernelArray:
 
 def _is_box(place: Place) -> bool:
     return isinstance(place.array, Strided) and bool(place.ranges) and not place.is_gather
+
+
+def _sources(value: Value) -> set[ArrayMemory]:
+    """The arrays that a tile's lanes are computed from."""
+    found: set[ArrayMemory] = set()
+    pending, seen = [value], {value}
+    while pending:
+        if isinstance(op := pending.pop().op, ops.Access):
+            found.add(op.view.array)
+        elif op:
+            flows = {*op.operands, *(x for block in op.blocks for x in block.yields)} - seen
+            pending += (x for x in flows if x.shape)
+            seen |= flows
+    return found
 
 
 def _name_of(block: Block) -> str | None:

@@ -141,6 +141,8 @@ class ParameterBinder:
             name.text, argument.dtype, argument.group, argument.alignment, argument.small
         )
         self.b.precision.has_f64 |= argument.dtype is F64
+        if argument.is_long is not None:
+            self.b.is_long[memory] = argument.is_long
         if argument.new and not parameter.dtype:
             self.b.guessed_types.add(memory)
         array = self.arrays[name.key] = Strided(

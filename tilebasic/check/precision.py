@@ -24,7 +24,7 @@ from tilebasic.ir import ops
 from tilebasic.ir.builder import Builder
 from tilebasic.ir.core import Block, Kernel, Op, Type, Value
 from tilebasic.ir.threads import Shuffle
-from tilebasic.semantics.dtypes import F32, F64, U64
+from tilebasic.semantics.dtypes import F32, F64, I64, U64
 
 _MOVES = (ops.Broadcast, ops.Reshape, ops.Permute)
 _EXACT_IN_F32 = 2**24
@@ -55,13 +55,13 @@ class Precision:
                 parts = (None, a, b)
             case ops.Map("add", (offset, Value(op=ops.Map("div", (a, b))))):
                 parts = (offset, a, b)
-        origins = [self._origin(part) if part else 0.0 for part in parts]
+        origins = [self.origin(part) if part else 0.0 for part in parts]
         if self.has_f64 or value.size == 1 or not any(map(_may_be_large, origins)):
             return None
         integers = [int(x) if isinstance(x, float) else x for x in origins if _is_integer(x)]
         return tuple(x for x in integers if x is not None) if len(integers) == 3 else None
 
-    def _origin(self, value: Value) -> Value | float | None:
+    def origin(self, value: Value) -> Value | float | None:
         """Of a value, or of what it has been broadcast from."""
         if isinstance(value.op, ops.Broadcast):
             value = value.op.source
@@ -195,15 +195,16 @@ class _Restorer:
             return
         a, b = map(_unmoved, op.args)
         if not any(
-            self._is_offset(y) and _may_be_large(self.origins.get(x)) for x, y in ((a, b), (b, a))
+            self._is_offset(y, op.result.size) and _may_be_large(self.origins.get(x))
+            for x, y in ((a, b), (b, a))
         ):
             return
         pairs = zip(*map(self._parts, op.args), strict=True)
         op.args = tuple([self.ir.map(op.function, *pair) for pair in pairs])
         op.function = "add"
 
-    def _is_offset(self, value: Value) -> bool:
-        """Whether a value may be large and have bits to add: a plain number, or a MEAN."""
+    def _is_offset(self, value: Value, lanes: int) -> bool:
+        """Whether a value may be large and have bits to add: a plain number, or a mean."""
         origin = self.origins.get(value)
         if isinstance(origin, float):
             return _LARGE_OFFSET <= abs(origin) < 2**64
@@ -212,6 +213,9 @@ class _Restorer:
         match value.op:
             case ops.Map("add", (integer, _)):
                 return _may_be_large(self.origins.get(integer))
+            case ops.Map("div", (a, b)) if value.size < lanes:  # such as SUM(T) / N
+                total, count = self.notes.origin(a), self.notes.origin(b)
+                return _may_be_large(total) and _is_integer(total) and _is_integer(count)
         return False
 
     def _parts(self, value: Value) -> tuple[Value, Value]:
@@ -222,6 +226,8 @@ class _Restorer:
             return high, low
         if origin is None:
             assert isinstance(op, ops.Map)
+            if op.function == "div":
+                return self._quotient_parts(value, *op.args)
             high, low = self._parts(op.args[0])
             return high, ir.map("add", low, op.args[1])
         exact = origin if isinstance(origin, Value) else ir.constant(origin, F64)
@@ -235,6 +241,18 @@ class _Restorer:
             short = ir.map("neg", ir.cast(ir.map("sub", back, exact), F32))
             low = ir.map("select", ir.map("lt", exact, back), short, low)
         return value, low
+
+    def _quotient_parts(self, value: Value, *operands: Value) -> tuple[Value, Value]:
+        """The rounded quotient of two integers, and what the exact remainder adds to it."""
+        ir, origins = self.ir, map(self.notes.origin, operands)
+        a, b = (
+            ir.cast(x, I64) if isinstance(x, Value) else ir.constant(int(x or 0)) for x in origins
+        )
+        times = ir.cast(value, I64)
+        rest = ir.cast(ir.map("sub", a, ir.map("mul", times, b)), F32)
+        fraction = ir.map("sub", value, ir.cast(times, F32))
+        low = ir.map("sub", ir.map("div", rest, operands[1]), fraction)
+        return value, ir.map("select", ir.map("lt", ir.map("abs", value), 2.0**62), low, 0.0)
 
 
 def _floats_behind(value: Value) -> tuple[Value, ...]:

@@ -170,6 +170,10 @@ class Builder(ABC):
     def mma(self, left: Data, right: Data, acc: Data) -> Data:
         """As `ir.ops.Mma`, but the leading axes of `left` and `right` broadcast to `acc`'s."""
 
+    def has_long_sum(self, left: Data, right: Data) -> bool:
+        """Whether these are tiles of 8-bit arrays whose whole product might overflow I32."""
+        return False
+
     def as_tf32(self, x: Data) -> Data:
         """Note that data has been rounded to TF32."""
         return x

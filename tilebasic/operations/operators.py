@@ -184,9 +184,19 @@ def unary(b: Builder, op: str, x: Term) -> Numeric:
 
 def arithmetic(b: Builder, function: str, *values: Operand) -> Numeric:
     operands, weak = b.unify(values)
-    if function == "mul" and all(dtype_of(x) is U16 for x in values):  # too much for I32
+    if function == "mul" and _may_overflow_i32(*values):
         operands = [b.cast(x, I64) for x in operands]
     return b.weakened(_checked(b, function, operands, weak), weak)
+
+
+def _may_overflow_i32(x: Operand, y: Operand) -> bool:
+    """Of U16 times U16, and of a tile of narrow integers times a large constant."""
+    if dtype_of(x) is dtype_of(y) is U16:
+        return True
+    x, y = (y, x) if isinstance(x, int) else (x, y)
+    dtype = dtype_of(x)
+    is_narrow = bool(shape_of(x)) and dtype.is_integer and dtype.is_narrow
+    return is_narrow and type(y) is int and max(map(abs, dtype.limits)) * abs(y) > I32.limits[1]
 
 
 def maths(b: Builder, function: str, *values: Term) -> Numeric:

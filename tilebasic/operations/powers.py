@@ -22,17 +22,28 @@ def integer_powers(b: Builder, x: Numeric, y: Numeric) -> Data:
     dtype = U64 if dtype_of(x) is U64 else I64
     base, exponent = b.typed(x, dtype), b.typed(y, dtype_of(y).widened)
     least, most = b.bounds(exponent)
-    if b.in_kernel:
-        fits = max(map(abs, b.bounds(base))) ** min(max(most, 0), 64) <= dtype.limits[1]
-    else:
-        estimates = b.map("pow", b.cast(base, F64), b.cast(exponent, F64))
-        fits = bool(np.all(np.abs(b.known(estimates)) < dtype.limits[1]))
-    if least >= 0 and fits:
+    fits = max(map(abs, b.bounds(base))) ** min(max(most, 0), 64) <= dtype.limits[1]
+    if least >= 0 and b.in_kernel and fits:
         return _by_squaring(b, base, exponent)
+    if least >= 0 and not b.in_kernel and (fits or _largest(b, base, exponent) < dtype.limits[1]):
+        is_huge = most > dtype.limits[1]  # a U64, which NumPy cannot take with a signed base
+        return (
+            _by_squaring(b, base, exponent)
+            if is_huge
+            else b.map("pow", base, b.cast(exponent, dtype))
+        )
     inexact = b.map("pow", b.typed(x, F32), b.typed(y, F32))
     if b.in_kernel:
         b.powers[inexact] = (base, exponent)
     return inexact
+
+
+def _largest(b: Builder, base: Data, exponent: Data) -> float:
+    """On the host, an estimate of the greatest magnitude among the powers."""
+    b.reserve(b.common_shape((base, exponent)), F64)
+    with np.errstate(over="ignore"):
+        powers = np.power(b.known(base), b.known(exponent), dtype=np.float64)
+    return float(max(powers.max(initial=0), -powers.min(initial=0)))
 
 
 def as_integer(b: Builder, x: Numeric, how: Literal["floor", "cast", "exact"]) -> Numeric:

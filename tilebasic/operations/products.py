@@ -36,12 +36,13 @@ def multiply(b: Builder, x: Term, y: Term, acc: Numeric | None, name: str) -> Nu
             f"{b.label(acc) or 'the accumulator'} is {format_shape(shape_of(acc))} "
             f"but the product is {format_shape(shape)}"
         )
-    fused = acc is not None and promote(Kind(dtype), kind_of(acc)).dtype is dtype
+    total = I64 if dtype is I32 and b.has_long_sum(left, right) else dtype
+    fused = acc is not None and promote(Kind(total), kind_of(acc)).dtype is dtype
     start = b.typed(acc if acc is not None and fused else 0, dtype)
     start = (
         b.reshape(b.broadcast(start, shape), full) if shape_of(start) else b.broadcast(start, full)
     )
-    result = b.reshape(b.mma(left, right, start), shape)
+    result = b.cast(b.reshape(b.mma(left, right, start), shape), total)
     return result if fused or acc is None else operators.binary(b, "+", acc, result)
 
 
