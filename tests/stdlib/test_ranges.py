@@ -178,7 +178,7 @@ def test_products_of_narrow_integers_do_not_wrap(std, rows, number, length):
 @compiled
 def test_other_mixed_types(std):
     q, v = floats(1, 1, 1, 16, dtype="F16"), np.full((1, 1, 1, 16), 100001)
-    assert_equal(std.Attention(q, q, v), v)
-    assert_equal(std.Attention(q, q, np.float32(v)), v)
+    assert_equal(std.Attention(q, q, v), v, rtol=1e-6)  # F16 would overflow
+    assert_equal(std.Attention(q, q, np.float32(v)), v, rtol=1e-6)
     loss = std.CrossEntropy(np.int32([[1700000000, 1700000001]]), np.array([0]))
     assert_equal(loss, [np.log(1 + np.e)], 1e-6)

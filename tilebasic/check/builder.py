@@ -240,7 +240,8 @@ class IrBuilder(Builder):
 
     def check(self, condition: Numeric, message: Message, hint: str = "") -> None:
         # In a combiner, a division or a subscript is checked by `fold`, and an ASSERT is refused.
-        is_kept = isinstance(message[0], Assertion) or message[0] in combiners.MESSAGES
+        first = message[0] if isinstance(message[0], str) else ""
+        is_kept = isinstance(first, Assertion) or first in combiners.MESSAGES
         if (self._is_combining and not is_kept) or (is_known(condition) and condition):
             return
         pieces = tuple(
