@@ -279,3 +279,16 @@ def test_two_outs_are_never_copied(kernels):
     assert_equal(y[:12], x + 1)
     with pytest.raises(Race, match="for Y and Z overlap"):
         kernels.Both(x, y[:12], y[1:])
+
+
+def test_a_launch_may_need_a_copy_of_every_one_of_many_inputs():
+    names = [f"X{at}" for at in range(26)]
+    total = tb.compile(
+        f"""KERNEL Total({"(N), ".join(names)}(N), OUT Y(N))
+          GRID N : Y[BID] = {"[N - 1 - BID] + ".join(names)}[N - 1 - BID]
+        END KERNEL""",
+        "reference",
+    ).Total
+    x = np.float32([1, 2, 3])
+    total(*[x] * 27)
+    assert x.tolist() == [78, 52, 26]

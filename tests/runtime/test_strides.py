@@ -1,6 +1,7 @@
 import numpy as np
 
-from tilebasic.runtime.strides import axis_order, dense_strides, merge_axes, overlaps_itself, reach
+from tilebasic.runtime.strides import axis_order, dense_strides, overlaps_itself, reach
+from tilebasic.values.core import merge_axes
 
 
 def offsets(shape, strides):

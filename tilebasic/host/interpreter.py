@@ -368,11 +368,16 @@ def _stalled(loop: ast.For, value: float, by: float) -> TileBasicError:
 
 
 def dry_run(
-    recorder: "Recorder", routine: Routine, args: Sequence[Term], keywords: Mapping[str, Term]
+    recorder: "Recorder",
+    routine: Routine,
+    args: Sequence[Term],
+    keywords: Mapping[str, Term],
+    over: Shape,
 ) -> Term | None:
     """Call a routine on a recorder's stand-ins. Nothing runs, and nothing is allocated."""
     from tilebasic.host.symbolic import DryBuilder
 
+    assert not over
     launcher = Launcher(recorder.device, recorder.launch)
     interpreter = Interpreter(launcher, builder=DryBuilder(launcher, recorder))
     result: Term | None = interpreter.call_from_python(routine, args, keywords)

@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tilebasic.devices.base import ArrayRef, Device
+from tilebasic.devices.base import ArrayRef
 from tilebasic.errors import TileBasicError
 from tilebasic.ir.core import Shape
 from tilebasic.runtime.storage import (
@@ -102,11 +102,6 @@ def fine(array: HostArray) -> HostArray:
     return array.fine if isinstance(array, NestedArray) else array
 
 
-def address_on(device: Device, array: HostArray) -> int:
-    """As `Storage.address`, of its first element."""
-    return movable(array).address(device) + array.offset * array.dtype.size
-
-
 def is_whole_storage(array: HostArray) -> bool:
     """Whether it is dense, in some order of its axes, and all that its storage holds."""
     shape, strides = array.shape, array.strides
@@ -151,6 +146,15 @@ def copy_on_device(target: HostArray, source: HostArray) -> bool:
         elements = spare
     copying.copy(place, reference_to(target, place, writes=True), elements)
     return True
+
+
+def dense_copy(array: HostArray) -> HostArray:
+    """With its axes in the same order, and made where the elements are."""
+    order = None if array.nesting else axis_order(array.shape, array.strides)
+    copy = new_array(array.dtype, array.shape, order, zeroed=False)
+    if not copy_on_device(copy, array):
+        copy.numpy(write=True)[...] = array.numpy()
+    return copy
 
 
 def _sendable(array: HostArray) -> HostArray:

@@ -26,7 +26,7 @@ from tilebasic.ir.core import Number, Shape
 from tilebasic.ir.symbols import compute
 from tilebasic.layout import nested
 from tilebasic.operations.symbolic import unwrapped
-from tilebasic.runtime.arrays import address_on, fine
+from tilebasic.runtime.arrays import fine, movable
 from tilebasic.runtime.strides import Strides, axis_order, dense_strides, overlaps_itself, reach
 from tilebasic.runtime.variants import Choice, Variant, Variants
 from tilebasic.semantics.formatting import format_shape
@@ -68,7 +68,7 @@ def _described(value: Any, device: Device) -> Any:
         strides=fine(value).strides,
         nesting=value.nesting,
         readonly=value.readonly,
-        address=address_on(device, value),
+        address=movable(value).address(device) + value.offset * value.dtype.size,
     )
 
 

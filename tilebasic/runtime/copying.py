@@ -10,8 +10,9 @@ from tilebasic.ir import ops
 from tilebasic.ir.builder import Builder, block_of
 from tilebasic.ir.core import ArrayMemory, Kernel, Number, Scalar, Shape, Type, Value, View
 from tilebasic.runtime.storage import Placement
-from tilebasic.runtime.strides import Strides, axis_order, merge_axes, reach
+from tilebasic.runtime.strides import Strides, axis_order, reach
 from tilebasic.semantics.dtypes import BY_NUMPY_NAME, I64, DType
+from tilebasic.values.core import merge_axes
 
 _INDEX = Type(I64)
 _WIDE_BYTES = 16

@@ -10,7 +10,6 @@ from tilebasic.errors import TileBasicError
 from tilebasic.runtime.locks import freed_in_children
 
 _VARIABLE = "TILEBASIC_DEVICE"
-_UNSET = "(unset)"
 
 _opening = freed_in_children()
 _in_use: WeakSet[Device] = WeakSet()
@@ -25,13 +24,9 @@ def check_device_name(name: object, source: str = "") -> str:
     return name.strip().lower()
 
 
-def default_setting() -> str:
-    return os.environ.get(_VARIABLE) or _UNSET
-
-
 def find_device(wanted: str | Device | None = None, ordinal: int = 0) -> Device:
     """By default, the one that TILEBASIC_DEVICE names, else a GPU if one is usable, else cpu."""
-    if wanted is None and (setting := default_setting()) != _UNSET:
+    if wanted is None and (setting := os.environ.get(_VARIABLE)):
         wanted = check_device_name(setting, f" (from {_VARIABLE})")
     with _opening:
         if isinstance(wanted, Device):

@@ -3,20 +3,22 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tilebasic.devices.base import Device
 from tilebasic.devices.tape import STREAM, Frame
 from tilebasic.errors import TileBasicError
 from tilebasic.runtime import native
-from tilebasic.runtime.launcher import DryRun, record_function
+from tilebasic.runtime.launcher import find_plan
 from tilebasic.runtime.libraries import library_of, unseen_by_jit
 from tilebasic.runtime.loans import Loan, keys_for
 from tilebasic.runtime.plans import LaunchPlan, Maker, PlanTable
 from tilebasic.runtime.purity import only_launches
 from tilebasic.runtime.words import Description, Located
-from tilebasic.syntax import ast
 from tilebasic.values.core import Routine
+
+if TYPE_CHECKING:
+    from tilebasic.runtime.recorder import DryRun
 
 # Makes any call, through the interpreter. The last values are those that the keys name.
 GeneralCall = Callable[[Loan, Sequence[str]], Any]
@@ -34,7 +36,7 @@ class DirectCaller:
         routine: Routine,
         wanted: str | Device | None,
         general: GeneralCall,
-        dry_run: DryRun,
+        dry_run: "DryRun",
         blame: Callable[[TileBasicError], TileBasicError],
     ) -> None:
         self._routine, self._wanted, self._general = routine, wanted, general
@@ -76,13 +78,8 @@ class DirectCaller:
 
         arrays, device, routine = iter(loan.arrays), loan.launcher.place.device, self._routine
         described = Description(loan.given, locate, from_lists=True)
-        key = (device, *keys, *described.kinds)
-        found = self._plans.find(key, described.words)
-        is_kernel = isinstance(routine.node, ast.Kernel)
-        if found is None and (is_kernel or self._plans.is_worth_recording(key)):
-            plan = record_function(routine, keys, described, device, self._dry_run)
-            found = self._plans.add(key, described.words, plan)
-        return None if found is None or found[0].interprets else (described, *found)
+        found = find_plan(self._plans, routine, keys, described, device, self._dry_run)
+        return found and (described, *found)
 
     def _run(
         self, loan: Loan, given: Any, described: Description, plan: LaunchPlan, frame: Frame

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from tilebasic.evaluator.calls import is_in_library
 from tilebasic.ir.symbols import peek, pinned
-from tilebasic.runtime.arrays import copy_on_device, new_array
+from tilebasic.runtime.arrays import dense_copy
 from tilebasic.runtime.binding import Call
-from tilebasic.runtime.strides import axis_order, reach
+from tilebasic.runtime.strides import reach
 from tilebasic.runtime.variants import Variant
 from tilebasic.values.core import HostArray
 from tilebasic.values.nested_arrays import NestedArray
@@ -69,14 +69,7 @@ def _is_in_place(call: Call, variant: Variant, places: list[int]) -> bool:
     )
 
 
-def _copied(array: HostArray) -> HostArray:
-    copy = new_array(array.dtype, array.shape, axis_order(array.shape, array.strides), zeroed=False)
-    if not copy_on_device(copy, array):
-        copy.numpy(write=True)[...] = array.numpy()
-    return copy
-
-
-def snapshot(array: HostArray, copied: Callable[[HostArray], HostArray] = _copied) -> HostArray:
+def snapshot(array: HostArray, copied: Callable[[HostArray], HostArray] = dense_copy) -> HostArray:
     """A copy, made where the elements are. It keeps the strides, unless they leave wide gaps."""
     if isinstance(array, NestedArray):
         return NestedArray.of(snapshot(array.fine, copied), array.nesting)

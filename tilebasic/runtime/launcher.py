@@ -1,8 +1,8 @@
 """Launches kernels on the host's arrays."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,13 +10,7 @@ from tilebasic.devices.base import Device
 from tilebasic.errors import TileBasicError
 from tilebasic.ir.core import Shape
 from tilebasic.operations.builder import flatten
-from tilebasic.runtime.arrays import (
-    fine,
-    from_numpy,
-    is_whole_storage,
-    movable,
-    strided_array,
-)
+from tilebasic.runtime.arrays import fine, from_numpy, is_whole_storage, movable, strided_array
 from tilebasic.runtime.devices import find_device
 from tilebasic.runtime.plans import LaunchPlan, PlanTable
 from tilebasic.runtime.purity import only_launches
@@ -29,16 +23,13 @@ from tilebasic.values.core import HostArray, Routine
 
 if TYPE_CHECKING:
     from tilebasic.devices.tape import Frame
-    from tilebasic.runtime.recorder import Recorder
+    from tilebasic.runtime.recorder import DryRun, Recorder
 
 Made = tuple[HostArray, ...]  # the OUT arrays that a call left out
 
 # How a tool sees each launch: its kernel, arguments, named arguments and OVER. It gives None to let
 # the launch go ahead, or else stands in for it.
 Observer = Callable[[Routine, Sequence[Any], Mapping[str, Any], Shape], Made | None]
-
-# Calls a routine on a recorder's stand-ins: the arguments, and the named ones.
-DryRun = Callable[["Recorder", Routine, Sequence[Any], Mapping[str, Any]], Any]
 
 
 class Settled:
@@ -96,22 +87,11 @@ class Launcher:
                 return made
         variants = (self.settled.variants_of if self.settled else current_variants)(routine)
         values = [*map(as_argument, (*args, *keywords.values())), *over]
-        key, described = self._describe(values, keywords, len(over))
-        found = variants.plans.find(key, described.words)
-        if found is None:
-            from tilebasic.operations.symbolic import unwrapped
-            from tilebasic.runtime.recorder import record
-
-            def launch(recorder: "Recorder") -> Made:
-                given, count = recorder.values, len(args) + len(keywords)
-                named = dict(zip(keywords, given[len(args) : count], strict=True))
-                grid = cast(Shape, tuple(map(unwrapped, given[count:])))
-                return recorder.launch(routine, given[: len(args)], named, grid)
-
-            plan = record(described, self.place.device, launch)
-            found = variants.plans.add(key, described.words, plan)
-        result: Made = self._run(*found, described.arrays)
-        return result
+        device = self.place.device
+        described = Description(values, partial(_locate, device, {}))
+        found = find_plan(variants.plans, routine, keywords, described, device, _launch, len(over))
+        assert found, "a kernel's launch can always be recorded"
+        return self._run(*found, described.arrays) or ()
 
     def may_record(self, routine: Routine) -> bool:
         """Whether `call_function` is worth asking."""
@@ -123,7 +103,7 @@ class Launcher:
         args: Sequence[Any],
         keywords: Mapping[str, Any],
         interpret: Callable[[], Any],
-        dry_run: DryRun,
+        dry_run: "DryRun",
         blame: Callable[[TileBasicError], TileBasicError],
     ) -> Any:
         """Call a FUNCTION by a plan if it can have one, and otherwise by `interpret`.
@@ -134,24 +114,16 @@ class Launcher:
         plans = self.settled and self.settled.function_plans(routine)
         if not (plans and self._place and all(map(is_bare, flatten(values)))):
             return interpret()
-        key, described = self._describe(values, keywords)
-        found = plans.find(key, described.words)
-        if found is None and plans.is_worth_recording(key, patience=not _is_final(routine)):
-            plan = record_function(routine, list(keywords), described, self._place.device, dry_run)
-            found = plans.add(key, described.words, plan)
-        if found is None or found[0].interprets:
+        device, patience = self._place.device, not _is_final(routine)
+        described = Description(values, partial(_locate, device, {}))
+        if not (
+            found := find_plan(plans, routine, keywords, described, device, dry_run, 0, patience)
+        ):
             return interpret()
         try:
             return self._run(*found, described.arrays)
         except TileBasicError as error:
             raise blame(error) from None
-
-    def _describe(
-        self, values: Sequence[Any], names: Mapping[str, Any], over: int = 0
-    ) -> tuple[Hashable, Description]:
-        device = self.place.device
-        described = Description(values, partial(_locate, device, {}))
-        return (device, over, *names, *described.kinds), described
 
     def _run(self, plan: LaunchPlan, frame: "Frame", arrays: Sequence[HostArray]) -> Any:
         place, owners = self.place, []
@@ -173,21 +145,40 @@ class Launcher:
         return array, movable(array).pointer(self.place, writes=True)[0]
 
 
-def record_function(
-    routine: Routine, names: Sequence[str], described: Description, device: Device, dry_run: DryRun
-) -> LaunchPlan:
-    """`names` are those of the last arguments."""
-    from tilebasic.runtime.recorder import NotRecordable, record
+def find_plan(
+    plans: PlanTable,
+    routine: Routine,
+    names: Collection[str],
+    described: Description,
+    device: Device,
+    dry_run: "DryRun",
+    over: int = 0,
+    patience: int = 0,
+) -> tuple[LaunchPlan, "Frame"] | None:
+    """The plan that suits a call, recorded if need be. None if the call must be interpreted.
 
-    def call(recorder: "Recorder") -> Any:
-        values, count = recorder.values, len(recorder.values) - len(names)
-        passed = (x for x in flatten(values) if isinstance(x, Routine))
-        if not only_launches(routine, *passed, lookups=recorder.lookups):
-            raise NotRecordable
-        named = dict(zip(names, values[count:], strict=True))
-        return dry_run(recorder, routine, values[:count], named)
+    The values are the arguments, the last of which have `names`, and then `over` extents.
+    """
+    key = (device, over, *names, *described.kinds)
+    found = plans.find(key, described.words)
+    if not found and (
+        isinstance(routine.node, ast.Kernel) or plans.is_worth_recording(key, patience)
+    ):
+        from tilebasic.runtime.recorder import record
 
-    return record(described, device, call, errors_refuse=isinstance(routine.node, ast.Function))
+        plan = record(routine, names, over, described, device, dry_run)
+        found = plans.add(key, described.words, plan)
+    return None if not found or found[0].interprets else found
+
+
+def _launch(
+    recorder: "Recorder",
+    kernel: Routine,
+    args: Sequence[Any],
+    named: Mapping[str, Any],
+    over: Shape,
+) -> Made | None:
+    return recorder.launch(kernel, args, named, over) or None
 
 
 def as_argument(value: Any) -> Any:

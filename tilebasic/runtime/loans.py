@@ -13,19 +13,12 @@ from numpy.typing import NDArray
 from tilebasic.devices.base import ArrayRef, Device
 from tilebasic.errors import TileBasicError
 from tilebasic.operations.builder import flatten
-from tilebasic.runtime.arrays import (
-    check_rank,
-    copy_on_device,
-    from_numpy,
-    is_whole_storage,
-    movable,
-    new_array,
-)
+from tilebasic.runtime.arrays import check_rank, dense_copy, from_numpy, is_whole_storage, movable
 from tilebasic.runtime.devices import find_device
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.runtime.libraries import NUMPY, Held, Library, as_numpy, library_of, type_named
 from tilebasic.runtime.storage import Placement, Retyped, Storage, address_of, bytes_at
-from tilebasic.runtime.strides import axis_order, reach
+from tilebasic.runtime.strides import reach
 from tilebasic.semantics.dtypes import BY_NUMPY_NAME, U8, DType
 from tilebasic.semantics.promotion import Hexadecimal
 from tilebasic.syntax import ast
@@ -277,10 +270,7 @@ class Loan:
         if self._derivative and value.dtype.is_float:
             _refuse_derivative(self._name, self._derivative)
         if isinstance(movable(value), _Lent) or value.readonly or not is_whole_storage(value):
-            order = None if value.nesting else axis_order(value.shape, value.strides)
-            source, value = value, new_array(value.dtype, value.shape, order, zeroed=False)
-            if not copy_on_device(value, source):
-                value.numpy(write=True)[...] = source.numpy()
+            value = dense_copy(value)
         if self._place:
             movable(value).pointer(self._place, writes=False)
         return value

@@ -10,8 +10,8 @@ the plan makes two arrays of X's size, launches twice, and returns the second ar
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, NoReturn, cast
 
 from tilebasic.check.arguments import ConstantArgument
 from tilebasic.devices.base import ArrayRef, Device, Executable
@@ -19,23 +19,29 @@ from tilebasic.devices.tape import FIRST_INPUT, Frame, Tape
 from tilebasic.errors import TileBasicError
 from tilebasic.ir.core import Shape
 from tilebasic.ir.symbols import Integer, NeedsValues, Symbol, pinned
-from tilebasic.operations.symbolic import pinned_value
+from tilebasic.operations.builder import flatten
+from tilebasic.operations.symbolic import pinned_value, unwrapped
 from tilebasic.runtime import copying, hazards, native, tuning
 from tilebasic.runtime.arrays import is_whole_storage, movable
 from tilebasic.runtime.binding import Call
 from tilebasic.runtime.locks import compiling
 from tilebasic.runtime.plans import ArrayUse, LaunchPlan, Lookups, NewArray
+from tilebasic.runtime.purity import only_launches
 from tilebasic.runtime.stack import deep_stack
 from tilebasic.runtime.storage import Placement, Storage
 from tilebasic.runtime.strides import Strides, axis_order, dense_strides
 from tilebasic.runtime.variants import current_variants
 from tilebasic.runtime.words import ArrayKind, Description, NumberKind, TupleKind, is_bare
 from tilebasic.semantics.dtypes import I64, U8, DType
+from tilebasic.syntax import ast
 from tilebasic.values.core import NONE, HostArray, Routine, Weak
 from tilebasic.values.nested_arrays import NestedArray
 
 _MOST_LAUNCHES = 512
-_MOST_TEMPORARIES = 24  # a plan holds them all at once
+_MOST_TEMPORARIES = 24  # a plan holds them all at once. It may also copy every argument.
+
+# Calls a routine on a recorder's stand-ins: the arguments, the named ones and a kernel's OVER.
+DryRun = Callable[["Recorder", Routine, Sequence[Any], Mapping[str, Any], Shape], Any]
 
 
 class NotRecordable(Exception):
@@ -199,7 +205,7 @@ class Recorder:
         for memory in self._new:
             if memory.is_used and memory not in new_arrays and memory.size:
                 new_arrays[memory] = self._to_make(memory, U8, [memory.size], [1])
-        if len(new_arrays) > results + _MOST_TEMPORARIES:
+        if len(new_arrays) > results + max(_MOST_TEMPORARIES, len(self._given)):
             raise NotRecordable
         uses = [
             ArrayUse(place, memory.placed.register, memory.is_written, memory.is_overwritten)
@@ -242,31 +248,39 @@ class Recorder:
 
 
 def record(
+    routine: Routine,
+    names: Collection[str],
+    over: int,
     described: Description,
     device: Device,
-    call: Callable[[Recorder], Any],
-    errors_refuse: bool = False,
+    dry_run: DryRun,
 ) -> LaunchPlan:
-    """`call` makes the call on the recorder's `values`, and gives its result.
+    """See `find_plan`.
 
     What fails on symbols is tried again on plain numbers, so an error is always the usual one.
-    With `errors_refuse` it is left for the interpreter to raise, after what comes before it.
+    A FUNCTION's is left for the interpreter to raise, after what comes before it.
     """
+    is_function = isinstance(routine.node, ast.Function)
     if device.uses_llvm:
         native.load()
-    every, fixed = (
-        frozenset(range(FIRST_INPUT, FIRST_INPUT + len(described.words))),
-        frozenset[int](),
-    )
+    every = frozenset(range(FIRST_INPUT, FIRST_INPUT + len(described.words)))
+    fixed = frozenset[int]()
     while True:
         recorder = Recorder(described, device, fixed)
+        values, end = recorder.values, len(recorder.values) - over
+        named = dict(zip(names, values[end - len(names) : end], strict=True))
+        grid = cast(Shape, tuple(map(unwrapped, values[end:])))
+        passed = (x for x in flatten(values) if isinstance(x, Routine))
+        if is_function and not only_launches(routine, *passed, lookups=recorder.lookups):
+            return recorder.refusal()
         try:
             with deep_stack():
-                return recorder.plan(call(recorder))
+                args = values[: end - len(names)]
+                return recorder.plan(dry_run(recorder, routine, args, named, grid))
         except NotRecordable:
             return recorder.refusal()
         except Exception as trouble:
-            if fixed == every and errors_refuse and isinstance(trouble, TileBasicError):
+            if fixed == every and is_function and isinstance(trouble, TileBasicError):
                 return recorder.refusal()
             if fixed == every:
                 raise

@@ -39,20 +39,6 @@ def reach(shape: Shape, strides: Strides) -> tuple[int, int]:
     return low, high
 
 
-def merge_axes(shape: Shape, *all_strides: Strides) -> tuple[Shape, list[Strides]]:
-    """The same elements in the same order, on the fewest axes that suit all the strides."""
-    axes: list[tuple[int, tuple[int, ...]]] = []
-    for extent, steps in zip(shape, zip(*all_strides, strict=True), strict=True):
-        if extent == 1:
-            continue
-        if axes and axes[-1][1] == tuple(extent * step for step in steps):
-            extent *= axes.pop()[0]
-        axes.append((extent, steps))
-    if not axes or 0 in shape:
-        return (math.prod(shape),), [(1,)] * len(all_strides)
-    return tuple(n for n, _ in axes), list(zip(*(steps for _, steps in axes), strict=True))
-
-
 def overlaps_itself(shape: Shape, strides: Strides) -> bool:
     if 0 in shape:
         return False

@@ -232,18 +232,23 @@ def row_major(shape: Shape) -> tuple[int, ...]:
     return tuple(reversed(strides))
 
 
-def collapse(shape: Shape, strides: Sequence[int]) -> tuple[Shape, tuple[int, ...]]:
-    """The same elements in the same row-major order, on as few axes as possible, but one."""
-    if 0 in shape:
-        return (0,), (1,)
-    axes: list[tuple[int, int]] = []
-    for extent, stride in zip(shape, strides, strict=True):
+def merge_axes(shape: Shape, *all_strides: Sequence[int]) -> tuple[Shape, list[tuple[int, ...]]]:
+    """The same elements in the same order, on the fewest axes that suit all the strides."""
+    axes: list[tuple[int, tuple[int, ...]]] = []
+    for extent, steps in zip(shape, zip(*all_strides, strict=True), strict=True):
         if extent == 1:
             continue
-        if axes and axes[-1][1] == extent * stride:
+        if axes and axes[-1][1] == tuple(extent * step for step in steps):
             extent *= axes.pop()[0]
-        axes.append((extent, stride))
-    extents, steps = zip(*axes or [(1, 1)], strict=True)
+        axes.append((extent, steps))
+    if not axes or 0 in shape:
+        return (0 if 0 in shape else 1,), [(1,)] * len(all_strides)
+    return tuple(n for n, _ in axes), list(zip(*(steps for _, steps in axes), strict=True))
+
+
+def collapse(shape: Shape, strides: Sequence[int]) -> tuple[Shape, tuple[int, ...]]:
+    """`merge_axes` for one array."""
+    extents, (steps,) = merge_axes(shape, strides)
     return extents, steps
 
 
