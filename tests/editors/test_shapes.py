@@ -133,3 +133,8 @@ def test_on_the_host(text):
 )
 def test_what_only_running_would_tell(text):
     assert told(text) == ""
+
+
+def test_a_figure_replaces_what_its_variable_held_and_a_chart_changes_nothing():
+    start = "bytes = ONES(3) : A = ONES(2)\nTRACE Add(A, A) LET bytes\nPLOT A, bytes\n"
+    assert told(f"{start}t = A") == "2 F32" and "3" not in told(f"{start}t = bytes")

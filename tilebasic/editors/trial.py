@@ -400,10 +400,11 @@ class HostTrial(Trial):
             **dict.fromkeys(passed, lambda node: None),
             **dict.fromkeys((ast.Label, ast.Goto, ast.Gosub), self._jump),
             **dict.fromkeys((ast.Input, ast.Read), self._input),
-            **dict.fromkeys((ast.Launch, ast.Inspect), lambda node: self.call_or_tile(node.call)),
+            ast.Launch: lambda node: self.call_or_tile(node.call),
+            ast.Inspect: self._inspect,
             **dict.fromkeys((ast.Grid, ast.Choose, ast.Hint), self._input),
             **dict.fromkeys((ast.Threads, ast.Shared, ast.Sync), self._input),
-            ast.Show: lambda node: self.evaluate(node.value),
+            **dict.fromkeys((ast.Show, ast.Plot), lambda node: self.evaluate(node.value)),
             ast.Print: self._print,
         }
         self.statements |= handlers
@@ -413,6 +414,12 @@ class HostTrial(Trial):
             if not isinstance(item, str):
                 with suppress(TileBasicError, NeedsSizes):
                     self.evaluate(item)
+
+    def _inspect(self, node: ast.Inspect) -> None:
+        try:
+            self.call_or_tile(node.call)
+        finally:
+            self._input(node)
 
     def _input(self, node: ast.Statement) -> None:
         for target in names.targets(node):
@@ -434,7 +441,7 @@ class HostTrial(Trial):
         for inner in ast.statements(node.body):
             if isinstance(inner, ast.Label | ast.Gosub):
                 self._jump(inner)
-            elif isinstance(inner, ast.Input | ast.Read):
+            elif isinstance(inner, ast.Input | ast.Read | ast.Inspect):
                 self._input(inner)
         self.any_iteration(node)
 
