@@ -272,6 +272,27 @@ def test_work_in_place_needs_one_plan_and_is_told_from_other_overlaps(device, re
     assert square.tolist() == expected.tolist()
 
 
+def test_columns_of_one_matrix_need_one_plan_and_are_told_from_those_that_meet(recordings):
+    flip = tb.compile(
+        "KERNEL Flip(X(M, N), OUT Y(M, N))\nGRID M, N\n"
+        "Y[BID(0), BID(1)] = X[M - 1 - BID(0), N - 1 - BID(1)]\nEND KERNEL",
+        "reference",
+    ).Flip
+
+    def check(rows, width, source, target):
+        a = floats(rows, 16)
+        expected, (x, y) = a.copy(), (np.s_[:, at : at + width] for at in (source, target))
+        expected[y] = a[x][::-1, ::-1]
+        flip(a[x], a[y])
+        assert a.tolist() == expected.tolist()
+
+    for rows in range(2, 8):
+        check(rows, 4, 0, 4 + 4 * (rows % 3))
+    assert len(recordings) == 1
+    for width, source, target in itertools.product((4, 5, 8), (0, 4, 8), (0, 3, 4, 8)):
+        check(3, width, source, target)
+
+
 def test_the_library_compiles_few_kernels_for_many_sizes():
     assert shapes.matmul_variants() <= 4 and shapes.attention_variants() <= 4
 

@@ -1,5 +1,6 @@
 """Asks `ir.hazards` about a launch that may race, or whose arrays overlap."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from dataclasses import replace
 from tilebasic.evaluator.calls import is_in_library
 from tilebasic.ir.symbols import peek, pinned
 from tilebasic.runtime.arrays import dense_copy
-from tilebasic.runtime.binding import Call
+from tilebasic.runtime.binding import Call, DescribedArray
 from tilebasic.runtime.strides import reach
 from tilebasic.runtime.variants import Variant
 from tilebasic.values.core import HostArray
@@ -18,8 +19,9 @@ from tilebasic.values.nested_arrays import NestedArray
 def inputs_to_copy(call: Call, variant: Variant, may_race: bool = False) -> list[str]:
     """Those that an OUT array would spoil. Raises `Race` if the launch must not run.
 
-    Most launches are cleared at all sizes: by their grid, or as plain work in place. The others are
-    judged on plain numbers, so their plan holds only for these sizes and distances between arrays.
+    Most launches are cleared at all sizes: by their grid, as plain work in place, or as work on
+    separate columns. The others are judged on plain numbers, so their plan holds only for these
+    sizes and distances between arrays.
     """
     from tilebasic.ir.hazards import Placed
 
@@ -30,7 +32,8 @@ def inputs_to_copy(call: Call, variant: Variant, may_race: bool = False) -> list
     groups = {
         at: group
         for group, places in members.items()
-        if len(places) > 1 and not _is_in_place(call, variant, places)
+        if len(places) > 1
+        and not (_are_apart(call, variant, places) or _is_in_place(call, variant, places))
         for at in places
     }
     # The library's kernels do not race, and its tests run them under DEBUG.
@@ -50,6 +53,35 @@ def inputs_to_copy(call: Call, variant: Variant, may_race: bool = False) -> list
         shape, strides = (tuple(map(pinned, axes)) for axes in (array.shape, array.strides))
         placed[at] = Placed(address, shape, strides, parameter[lowered.arrays[at]].is_out)
     return [lowered.arrays[at] for at in hazards.inputs_to_copy(scalars, placed)]
+
+
+def _are_apart(call: Call, variant: Variant, places: list[int]) -> bool:
+    """Whether no OUT array shares a byte with another, as with two halves of each row."""
+    keys, parameters = (variant.lowered.arrays[at] for at in places), call.variants.signature.arrays
+    return all(
+        _interleave(call.arrays[a], call.arrays[b])
+        for a, b in itertools.combinations(keys, 2)
+        if parameters[a].is_out or parameters[b].is_out
+    )
+
+
+def _interleave(a: DescribedArray, b: DescribedArray) -> bool:
+    """Whether, modulo one of a's strides, their bytes lie in two ranges that do not meet."""
+
+    def band(x: DescribedArray, pitch: int, look: Callable[[int], int]) -> tuple[int, int]:
+        steps = (look(stride) * x.dtype.size for stride in x.strides)
+        within = tuple(step if step % pitch else 0 for step in steps)
+        low, high = reach(tuple(map(look, x.shape)), within)
+        return look(x.address) + low, high - low + x.dtype.size - 1
+
+    def holds(stride: int, look: Callable[[int], int]) -> bool:
+        if not (pitch := abs(look(stride)) * a.dtype.size):
+            return False
+        (a_start, a_width), (b_start, b_width) = band(a, pitch, look), band(b, pitch, look)
+        return a_width <= (b_start - a_start) % pitch <= pitch - b_width
+
+    # Only the stride that works may leave guards.
+    return any(holds(stride, peek) and holds(stride, lambda x: x) for stride in a.strides)
 
 
 def _is_in_place(call: Call, variant: Variant, places: list[int]) -> bool:

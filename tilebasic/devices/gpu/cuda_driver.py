@@ -10,7 +10,7 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from tilebasic.devices.gpu.discovery import FORKED, LIBRARY
+from tilebasic.devices.gpu import FORKED, LIBRARY
 from tilebasic.devices.gpu.driver import Clocks, Driver, LoadedProgram
 from tilebasic.devices.gpu.program import ENTRY, Program
 from tilebasic.errors import DoesNotFit, TileBasicError

@@ -1,22 +1,17 @@
 """Finding a GPU, or saying why there is none. Without a driver, nothing heavy is imported."""
 
 import ctypes
-import sys
 import threading
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from tilebasic.devices.gpu import FORKED, LIBRARY
 from tilebasic.errors import TileBasicError
 
 if TYPE_CHECKING:
     from tilebasic.devices.gpu.device import GpuDevice
     from tilebasic.devices.gpu.target import Target
 
-LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
-FORKED = (
-    "the GPU cannot be used after a fork from a process that has used it:"
-    " start processes with the 'spawn' method, or use the cpu device"
-)
 _OLDEST_DRIVER = 12000  # CUDA 12.0, the first to read PTX 8.0
 _FIRST_WITH_PTX_86 = 12070
 _NOT_INITIALIZED, _STUB_LIBRARY, _NO_DEVICE = 3, 34, 100
