@@ -40,8 +40,8 @@ SWAPS = {
     r"\bTID\b(?!\()": ["0"],
     r"\b[MNK]\b": ["32"],
     r"\b([ij])\b(?! =)": ["0"],
-    r"CDIV\((\w+), (\w+)\)": [r"\1 \\ \2", r"MIN(\g<0>, 50)"],
-    r"TILES\(\w+(, \d)?\)": ["7", r"MIN(\g<0>, 7)", r"MIN(\g<0>, 50)"],
+    r"CDIV\((\w+), (\w+)\)": [r"\1 \\ \2", r"MIN(\g<0>, 15)"],
+    r"TILES\(\w+(, \d)?\)": ["7", r"MIN(\g<0>, 7)", r"MIN(\g<0>, 15)"],
     r"(?m)^ +(?!FOR|NEXT|TILE|GRID|THREADS|SHARED|RETURN)\S.*": [""],
 }
 
@@ -84,8 +84,8 @@ def calls_of(lesson):
     return calls
 
 
-def _varied(node, args, free, random):
-    """One of the `free` sizes may grow a long way. The others only shrink."""
+def _varied(node, args, free, length, random):
+    """One of the `free` sizes becomes `length`. The others only shrink."""
     if not isinstance(node, ast.Kernel):
         times = int(random.integers(1, 5))
         return [x * times if isinstance(x, int) else _redrawn(x, x.shape, random) for x in args]
@@ -93,7 +93,7 @@ def _varied(node, args, free, random):
         p.is_array and not p.is_out for p in node.parameters
     )
     arrays = iter(p for p in node.parameters if p.is_array and (outs or not p.is_out))
-    sizes = {str(random.choice(free)): int(random.choice([70, 260, 1700]))} if free else {}
+    sizes = {str(random.choice(free)): length} if free else {}
 
     def size(extent, was):
         if not isinstance(extent, ast.Name):
@@ -134,7 +134,7 @@ class Oracle:
         self._known = []
         for at in range(tries):
             node, args = calls[-1 - at % len(calls)]
-            args = _varied(node, args, free, random)
+            args = _varied(node, args, free, (260, 70, 33, 520, 1, 97)[at % 6], random)
             with contextlib.suppress(TileBasicError):  # such as an index into a table that shrank
                 self._known.append((node, args, _result(lesson.solution, node, args)))
         assert self._known

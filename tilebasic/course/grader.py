@@ -65,6 +65,10 @@ class Case:
     def findings(self) -> list[Finding]:
         return [finding for report in self.reports for finding in report.findings]
 
+    @property
+    def faults(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.kind not in _HARMLESS]
+
 
 @dataclass
 class Verdict:
@@ -253,13 +257,13 @@ class _Grader(ScriptInterpreter, answer.LimitedInterpreter):
 
     def _end_case(self) -> None:
         self.ports.end_line()
-        if faults := [found for found in self._case.findings if found.kind not in _HARMLESS]:
+        if faults := self._case.faults:
             raise _Failed(faults[0].as_error())
 
     def _expect(self, got: Any, want: Any, tolerance: float = 1e-4) -> None:
         self._comparisons += 1
         if wrong := difference(got, want, tolerance, self._case.reports):
-            causes = (found.as_error() for found in self._case.findings[:2])
+            causes = (x.as_error() for x in (self._case.faults or self._case.findings)[:2])
             raise _Failed(TileBasicError(wrong.message, wrong.span), *causes, picture=wrong.picture)
 
     def _expect_layout(self, got: Term, want: Term) -> None:

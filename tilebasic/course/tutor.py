@@ -147,12 +147,15 @@ class Tutor:
         lessons = self.course.lessons
         if lesson and is_leaving and lesson.number < len(lessons):
             lesson = lessons[lesson.number]
-        elif not lesson or is_leaving or lesson.name in self._progress.record.passed:
+        elif not lesson or is_leaving or self._is_done(lesson):
             lesson = self.next_after(lesson)
         if lesson:
             return self._start(lesson, program)
         pages.say("You have passed every lesson. `LEARN LIST` names them, and `LEARN 1` opens one.")
         return None
+
+    def _is_done(self, lesson: Lesson) -> bool:
+        return lesson.name in self._progress.record.passed and lesson not in self._unfinished
 
     def _start(self, lesson: Lesson, program: str) -> Edit | None:
         self._open = lesson

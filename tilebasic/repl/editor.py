@@ -204,7 +204,7 @@ class Editor:
         elif self.session.stepper:
             keys = "STEP, CONT, LEAVE"
         else:
-            keys = "LEARN HINT, LEARN STARTER" if self.session.tutor else "HELP, Tab completes"
+            keys = "LEARN, LEARN HINT, LEARN LIST" if self.session.tutor else "HELP, Tab completes"
         for parts in (
             (f"{device.name}: {device.description}", file, keys),
             (device.name, file, keys),
