@@ -168,7 +168,7 @@ def test_the_feedback_is_not_taken_for_a_learner():
     hand_in("ann", RIGHT)
     for _ in range(2):
         status, out, err = learn("mark", "class", "--csv", "class/marks.csv", *course)
-        assert status == 0 and "Marked 1 learner." in out and "1 of 1" in err
+        assert status == 0 and "Marked 1 learner on Signals." in out and "1 of 1" in err
 
 
 def test_watch_grades_each_save():

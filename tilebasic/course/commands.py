@@ -102,7 +102,8 @@ def _mark(
     with _counting("Marking", len(learners)) as advance:
         totals = mark_class(course, learners, seed, sheet, remarks, advance)
     mean = round(sum(totals) / len(totals), 1)
-    print(f"Marked {plural(len(totals), 'learner')}. The mean is {mean:g} of {course.points:g}.")
+    pages.show_code(f"Marked {plural(len(totals), 'learner')} on {course.title}.")
+    print(f"The mean is {mean:g} of {course.points:g}.")
     print(f"The marks are in {sheet}, and a page for each learner is in {remarks}.")
     return 0
 

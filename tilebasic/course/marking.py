@@ -109,7 +109,8 @@ def _mark(learner: Path, task: _Task) -> Mark:
         return Mark(False, _STOPPED if is_out_of_memory(error) else unusable)
     if verdict.is_hidden:  # an answer can print a case's data, or put it in an error
         return Mark(False, f"It passes the open cases, but fails hidden case {len(verdict.cases)}.")
-    os.environ.update(COLUMNS="100", TTY_COMPATIBLE="0", FORCE_COLOR="", NO_COLOR="1")
+    os.environ.update(COLUMNS="100", TTY_COMPATIBLE="0")  # a page is the same from any terminal
+    os.environ.pop("FORCE_COLOR", None)
     with contextlib.redirect_stdout(io.StringIO()) as shown:
         pages.show_verdict(lesson, verdict)
     return Mark(verdict.has_passed, shown.getvalue()[:_LONGEST_REMARK])
