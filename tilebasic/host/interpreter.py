@@ -69,6 +69,7 @@ class Interpreter(Evaluator):
         self.handlers = handlers or {}
         self.depth = 0
         self.views = Views()
+        self.immutable: tuple[Term, ...] = ()  # the last tuple that was found to hold no array
         self._programs: list[Body] = []  # that are running
         # Translated code would bypass an override, or another builder.
         self._translates = type(self) is Interpreter and builder is None
@@ -131,6 +132,13 @@ class Interpreter(Evaluator):
                 if shortcut := MATHS.get((function.name, *map(type, args))):
                     return shortcut(*args)
         return super().call(function, args, keywords, span)
+
+    def is_immutable(self, value: Term) -> bool:
+        """A tuple that is passed to a FUNCTION, extended and given back is not searched again."""
+        found = value is self.immutable or super().is_immutable(value)
+        if found and type(value) is tuple:
+            self.immutable = value
+        return found
 
     def call_routine(
         self,

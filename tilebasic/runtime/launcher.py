@@ -86,7 +86,8 @@ class Launcher:
             if (made := observer(routine, args, keywords, over)) is not None:
                 return made
         variants = (self.settled.variants_of if self.settled else current_variants)(routine)
-        values = [*map(as_argument, (*args, *keywords.values())), *over]
+        given = (*args, *keywords.values(), *over)
+        values = [x if type(x) is HostArray else as_argument(x) for x in given]
         device = self.place.device
         described = Description(values, partial(_locate, device, {}))
         found = find_plan(variants.plans, routine, keywords, described, device, _launch, len(over))

@@ -343,12 +343,13 @@ class ExpressionTranslator:
         for parameter in parameters:
             if parameter.name.key not in given and (default := self._default(routine, parameter)):
                 given[parameter.name.key] = default
-        is_direct = isinstance(routine.node, ast.Function) and len(given) == len(parameters)
-        callee = self._callee(routine) if is_direct else None
+        is_function = isinstance(routine.node, ast.Function)
+        callee = self._callee(routine) if is_function and len(given) == len(parameters) else None
         if callee is None:
             keywords = ", ".join(f"{s.name(key)}: {x.code}" for key, x in named.items())
             codes = f"[{', '.join(x.code for x in args)}], {{{keywords}}}, {s.name(node.span)}"
-            call = f"evaluator.outside(depth, evaluator.call, {s.name(routine)}, {codes})"
+            method = "call" if is_function else "call_routine"  # no argument here is a temporary
+            call = f"evaluator.outside(depth, evaluator.{method}, {s.name(routine)}, {codes})"
             return s.temporary(call, node)
         codes = ", ".join(self.owned(given[p.name.key], node).code for p in parameters)
         s.exit_if(f"depth == {MAX_CALLS}")

@@ -91,7 +91,10 @@ def binary(s: PythonSource, op: str, x: Operand, y: Operand) -> Operand:
     if op == "+" and x.types == y.types and types in JOINABLE:
         x, y = s.held(x), s.held(y)
         check_length(s, x, y)
-        return Operand(s.temporary(f"{x.code} + {y.code}"), types)
+        joined = s.temporary(f"{x.code} + {y.code}")
+        if y.is_flat:
+            s.add(f"if {x.code} is evaluator.immutable: evaluator.immutable = {joined}")
+        return Operand(joined, types)
     if (x.unboxed or y.unboxed) and len(types) == 1:
         with s.attempt():
             return _unboxed(s, op, x, y, *types)
