@@ -7,7 +7,7 @@ from tests.emulator import emulated_gpu
 from tilebasic.devices.base import ArrayRef
 from tilebasic.devices.gpu.discovery import open_gpu, why_no_gpu
 from tilebasic.devices.gpu.program import Program
-from tilebasic.ir.builder import Builder, block_of
+from tilebasic.ir.builder import OpBuilder, block_of
 from tilebasic.ir.core import ArrayMemory, Kernel, Scalar, Type, Value
 from tilebasic.semantics.dtypes import BY_NUMPY_NAME, I64, U8
 
@@ -73,7 +73,7 @@ def outline(arrays, scalar_types=(I64,), fill=lambda builder, scalars: None):
     values = [Value(Type(dtype)) for dtype in scalar_types]
     setup, body = block_of(), block_of(Type(I64))
     setup.yields = (values[0],)
-    fill(Builder(body), values)
+    fill(OpBuilder(body), values)
     described = tuple(ArrayMemory(f"A{n}", U8, n, 16, True) for n in range(arrays))
     return Kernel("Hand", described, tuple(map(Scalar, values)), setup, body)
 

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from tilebasic.ir import ops
-from tilebasic.ir.builder import Builder, block_of
+from tilebasic.ir.builder import OpBuilder, block_of
 from tilebasic.ir.core import ArrayMemory, Block, Kernel, Scalar, Type, Value, View
 from tilebasic.ir.evaluate import evaluate_formula, evaluate_setup, formula_of
 from tilebasic.ir.facts import Facts
@@ -18,7 +18,7 @@ from tilebasic.semantics.dtypes import F32, I64
 BINARY = ["add", "sub", "mul", "min", "max", "floordiv", "mod", "and", "or", "xor", "shl", "shr"]
 
 
-class Sketch(Builder):
+class Sketch(OpBuilder):
     """A kernel over one size `n`, an input and an output, whose body is being built."""
 
     def __init__(self, same_memory=False):
@@ -50,7 +50,7 @@ class Sketch(Builder):
 
 def random_arithmetic(seed):
     """A kernel whose setup yields random sums of two scalars, and values that they may have."""
-    rng, b = random.Random(seed), Builder()
+    rng, b = random.Random(seed), OpBuilder()
     scalars, samples = [], []
     for _ in range(2):
         divisor = rng.choice([1, 4, 16])

@@ -7,7 +7,7 @@ which says whether all such checks have passed so far, and which is checked afte
 """
 
 from tilebasic.ir import ops
-from tilebasic.ir.builder import Builder
+from tilebasic.ir.builder import OpBuilder
 from tilebasic.ir.core import Block, Type, Value
 from tilebasic.operations.builder import DIVISION_BY_ZERO
 from tilebasic.operations.subscripts import OUT_OF_RANGE
@@ -20,7 +20,7 @@ MESSAGES = {
 }
 
 
-def checks_as_operands(ir: Builder, block: Block) -> list[str]:
+def checks_as_operands(ir: OpBuilder, block: Block) -> list[str]:
     """In place. Gives the error message for each BOOL operand that the block has gained."""
     starts = [op.message[0] for op in block.walk() if isinstance(op, ops.Check)]
     kinds = [kind for kind in MESSAGES if kind in starts]
@@ -33,7 +33,7 @@ def checks_as_operands(ir: Builder, block: Block) -> list[str]:
     return [MESSAGES[kind] for kind in kinds]
 
 
-def _without_checks(ir: Builder, block: Block, kind: str, has_passed: Value) -> Value:
+def _without_checks(ir: OpBuilder, block: Block, kind: str, has_passed: Value) -> Value:
     """Take them out of the block. Gives `has_passed`, and that they all passed."""
     old, block.ops = block.ops, []
     with ir.inside(block):

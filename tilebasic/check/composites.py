@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tilebasic.check.emitter import next_power_of_two
 from tilebasic.ir import ops
-from tilebasic.ir.builder import Builder, block_of
+from tilebasic.ir.builder import OpBuilder, block_of
 from tilebasic.ir.core import Shape, Type, Value
 from tilebasic.semantics.dtypes import BF16, F16, F32, F64, I16, I32, I64, U16
 
@@ -17,13 +17,13 @@ def _with_extent(shape: Shape, axis: int, extent: int) -> Shape:
     return (*shape[:axis], extent, *shape[axis + 1 :])
 
 
-def take_along(ir: Builder, x: Value, axis: int, index: Value) -> Value:
+def take_along(ir: OpBuilder, x: Value, axis: int, index: Value) -> Value:
     """`index` has the result's shape, which differs from `x`'s along that axis alone."""
     indices = (index if at == axis else ir.iota(index.shape, at) for at in range(len(x.shape)))
     return ir.value(ops.Take(x, tuple(indices)))
 
 
-def concatenate(ir: Builder, parts: Sequence[Value], axis: int) -> Value:
+def concatenate(ir: OpBuilder, parts: Sequence[Value], axis: int) -> Value:
     shape = _with_extent(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
     position = ir.iota(shape, axis)
     result, start = take_along(ir, parts[0], axis, position), parts[0].shape[axis]
@@ -34,7 +34,7 @@ def concatenate(ir: Builder, parts: Sequence[Value], axis: int) -> Value:
     return result
 
 
-def first_extreme(ir: Builder, combiner: str, x: Value, axis: int) -> Value:
+def first_extreme(ir: OpBuilder, combiner: str, x: Value, axis: int) -> Value:
     wins = ir.map("eq", x, ir.value(ops.Reduce((x,), (axis,), combiner)))
     if x.dtype.is_float:  # with a NaN about, the extreme is NaN and equals nothing
         wins = ir.map("or", wins, ir.map("ne", x, x))
@@ -42,7 +42,7 @@ def first_extreme(ir: Builder, combiner: str, x: Value, axis: int) -> Value:
     return ir.cast(ir.value(ops.Reduce((position,), (axis,), "min")), I64)
 
 
-def sort(ir: Builder, x: Value, axis: int) -> Value:
+def sort(ir: OpBuilder, x: Value, axis: int) -> Value:
     """Only the values go through the network, as integers that sort as they do."""
     wide = ir.cast(x, x.dtype.widened)
     if not x.dtype.is_float:
@@ -57,7 +57,7 @@ def sort(ir: Builder, x: Value, axis: int) -> Value:
     return ir.cast(ir.bitcast(mirrored(_sorted(ir, [key], axis)), wide.dtype), x.dtype)
 
 
-def argsort(ir: Builder, x: Value, axis: int) -> Value:
+def argsort(ir: OpBuilder, x: Value, axis: int) -> Value:
     """Positions break ties, which makes it stable. They share a word with the key if they fit."""
     key, position = _ordered(ir, x), ir.iota(x.shape, axis)
     if x.dtype.bits == 64:
@@ -67,7 +67,7 @@ def argsort(ir: Builder, x: Value, axis: int) -> Value:
     return ir.cast(ir.map("and", _sorted(ir, [both], axis), (1 << _POSITION_BITS) - 1), I64)
 
 
-def _ordered(ir: Builder, x: Value) -> Value:
+def _ordered(ir: OpBuilder, x: Value) -> Value:
     """Integers that sort as x does: the two zeros equal, and NaN last. Narrow types fit I16."""
     wide = ir.cast(x, x.dtype.widened)
     if not x.dtype.is_float:
@@ -80,7 +80,7 @@ def _ordered(ir: Builder, x: Value) -> Value:
     return ir.map("select", ir.map("ne", wide, wide), greatest, signed)
 
 
-def _sorted(ir: Builder, keys: list[Value], axis: int) -> Value:
+def _sorted(ir: OpBuilder, keys: list[Value], axis: int) -> Value:
     """The last of one or two keys, sorted by a bitonic network.
 
     Each step orders every lane with the one whose position differs by XOR with a mask, and the
@@ -104,7 +104,7 @@ def _sorted(ir: Builder, keys: list[Value], axis: int) -> Value:
     return take_along(ir, keys[-1], axis, ir.iota(shape, axis)) if width > length else keys[-1]
 
 
-def _sort_in_loops(ir: Builder, keys: list[Value], position: Value, axis: int) -> list[Value]:
+def _sort_in_loops(ir: OpBuilder, keys: list[Value], position: Value, axis: int) -> list[Value]:
     """The same network, in code that is no longer than one of its steps."""
     outer, inner = (block_of(Type(I64), *(key.type for key in keys)) for _ in range(2))
     (stage, *before), (step, *current) = outer.args, inner.args
@@ -122,7 +122,12 @@ def _sort_in_loops(ir: Builder, keys: list[Value], position: Value, axis: int) -
 
 
 def _exchange(
-    ir: Builder, keys: list[Value], position: Value, axis: int, mask: Value | int, top: Value | int
+    ir: OpBuilder,
+    keys: list[Value],
+    position: Value,
+    axis: int,
+    mask: Value | int,
+    top: Value | int,
 ) -> list[Value]:
     """One step. `top` is the mask's highest bit."""
     partner = ir.map("xor", position, mask)

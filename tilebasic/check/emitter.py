@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from tilebasic.check.forms import Forms
 from tilebasic.errors import DoesNotFit, TileBasicError
-from tilebasic.ir.builder import Builder
+from tilebasic.ir.builder import OpBuilder
 from tilebasic.ir.core import Block, Op, Shape, Value
 from tilebasic.ir.evaluate import SCALAR_OPS
 from tilebasic.operations.builder import check_rank
@@ -44,7 +44,7 @@ def check_tile(shape: Shape) -> None:
         )
 
 
-class Emitter(Builder):
+class Emitter(OpBuilder):
     limits_tiles = True
 
     def __init__(self) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 
 from tilebasic.ir import ops
-from tilebasic.ir.builder import Builder
+from tilebasic.ir.builder import OpBuilder
 from tilebasic.ir.core import Block, Kernel, Op, Shape, Value
 from tilebasic.ir.rewrite import users_of
 from tilebasic.semantics.dtypes import BOOL
@@ -22,7 +22,7 @@ _LANE_WISE = (ops.Map, ops.Cast, ops.Bitcast)
 
 def excuse_stores(kernel: Kernel, divisions: Mapping[ops.Check, Value]) -> None:
     """In place. Such a check moves to just before its last store, whose place it must know."""
-    users, ir = users_of(kernel) if divisions else {}, Builder()
+    users, ir = users_of(kernel) if divisions else {}, OpBuilder()
     for block in kernel.body.all_blocks() if divisions else ():
         for check in [op for op in block.ops if isinstance(op, ops.Check) and op in divisions]:
             stores = _only_stores(divisions[check], users, block)
@@ -52,7 +52,7 @@ def _only_stores(quotient: Value, users: Mapping[Value, list[Op]], block: Block)
     return ends if is_plain else []
 
 
-def _stored_outside(ir: Builder, quotient: Value, users: Mapping[Value, list[Op]]) -> Value:
+def _stored_outside(ir: OpBuilder, quotient: Value, users: Mapping[Value, list[Op]]) -> Value:
     unused: dict[Value, Value] = {}
     for value in _in_order(quotient, lambda value: _results(value, users)):
         mask = ir.constant(True, BOOL, value.shape)
@@ -67,7 +67,7 @@ def _stored_outside(ir: Builder, quotient: Value, users: Mapping[Value, list[Op]
     return unused[quotient]
 
 
-def _moved_back(ir: Builder, op: Op, mask: Value) -> Value:
+def _moved_back(ir: OpBuilder, op: Op, mask: Value) -> Value:
     """A mask of an op's result, as one of its operands: true where it is for every copy."""
     match op:
         case ops.Reshape(source):
@@ -81,7 +81,7 @@ def _moved_back(ir: Builder, op: Op, mask: Value) -> Value:
 
 
 def _outside(
-    ir: Builder, op: ops.Load | ops.Store | ops.Gather | ops.Scatter, shape: Shape
+    ir: OpBuilder, op: ops.Load | ops.Store | ops.Gather | ops.Scatter, shape: Shape
 ) -> Value:
     if isinstance(op, ops.Gather | ops.Scatter):
         indices = op.indices

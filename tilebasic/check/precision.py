@@ -21,7 +21,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tilebasic.ir import ops
-from tilebasic.ir.builder import Builder
+from tilebasic.ir.builder import OpBuilder
 from tilebasic.ir.core import Block, Kernel, Op, Type, Value
 from tilebasic.ir.threads import Shuffle
 from tilebasic.semantics.dtypes import F32, F64, I64, U64
@@ -86,7 +86,7 @@ class _Join(NamedTuple):
 class _Restorer:
     def __init__(self, notes: Precision, kernel: Kernel) -> None:
         self.notes, self.kernel, self.origins = notes, kernel, notes.origins
-        self.ir = Builder()
+        self.ir = OpBuilder()
         self.inputs: dict[Value, tuple[Value, ...]] = dict.fromkeys(notes.origins, ())
         self.carried: set[Value] = set()
         for op in kernel.walk():

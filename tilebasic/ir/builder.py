@@ -12,7 +12,7 @@ from tilebasic.semantics.casts import cast
 from tilebasic.semantics.dtypes import BOOL, F32, F64, I64, DType
 
 
-class Builder:
+class OpBuilder:
     def __init__(self, block: Block | None = None) -> None:
         self.block = block or Block()
         self.span: Span | None = None

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tilebasic.ir import ops
-from tilebasic.ir.builder import Builder
+from tilebasic.ir.builder import OpBuilder
 from tilebasic.ir.core import Block, Effect, Kernel, Op, Type, Value
 
 
 class Rewriter:
-    def __init__(self, kernel: Kernel, builder: Builder | None = None) -> None:
+    def __init__(self, kernel: Kernel, builder: OpBuilder | None = None) -> None:
         self.kernel = kernel
-        self.b = builder or Builder()
+        self.b = builder or OpBuilder()
         self.replacements: dict[Value, Value] = {}
 
     def run(self) -> Kernel:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from tilebasic.ir import ops
-from tilebasic.ir.builder import Builder, common_shape
+from tilebasic.ir.builder import OpBuilder, common_shape
 from tilebasic.ir.core import Block, Effect, Kernel, Op, Value
 from tilebasic.ir.deadcode import remove_dead_code
 from tilebasic.ir.evaluate import SCALAR_OPS, evaluate_op
@@ -93,7 +93,7 @@ class _Simplifier(Rewriter):
         return None
 
 
-class _FoldingBuilder(Builder):
+class _FoldingBuilder(OpBuilder):
     def __init__(self, facts: Facts, written: set[int]) -> None:
         super().__init__()
         self.facts = facts

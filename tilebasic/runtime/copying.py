@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tilebasic.devices.base import ArrayRef, Device, Executable
 from tilebasic.ir import ops
-from tilebasic.ir.builder import Builder, block_of
+from tilebasic.ir.builder import OpBuilder, block_of
 from tilebasic.ir.core import ArrayMemory, Kernel, Number, Scalar, Shape, Type, Value, View
 from tilebasic.runtime.storage import Placement
 from tilebasic.runtime.strides import Strides, axis_order, reach
@@ -76,7 +76,7 @@ def _tile_shape(shape: Shape, source_strides: Strides) -> Shape:
 
 @lru_cache(maxsize=256)
 def _compile(device: Device, tile: Shape, sides: tuple[_Side, ...]) -> Executable:
-    build = Builder()
+    build = OpBuilder()
     setup, extents = build.block, tuple(Value(_INDEX) for _ in tile)
     most = (1 << 31) - 1 if any(is_tidy for _, is_tidy, _ in sides) else None
     divisors = {unit: _WIDE_BYTES // dtype.size for dtype, is_tidy, unit in sides if is_tidy}

@@ -4,7 +4,7 @@ import numpy as np
 
 from tilebasic.devices.base import ArrayRef
 from tilebasic.ir import ops
-from tilebasic.ir.builder import Builder, block_of
+from tilebasic.ir.builder import OpBuilder, block_of
 from tilebasic.ir.core import ArrayMemory, Block, Kernel, Type, View
 from tilebasic.ir.verifier import verify
 from tilebasic.semantics.dtypes import BY_NUMPY_NAME, I64
@@ -19,8 +19,8 @@ def elementwise_kernel(build, inputs, result_type, tile):
     length, step = len(inputs[0]), tile[0] if tile else 1
     dtypes = [*map(dtype_of, inputs), result_type]
     arrays = tuple(ArrayMemory(f"A{at}", dtype, at, 1, True) for at, dtype in enumerate(dtypes))
-    setup, b = Block(), Builder(block_of(Type(I64)))
-    setup.yields = (Builder(setup).constant(-(-length // step)),)
+    setup, b = Block(), OpBuilder(block_of(Type(I64)))
+    setup.yields = (OpBuilder(setup).constant(-(-length // step)),)
     views = [View(a, b.constant(0), (b.constant(length),), (b.constant(1),)) for a in arrays]
     origin = (b.map("mul", b.block.args[0], step),)
     loads = [ops.Load(v, origin, (step,), b.constant(0, v.array.dtype)) for v in views[:-1]]

@@ -21,7 +21,7 @@ from tilebasic.devices.gpu.ops import Boxes
 from tilebasic.devices.gpu.program import TensorMap
 from tilebasic.devices.gpu.scheduled import ScheduledKernel
 from tilebasic.ir import ops
-from tilebasic.ir.builder import Builder
+from tilebasic.ir.builder import OpBuilder
 from tilebasic.ir.core import Shape, Value
 from tilebasic.ir.evaluate import Formula, formula_of
 from tilebasic.ir.facts import Facts
@@ -149,7 +149,7 @@ class Describer:
     def _moves(self, load: ops.Load, axes: tuple[int, ...]) -> bool:
         return bool(self._ragged(load, axes)) or formula_of(self.kernel, load.view.offset) is None
 
-    def describe(self, b: Builder, load: ops.Load, box: BoxShape, number_type: str) -> Described:
+    def describe(self, b: OpBuilder, load: ops.Load, box: BoxShape, number_type: str) -> Described:
         """Adds a tensor map to the kernel, and works out the tile's coordinates in it."""
         view, dtype = load.view, load.view.array.dtype
         corner, extents, strides = (
@@ -199,7 +199,7 @@ class Describer:
         return formula
 
 
-def _count_inside(b: Builder, origin: Value, extent: Value, length: int) -> Value:
+def _count_inside(b: OpBuilder, origin: Value, extent: Value, length: int) -> Value:
     """How many of a tile's rows are in the view, or 0 if its first is not."""
     starts_inside = b.map("and", b.map("le", 0, origin), b.map("lt", origin, extent))
     count = b.map("select", starts_inside, b.map("sub", extent, origin), 0)

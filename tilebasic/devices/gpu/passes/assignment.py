@@ -17,7 +17,7 @@ from tilebasic.devices.gpu.ops import Convert, LoadShared, Multiply, Rearrange, 
 from tilebasic.devices.gpu.passes.dependences import ELEMENTWISE, RENAMING, Read
 from tilebasic.devices.gpu.scheduled import RegisterTile, ScheduledKernel, shared_type
 from tilebasic.ir import ops
-from tilebasic.ir.builder import Builder
+from tilebasic.ir.builder import OpBuilder
 from tilebasic.ir.core import Block, Op, Value
 from tilebasic.ir.deadcode import needed_by
 from tilebasic.ir.facts import Facts
@@ -332,7 +332,7 @@ class _Applying:
     """Builds the body in which each value has one layout."""
 
     def __init__(self, choices: _Choices) -> None:
-        self.choices, self.b = choices, Builder()
+        self.choices, self.b = choices, OpBuilder()
         self.versions: dict[tuple[Value, RegisterLayout], Value] = {}
 
     def block(self, old: Block, results: Sequence[Value] = ()) -> Block:

@@ -20,7 +20,7 @@ from tilebasic.devices.gpu.ops import (
 from tilebasic.devices.gpu.passes.dependences import uses_within
 from tilebasic.devices.gpu.scheduled import ScheduledKernel, shared_type
 from tilebasic.devices.gpu.units import Unit
-from tilebasic.ir.builder import Builder
+from tilebasic.ir.builder import OpBuilder
 from tilebasic.ir.core import Block, Value
 from tilebasic.semantics.dtypes import BOOL
 
@@ -36,7 +36,7 @@ def place_buffers(kernel: ScheduledKernel) -> ScheduledKernel:
 
 
 def _place(block: Block) -> None:
-    b = Builder()
+    b = OpBuilder()
     unseen: set[Value] = set()
     for op in block.ops:
         b.span = op.span

@@ -29,7 +29,7 @@ from tilebasic.devices.gpu.passes.dependences import Read, early_steps
 from tilebasic.devices.gpu.passes.specialisation import drop_unused
 from tilebasic.devices.gpu.scheduled import ScheduledKernel, shared_type
 from tilebasic.ir import ops
-from tilebasic.ir.builder import Builder, block_of
+from tilebasic.ir.builder import OpBuilder, block_of
 from tilebasic.ir.core import Block, Op, Type, Value
 from tilebasic.semantics.dtypes import I32, I64
 
@@ -55,7 +55,7 @@ def carry(loop: ops.For, init: Value, arg: Value | None = None) -> Value:
 
 
 def _expand(block: Block) -> None:
-    b = Builder()
+    b = OpBuilder()
     for op in block.ops:
         for inner in op.blocks:
             _expand(inner)
@@ -79,7 +79,7 @@ def _steps(loop: ops.For, ends: Sequence[Op]) -> list[Op]:
     return [op for op in loop.body.ops if op in needed]
 
 
-def _repeat(b: Builder, steps: Sequence[Op], values: dict[Value, Value], marks: bool) -> None:
+def _repeat(b: OpBuilder, steps: Sequence[Op], values: dict[Value, Value], marks: bool) -> None:
     """Copies ops, on the operands that `values` gives, and adds their results to it."""
     for op in steps:
         if isinstance(op, Ahead) and not marks:
@@ -89,12 +89,12 @@ def _repeat(b: Builder, steps: Sequence[Op], values: dict[Value, Value], marks: 
             values[op.result].type = op.result.type
 
 
-def _within(b: Builder, loop: ops.For, index: Value) -> Value:
+def _within(b: OpBuilder, loop: ops.For, index: Value) -> Value:
     """A later iteration's counter if it will run, and else this one's. Views are safe at both."""
     return b.map("select", b.map("lt", index, loop.stop), index, loop.body.args[0])
 
 
-def _through_registers(b: Builder, loop: ops.For, marker: Ahead) -> None:
+def _through_registers(b: OpBuilder, loop: ops.For, marker: Ahead) -> None:
     counter, value, steps = loop.body.args[0], marker.result, _steps(loop, [marker])
     with b.inside(Block()) as runs:
         _repeat(b, steps, first := {counter: loop.start}, marks=False)
@@ -111,7 +111,7 @@ def _through_registers(b: Builder, loop: ops.For, marker: Ahead) -> None:
     loop.body.yields += (following[marker.source],)
 
 
-def _through_ring(b: Builder, loop: ops.For, markers: list[Ahead]) -> None:
+def _through_ring(b: OpBuilder, loop: ops.For, markers: list[Ahead]) -> None:
     """Fills the first slots in `b`'s block, and makes the body keep the ring full."""
     fetches = [fetch for marker in markers if isinstance(fetch := marker.source.op, Fetch)]
     offsets, slot_bytes = pack([fetch.result for fetch in fetches])

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from tilebasic.devices.gpu.addressing import contiguity, is_zero_bits
 from tilebasic.devices.gpu.scheduled import ScheduledKernel, ScheduledRewriter
 from tilebasic.ir import ops
-from tilebasic.ir.builder import Builder
+from tilebasic.ir.builder import OpBuilder
 from tilebasic.ir.core import Op, Value
 from tilebasic.ir.facts import Facts
 from tilebasic.ir.rewrite import written_groups
@@ -44,13 +44,13 @@ class _Masking(ScheduledRewriter):
         if not (run and is_zero_bits(gather.pad) and len(gather.indices) > 1):
             return None
 
-        def masked(b: Builder, mask: Value, read: ops.Gather) -> ops.Gather:
+        def masked(b: OpBuilder, mask: Value, read: ops.Gather) -> ops.Gather:
             indices, at = list(read.indices), int(run.view_axis == 0)
             mask = b.permute(mask, [order.index(axis) for axis in range(len(order))])
             indices[at] = b.map("select", mask, indices[at], -1)
             return ops.Gather(read.view, tuple(indices), read.pad, span=read.span)
 
-        trial = contiguity(masked(Builder(), mask, gather), self.facts)
+        trial = contiguity(masked(OpBuilder(), mask, gather), self.facts)
         if not trial or trial.vector < run.vector:  # the mask may end inside a vector
             return None
         result = self.b.value(masked(self.b, self.new(mask), gather.with_operands(self.new)))

@@ -16,7 +16,7 @@ from tilebasic.devices.gpu.passes.specialisation import drop_unused
 from tilebasic.devices.gpu.passes.stages import leaves_two_stages
 from tilebasic.devices.gpu.scheduled import ScheduledKernel
 from tilebasic.ir import ops
-from tilebasic.ir.builder import Builder
+from tilebasic.ir.builder import OpBuilder
 from tilebasic.ir.core import Block, Op, Shape, Value
 from tilebasic.ir.facts import Facts
 from tilebasic.semantics.dtypes import BF16, F16, F32
@@ -43,7 +43,7 @@ class _Storing:
     def rewrite(self, op: Op) -> Sequence[Op]:
         if not isinstance(op, ops.Store | ops.Atomic) or self.kernel.layout(op.value).copies:
             return [op]
-        b, verb = Builder(), "stored" if isinstance(op, ops.Store) else "added to"
+        b, verb = OpBuilder(), "stored" if isinstance(op, ops.Store) else "added to"
         b.span = op.span
         try:
             self._bulk_store(b, op)
@@ -53,7 +53,7 @@ class _Storing:
         self.kernel.note(op, f"{op.view.array.name} is {verb} by TMA")
         return b.block.ops
 
-    def _bulk_store(self, b: Builder, op: ops.Store | ops.Atomic) -> None:
+    def _bulk_store(self, b: OpBuilder, op: ops.Store | ops.Atomic) -> None:
         adds, dtype = isinstance(op, ops.Atomic), op.value.dtype
         others = [x for x in self.accesses if x is not op]
         sharers = [x for x in others if x.view.array.group == op.view.array.group]
@@ -121,7 +121,7 @@ def _moves_on(store: ops.Store, loop: Loop) -> bool:
     return any(step and abs(step) >= length for step, length in paces)
 
 
-def _as_box(b: Builder, op: ops.Atomic) -> tuple[tuple[Value, ...], Shape]:
+def _as_box(b: OpBuilder, op: ops.Atomic) -> tuple[tuple[Value, ...], Shape]:
     """The origin and shape of the box that an atomic's indices run through, in row-major order."""
     starts, axes = zip(*(_ramp(b, index) for index in op.indices), strict=True)
     shape = op.value.shape
@@ -130,7 +130,7 @@ def _as_box(b: Builder, op: ops.Atomic) -> tuple[tuple[Value, ...], Shape]:
     return starts, tuple(1 if axis is None else shape[axis] for axis in axes)
 
 
-def _ramp(b: Builder, index: Value) -> tuple[Value, int | None]:
+def _ramp(b: OpBuilder, index: Value) -> tuple[Value, int | None]:
     """An index as a scalar, plus each lane's coordinate along one axis or none."""
     if index.size == 1:
         return b.reshape(index, ()), None

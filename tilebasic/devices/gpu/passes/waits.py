@@ -30,7 +30,7 @@ from tilebasic.devices.gpu.passes.dependences import uses_within
 from tilebasic.devices.gpu.passes.expansion import carry
 from tilebasic.devices.gpu.scheduled import Ring, ScheduledKernel
 from tilebasic.ir import ops
-from tilebasic.ir.builder import Builder
+from tilebasic.ir.builder import OpBuilder
 from tilebasic.ir.core import Block, Op, Type, Value
 from tilebasic.semantics.dtypes import I32
 
@@ -43,7 +43,7 @@ def place_waits(kernel: ScheduledKernel) -> ScheduledKernel:
 
 
 def _place_inside(block: Block) -> None:
-    b = Builder()
+    b = OpBuilder()
     for op in block.ops:
         b.span = op.span
         for inner in op.blocks:
@@ -94,7 +94,7 @@ class _Sequencer:
             users = (op for op in block.walk() if set(op.operands) & set(buffer.addresses))
             kinds = set(map(is_wgmma, users))
             self.buffers.append(replace(buffer, by_lanes=False in kinds, by_wgmma=True in kinds))
-        self.b = Builder()
+        self.b = OpBuilder()
         self.flights: list[_Flight] = []
         self.finished: list[_Buffer] = []  # past their last user, which may still be running
 
@@ -103,7 +103,7 @@ class _Sequencer:
         self._await(len(self.flights))
         self.block.ops = self.b.block.ops
 
-    def run_loop(self, loop: ops.For, outside: Builder) -> list[Op]:
+    def run_loop(self, loop: ops.For, outside: OpBuilder) -> list[Op]:
         """As `run`, for a loop's body. Returns the ops that stand for the loop."""
         self._place_ops()  # a trial, to see what is still running at the end
         lasting = self._lasting()
@@ -112,7 +112,7 @@ class _Sequencer:
         late = list(dict.fromkeys(buffer for flight in lasting for buffer in flight.buffers))
         earlier = {buffer: replace(buffer, addresses=[], slot=Value(Type(I32))) for buffer in late}
 
-        self.b, self.finished = Builder(), list(earlier.values())
+        self.b, self.finished = OpBuilder(), list(earlier.values())
         self.flights = [
             _Flight(
                 flight.result and carried[flight.result][0], [earlier[x] for x in flight.buffers]
