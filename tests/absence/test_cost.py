@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from tests.check.helpers import lowered
+from tilebasic.check import emitter
 from tilebasic.ir import ops
 from tilebasic.ir.simplify import simplify
 
@@ -78,3 +79,23 @@ def test_plain_attention_does_what_a_masked_one_does(causal):
     own, by_hand = (work(text, Q=x, KEYS=x, V=x, O=x, CAUSAL=causal) for text in (plain, masked))
     assert masked != plain and own.total() <= by_hand.total()
     assert own["select", True] <= by_hand["select", True] and own["exp", True] == 2
+
+
+def nested(depth):
+    loops = (
+        f"FOR i{k} = 0 TO M \\ 16\nIF N > {k} THEN s = MAX(s, X(i{k}, 0))\n" for k in range(depth)
+    )
+    return "".join(loops) + "NEXT\n" * depth
+
+
+def masked(count):
+    lines = (f"s = WHERE(ARANGE(8) < N - {k}, s, X(0, 0) \\ (s + {k + 1}))\n" for k in range(count))
+    return "".join(lines)
+
+
+@pytest.mark.parametrize("lines", [nested(5), masked(20)], ids=["loops", "masks"])
+def test_many_edges_take_few_operations_to_check(lines, monkeypatch):
+    monkeypatch.setattr(emitter, "MAX_OPS", 12_000)
+    head = "KERNEL K(X(M, N), OUT Y(1))\nTILE X(8, 8) : GRID 1 : s = X(0, 0)\n"
+    arrays = {"X": np.ones((9, 9), np.int32), "Y": np.ones(1, np.int32)}
+    assert lowered(f"{head}{lines}Y[0] = MIN(s)\nEND KERNEL", **arrays).kernel.body.ops

@@ -35,6 +35,10 @@ class CarriedMarks:
     pieces: Sequence[_Piece] = field(compare=False)
     builder: KernelBuilder = field(compare=False)
 
+    @property
+    def is_large(self) -> bool:
+        return len(self.pieces) >= len(self.formulas)
+
     def pack(self, x: object, shape: Shape) -> list[Data]:
         b, parts = self.builder, _packed(self.builder, x, shape)
         return [b.tile_of(masks.given(parts[p.mask], p.truths), p.shape) for p in self.pieces]
@@ -87,6 +91,8 @@ def join(b: KernelBuilder, values: Sequence[object], shape: Shape) -> CarriedMar
         return carried[parts]
 
     formulas = tuple(split(at, parts, {}) for at, parts in enumerate(zip(*paths, strict=True)))
+    if len(pieces) > len(formulas):  # splitting has saved nothing
+        return general(b, shape)
     return CarriedMarks(formulas, tuple(Type(BOOL, p.shape) for p in pieces), False, pieces, b)
 
 

@@ -24,6 +24,7 @@ from tilebasic.values.core import NUMERIC, Extent, Numeric, dtype_of, is_known, 
 
 _T = TypeVar("_T")
 _MOST_PASSES = 24  # over one loop, after which its variables' marks are carried whole
+_FEW_PASSES = 3  # the same, for marks that take as many values either way
 
 
 @dataclass
@@ -199,14 +200,14 @@ class Loops:
         entry: Variables = {key: self._first_guess(before[key]) for key in changing}
         site = (node, *(call.site for call in self.flow.calls))
         for key, slot in self._settled.get(site, {}).items():
-            had_marks, slot = slot.marks is not None, slot._replace(marks=None)
+            marks, slot = slot.marks, slot._replace(marks=None)
             if key not in before:
                 entry[key] = slot
             elif isinstance(entry.get(key), Slot):
                 widened = joins.slot_for([before[key], _sample(slot)], self.flow.places)
                 if isinstance(widened, Slot):
                     entry[key] = joins.with_marks(b, widened, [before[key]])
-            if had_marks and self._passes[site] > _MOST_PASSES:
+            if marks and self._passes[site] > (_FEW_PASSES if marks.is_large else _MOST_PASSES):
                 entry[key] = self._general(entry.get(key))
         while True:
             holds = b.notes.holds

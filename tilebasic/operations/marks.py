@@ -131,7 +131,7 @@ class MarkedValues(Builder):
         if marks and not shape:
             marks = None if marks.present is True else marks._replace(data=False)
         if marks and len(masks.atoms(*marks[:5])) > _MOST_ATOMS:
-            marks = self._cut_down(marks, shape)
+            marks = self._cut_down(marks)
         if marks and marks.known and len(masks.atoms(marks.known.lanes)) > _MOST_ATOMS:
             marks = marks._replace(known=None)
         if marks and marks.padded and len(masks.atoms(marks.padded)) > _MOST_ATOMS:
@@ -141,14 +141,22 @@ class MarkedValues(Builder):
             return x
         return self._attach(x, marks, old is None and not any(x is given for given in inputs))
 
-    def _cut_down(self, marks: Marks, shape: Shape) -> Marks:
+    def _cut_down(self, marks: Marks) -> Marks:
+        """Each formula becomes one tile, but for a few edges that all of its lanes lie within."""
         if marks.present is True:  # a wide stencil: some operand is data in all but its corners
             return DATA
-        edges = [atom for atom in masks.atoms(marks.present) if atom.is_edge][:_MOST_EDGES]
-        move = self.mover(
-            [shape], lambda _, atom: atom if atom in edges else None, lambda tiles: tiles[0]
-        )
-        return Marks.unpacked([move(part) for part in marks.packed()])
+        kept = sorted(masks.bounding_edges(marks.present))[:_MOST_EDGES]
+        tiles: dict[Mask, Mask] = {}
+
+        def shortened(mask: Mask) -> Mask:
+            edges = [edge for edge in kept if masks.implies(mask, masks.of(edge))]
+            rest = masks.given(mask, dict.fromkeys(edges, True)) if edges else mask
+            if rest not in tiles:  # as it is: a kernel's `mask_of` would find the formula again
+                tiles[rest] = MarkedValues.mask_of(self, self.tile_of(rest))
+                tiles[others(rest)] = others(tiles[rest])
+            return both(*map(masks.of, edges), tiles[rest])
+
+        return Marks.unpacked(list(map(shortened, marks.packed())))
 
     # ------------------------------------------------------------ masks and tiles
 
@@ -174,20 +182,25 @@ class MarkedValues(Builder):
     def tile_of(self, mask: Mask, shape: Shape | None = None) -> Data:
         """As BOOL data of that shape; with none, of the least shape that broadcasts rightly."""
         with self.bare():
-            tiles = {atom: self._tile_of_atom(atom) for atom in masks.atoms(mask)}
+            tiles = {masks.of(atom): self._tile_of_atom(atom) for atom in masks.atoms(mask)}
             tile = self.typed(self._combined(mask, tiles))
             return tile if shape is None else self.broadcast(tile, shape)
 
-    def _combined(self, mask: Mask, tiles: Mapping[Atom, Data]) -> Numeric:
+    def _combined(self, mask: Mask, tiles: dict[Mask, Data]) -> Numeric:
+        """`tiles` starts with each atom, and gains each part of the formula, since parts recur."""
         if not isinstance(mask, Decision):
             return mask
+        if (found := tiles.get(mask)) is not None:
+            return found
+        atom = tiles[masks.of(mask.atom)]
         sides = [(True, mask.yes), (False, mask.no)]
         terms = []
         for (truth, side), (_, other) in zip(sides, reversed(sides), strict=True):
             if side is not False:
-                test = tiles[mask.atom] if truth else self.map("not", tiles[mask.atom])
+                test = atom if truth else self.map("not", atom)
                 terms.append(self.all(other is True or test, self._combined(side, tiles)))
-        return terms[0] if len(terms) == 1 else self.map("or", *terms)
+        tiles[mask] = found = self.typed(terms[0]) if len(terms) == 1 else self.map("or", *terms)
+        return found
 
     def _tile_of_atom(self, atom: Atom) -> Data:
         tile = self._tile_of_edge(atom) if atom.is_edge else atom.source
