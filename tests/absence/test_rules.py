@@ -176,3 +176,26 @@ def test_a_value_loses_its_marks_outside_the_language(tmp_path, capsys):
     assert capsys.readouterr().out.split() == ["1", "1", "0", "010.50", "12"]
     assert type(variables["t"]) is np.ndarray and variables["t"].tolist() == [1, 1, 0, 0]
     assert variables["gone"] == 0
+
+
+@pytest.mark.devices("cpu")
+@pytest.mark.parametrize("seed", range(2))
+def test_more_masks_than_a_formula_holds(seed, device):
+    random, x = np.random.default_rng(seed), -1.0 - np.arange(35).reshape(5, 7)
+    tile = np.pad(x, ((0, 3), (0, 1)), constant_values=np.nan)  # NaN stands for absent
+    lanes, sides = np.arange(8), {"X(0, 0)": tile, "TRANSPOSE(X(0, 0))": tile.T, "-50": -50}
+    expected, lines = tile, ""
+    for k in range(14):
+        side, step = random.choice(list(sides)), int(random.integers(2, 6))
+        lines += f"w = WHERE((COLUMN(i) + i * N + {k}) MOD {step * 3} > 0, w, {side})\n"
+        keeps = (lanes[:, None] + lanes * 7 + k) % (step * 3) > 0
+        expected = np.where(keeps, expected, sides[side])
+    text = f"""
+        KERNEL K(X(M, N), OUT Y(2))
+          TILE X(8, 8) : GRID 1 : w = X(0, 0) : i = ARANGE(8)
+          {lines}
+          Y[0] = MAX(w) : Y[1] = MEAN(w)
+        END KERNEL
+    """
+    found = tb.compile(text, device).K(x)
+    np.testing.assert_allclose(found, [np.nanmax(expected), np.nanmean(expected)])
