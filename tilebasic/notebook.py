@@ -1,8 +1,9 @@
 """The `%%tilebasic` cell of IPython and Jupyter, whose variables are the notebook's own."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from tilebasic.host.spelling import check_spellings
 from tilebasic.inspection.statements import handlers
 from tilebasic.repl.console import Console
 from tilebasic.repl.display import echo
+from tilebasic.repl.jupyter import CellCommands
 from tilebasic.runtime.arrays import movable
 from tilebasic.runtime.devices import check_device_name
 from tilebasic.runtime.libraries import library_of, type_named
@@ -25,6 +27,10 @@ from tilebasic.syntax import ast
 from tilebasic.syntax.parser import parse_prompt
 from tilebasic.values.core import HostArray, Routine
 
+if TYPE_CHECKING:
+    from IPython.core.completer import CompletionContext, SimpleMatcherResult
+
+_MAGIC = re.compile(r"\A\s*%%tilebasic\b.*\n|^ *%tilebasic +(?=.*\Z)", re.MULTILINE)
 _SCALARS = (int, float, str, np.number, np.bool_)
 
 
@@ -61,30 +67,70 @@ class _Redefinable(JitFunction):
 
 
 def register(shell: Any) -> None:
-    shell.register_magic_function(_Cells(shell.user_ns).run, "cell", "tilebasic")
+    from IPython.core.completer import context_matcher
+
+    cells = _Cells(shell.user_ns, shell.set_next_input)
+    shell.register_magic_function(cells.run, "line_cell", "tilebasic")
+
+    def complete_tilebasic(context: "CompletionContext") -> "SimpleMatcherResult":
+        return cells.complete(context)
+
+    matchers = shell.Completer.custom_matchers
+    matchers[:] = [x for x in matchers if getattr(x, "__module__", "") != __name__]  # on a reload
+    matchers.append(context_matcher(identifier="tilebasic")(complete_tilebasic))
 
 
 class _Cells:
-    def __init__(self, namespace: dict[str, Any]) -> None:
+    def __init__(self, namespace: dict[str, Any], offer: Callable[[str], None]) -> None:
         self._namespace = namespace
         self._module = new_module()
+        self._commands = CellCommands(self._module, offer)
         self._shared: dict[str, _Shared] = {}
         self._functions: dict[str, _Redefinable] = {}
 
-    def run(self, line: str, cell: str) -> None:
+    def run(self, line: str, cell: str | None = None) -> None:
         """%%tilebasic [--device gpu|cpu|reference]
 
         Runs the cell as TileBASIC. It shares arrays, numbers and strings with Python by name, and
-        Python can call its KERNELs, FUNCTIONs and SUBs.
+        Python can call its KERNELs, FUNCTIONs and SUBs. `%tilebasic` runs one line, such as HELP
+        or LEARN.
         """
         try:
-            device, module = _device_of(line), self._module
+            device, text = (None, line) if cell is None else (_device_of(line), cell)
             self._forget_what_python_dropped()
-            program = parse_prompt(cell, {*module.routines, *module.frame.variables})
-            self._define(program, device)
-            self._execute(program.body, device)
+            for part in self._commands.parts(text):
+                if isinstance(part, tuple):
+                    self._commands.obey(*part)
+                elif part.strip():
+                    program = parse_prompt(part, self._commands.names)
+                    if starter := self._commands.starter_for(program):
+                        print("You have entered no answer yet, so this runs the starter.")
+                        self._define(parse_prompt(starter), device)
+                    self._define(program, device)
+                    self._execute(program.body, device)
+                    self._commands.grade(program)
         except TileBasicError as error:
             raise _CellError(error.message, error.span, error.hint, error.notes) from None
+
+    def complete(self, context: "CompletionContext") -> "SimpleMatcherResult":
+        """In TileBASIC's text it offers TileBASIC's words, and hides Python's."""
+        from IPython.core.completer import SimpleCompletion
+
+        rows = context.full_text.split("\n")[: context.cursor_line]
+        before = "\n".join([*rows, context.text_until_cursor])
+        magic = _MAGIC.search(before)
+        if not magic or before.rpartition("\n")[2].count('"') % 2:  # IPython knows the files
+            return {"completions": []}
+        typed = re.split(r"[^\w$%]", context.text_until_cursor)[-1]
+        found = self._commands.completions(before[magic.end() :]) + [
+            (name, "Python")
+            for name, value in self._namespace.items()
+            if name.startswith(typed) and name[:1].isalpha() and _can_be_shared(value)
+        ]
+        # IPython replaces the whole of its own token, which may start before the word.
+        lead = context.token.removesuffix(typed) if context.token.endswith(typed) else ""
+        words = [SimpleCompletion(lead + word, type=kind) for word, kind in dict(found).items()]
+        return {"completions": words, "suppress": True}
 
     def _forget_what_python_dropped(self) -> None:
         """Or a cell would go on reading what has been deleted, or replaced by a list."""

@@ -53,6 +53,7 @@ def kernel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("jupyter")
     manager = KernelManager(connection_file=str(folder / "kernel.json"), ip="127.0.0.1")
     settings = {"IPYTHONDIR": str(folder), "PYTHONPATH": str(ROOT), "TILEBASIC_DEVICE": "reference"}
+    settings["TILEBASIC_STATE"] = str(folder)
     manager.start_kernel(cwd=folder, env=os.environ | settings)
     client = manager.client()
     client.start_channels()
@@ -135,3 +136,38 @@ def test_two_spellings_in_separate_cells(run):
     run("%%tilebasic\nFOR n = 1 TO 3 : NEXT")
     assert "names ignore case" in run.error("%%tilebasic\nPRINT N")
     assert run("%%tilebasic\nN = 7 : PRINT N") == "7"
+
+
+def test_help_and_learn(run):
+    assert "Limits x" in run("%tilebasic HELP clamp")
+    assert run("%%tilebasic\nhelp = 2 : PRINT help\nHELP ABS\nPRINT 3").startswith("2\nABS(x)")
+    assert ":4:7: error" in run.error("%%tilebasic\nPRINT 1\nHELP ABS\n\nPRINT unknown")
+    reply = run.client.execute_interactive("%tilebasic LEARN tile", output_hook=lambda _: None)
+    starter = reply["content"]["payload"][0]["text"]
+    assert starter.startswith("%%tilebasic\nKERNEL Fahrenheit")
+    assert "runs the starter" in run("%tilebasic PRINT Fahrenheit(ONES(8))")
+    failure = run(starter)
+    assert "Not yet" in failure and "run its cell again" in failure and "EDIT" not in failure
+    assert "Hint 1 of 2" in run("%tilebasic LEARN HINT")
+    run("%%tilebasic\nCONST Freezing = 32")
+    assert "Passed tile" in run(starter.replace("END K", "Y(0) = Freezing + 9 * t / 5\nEND K"))
+    assert "Lesson 4 of" in str(run.outputs("%tilebasic LEARN"))
+
+
+def test_completion(run):
+    def offered(text):
+        reply = run.client.complete(text, reply=True, timeout=120)["content"]
+        return {text[: reply["cursor_start"]] + match for match in reply["matches"]}
+
+    run("apples = np.ones(2); applied = []")
+    run(DOUBLE)
+    cell = "%%tilebasic\nPRINT 1\ny = 2*"
+    assert offered(f"{cell}app") == {f"{cell}Apply", f"{cell}apples"}
+    assert offered(f"{cell}cums") == {f"{cell}CUMSUM"}
+    assert offered("%tilebasic LEARN hi") == {"%tilebasic LEARN HINT"}
+    assert "applied" in offered("app") and not offered("CUMS")
+
+
+def test_a_chart_is_drawn_inline(run):
+    (shown,) = run.outputs("%tilebasic PLOT ARANGE(3)")
+    assert "<polyline" in shown["data"]["text/html"] and "image/png" in shown["data"]

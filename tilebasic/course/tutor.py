@@ -17,6 +17,7 @@ from tilebasic.syntax.parser import defined_names, parse
 
 WORDS = ("LIST", "NEXT", "HINT", "CHECK", "STARTER", "SOLUTION")
 _LAST_LINE = re.compile(r"\n[ \t]*END[ \t]+(KERNEL|FUNCTION|SUB)\b", re.I)
+_KEYS = "Esc then Enter checks this. F1 hints. Ctrl-C sets it aside until `LEARN`."
 _ROWS_AROUND = 3  # the edit: a line of advice above it, and the status bar
 
 
@@ -30,7 +31,13 @@ class Edit(NamedTuple):
 class Tutor:
     words = WORDS
 
-    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+    def __init__(
+        self,
+        folder: str | os.PathLike[str] | None = None,
+        how_to_answer: str = _KEYS,
+        how_to_change: str = "`EDIT {}` to change it",
+    ) -> None:
+        self._how_to_answer, self._how_to_change = how_to_answer, how_to_change
         self.course = Course(folder)
         self._progress = Progress(self.course.title)
         self._open: Lesson | None = None  # at the prompt
@@ -165,14 +172,14 @@ class Tutor:
         if not edit:
             pages.say(f"`EDIT {own}` brings back your answer, and `LEARN STARTER` starts afresh.")
             return None
-        pages.say("Esc then Enter checks this. F1 hints. Ctrl-C sets it aside until `LEARN`.")
+        pages.say(self._how_to_answer)
         return edit
 
     def _check_at_prompt(self, lesson: Lesson, program: str) -> None:
         self._unfinished.pop(lesson, None)
         if not self.check(lesson, lambda: _with_answer_first(lesson, program)):
             own = _answered(lesson, program)
-            again = f"`EDIT {own}` to change it" if own else "`LEARN STARTER` to begin"
+            again = self._how_to_change.format(own) if own else "`LEARN STARTER` to begin"
             pages.say(f"{again}, or `LEARN HINT`.")
         elif self.next_after(lesson):
             pages.say("`LEARN` goes on to the next lesson.")

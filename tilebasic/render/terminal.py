@@ -17,7 +17,7 @@ from tilebasic.render.blocks import Cards, Hanging, Section, Verbatim
 from tilebasic.render.charts import BarChart, LineChart
 from tilebasic.render.colours import Colours, ink_on
 from tilebasic.render.panels import GAP, SHADES, CellGrid, Panel, Space
-from tilebasic.render.streams import fitted
+from tilebasic.render.streams import fitted, notebook_display
 from tilebasic.render.text_charts import chart_lines
 
 _BETWEEN = 3  # columns between panels
@@ -26,8 +26,15 @@ _STYLES = {"strong": "bold", "value": "cyan", "remark": "yellow", "comment": "bo
 
 
 def console(stderr: bool = False) -> Console:
-    """For the streams and the terminal as they are now."""
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    """For the streams and the terminal as they are now. A notebook shows ANSI colours too."""
+    return Console(
+        stderr=stderr,
+        markup=False,
+        emoji=False,
+        highlight=False,
+        force_jupyter=False,  # or each capture would leave an empty display in the cell
+        color_system="truecolor" if notebook_display() else "auto",
+    )
 
 
 def has_colour(terminal: Console) -> bool:

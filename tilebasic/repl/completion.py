@@ -1,7 +1,7 @@
 """What the editor offers while a line is typed: names, and the form of the call at the cursor."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
 from prompt_toolkit.document import Document
@@ -21,9 +21,13 @@ from tilebasic.syntax.outline import lines_of, open_calls, parameters_in, tokens
 _FILE_COMMAND = re.compile(r"\s*(?:LOAD|SAVE|RUN)\s+([^\"]*)", re.IGNORECASE)
 
 
-class Names(Completer):
-    def __init__(self, session: Session) -> None:
-        self.session = session
+class Words(Completer):
+    """`names` gives the keys of the user's own, and `program` some text that spells them."""
+
+    def __init__(
+        self, names: Callable[[], Set[str]], program: Callable[[], str], commands: Iterable[str]
+    ) -> None:
+        self._names, self._program, self._commands = names, program, commands
         self._spellings: dict[str, str] = {}
 
     def learn(self, text: str) -> None:
@@ -58,17 +62,22 @@ class Names(Completer):
 
             yield from ((word, "course") for word in WORDS)
             return
-        spellings = _words_in(self.session.workspace.listing.text) | self._spellings
-        yield from ((spellings.get(key, key), "yours") for key in sorted(self.session.names))
+        spellings = _words_in(self._program()) | self._spellings
+        yield from ((spellings.get(key, key), "yours") for key in sorted(self._names()))
         if earlier == ["HELP"]:
             yield from ((page.title, page.group.lower()) for page in help.written_pages().values())
         if not earlier:
-            yield from ((word, "command") for word in COMMANDS)
+            yield from ((word, "command") for word in self._commands)
         yield from ((word, "keyword") for word in sorted(words.KEYWORDS))
         yield from ((name, "built-in") for name in sorted(BUILTINS))
         yield from ((name, "type") for name in DType.__members__)
         yield from ((name, "library") for name in help.library_names())
         yield from ((name, "") for name in _words_in(text).values())
+
+
+class Names(Words):
+    def __init__(self, session: Session) -> None:
+        super().__init__(lambda: session.names, lambda: session.workspace.listing.text, COMMANDS)
 
 
 def _words_in(text: str) -> dict[str, str]:

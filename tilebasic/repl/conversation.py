@@ -3,7 +3,7 @@
 import sys
 from functools import partial
 
-from tilebasic.repl.session import Session
+from tilebasic.repl.session import Session, command_in
 from tilebasic.syntax.outline import TextLine, open_brackets
 
 
@@ -39,7 +39,7 @@ def _read_entry(session: Session) -> str:
             continue
         line = TextLine("".join(rows[start:]))
         start, brackets = len(rows), 0
-        if blocks or (line.number is None and not session.command_in(line)):
+        if blocks or (line.number is None and not command_in(line, session.names)):
             line.follow(blocks)
         if not blocks:
             break

@@ -5,7 +5,7 @@ are obeyed, and statements (`x = 1`) are parsed together and run.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from difflib import get_close_matches
 from itertools import groupby
@@ -22,6 +22,21 @@ from tilebasic.syntax.words import DEFINITIONS
 _DECLARING = (*DEFINITIONS, "THREAD", "CONST")
 _WORD = re.compile(r"\s*([A-Z]+)(?![\w$%])\s*(.*?)\s*", re.IGNORECASE | re.DOTALL)
 _ASSIGNMENT = re.compile(r"([-+*/]?=|,\s*[A-Z].*=|[(\[].*[)\]]\s*[-+*/]?=)\s*\S", re.IGNORECASE)
+
+
+def command_in(line: TextLine, names: Set[str]) -> tuple[str, str] | None:
+    """A command's word and the rest. A name of the user's hides one that is not in capitals."""
+    code = [token for token in line.tokens if token.type != "COMMENT"]
+    found = _WORD.fullmatch(line.text[: code[-1].end]) if code else None
+    if not found or (word := found[1].upper()) not in COMMANDS or _ASSIGNMENT.match(found[2]):
+        return None
+    rest = "" if found[2] == "()" else found[2]
+    if word == "EXIT" and rest:
+        return None
+    is_used = found[2].startswith(tuple("([") if found[1] == word else tuple("([+-*/\\@^<>=:"))
+    if word in names and (is_used or not (found[2] or found[1] == word)):
+        return None
+    return word, rest
 
 
 class Session(PromptState):
@@ -56,20 +71,6 @@ class Session(PromptState):
                 elif kind == "numbered" and open_brackets(lines[-1].text) > 0:
                     raise Incomplete("a bracket is never closed")
                 skipped += sum(line.text.count("\n") + 1 for line in lines)
-
-    def command_in(self, line: TextLine) -> tuple[str, str] | None:
-        """A command's word and the rest. A name of the user's hides one that is not in capitals."""
-        code = [token for token in line.tokens if token.type != "COMMENT"]
-        found = _WORD.fullmatch(line.text[: code[-1].end]) if code else None
-        if not found or (word := found[1].upper()) not in COMMANDS or _ASSIGNMENT.match(found[2]):
-            return None
-        rest = "" if found[2] == "()" else found[2]
-        if word == "EXIT" and rest:
-            return None
-        is_used = found[2].startswith(tuple("([") if found[1] == word else tuple("([+-*/\\@^<>=:"))
-        if word in self.names and (is_used or not (found[2] or found[1] == word)):
-            return None
-        return word, rest
 
     @contextmanager
     def _advising(self, text: str) -> Iterator[None]:
@@ -109,7 +110,7 @@ class Session(PromptState):
         def kind_of(line: TextLine) -> str:
             if not blocks and line.number is not None and not is_one_program:
                 return "numbered"
-            if not blocks and self.command_in(line):
+            if not blocks and command_in(line, self.names):
                 return "commands"
             line.follow(blocks)
             return "statements"
@@ -125,7 +126,7 @@ class Session(PromptState):
         self.workspace.store(line)
 
     def _obey(self, line: TextLine) -> None:
-        if not self.has_left and (command := self.command_in(line)):
+        if not self.has_left and (command := command_in(line, self.names)):
             self.keep_draft()
             COMMANDS[command[0]](self, command[1])
 
