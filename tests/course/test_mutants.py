@@ -20,6 +20,7 @@ IS_FULL = bool(os.environ.get("TILEBASIC_ALL_MUTANTS"))
 SEEDS = (1, 2)
 
 
+@pytest.mark.timeout(1800 if IS_FULL else 300)
 @pytest.mark.parametrize("lesson", LESSONS if IS_FULL else LESSONS[5::6], ids=lambda x: x.name)
 def test_a_mutant_that_is_wrong_for_some_input_fails_at_every_seed(lesson):
     mutants, code = mutants_of(lesson), lesson["Solution"].code
