@@ -138,7 +138,7 @@ def test_error(expression):
         assert ERRORS[expression] in message.replace("but the first", "but the second")
 
 
-def test_a_real_on_its_own_is_f64_on_the_host_and_f32_in_a_kernel():
+def test_a_float_on_its_own_is_f64_on_the_host_and_f32_in_a_kernel():
     assert list(map(printed, programs("{1} / 3"))) == ["0.333333333333333", *["0.3333333"] * 2]
 
 
@@ -147,7 +147,7 @@ def test_a_host_scalar_that_overflows_is_an_error(expression):
     assert "Overflow" in failure(f"PRINT {expression}").message
 
 
-def test_a_variable_power_that_overflows_is_real():
+def test_a_variable_power_that_overflows_is_a_float():
     assert printed("n = 64 : PRINT 2 ^ n") == "1.84467440737096E+19"
 
 

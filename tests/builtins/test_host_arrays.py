@@ -144,7 +144,7 @@ def test_so_is_a_tuple(little_memory):
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64, np.uint64])
 @pytest.mark.parametrize("bits", [8, 25, 26, 27, 31])
-def test_whole_products_are_exact_and_wrap(dtype, bits, monkeypatch):
+def test_integer_products_are_exact_and_wrap(dtype, bits, monkeypatch):
     monkeypatch.setattr("tilebasic.operations.eager._PRODUCTS_AT_ONCE", 50)
     random = np.random.default_rng(bits)
     a, b = (random.integers(2 ** (bits - 1), 2**bits, s, dtype) for s in ((2, 3, 7), (7, 4)))

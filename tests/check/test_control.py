@@ -131,7 +131,7 @@ PROGRAMS = {
         "IF i = 0 THEN x = ONES(2, 2) ELSE x = y + ARANGE(2)\ny = ONES(2, 2)\nNEXT : PRINT x",
         "1  2\n1  2",
     ),
-    "whole to real": ("s = 1 : FOR i = 0 TO z + 1 : s = s / 2 : NEXT : PRINT s", "0.25"),
+    "integer to float": ("s = 1 : FOR i = 0 TO z + 1 : s = s / 2 : NEXT : PRINT s", "0.25"),
     "types pass along": (
         "a = 0 : b = 0 : FOR i = 0 TO z + 1 : a = b : b = F64(0.5) : NEXT : PRINT a; TYPEOF(a)",
         "0.5F64",

@@ -1,4 +1,4 @@
-"""Moves, logic, comparisons, and arithmetic on whole and floats."""
+"""Moves, logic, comparisons, and arithmetic on integers and floats."""
 
 import ctypes
 import ctypes.util
@@ -228,7 +228,7 @@ _SHARED = {
     "neg": operator.neg,
     "abs": np.abs,
 }
-_WHOLE = {
+_ON_INTEGERS = {
     **_SHARED,
     "mad": lambda a, b, c: a * b + c,
     "div": _truncated_quotient,
@@ -236,7 +236,7 @@ _WHOLE = {
     "min": np.minimum,
     "max": np.maximum,
 }
-_REAL = {
+_ON_FLOATS = {
     **_SHARED,
     "fma": _fused,
     "mad": _fused,
@@ -274,9 +274,9 @@ def saturate(x):
     return np.fmin(np.fmax(x, 0), 1)
 
 
-def _real(i, kind):
-    require(i.opcode in _REAL, f"{i.opcode} takes no floats")
-    function = (_KEEPING_NAN if "NaN" in i.words else _REAL)[i.opcode]
+def _on_floats(i, kind):
+    require(i.opcode in _ON_FLOATS, f"{i.opcode} takes no floats")
+    function = (_KEEPING_NAN if "NaN" in i.words else _ON_FLOATS)[i.opcode]
     if mode := word_among(i, ("rz", "rm", "rp")):
         function = _directed(function, kind, mode)
     elif function is _fused and kind.name == "f64":
@@ -305,17 +305,19 @@ def _long_product(i, kind):
     return elementwise(i, high_half, *[kind] * len(i.operands))
 
 
-@decodes(" ".join({*_WHOLE, *_REAL}), "lo hi wide rn rz rm rp ftz sat relu approx full NaN")
+@decodes(
+    " ".join({*_ON_INTEGERS, *_ON_FLOATS}), "lo hi wide rn rz rm rp ftz sat relu approx full NaN"
+)
 def calculate(i):
     (kind,) = types_of(i)
     if kind.is_float:
-        return _real(i, kind)
-    require(i.opcode in _WHOLE and "sat" not in i.words, "unknown form for integers")
+        return _on_floats(i, kind)
+    require(i.opcode in _ON_INTEGERS and "sat" not in i.words, "unknown form for integers")
     if "hi" in i.words or "wide" in i.words:
         return _long_product(i, kind)
     if i.opcode in ("add", "sub", "mul", "mad"):
         kind = bits_of(kind)
-    function = _WHOLE[i.opcode]
+    function = _ON_INTEGERS[i.opcode]
     if "relu" in i.words:
         function = _then(function, lambda x: np.maximum(x, 0))
     return elementwise(i, function, *[kind] * len(i.operands))

@@ -7,11 +7,11 @@ from tests.emulator.arithmetic import saturate
 from tests.emulator.numbers import flush, round_toward
 from tests.emulator.operands import decodes, elementwise, types_of, word_among
 
-_TO_WHOLE = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
+_TO_INTEGER = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
 
 
 def _clamped(x, element):
-    """Whole floats as integers. NaN gives 0, but the top bit alone if either type has 64 bits."""
+    """Rounded floats as integers. NaN gives 0, but the top bit alone if either type has 64 bits."""
     limits = np.iinfo(element)
     wide = x.astype(np.float64)
     too_high = wide >= float(limits.max + 1)
@@ -19,9 +19,9 @@ def _clamped(x, element):
     return np.where(too_high, element(limits.max), inside)
 
 
-def _to_whole(i, to, source):
+def _to_integer(i, to, source):
     if source.is_float:
-        rounded = _TO_WHOLE[word_among(i, _TO_WHOLE)]
+        rounded = _TO_INTEGER[word_among(i, _TO_INTEGER)]
         top_bit = np.array(1 << to.bits - 1, np.uint64).astype(to.element)
         of_nan = top_bit if 64 in (to.bits, source.bits) else to.element(0)
         return [lambda x: np.where(np.isnan(x), of_nan, _clamped(rounded(x), to.element))]
@@ -37,12 +37,12 @@ def to_tf32(x, mode):
     return np.where(np.isnan(x), np.float32("nan"), (bits + bias & 0xFFFFE000).view(np.float32))
 
 
-def _to_real(i, to, source):
+def _to_float(i, to, source):
     stages = []
     if not source.is_float:
         stages.append(lambda x: x.astype(np.longdouble if source.bits == 64 else np.float64))
-    if whole := word_among(i, _TO_WHOLE):
-        stages.append(_TO_WHOLE[whole])
+    if rounding := word_among(i, _TO_INTEGER):
+        stages.append(_TO_INTEGER[rounding])
     if "sat" in i.words:
         stages.append(saturate)
     if "relu" in i.words:
@@ -62,7 +62,7 @@ def _to_real(i, to, source):
 @decodes("cvt", "rn rna rz rm rp rni rzi rmi rpi ftz sat satfinite relu")
 def convert(i):
     to, source = types_of(i)
-    stages = (_to_real if to.is_float else _to_whole)(i, to, source)
+    stages = (_to_float if to.is_float else _to_integer)(i, to, source)
     if "ftz" in i.words and source.name == "f32":
         stages.insert(0, flush)
 

@@ -122,7 +122,7 @@ class EmulatedModule(LoadedProgram):
         return Symbol("global", address)
 
     def resident_blocks(self, cluster):
-        return self.driver.processors // cluster * cluster
+        return self.driver.sm_count // cluster * cluster
 
     def start(self, blocks, cluster, parameters, stream):
         require(0 < blocks < 1 << 31 and blocks % cluster == 0, f"{blocks} blocks in {cluster}s")
@@ -154,10 +154,10 @@ class EmulatedDriver(Driver):
 
     ordinal = 0
 
-    def __init__(self, arch="sm_90a", processors=4, seed=0, budget=20_000_000, capacity=4 << 30):
+    def __init__(self, arch="sm_90a", sm_count=4, seed=0, budget=20_000_000, capacity=4 << 30):
         super().__init__()
         self.name, self.target = f"emulated {arch}", TARGETS[arch]
-        self.processors, self.budget, self.capacity = processors, budget, capacity
+        self.sm_count, self.budget, self.capacity = sm_count, budget, capacity
         self.memory, self.random = GlobalMemory(), random.Random(seed)
         self.lock = threading.RLock()
         self.executed = 0

@@ -66,7 +66,7 @@ def _shape(i):
 
 
 def _numbers(data, kind):
-    """Bits as float64, which holds every sum of whole products exactly too."""
+    """Bits as float64, which holds every sum of integer products exactly too."""
     bits = data.view(UNSIGNED[kind.bits])
     return (kind.decode(bits) if kind.decode else bits).astype(np.float64, copy=False)
 

@@ -31,7 +31,7 @@ class Type(NamedTuple):
 
 
 def poison(size):
-    """Bytes that read as NaN in every float type, and as huge in every whole one."""
+    """Bytes that read as NaN in every float type, and as huge in every integer one."""
     return np.full((size + 1) // 2, 0x7FFF, np.uint16).view(np.uint8)[:size]
 
 

@@ -133,7 +133,7 @@ def test_a_formula_is_not_written_out_along_every_path():
     assert formula_of(b.kernel, value) is None
 
 
-def test_adding_zero_to_a_real_stays():
+def test_adding_zero_to_a_float_stays():
     """It turns -0 into 0."""
     b = Sketch()
     b.store(b.map("add", b.load(b.constant(0)), 0.0))

@@ -49,7 +49,7 @@ def floats(*shape, dtype="F32", seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(TYPES[dtype])
 
 
-def wholes(*shape, low=-9, high=9, dtype="I32", seed=0):
+def integers(*shape, low=-9, high=9, dtype="I32", seed=0):
     """Small enough that their sums and products are exact, in any order and as floats too."""
     numbers = np.random.default_rng([seed, *shape]).integers(low, high + 1, shape)
     return numbers.astype(TYPES[dtype])

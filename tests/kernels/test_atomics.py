@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.kernels.helpers import TYPES, assert_equal, is_float, kernel, one_emulator, wholes
+from tests.kernels.helpers import TYPES, assert_equal, integers, is_float, kernel, one_emulator
 
 pytestmark = one_emulator
 
@@ -24,8 +24,8 @@ def test_every_lane_applies(device, name):
       Before(BID) = ATOMIC_SWAP(Swapped[at], v)
     END KERNEL
     """
-    values, places = wholes(60, dtype=name), wholes(60, low=0, high=10)
-    cells, swapped = wholes(len(ufuncs), 11, dtype=name, seed=1), wholes(11, dtype=name, seed=2)
+    values, places = integers(60, dtype=name), integers(60, low=0, high=10)
+    cells, swapped = integers(len(ufuncs), 11, dtype=name, seed=1), integers(11, dtype=name, seed=2)
     expected, first = cells.copy(), swapped.copy()
     for row, ufunc in enumerate(ufuncs.values()):
         ufunc.at(expected[row], places, values)
@@ -114,7 +114,7 @@ def test_many_lanes_add_to_few_counts_of_64_bits(device):
       ATOMIC_ADD(Huge[X(BID)], 2 ^ 30)
     END KERNEL
     """
-    x = wholes(8192, low=0, high=4)
+    x = integers(8192, low=0, high=4)
     down, huge = kernel(source, device)(x)
     assert_equal(down, -3 * np.bincount(x))
     assert_equal(huge, 2**30 * np.bincount(x))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.kernels.helpers import assert_equal, kernel, one_emulator, wholes
+from tests.kernels.helpers import assert_equal, integers, kernel, one_emulator
 
 pytestmark = one_emulator
 
@@ -80,7 +80,7 @@ def test_tiles_through_branches_and_loops(device):
       Halved(BID, 0, 0) = h
     END KERNEL
     """
-    x = wholes(4, 12, 12, dtype="F32") + np.float32([0, 3, -3, 20]).reshape(4, 1, 1)
+    x = integers(4, 12, 12, dtype="F32") + np.float32([0, 3, -3, 20]).reshape(4, 1, 1)
     y, halved = kernel(source, device)(x)
     for block, t in enumerate(x):
         assert_equal(halved[block], abs(t) / 2 ** np.ceil(np.log2(abs(t).max())), rtol=1e-5)
@@ -148,7 +148,7 @@ def test_random_is_uniform_and_the_same_everywhere(device):
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.15
 
 
-def test_a_long_chain_of_whole_arithmetic(device):
+def test_a_long_chain_of_integer_arithmetic(device):
     steps = "\n".join(f"t = t * 5 + {i} : s = (s * 3 + N) MOD {1000 + i}" for i in range(40))
     source = f"""
     KERNEL Stir(X(N), OUT Y(N), OUT S0(1) AS I64)

@@ -94,7 +94,7 @@ def test_truth_values(device):
 
 
 @pytest.mark.parametrize("name", ["F8E4M3", "F8E5M2", "F16", "BF16", "F32", "F64"])
-def test_real_arithmetic_is_exact(device, name):
+def test_float_arithmetic_is_exact(device, name):
     dtype = TYPES[name]
     limits = ml_dtypes.finfo(dtype)
     extremes = [float(limits.max), float(limits.smallest_subnormal)]

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from tests.kernels.helpers import assert_equal, check_table, kernel, one_emulator, wholes
+from tests.kernels.helpers import assert_equal, check_table, integers, kernel, one_emulator
 
 
 @one_emulator
 @pytest.mark.parametrize(("dtype", "warps"), [("F32", 4), ("F16", 2), ("I8", 1), ("I64", 8)])
 def test_indices_that_are_known_when_compiling(device, dtype, warps):
-    x, rows, columns = wholes(16, 64, low=-99, high=99, dtype=dtype), np.arange(16), np.arange(64)
+    x, rows, columns = integers(16, 64, low=-99, high=99, dtype=dtype), np.arange(16), np.arange(64)
     table = {f"x[_, ARANGE(64) XOR {mask}]": x[:, columns ^ mask] for mask in (1, 12, 63)}
     table |= {f"x[ARANGE(16) XOR {mask}, _]": x[rows ^ mask] for mask in (1, 15)}
     table |= {
@@ -30,7 +30,7 @@ def test_indices_that_are_known_when_compiling(device, dtype, warps):
 @one_emulator
 @pytest.mark.parametrize("dtype", ["F32", "F16", "I8"])
 def test_transposes_within_a_warp(device, dtype):
-    inputs = {f"x{m}": wholes(m, 256 // m, low=-99, high=99, dtype=dtype) for m in (2, 4, 16, 64)}
+    inputs = {f"x{m}": integers(m, 256 // m, low=-99, high=99, dtype=dtype) for m in (2, 4, 16, 64)}
     table = {f"TRANSPOSE({name})": x.T for name, x in inputs.items()}
     check_table(device, inputs, table, before="HINT WARPS = 1")
 
@@ -45,7 +45,7 @@ def test_a_large_tile_is_reversed_in_parts(device):
       Z[_] = x2[63 TO 32 STEP -1, _]
     END KERNEL
     """
-    x = wholes(64, 256, low=-999, high=999, dtype="I64")
+    x = integers(64, 256, low=-999, high=999, dtype="I64")
     y, z = kernel(source, device)(x)
     assert_equal(y, x[::-1, ::-1] + x + 2)
     assert_equal(z, x[:31:-1] + 1)
@@ -54,7 +54,7 @@ def test_a_large_tile_is_reversed_in_parts(device):
 @one_emulator
 @pytest.mark.parametrize("shape", [(64, 64), (16, 256)])
 def test_folds_down_columns_that_many_warps_share(device, shape):
-    x = wholes(*shape, dtype="I16")
+    x = integers(*shape, dtype="I16")
     latest = np.take_along_axis(x, np.maximum.accumulate((x != 0) * np.c_[: len(x)]), 0)
     table = {"SUM(x ALONG 0)": x.sum(0, keepdims=True), "CUMSUM(x ALONG 0)": x.cumsum(0)}
     table |= {"SCAN(Latest, x ALONG 0)": latest, "REDUCE(Latest, x ALONG 0)": latest[-1:]}

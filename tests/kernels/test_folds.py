@@ -3,7 +3,15 @@
 import numpy as np
 import pytest
 
-from tests.kernels.helpers import TYPES, check_table, floats, is_float, kernel, one_emulator, wholes
+from tests.kernels.helpers import (
+    TYPES,
+    check_table,
+    floats,
+    integers,
+    is_float,
+    kernel,
+    one_emulator,
+)
 
 pytestmark = one_emulator
 
@@ -39,7 +47,7 @@ def along(axis):
     [((32, 64), "F32"), ((5, 37), "I32"), ((130, 3), "F16"), ((3, 6, 10), "F64"), ((1000,), "I8")],
 )
 def test_named_reductions(device, shape, name):
-    a = wholes(*shape, low=-40, high=-1, dtype=name)  # negative, so that a stray 0 would win
+    a = integers(*shape, low=-40, high=-1, dtype=name)  # negative, so that a stray 0 would win
     exact = a.astype(np.float64)
     table = {}
     for axis in (None, *range(len(shape))):
@@ -55,8 +63,8 @@ def test_named_reductions(device, shape, name):
 
 
 def test_reductions_of_other_types(device):
-    signs = wholes(9, 21, low=0, high=1, dtype="I64") * 2 - 1
-    flags = wholes(6, 7, low=0, high=5) > 0
+    signs = integers(9, 21, low=0, high=1, dtype="I64") * 2 - 1
+    flags = integers(6, 7, low=0, high=5) > 0
     big, nans = np.uint64([2**63 + 5, 3, 2**62]), np.float32([[1, np.nan, 3], [4, 5, -np.inf]])
     bytes_, halves = np.full(300, 255, np.uint8), np.full(70, 1000, TYPES["BF16"])
     table = {
@@ -82,7 +90,7 @@ def test_reductions_of_other_types(device):
 
 @pytest.mark.parametrize(("shape", "name"), [((16, 64), "F32"), ((7, 45), "I64"), ((700,), "U8")])
 def test_named_scans(device, shape, name):
-    a = wholes(*shape, low=0, high=200, dtype=name)
+    a = integers(*shape, low=0, high=200, dtype=name)
     signs = np.where(a > 20, 1, -1)
     table = {"CUMSUM(a)": np.cumsum(a, -1, np.float64)}
     for axis in range(len(shape)):
@@ -102,8 +110,8 @@ def running(function, tiles, axis):
 
 @pytest.mark.parametrize(("shape", "axis"), [((8, 64), 1), ((37, 6), 0), ((300,), 0)])
 def test_functions_that_do_not_commute(device, shape, axis):
-    sparse = wholes(*shape) * (wholes(*shape, seed=1) > 4)
-    scale, shift = wholes(*shape, seed=2) | 1, wholes(*shape, seed=3)
+    sparse = integers(*shape) * (integers(*shape, seed=1) > 4)
+    scale, shift = integers(*shape, seed=2) | 1, integers(*shape, seed=3)
     with np.errstate(over="ignore"):
         scales, shifts = running(lambda a, b, c, d: (a * c, b * c + d), [scale, shift], axis)
     (later,) = running(lambda x, y: (np.where(y != 0, y, x),), [sparse], axis)
@@ -126,7 +134,7 @@ def test_functions_that_do_not_commute(device, shape, axis):
 
 
 def test_a_function_with_a_loop(device):
-    a = wholes(3, 5, low=1, high=4) * np.int32([[2], [3], [5]])
+    a = integers(3, 5, low=1, high=4) * np.int32([[2], [3], [5]])
     table = {"REDUCE(Gcd, a ALONG 1)": np.gcd.reduce(a, 1, keepdims=True)}
     check_table(device, {"a": a}, table, definitions=FUNCTIONS)
 
@@ -139,7 +147,7 @@ def test_sorting_is_stable_with_nan_last(device):
 
 
 def test_sorting_integers_along_any_axis(device):
-    a, v = wholes(6, 4, dtype="I8"), wholes(128, dtype="I64") * 2**35
+    a, v = integers(6, 4, dtype="I8"), integers(128, dtype="I64") * 2**35
     table = {"ARGSORT(a ALONG 0)": np.argsort(a, 0, kind="stable"), "SORT(v)": np.sort(v)}
     check_table(device, {"a": a, "v": v}, table)
 
@@ -168,7 +176,7 @@ def test_sorting_every_type_to_its_limits(device):
 @pytest.mark.parametrize("dtype", ["F32", "I64"])
 def test_sorting_a_large_tile(device, dtype, monkeypatch):
     monkeypatch.setattr("tilebasic.check.composites._MOST_UNROLLED_COMPARISONS", 0)
-    a = wholes(130, 7, dtype=dtype)
+    a = integers(130, 7, dtype=dtype)
     check_table(device, {"a": a}, {"ARGSORT(a)": np.argsort(a, kind="stable")})
 
 

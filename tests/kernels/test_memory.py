@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.kernels.helpers import assert_equal, floats, kernel, one_emulator, wholes
+from tests.kernels.helpers import assert_equal, floats, integers, kernel, one_emulator
 
 pytestmark = one_emulator
 
@@ -28,7 +28,7 @@ VIEWS = {
 @pytest.mark.parametrize("view", VIEWS)
 def test_any_strides_and_nothing_else_is_written(device, view):
     cut = VIEWS[view]
-    source, target = wholes(96, 96, dtype="F16"), np.full((96, 96), -77, np.float16)
+    source, target = integers(96, 96, dtype="F16"), np.full((96, 96), -77, np.float16)
     expected = target.copy()
     cut(expected)[...] = cut(source) + 1
     kernel(ADD_ONE, device)(cut(source), cut(target))
@@ -52,7 +52,7 @@ def test_a_broadcast_input(device):
     ],
 )
 def test_tiles_of_any_size(device, shape, tile, dtype):
-    a = wholes(*shape, dtype=dtype)
+    a = integers(*shape, dtype=dtype)
     result = kernel(ADD_ONE, device)(a, BM=tile[0], BN=tile[1])
     assert result.dtype == a.dtype
     assert_equal(result, a.astype(np.float64) + 1)
@@ -74,7 +74,7 @@ def test_an_overhang_reads_as_the_pad(device):
       END IF
     END KERNEL
     """
-    a = wholes(7, 11, dtype="F32")
+    a = integers(7, 11, dtype="F32")
     plain, padded, real, halo, far = kernel(source, device)(a, 9)
     assert_equal(plain, np.pad(a, [(0, 5), (0, 5)]))
     assert_equal(padded, np.pad(a, [(0, 5), (0, 5)], constant_values=-5))
@@ -102,7 +102,7 @@ def test_flat_arrays_go_in_row_major_order(device, order):
       Y(BID) = X(BID) * 1000 + I32(BID * 64 + ARANGE(64))
     END KERNEL
     """
-    x = wholes(3, 5, 14)[:, :, : 14 - order[0]].transpose(order)
+    x = integers(3, 5, 14)[:, :, : 14 - order[0]].transpose(order)
     assert_equal(kernel(source, device)(x), x * 1000 + np.arange(x.size).reshape(x.shape))
 
 
@@ -122,7 +122,7 @@ def test_views_have_their_own_edges(device):
       Sums[BID] = SUM(total)
     END KERNEL
     """
-    x, starts = wholes(60, dtype="F32"), np.int32([0, 5, 5, 42, 58, 60])
+    x, starts = integers(60, dtype="F32"), np.int32([0, 5, 5, 42, 58, 60])
     parts = np.split(x, starts[1:-1])
     sums, y = kernel(source, device)(x, starts)
     assert_equal(sums, [part.sum() for part in parts])
@@ -160,7 +160,7 @@ def test_gathers(device, dtype, index):
       Maybe(BID) = Table[3 * I32(id) - 10, 1]
     END KERNEL
     """
-    table, ids = wholes(20, 24, dtype=dtype), wholes(19, low=0, high=19, dtype=index)
+    table, ids = integers(20, 24, dtype=dtype), integers(19, low=0, high=19, dtype=index)
     rows, cells, grid, maybe = kernel(source, device)(table, ids)
     assert_equal(rows, table[ids])
     assert_equal(cells, table[ids, ids % 24])
@@ -178,7 +178,7 @@ def test_scatters(device):
       Some[Order[_] - 2] = X[_, 0]
     END KERNEL
     """
-    x, order = wholes(13, 6), np.random.default_rng(0).permutation(13).astype(np.int32)
+    x, order = integers(13, 6), np.random.default_rng(0).permutation(13).astype(np.int32)
     rows, few, some = kernel(source, device)(x, order)
     assert_equal(rows[order], x)
     assert_equal(few % 3, [0, 1, 2])
@@ -196,7 +196,7 @@ def test_a_block_sees_its_own_writes_in_order(device):
       NEXT
     END KERNEL
     """
-    a = wholes(300)
+    a = integers(300)
     expected = a.copy()
     for _ in range(3):
         expected[1:] = expected[:-1] + expected[-1]
@@ -216,7 +216,7 @@ def test_arguments_that_overlap(device):
     """
     twice = kernel(source, device)
     for start, stop, step in [(0, 256, 1), (4, 260, 1), (259, 3, -1), (256, 512, 1)]:
-        memory = wholes(512)
+        memory = integers(512)
         expected = memory.copy()
         expected[start:stop:step] = expected[:256] + 1
         expected[start:stop:step] = expected[:256] * 2
@@ -232,7 +232,7 @@ def test_a_new_output_starts_as_zeros(device):
       Added(BID) += A(BID)
     END KERNEL
     """
-    a = wholes(30, low=1)
+    a = integers(30, low=1)
     for _ in range(2):  # the second may be given the first's memory
         even, added = kernel(source, device)(a)
         assert_equal(even, a * (np.arange(30) // 8 % 2 == 0))
@@ -268,7 +268,7 @@ def test_a_view_that_slides_sees_what_the_last_iteration_stored(device):
       NEXT
     END KERNEL
     """
-    a = wholes(131)
+    a = integers(131)
     expected = a.copy()
     for i in range(4):
         expected[i : i + 128] = expected[i : i + 128] * 2 + 1

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.kernels.helpers import assert_equal, check_table, floats, kernel, wholes
+from tests.kernels.helpers import assert_equal, check_table, floats, integers, kernel
 
 MULTIPLY = """
 KERNEL Multiply(A(M, K), B(K, N), OUT C(M, N) AS T,
@@ -20,8 +20,8 @@ END KERNEL
 
 def operands(m, n, k, dtype="F16"):
     low = 0 if dtype.startswith("U") else -4
-    a = wholes(m, k, low=low, high=4, dtype=dtype)
-    return a, wholes(k, n, low=low, high=4, dtype=dtype, seed=1)
+    a = integers(m, k, low=low, high=4, dtype=dtype)
+    return a, integers(k, n, low=low, high=4, dtype=dtype, seed=1)
 
 
 def product(a, b):
@@ -96,7 +96,7 @@ def test_operands_that_repeat_one_row(device):
     assert_equal(kernel(MULTIPLY, device)(a, b), product(a, b))
 
 
-def test_more_blocks_than_processors(device):
+def test_more_blocks_than_sms(device):
     a, b = operands(64 * 5, 64 * 2, 96)
     assert_equal(kernel(MULTIPLY, device)(a, b), product(a, b))
 
@@ -117,7 +117,7 @@ def test_a_transpose_in_the_kernel_with_a_bias_and_a_function(device):
     END FUNCTION
     """
     x, w = operands(70, 136, 136)
-    bias = wholes(136, dtype="F16")
+    bias = integers(136, dtype="F16")
     result = kernel(source, device)(x, np.ascontiguousarray(w.T), bias)
     assert_equal(result, np.maximum(product(x, w) + bias, 0))
 
@@ -135,7 +135,7 @@ def test_two_products_that_share_an_operand_in_a_batch(device):
       C(BID(0), BID(1), BID(2)) = up * gate
     END KERNEL
     """
-    a, u, v = (wholes(*shape, dtype="BF16") for shape in [(2, 40, 72), (2, 72, 64), (72, 64)])
+    a, u, v = (integers(*shape, dtype="BF16") for shape in [(2, 40, 72), (2, 72, 64), (72, 64)])
     assert_equal(kernel(source, device)(a, u, v), product(a, u) * (1 + product(a, v)), rtol=1e-6)
 
 
@@ -152,7 +152,7 @@ def test_operands_that_are_computed_gathered_or_padded(device):
       C(0, 0) = first : D(0, 0) = second
     END KERNEL
     """
-    (a, b), rows = operands(50, 24, 56), wholes(50, low=0, high=49)
+    (a, b), rows = operands(50, 24, 56), integers(50, low=0, high=49)
     first, second = kernel(source, device)(a, b, rows)
     assert_equal(first, product(2 * a, abs(b)) + 8 * 4)
     assert_equal(second, product(a[rows], b) + 8 * 2)
@@ -188,7 +188,7 @@ def test_a_tile_that_is_multiplied_before_and_after_a_wait(device, stages):
       C(0, 0) = p + q
     END KERNEL
     """
-    a, b, w = (wholes(rows, 16, dtype="F16") for rows in (128, 64, 16))
+    a, b, w = (integers(rows, 16, dtype="F16") for rows in (128, 64, 16))
     expected = sum(product(product(a, tile), tile + w) for tile in np.split(b, 4))
     assert_equal(kernel(source, device)(a, b, w), expected)
 
@@ -196,7 +196,7 @@ def test_a_tile_that_is_multiplied_before_and_after_a_wait(device, stages):
 def test_products_of_whole_tiles(device):
     a, b = operands(64, 16, 32)
     odd, tall = operands(5, 3, 7)
-    left, right = wholes(3, 16, 16, dtype="F16"), wholes(3, 16, 8, dtype="F16")
+    left, right = integers(3, 16, 16, dtype="F16"), integers(3, 16, 8, dtype="F16")
     table = {
         "MMA(a, b, 5)": product(a, b) + 5,
         "TRANSPOSE(a) @ a": product(a.T, a),
@@ -229,7 +229,7 @@ def test_a_loop_that_writes_what_it_will_multiply(device):
       NEXT
     END KERNEL
     """
-    shift, a = np.roll(np.eye(64, dtype=np.float16), 1, 1), wholes(256, 64, dtype="F16")
+    shift, a = np.roll(np.eye(64, dtype=np.float16), 1, 1), integers(256, 64, dtype="F16")
     expected = np.concatenate([np.roll(a[:64], s, 1) for s in range(4)])
     kernel(source, device)(shift, a)
     assert_equal(a, expected)
@@ -289,7 +289,7 @@ def test_tiles_that_are_loaded_in_another_order_than_they_are_multiplied(device)
       C(0, 0) = p + q + r
     END KERNEL
     """
-    a, b = wholes(128, 16, dtype="F16"), wholes(64, 48, dtype="F16")
+    a, b = integers(128, 16, dtype="F16"), integers(64, 48, dtype="F16")
     tiles = b.astype(np.float64).reshape(4, 16, 3, 16)
     tiles[::2, :, 1] *= -1
     assert_equal(kernel(source, device)(a, b), product(a, tiles.sum((0, 2))))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.kernels.helpers import TYPES, assert_equal, check_table, kernel, wholes
+from tests.kernels.helpers import TYPES, assert_equal, check_table, integers, kernel
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -24,23 +24,23 @@ def test_one_operation_between_casts(device, name):
     table = {"a + b": a + b, "a - b": a - b, "a * b": a * b, "a * 0.5": a / 2, "a * a[7]": a * a[7]}
     table |= {"MAX(a, b)": np.maximum(a, b), "MIN(a, 0)": np.minimum(a, 0), "e * a": e * a}
     table |= {"a * 0.1": a * np.float32(0.1), "g - a": g - a}
-    integers = {"(u AND 15) - 8": (u & 15) - 8, "(u SHR 4) - 8": (u >> 4) - 8, "u - 100": u - 100}
-    integers |= {
+    decoded = {"(u AND 15) - 8": (u & 15) - 8, "(u SHR 4) - 8": (u >> 4) - 8, "u - 100": u - 100}
+    decoded |= {
         "i": i,
         "F32(i) + 3": i + 3,
         "(u AND 127) - 250": (u & 127) - 250,
         "u + 200": u + 200,
     }
-    integers |= {
+    decoded |= {
         "(w SHR 12) AND 15": w >> 12 & 15,
         "(w SHR 14) AND 7": w >> 14 & 7,
         "u AND 10": u & 10,
     }
-    integers |= {"(w AND 15) - (u AND 15)": (w & 15) - (u & 15), "(i SHR 6) AND 15": i >> 6 & 15}
-    table |= {f"({text}) * a": np.float32(x) * a for text, x in integers.items()}
+    decoded |= {"(w AND 15) - (u AND 15)": (w & 15) - (u & 15), "(i SHR 6) AND 15": i >> 6 & 15}
+    table |= {f"({text}) * a": np.float32(x) * a for text, x in decoded.items()}
     table = {text: x.astype(TYPES[name]) for text, x in table.items()}
     check_table(
-        device, inputs, table | {f"F32({text})": np.float32(x) for text, x in integers.items()}
+        device, inputs, table | {f"F32({text})": np.float32(x) for text, x in decoded.items()}
     )
 
 
@@ -58,12 +58,16 @@ def test_rows_added_atomically(device, name):
       Old(BID(0), BID(1)) = ATOMIC_ADD(Y(BID(0), BID(1)), X(BID(0), BID(1)))
     END KERNEL
     """
-    x, ids, y = wholes(16, 88, dtype=name), wholes(16, low=0, high=4), wholes(5, 88, dtype=name)
+    x, ids, y = (
+        integers(16, 88, dtype=name),
+        integers(16, low=0, high=4),
+        integers(5, 88, dtype=name),
+    )
     expected = y.astype(np.float32)
     np.add.at(expected, ids, np.float32(x))
     kernel(source, device)(x, ids, y)
     assert_equal(y, expected)
-    x, y = wholes(2, 7, 80, dtype=name)
+    x, y = integers(2, 7, 80, dtype=name)
     before = y.astype(np.float32)
     assert_equal(kernel(source[source.index("KERNEL AddOnce") :], device)(x, y), before)
     assert_equal(y, before + np.float32(x))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.devices.gpu.scheduling import verifying
-from tests.kernels.helpers import assert_equal, kernel, one_emulator, wholes
+from tests.kernels.helpers import assert_equal, integers, kernel, one_emulator
 from tilebasic.errors import TileBasicError
 
 
@@ -23,7 +23,7 @@ def scale(request):
 
 
 def small(*shape, dtype="F16", seed=0):
-    return wholes(*shape, low=-2, high=2, dtype=dtype, seed=seed)
+    return integers(*shape, low=-2, high=2, dtype=dtype, seed=seed)
 
 
 def product(a, b):
@@ -45,7 +45,7 @@ def test_gathered_operands_and_a_row_of_scales(device, scale):
     """
     m, n, k = 70 * scale, 32 * scale * scale, 96 * scale
     x, w, gain = small(50, k), small(k, n), small(n, k // 32, dtype="F32").T
-    rows, pages = wholes(m, low=-1, high=50), wholes(k, low=0, high=k - 1)
+    rows, pages = integers(m, low=-1, high=50), integers(k, low=0, high=k - 1)
     left = np.where(((rows >= 0) & (rows < 50))[:, None], x[rows % 50], 0)
     expected = product(left, w[pages] * gain.repeat(32, 0))
     assert_equal(kernel(source, device)(x, w, pages, rows, gain), expected)
@@ -68,7 +68,7 @@ def test_packed_weights(device, scale, rows):
     """
     m, n, runs = rows * scale - 3, 80 * scale, 3 * scale
     x, scales = small(m, 32 * runs), small(runs, n)
-    levels = wholes(runs, 2, 16, n, low=0, high=15, dtype="U8")
+    levels = integers(runs, 2, 16, n, low=0, high=15, dtype="U8")
     codes = (levels[:, 0] | levels[:, 1] << 4).reshape(-1, n)
     weights = ((levels - 8.0) * scales[:, None, None]).reshape(-1, n)
     assert_equal(kernel(source, device)(x, codes, scales, BM=rows), product(x, weights))
@@ -89,7 +89,7 @@ def test_tf32_operands_round_to_the_nearest_even_in_any_order(device, scale, ord
     """
     n = 64 * scale
     # Multiples of 2 ** -12 between 1 and 2, so that a quarter of them are ties.
-    x = 1 + wholes(n, n, low=0, high=4095, dtype="F32") / 4096
+    x = 1 + integers(n, n, low=0, high=4095, dtype="F32") / 4096
     x[0, :2] = np.array([0x7F800001, 0xFFFFFFFF], np.uint32).view(np.float32)
     with np.errstate(invalid="ignore"):
         rounded = np.round(x * 1024) / 1024
@@ -186,7 +186,7 @@ def test_loads_that_start_early_in_registers(device):
       Y[BID, _] = acc
     END KERNEL
     """
-    table, ids = small(9, 256, dtype="BF16"), wholes(7, low=0, high=8)
+    table, ids = small(9, 256, dtype="BF16"), integers(7, low=0, high=8)
     ends, wide = np.array([0, 0, 1, 7, 7], np.int32), table.astype(np.float32)
     terms = wide[ids] * wide[0, :14:2, None]
     expected = [terms[a:b].sum(0) for a, b in pairwise(ends)]

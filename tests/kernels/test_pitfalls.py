@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilebasic as tb
-from tests.kernels.helpers import TYPES, assert_equal, check_table, kernel, one_emulator, wholes
+from tests.kernels.helpers import TYPES, assert_equal, check_table, integers, kernel, one_emulator
 from tests.kernels.test_mma import MULTIPLY, operands, product
 
 compiled_and_fast = pytest.mark.devices("cpu", "gpu")
@@ -86,7 +86,7 @@ def test_a_store_and_then_a_transposed_load(device):
       B[_, _] = Turned[_, _]
     END KERNEL
     """
-    a = wholes(32, 32, high=999)
+    a = integers(32, 32, high=999)
     assert_equal(kernel(source, device)(a)[1], a.T)
 
 
@@ -179,7 +179,7 @@ def test_a_row_of_a_thousand_in_one_tile(device):
     """
     softmax = kernel(source, device)
     for width in (1000, 1016):  # alike but for the size that is used as a constant
-        e = np.exp(x := wholes(3, width, dtype="F32"))
+        e = np.exp(x := integers(3, width, dtype="F32"))
         assert_equal(softmax(x), e / e.sum(1, keepdims=True), rtol=3e-5)
 
 
@@ -219,7 +219,7 @@ def test_the_largest_tile(device):
       Y(BID) = X(BID) - MAX(X(BID))
     END KERNEL
     """
-    centre, x = kernel(source, device), wholes(65537, dtype="F32")
+    centre, x = kernel(source, device), integers(65537, dtype="F32")
     assert_equal(centre(x[:-1]), x[:-1] - 9)
     with pytest.raises(tb.TileBasicError, match=r"65,?536"):
         centre(x)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tilebasic as tb
-from tests.kernels.helpers import assert_equal, kernel, one_emulator, wholes
+from tests.kernels.helpers import assert_equal, integers, kernel, one_emulator
 
 pytestmark = one_emulator
 
@@ -88,7 +88,7 @@ END KERNEL
 
 
 def test_errors_name_their_line_and_block_and_leave_the_device_usable(device):
-    faults, a, ids = kernel(FAULTS, device), wholes(20, low=1), np.arange(8)
+    faults, a, ids = kernel(FAULTS, device), integers(20, low=1), np.arange(8)
     causes = {6: "too far", 7: "by zero"}
     for fault in range(1, 10):
         with pytest.raises(tb.TileBasicError) as caught:

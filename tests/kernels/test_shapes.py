@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.kernels.helpers import assert_equal, check_table, kernel, one_emulator, wholes
+from tests.kernels.helpers import assert_equal, check_table, integers, kernel, one_emulator
 
 pytestmark = one_emulator
 
@@ -32,8 +32,8 @@ def test_reshape_and_transpose(device, rows, columns, dtype):
 
 
 def test_broadcasting(device):
-    a, row, column = counted(5, 24), wholes(24), wholes(5, 1)
-    cube = wholes(3, 1, 24)
+    a, row, column = counted(5, 24), integers(24), integers(5, 1)
+    cube = integers(3, 1, 24)
     table = {
         "a + row": a + row,
         "a * col": a * column,
@@ -51,7 +51,7 @@ def test_broadcasting(device):
 
 @pytest.mark.parametrize(("rows", "columns"), [(16, 64), (7, 36)])
 def test_reading_parts_of_a_tile(device, rows, columns):
-    a, picks = counted(rows, columns, dtype=np.float32), wholes(11, low=0, high=rows - 1)
+    a, picks = counted(rows, columns, dtype=np.float32), integers(11, low=0, high=rows - 1)
     half = columns // 2
     table = {
         "a[3, 5]": a[3, 5],

@@ -5,7 +5,7 @@ import pytest
 
 import tilebasic as tb
 from tests.command import error_of, output_of
-from tests.kernels.helpers import assert_equal, kernel, one_emulator, wholes
+from tests.kernels.helpers import assert_equal, integers, kernel, one_emulator
 
 A = np.arange(48).reshape(6, 8)
 MATRIX = "DIM A(6, 8) AS I64\nA[_] = RESHAPE(ARANGE(48), 6, 8)\n"
@@ -144,7 +144,7 @@ def test_a_kernel_tiles_its_arrays_whatever_their_strides(device):
         END KERNEL""",
         device,
     )
-    for x in (wholes(8, 24), wholes(8, 48)[::-1, ::2], wholes(8, 40)[:, :24]):
+    for x in (integers(8, 24), integers(8, 48)[::-1, ::2], integers(8, 40)[:, :24]):
         assert_equal(flip(x), x.T)
 
 

@@ -11,7 +11,7 @@ from torch.nn import functional
 import tilebasic as tb
 from benchmarks.kernels import path_of
 from tests.command import tilebasic
-from tests.kernels.helpers import assert_equal, floats, wholes
+from tests.kernels.helpers import assert_equal, floats, integers
 from tests.stdlib.helpers import assert_close, exact
 
 pytestmark = pytest.mark.devices("cpu", "gpu")
@@ -52,9 +52,9 @@ def test_quantised(run, device):
     # Rounding to 15 levels over some 2.8 deviations leaves 2.8 / 7 / sqrt(12) of one.
     assert re.search(r"error: 1[12]%", run("quantised"))
     kernels = tb.load(path_of("quantised"), device)
-    x, w = floats(48, 1000, dtype="F16"), wholes(1000, 304, low=-7, high=7, dtype="F16")
+    x, w = floats(48, 1000, dtype="F16"), integers(1000, 304, low=-7, high=7, dtype="F16")
     w[::128] = 7
-    w *= 2.0 ** wholes(304, low=-3, high=3)  # so 4 bits lose nothing
+    w *= 2.0 ** integers(304, low=-3, high=3)  # so 4 bits lose nothing
     assert_close(kernels.QuantisedMatMul(x, *kernels.Quantise(w)), exact(x) @ exact(w), "F16")
 
 
@@ -73,7 +73,7 @@ def filtered(planes, weights):
 
 @pytest.mark.parametrize("shape", [(37, 70, 3), (5, 3)], ids=str)
 def test_edges(run, shape):
-    picture = wholes(*shape, low=0, high=255, dtype="U8")
+    picture = integers(*shape, low=0, high=255, dtype="U8")
     Image.fromarray(picture).save("in.png")
     outputs = ("--output", "Blurred=soft.png", "--output", "Edges=edges.png")
     run("edges", "--input", "Picture=in.png", *outputs)
@@ -96,7 +96,7 @@ def test_mandelbrot(run):
 
 def test_life(run, device):
     assert run("life").endswith(f"\n{36 + 3 * 5} cells are alive\n")  # a glider each 30 generations
-    board = wholes(36, 60, low=0, high=1).astype(bool)
+    board = integers(36, 60, low=0, high=1).astype(bool)
     padded = np.pad(board.astype(int), 1)
     neighbours = np.lib.stride_tricks.sliding_window_view(padded, (3, 3)).sum((2, 3)) - board
     after = tb.load(path_of("life"), device).Generation(board)
@@ -125,7 +125,7 @@ def test_training(run, device):
     _, losses, right = table(run("train")).T
     assert (np.diff(losses) < 0).all() and right[0] < 60 and right[-1] > 90
 
-    kernels, labels = tb.load(path_of("train"), device), wholes(600, low=0, high=2, dtype="I64")
+    kernels, labels = tb.load(path_of("train"), device), integers(600, low=0, high=2, dtype="I64")
     early, w, bias = floats(600, 64), floats(64, 3), floats(3)
     tracked = [exact(array).requires_grad_() for array in (early, w, bias)]
     logits = tracked[0].relu() @ tracked[1] + tracked[2]

@@ -173,7 +173,7 @@ def unary(w, shape, depth, exact):
 
 
 @recipe(3)
-def whole(w, shape, depth, exact):
+def integer_arithmetic(w, shape, depth, exact):
     kind = w.pick(["I32", "I32", "I64", "U32", "U64"])
     a, b = (f"{kind}(I32({tile(w, s, depth, True)}))" for s in (shape, smaller(w, shape)))
     form = w.pick(

@@ -10,7 +10,7 @@ import pytest
 
 from tests.devices.gpu.scheduling import verifying
 from tests.emulator import emulated_gpu
-from tests.kernels.helpers import assert_equal, kernel, wholes
+from tests.kernels.helpers import assert_equal, integers, kernel
 from tests.random_kernels.compare import open_device
 
 KERNEL = """
@@ -121,13 +121,16 @@ def check(seed, device, most_tiles):
     down, across = w.random.randint(1, LAST + 1), w.random.randint(1, most_tiles)
     m, k, n = tile["BM"] * down - w.pick(0, 3), tile["T"] * (LAST + 1), tile["T"] * across
     a, g, b = (
-        wholes(*shape, low=-1, high=1, dtype="F16", seed=at)
+        integers(*shape, low=-1, high=1, dtype="F16", seed=at)
         for at, shape in enumerate([(m, k), (m, k), (k, n)])
     )
     g = np.asfortranarray(g)[:: w.pick(1, -1)]
-    codes, scale = wholes(k, n, low=-1, high=1, dtype="I8"), wholes(k, low=-1, high=1, dtype="F32")
-    rows = wholes(max(tile["BM"] * down, k), low=-2, high=m + 1)
-    arguments = a, g, b, codes, scale, rows, wholes(8, low=0, high=LAST), -1, LAST
+    codes, scale = (
+        integers(k, n, low=-1, high=1, dtype="I8"),
+        integers(k, low=-1, high=1, dtype="F32"),
+    )
+    rows = integers(max(tile["BM"] * down, k), low=-2, high=m + 1)
+    arguments = a, g, b, codes, scale, rows, integers(8, low=0, high=LAST), -1, LAST
     print(source, tile)
     expected, actual = (kernel(source, each)(*arguments, **tile) for each in ("reference", device))
     assert_equal(np.stack(actual), np.stack(expected))

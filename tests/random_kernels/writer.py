@@ -14,7 +14,7 @@ COMMON_TYPES = ["F32"] * 6 + ["F16", "BF16", "I32"] * 2 + [dtype.name for dtype 
 
 @dataclass(frozen=True)
 class Term:
-    """An expression of a 2-D shape, or of none. With no `error`, its values are whole."""
+    """An expression of a 2-D shape, or of none. With no `error`, its values are integers."""
 
     text: str
     shape: tuple[int, ...]

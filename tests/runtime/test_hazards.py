@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import tilebasic as tb
-from tests.kernels.helpers import assert_equal, kernel, wholes
+from tests.kernels.helpers import assert_equal, integers, kernel
 from tilebasic.errors import Race
 from tilebasic.runtime import copying
 
@@ -208,7 +208,7 @@ def test_work_in_place_needs_no_copy(kernels, copies, name):
     whole, even, odd = np.s_[:], np.s_[:, ::2], np.s_[:, 1::2]
     left, right, back = np.s_[:, :5], np.s_[:, 5:], np.s_[::-1, 7:0:-1]
     for source, target in [(whole, whole), (left, left), (back, back), (even, odd), (left, right)]:
-        a = wholes(9, 10)
+        a = integers(9, 10)
         expected = a.copy()
         expected[target] = 2 * a[source]
         getattr(kernels, name)(a[source], a[target])
@@ -218,7 +218,7 @@ def test_work_in_place_needs_no_copy(kernels, copies, name):
 
 @pytest.mark.parametrize("convert", [np.asarray, torch.as_tensor])
 def test_an_input_is_read_as_it_was(device, convert):
-    kernels, a, b = tb.compile(OVERLAPS, device), wholes(8, 8), wholes(8, 8, seed=1)
+    kernels, a, b = tb.compile(OVERLAPS, device), integers(8, 8), integers(8, 8, seed=1)
     calls = [
         (lambda x: kernels.Flip(x, x), a.T),
         (kernels.Turned, a.T),
@@ -238,12 +238,12 @@ def test_other_views_of_one_array(kernels):
             (np.s_[:-1, 0], np.s_[1:, 0]),
             (np.s_[0, :9], np.s_[:, 0]),
         ]:
-            a = wholes(9, 10)
+            a = integers(9, 10)
             expected = a.copy()
             expected[target] = 2 * a[source]
             getattr(kernels, name)(a[source], a[target])
             assert_equal(a, expected)
-    a = wholes(40, low=1)
+    a = integers(40, low=1)
     expected = 2 * a.view(np.int8)[:40]
     kernels.Scale(a.view(np.int8)[:40], a)
     assert_equal(a, expected)
@@ -259,14 +259,14 @@ def test_a_program_passes_one_array_twice(word, capsys):
 
 @pytest.mark.parametrize("name", ["ByRows", "Striding", "Waiting", "Ticketed"])
 def test_reading_after_a_store_is_an_error_if_blocks_meet(kernels, name):
-    a = wholes(9, 10)
+    a = integers(9, 10)
     with pytest.raises(Race, match="for X and Y overlap"):
         getattr(kernels, name)(a[:-1], a[1:])
-    assert_equal(a, wholes(9, 10))
+    assert_equal(a, integers(9, 10))
 
 
 def test_a_shift_within_each_blocks_own_row_runs_in_order(kernels, copies):
-    a = wholes(5, 9)
+    a = integers(5, 9)
     expected = np.hstack([2 * a[:, 1:], a[:, -1:]])
     kernels.ByRows(a[:, 1:], a[:, :-1])
     assert_equal(a, expected)
@@ -274,7 +274,7 @@ def test_a_shift_within_each_blocks_own_row_runs_in_order(kernels, copies):
 
 
 def test_two_outs_are_never_copied(kernels):
-    x, y = wholes(12), np.zeros(13, np.int32)
+    x, y = integers(12), np.zeros(13, np.int32)
     kernels.Both(x, y[:12], y[:12])
     assert_equal(y[:12], x + 1)
     with pytest.raises(Race, match="for Y and Z overlap"):

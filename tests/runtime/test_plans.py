@@ -178,10 +178,10 @@ def test_what_is_refused_at_first_is_refused_in_machine_code(make):
 
 def test_machine_code_reads_numpys_scalars():
     axpy, x, b = tb.compile(SOURCE, "cpu").Axpy, torch.ones(1, 8), torch.zeros(8)
-    for real, whole in [(np.float32, np.int32), (np.float16, np.uint8), (float, np.int16)]:
-        axpy(x, b, real(1), whole(1))
+    for floating, integer in [(np.float32, np.int32), (np.float16, np.uint8), (float, np.int16)]:
+        axpy(x, b, floating(1), integer(1))
         axpy._caller._plan = None
-        assert axpy(x, b, real(-0.25), whole(3))[0, 0] == 2.75
+        assert axpy(x, b, floating(-0.25), integer(3))[0, 0] == 2.75
         del axpy._caller._plan
 
 

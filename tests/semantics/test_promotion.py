@@ -5,7 +5,7 @@ import pytest
 from tilebasic.semantics.dtypes import F32, F64, I64, DType
 from tilebasic.semantics.promotion import Kind, WrongType, promote, promote_to_float
 
-WEAK = {"whole": Kind(I64, weak=True), "real": Kind(F64, weak=True)}
+WEAK = {"integer": Kind(I64, weak=True), "float": Kind(F64, weak=True)}
 
 
 def kind(name):
@@ -30,14 +30,14 @@ def kind(name):
         "U32 U8 I64 U32",
         "U32 U64 U64 U64",
         "BOOL BOOL I32 BOOL",
-        "BOOL whole I32 I32",
-        "U8 whole I32 U8",
-        "U64 whole U64 U64",
-        "F16 real F32 F16",
-        "F16 whole F32 F16",
-        "I64 real F32 F32",
-        "whole whole whole whole",
-        "whole real real real",
+        "BOOL integer I32 I32",
+        "U8 integer I32 U8",
+        "U64 integer U64 U64",
+        "F16 float F32 F16",
+        "F16 integer F32 F16",
+        "I64 float F32 F32",
+        "integer integer integer integer",
+        "integer float float float",
     ],
 )
 def test_two_operands_meet(row):
@@ -52,11 +52,11 @@ def test_u64_meets_no_signed_type():
         promote(kind("I32"), kind("U64"))
 
 
-def test_a_real_settles_it_wherever_it_stands():
+def test_a_float_settles_it_wherever_it_stands():
     for kinds in itertools.permutations(map(kind, ("U64", "I32", "F64"))):
         assert promote(*kinds) == Kind(F64)
 
 
 def test_maths_on_integers():
-    assert promote_to_float(kind("I64"), kind("U64"), scalars=True) == WEAK["real"]
+    assert promote_to_float(kind("I64"), kind("U64"), scalars=True) == WEAK["float"]
     assert promote_to_float(kind("I64"), scalars=False) == Kind(F32)

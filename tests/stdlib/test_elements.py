@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 import tilebasic as tb
-from tests.kernels.helpers import assert_equal, floats, wholes
+from tests.kernels.helpers import assert_equal, floats, integers
 from tests.stdlib.helpers import assert_close, compiled, everywhere, exact, scattered
 
 each_size = pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_narrow_integers_keep_their_type_and_wrap(std):
 
 
 def test_sum_all_of_scattered_bytes(std):
-    x = scattered(wholes(130, 131, low=0, high=255, dtype="U8"))
+    x = scattered(integers(130, 131, low=0, high=255, dtype="U8"))
     assert_close(std.SumAll(x), [x.sum()], "I64")
 
 
@@ -68,13 +68,13 @@ def test_sum_all_of_scattered_bytes(std):
     [(0, 3, "I32"), (5, 0, "I32"), (1, 1, "I64"), (40001, 256, "U8"), (200000, 70001, "I32")],
 )
 def test_histogram(std, count, bins, dtype):
-    x = wholes(count, low=0, high=max(bins - 1, 0), dtype=dtype)
+    x = integers(count, low=0, high=max(bins - 1, 0), dtype=dtype)
     assert_close(std.Histogram(x, bins), np.bincount(x, minlength=bins)[:bins], "I64")
 
 
 @everywhere
 def test_histogram_leaves_other_numbers_out(std):
-    x = scattered(wholes(30, 7))
+    x = scattered(integers(30, 7))
     assert_equal(std.Histogram(x, 5), np.bincount(x[(x >= 0) & (x < 5)]))
 
 
@@ -85,7 +85,7 @@ def test_histogram_leaves_other_numbers_out(std):
     ids=str,
 )
 def test_embed(std, table, ids):
-    table, ids = floats(*table, dtype="F16"), wholes(*ids, low=0, high=table[0] - 1)
+    table, ids = floats(*table, dtype="F16"), integers(*ids, low=0, high=table[0] - 1)
     assert_close(std.Embed(table, ids), table[ids], "F16")
 
 

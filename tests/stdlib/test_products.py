@@ -4,7 +4,7 @@ import torch
 from torch.nn import functional
 
 import tilebasic as tb
-from tests.kernels.helpers import floats, wholes
+from tests.kernels.helpers import floats, integers
 from tests.stdlib.helpers import assert_close, compiled, everywhere, exact, scattered
 
 
@@ -42,7 +42,7 @@ def test_matmul(std, left, right, dtype):
 @pytest.mark.parametrize("rows", [1, 70])
 @pytest.mark.parametrize(("dtype", "result"), [("I8", "I32"), ("F8E4M3", "F16")])
 def test_matmul_of_bytes_stored_by_columns(std, rows, dtype, result):
-    a, b = wholes(rows, 144, dtype=dtype), wholes(40, 144, dtype=dtype).T
+    a, b = integers(rows, 144, dtype=dtype), integers(40, 144, dtype=dtype).T
     assert_close(std.MatMul(a, b), exact(a) @ exact(b), result)
 
 
@@ -107,7 +107,7 @@ def test_attention_with_shared_heads_and_a_longer_past(std):
 
 
 @pytest.mark.devices("reference")
-def test_attention_to_whole_values(std):
+def test_attention_to_integer_values(std):
     (q, k), v = floats(2, 1, 1, 3, 4), np.arange(12).reshape(1, 1, 3, 4)
     expected = functional.scaled_dot_product_attention(*map(exact, (q, k, v)))
     assert_close(std.Attention(q, k, v), expected, "F32")

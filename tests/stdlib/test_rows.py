@@ -4,7 +4,7 @@ from torch import from_numpy
 from torch.nn import functional
 
 import tilebasic as tb
-from tests.kernels.helpers import assert_equal, floats, wholes
+from tests.kernels.helpers import assert_equal, floats, integers
 from tests.stdlib.helpers import assert_close, compiled, everywhere, exact, scattered
 
 ROWS = [
@@ -45,7 +45,7 @@ def test_softmax_of_masked_rows(std, width):
 @pytest.mark.parametrize(("shape", "dtype"), [ROWS[0], *ROWS[2:]], ids=str)
 def test_cross_entropy(std, shape, dtype):
     x, width = floats(*shape, dtype=dtype), shape[-1]
-    labels = np.asarray(wholes(*shape[:-1], low=0, high=width - 1, dtype="I64"))
+    labels = np.asarray(integers(*shape[:-1], low=0, high=width - 1, dtype="I64"))
     losses = functional.cross_entropy(
         exact(x).view(-1, width), from_numpy(labels).view(-1), reduction="none"
     )
@@ -55,13 +55,13 @@ def test_cross_entropy(std, shape, dtype):
 @everywhere
 @pytest.mark.parametrize("dtype", ["I64", "U8"])
 def test_cross_entropy_of_integers(std, dtype):
-    x, labels = wholes(2, 5, low=0, high=4, dtype=dtype), np.array([4, 0])
+    x, labels = integers(2, 5, low=0, high=4, dtype=dtype), np.array([4, 0])
     losses = functional.cross_entropy(exact(x), from_numpy(labels), reduction="none")
     assert_close(std.CrossEntropy(x, labels), losses, "F32")
 
 
 @pytest.mark.devices("reference")
-def test_a_wide_row_takes_a_real_label(std):
+def test_a_wide_row_takes_a_float_label(std):
     x, labels = floats(2, 16391), np.array([16390, 3])
     losses = functional.cross_entropy(exact(x), from_numpy(labels), reduction="none")
     assert_close(std.CrossEntropy(x, np.float32(labels)), losses, "F32")
@@ -103,7 +103,7 @@ def test_prefix_sum(std, shape, dtype):
 
 @compiled
 def test_prefix_sum_of_long_vectors(std):
-    x = wholes(3_000_001, dtype="I8")
+    x = integers(3_000_001, dtype="I8")
     assert_close(std.PrefixSum(x), np.cumsum(x), "I64")
     x = floats(2, 1_100_000)
     assert_close(std.PrefixSum(x), exact(x).cumsum(-1), "F32")
@@ -113,7 +113,7 @@ def test_prefix_sum_of_long_vectors(std):
 @everywhere
 @pytest.mark.parametrize("width", [9, 17000])
 def test_prefix_sum_keeps_every_bit_of_integers(std, width):
-    x = wholes(2, width, dtype="I64") * (2**40 + 1)
+    x = integers(2, width, dtype="I64") * (2**40 + 1)
     assert_equal(std.PrefixSum(x), np.cumsum(x, -1))
 
 
@@ -133,7 +133,7 @@ def test_prefix_sum_keeps_every_bit_of_integers(std, width):
     ids=str,
 )
 def test_top_k(std, shape, k, dtype):
-    x = wholes(*shape, low=-200, high=200, dtype=dtype)
+    x = integers(*shape, low=-200, high=200, dtype=dtype)
     if dtype == "F16":
         x[..., 5::400], x[..., 9::3] = np.nan, -np.inf
     expected = exact(x).sort(dim=-1, descending=True, stable=True)

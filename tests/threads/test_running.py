@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tilebasic as tb
-from tests.kernels.helpers import TYPES, assert_equal, floats, kernel, wholes
+from tests.kernels.helpers import TYPES, assert_equal, floats, integers, kernel
 
 LADDER = Path(__file__).parents[2] / "programs" / "ladder.tbas"
 pytestmark = pytest.mark.devices("reference", "sm_90a", "gpu")
@@ -20,7 +20,7 @@ def thread_kernel(device, parameters, threads, body, grid=1):
 @pytest.mark.devices("cpu", "sm_80", "gpu")
 @pytest.mark.parametrize("rung", ["ByElement", "BySharedTiles", "ByRegisterTiles", "ByTiles"])
 def test_ladder(device, rung):
-    a, b = wholes(37, 21, dtype="F32"), wholes(21, 70, dtype="F32")
+    a, b = integers(37, 21, dtype="F32"), integers(21, 70, dtype="F32")
     assert_equal(getattr(tb.load(LADDER, device=device), rung)(a, b), a @ b)
 
 
@@ -65,7 +65,7 @@ def test_tree_sum_in_shared_memory(device, threads):
         half = half \\ 2
       WEND
       IF TID = 0 THEN Y[BID] = S[0]"""
-    x = wholes(3, threads, dtype="F32")
+    x = integers(3, threads, dtype="F32")
     assert_equal(thread_kernel(device, "X(M, N), OUT Y(M)", threads, body, "M")(x), x.sum(1))
 
 
@@ -94,7 +94,7 @@ def test_shuffle(device, dtype):
         FOR i = 0 TO TID \\ 8 - 4 : v = SHUFFLE(v, TID XOR 1) : NEXT
         Y[1, TID] = v
       END IF"""
-    x = wholes(64, low=0, high=1 if dtype == "BOOL" else 99, dtype=dtype)
+    x = integers(64, low=0, high=1 if dtype == "BOOL" else 99, dtype=dtype)
     expected = np.zeros((2, 64), x.dtype)
     expected[0] = np.roll(x.reshape(2, 32), -1, 1).ravel()
     expected[1, 32:48] = [*x[np.arange(32, 40) ^ 1], *x[40:48]]
@@ -112,7 +112,7 @@ def test_atomics_in_shared_and_global_memory(device, dtype):
       ATOMIC_MAX(Most[v MOD 4], v)
       SYNC
       IF TID < 4 THEN ATOMIC_ADD(Y[0, TID], Count[TID]) : ATOMIC_MAX(Y[1, TID], Most[TID])"""
-    x = wholes(2, 40, high=50)
+    x = integers(2, 40, high=50)
     y = thread_kernel(device, "X(M, N), OUT Y(2, 4)", 40, body, "M")(x.astype(TYPES[dtype]))
     assert_equal(y, [np.bincount(x.ravel() % 4), [x[x % 4 == i].max() for i in range(4)]])
 
@@ -131,7 +131,7 @@ def test_own_arrays_start_as_zeros_and_take_any_index(device):
           FOR i = 0 TO 4 : Y[TID, i] += Bins[i] : NEXT
         NEXT
       END KERNEL"""
-    x = wholes(7, 9, low=0, high=4)[::-1]
+    x = integers(7, 9, low=0, high=4)[::-1]
     assert_equal(kernel(source, device)(x), [2 * np.bincount(row, minlength=5) for row in x])
 
 

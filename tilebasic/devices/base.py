@@ -68,7 +68,7 @@ class Memory(ABC):
 class Device(ABC):
     name: str  # "reference", "cpu" or "gpu"
     description: str  # for people: the processor's name
-    processors: int  # how many blocks it takes to keep it busy
+    processors: int  # how many blocks keep it busy: the SMs of a GPU, or the threads of a CPU
     has_threads = True  # if not, the reference device runs thread kernels for it
     uses_llvm = False  # if so, its launches may as well be played by machine code
     memory: Memory | None = None  # None if kernels work on the host's memory

@@ -454,10 +454,10 @@ class HostTrial(Trial):
         count = max((stop - start) // step + 1, 0)
         if count > MAX_AXES:
             return False
-        for turn in range(count + 1):
-            self.bind(node.counter, start + turn * step)
-            self.branches.run(node.body if turn < count else ())
-        self._forget(node)  # what was noted holds for the last turn only
+        for iteration in range(count + 1):
+            self.bind(node.counter, start + iteration * step)
+            self.branches.run(node.body if iteration < count else ())
+        self._forget(node)  # what was noted holds for the last iteration only
         return True
 
     def _power(self, node: ast.Power) -> Any:

@@ -244,7 +244,7 @@ class Scan(Op):
 class Mma(Op):
     """`acc + a @ b`, on (..., M, K), (..., K, N) and (..., M, N) with equal leading axes.
 
-    `a` and `b` share a type, and are cast to `acc`'s (F32, F64, or whole of 32 or 64 bits) before
+    `a` and `b` share a type, and are cast to `acc`'s (F32, F64, or a 32- or 64-bit integer) before
     they are multiplied. `tf32` promises that they are F32 with the 13 lowest bits clear.
     """
 

@@ -209,14 +209,14 @@ class _FoldingBuilder(OpBuilder):
                 if function in _COMMUTATIVE and ops.constant_of(a) is not None:
                     return self.map(function, b, a)
                 if a.dtype.is_integer:
-                    return self._fold_whole(function, a, b) or self._fold_order(function, a, b)
+                    return self._fold_integers(function, a, b) or self._fold_order(function, a, b)
                 number = ops.constant_of(b)
                 if a.dtype is BOOL and number is not None and function != "xor":
                     return a if number == (function == "and") else b
                 return a if number == 1 and function in ("mul", "div", "pow") else None
         return None
 
-    def _fold_whole(self, function: str, a: Value, b: Value) -> Value | None:
+    def _fold_integers(self, function: str, a: Value, b: Value) -> Value | None:
         number = ops.constant_of(b)
         match function, number:
             case ("add" | "sub" | "or" | "xor" | "shl" | "shr", 0) | ("mul" | "floordiv", 1):

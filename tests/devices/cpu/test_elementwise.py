@@ -12,7 +12,7 @@ from tilebasic.semantics.functions import FUNCTIONS, apply
 AWKWARD_FLOATS = [0, 1, 2, 3, 0.5, 2.5, 127.5, np.inf, np.nan, 1e-40, 87, 88.7, 89.3, 709.7, 710.3]
 AWKWARD_FLOATS += [448, 464, 57344, 61440, 65519.9, 65520, 2.0**31, 2.0**32, 2.0**63, 2.0**64]
 AWKWARD_FLOATS += [1 + 2.0**-8 + 2.0**-40, 1 + 2.0**-11 + 2.0**-40, 2.0**-25, 2.0**-10, np.pi / 2]
-AWKWARD_WHOLES = [0, 1, -1, 2, 7, -7, 31, 32, 63, 64, -(2**31), -(2**63), 2**40 + 2**32 + 1]
+AWKWARD_INTEGERS = [0, 1, -1, 2, 7, -7, 31, 32, 63, 64, -(2**31), -(2**63), 2**40 + 2**32 + 1]
 APPROXIMATE = {"exp", "exp2", "log", "log2", "pow", "sin", "cos", "tan", "atan", "atan2"}
 APPROXIMATE |= {"sinh", "cosh", "tanh", "erf"}
 
@@ -23,7 +23,9 @@ def samples(dtype, rng, count=4000):
     bits = rng.integers(0, 256, count * dtype.size, np.uint8).view(dtype.numpy)
     if dtype.is_integer:
         short = bits >> rng.integers(0, dtype.bits, count).astype(dtype.numpy)
-        return np.concatenate([bits, short, rng.choice(AWKWARD_WHOLES, count).astype(dtype.numpy)])
+        return np.concatenate(
+            [bits, short, rng.choice(AWKWARD_INTEGERS, count).astype(dtype.numpy)]
+        )
     awkward = rng.choice(AWKWARD_FLOATS, count) * rng.choice([-1, 1], count)
     spread = rng.standard_normal(count) * np.exp(rng.uniform(-12, 14, count))
     values = np.concatenate([awkward, spread, rng.uniform(-5, 5, count)])

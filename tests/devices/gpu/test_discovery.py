@@ -76,7 +76,7 @@ def test_a_gpu_gets_the_newest_ptx_it_can_run_and_its_own_shared_memory(capabili
 
 @pytest.mark.parametrize(("driver", "version"), [(12000, "8.0"), (12060, "8.0"), (12070, "8.6")])
 def test_hopper_shares_loads_in_clusters_only_where_the_driver_has_the_fences(driver, version):
-    device, square = emulated_gpu("sm_90a", processors=2), np.ones((512, 512), np.float16)
+    device, square = emulated_gpu("sm_90a", sm_count=2), np.ones((512, 512), np.float16)
     device.target = discovery.target_for(90, 227 << 10, driver)
     programs, load = [], device.driver.load
     device.driver.load = lambda program: programs.append(program) or load(program)

@@ -50,7 +50,7 @@ class CudaDriver(Driver):
         self.ordinal, self._library = ordinal, ctypes.CDLL(LIBRARY)
         self._device = _answer(cu.cuDeviceGet(ordinal))
         self.name = _answer(cu.cuDeviceGetName(256, self._device)).partition(b"\0")[0].decode()
-        self.processors = self._attribute(_Device.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
+        self.sm_count = self._attribute(_Device.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
         self.shared_bytes = self._attribute(
             _Device.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
         )
@@ -204,7 +204,7 @@ class CudaDriver(Driver):
     # ------------------------------------------------------------ streams
 
     def set_flag(self, pointer: int) -> None:
-        # A copy needs no processor, where a memset might queue behind the stuck kernel.
+        # A copy needs no SM, where a memset might queue behind the stuck kernel.
         self.call(cu.cuMemcpyHtoDAsync, pointer, self._one, 4, self._side_stream)
         self.call(cu.cuStreamSynchronize, self._side_stream)
 
@@ -303,7 +303,7 @@ class _CudaModule(LoadedProgram):
             if cluster == 1:
                 occupancy = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor
                 count = call(occupancy, self._function, self._threads, self._bytes)
-                self._resident[cluster] = count * self._driver.processors
+                self._resident[cluster] = count * self._driver.sm_count
             else:
                 config = self._in_clusters(cluster)
                 count = call(cu.cuOccupancyMaxActiveClusters, self._function, config)

@@ -28,7 +28,7 @@ class GpuDevice(Device):
         self.driver, self.target = driver, target
         self.ordinal = driver.ordinal
         self.description = driver.name
-        self.processors = driver.processors
+        self.processors = driver.sm_count
         self._monitor = Monitor(driver)
         self.memory = GpuMemory(driver, self._monitor)
         self._retired: list[Any] = []

@@ -40,7 +40,7 @@ class Driver(ABC):
 
     name: str
     ordinal: int
-    processors: int
+    sm_count: int
 
     def __init__(self) -> None:
         self.has_other_streams = ctypes.c_int64()  # set by a launch on any but the default one

@@ -138,11 +138,11 @@ def _print_tile(s: State, tile: HeldTile, rounded: Shape, shape: Shape, start: R
     code, is_first = s.code, s.is_first_copy(tile.layout)
     own = [s.coordinate(tile.layout, rounded, axis) for axis in range(len(shape))]
     for index, value in tile.registers.items():
-        place, is_real = B32(0), TRUE
+        place, is_inside = B32(0), TRUE
         for axis, extent in enumerate(shape):
             at = code.plus(own[axis], coordinate(rounded, axis, index))
             place = code.add(code.times(place, extent), at)
-            is_real = code.all_of(is_real, code.compare(at, "<", extent))
+            is_inside = code.all_of(is_inside, code.compare(at, "<", extent))
         address = code.add(start, code.zext(code.times(place, tile.dtype.size), B64))
         words = elements.pack(code, [value], tile.dtype)
-        ptx.store(code, "global", address, tile.dtype.size, words, code.all_of(is_first, is_real))
+        ptx.store(code, "global", address, tile.dtype.size, words, code.all_of(is_first, is_inside))

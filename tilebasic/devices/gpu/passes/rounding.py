@@ -68,8 +68,8 @@ class _Rounding(Rewriter):
         b, value = self.b, self.new(old)
         for axis in range(len(old.shape)) if axes is None else axes:
             if value.shape[axis] > old.shape[axis]:
-                is_real = b.map("lt", b.iota(value.shape, axis % len(old.shape)), old.shape[axis])
-                value = b.map("select", is_real, value, number)
+                is_inside = b.map("lt", b.iota(value.shape, axis % len(old.shape)), old.shape[axis])
+                value = b.map("select", is_inside, value, number)
         return value
 
     def _zero_tail(self, old: Value, axis: int) -> Value:
