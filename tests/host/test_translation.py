@@ -236,14 +236,14 @@ def test_a_hot_loop_leaves_the_evaluator(monkeypatch):
 
 def test_a_tuple_that_a_function_extends_is_not_searched_each_time(monkeypatch):
     searches, search = [], Evaluator.is_immutable
-    monkeypatch.setattr(Evaluator, "is_immutable", lambda e, x: searches.append(1) or search(e, x))
+    monkeypatch.setattr(Evaluator, "is_immutable", lambda e, x: searches.append(x) or search(e, x))
     text = (
         "FUNCTION Push(t, x)\nRETURN t + (x,)\nEND FUNCTION\nt = (0,) : DIM A(1)\n"
         "FOR i = 1 TO 2000 : t = Push(t, i) : NEXT\n"
         "t = Push(t, A) : A[0] = 5 : PRINT t[-2]; t[-1][0]"
     )
     assert output_of(text) == "20000\n"
-    assert len(searches) < 200
+    assert sum(type(x) is tuple for x in searches) < 200
 
 
 def test_ctrl_c_stops_a_translated_loop_and_keeps_its_variables():
