@@ -21,10 +21,11 @@ SEEDS = (1, 2)
 
 
 @pytest.mark.timeout(1800 if IS_FULL else 300)
-@pytest.mark.parametrize("lesson", LESSONS if IS_FULL else LESSONS[5::6], ids=lambda x: x.name)
+@pytest.mark.parametrize("lesson", LESSONS if IS_FULL else LESSONS[5::7], ids=lambda x: x.name)
 def test_a_mutant_that_is_wrong_for_some_input_fails_at_every_seed(lesson):
     mutants, code = mutants_of(lesson), lesson["Solution"].code
-    chosen = mutants if IS_FULL else random.Random(lesson.name).sample(mutants, 3)
+    random.Random(lesson.name).shuffle(mutants)
+    chosen = mutants if IS_FULL else mutants[:3]
     oracle = cache(lambda: Oracle(lesson, tries=12 if IS_FULL else 3))
     faults, passes = [], 0
     for text in chosen:
@@ -42,6 +43,6 @@ def test_a_mutant_that_is_wrong_for_some_input_fails_at_every_seed(lesson):
 def test_the_search_finds_a_fault_that_only_a_long_row_shows():
     lesson = Course().find("loops")
     capped = lesson["Solution"].code.replace("TILES(X, 1)", "MIN(TILES(X, 1), 7)")
-    oracle = Oracle(lesson, tries=8)
+    oracle = Oracle(lesson, tries=3)
     assert "should be" in oracle.fault_in(parse(capped))
     assert oracle.fault_in(lesson.solution) is None

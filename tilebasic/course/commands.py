@@ -73,7 +73,7 @@ def _watch(tutor: Tutor, *words: str) -> int:
             pages.heading(f"{time.strftime('%X')}  {saved}")
             lesson = files[saved]
             has_passed = tutor.check(lesson, partial(parse_file, saved))
-            if has_passed and (following := tutor.next_after(lesson)):
+            if has_passed and len(files) > 1 and (following := tutor.next_after(lesson)):
                 print(f"Next: {saved.with_name(file_name(following))}")
             sys.stdout.flush()
     return 0
