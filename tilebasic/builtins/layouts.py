@@ -31,17 +31,19 @@ _LIMIT = 2**62
 _L = "L = LAYOUT((4, (2, 2)), (2, (1, 8)))\n"
 
 
-def _nested(b: Builder, x: Term, what: str, others: tuple[type, ...] = ()) -> Any:
+def _nested(
+    read: Callable[[Term, str], int], x: Term, what: str, others: tuple[type, ...] = ()
+) -> Any:
     """Constant integers in tuples. Leaves of the `others` types stay as they are."""
     if isinstance(x, tuple) and not x:
         raise TileBasicError(f"{what} cannot hold an empty tuple")
     if isinstance(x, tuple):
-        return tuple(_nested(b, item, what, others) for item in x)
-    return x if isinstance(x, others) else b.integer(x, what)
+        return tuple(_nested(read, item, what, others) for item in x)
+    return x if isinstance(x, others) else read(x, what)
 
 
 def _tiler(b: Builder, x: Term) -> algebra.Tiler:
-    tiler: algebra.Tiler = _nested(b, x, "a tiler's extent", (Layout, type(KEEP)))
+    tiler: algebra.Tiler = _nested(b.length, x, "a tiler's extent", (Layout, type(KEEP)))
     return tiler
 
 
@@ -60,7 +62,7 @@ def layout_of(b: Builder, x: Term) -> Layout:
     if isinstance(x, tuple) and x and all(isinstance(item, Layout) for item in leaves(x)):
         return _within_limits(Layout.of_modes(layout_of(b, item) for item in x))
     if not has_axes(x):
-        return _within_limits(Layout.compact(_nested(b, x, "a layout's extent")))
+        return _within_limits(Layout.compact(_nested(b.length, x, "a layout's extent")))
     return Layout(shape, row_major(shape)) if len(shape := shape_of(x)) > 1 else Layout(shape[0], 1)
 
 
@@ -98,8 +100,8 @@ def make(b: Builder, shape: Term, stride: Term | None = None, *modes: Term) -> L
     if modes:
         hint = "put the extents in brackets of their own: LAYOUT((2, 3, 4))"
         raise TileBasicError(f"LAYOUT cannot take {2 + len(modes)} numbers or tuples", hint=hint)
-    extents = _nested(b, shape, "a layout's extent")
-    return _within_limits(Layout(extents, _nested(b, stride, "a layout's stride")))
+    extents = _nested(b.length, shape, "a layout's extent")
+    return _within_limits(Layout(extents, _nested(b.integer, stride, "a layout's stride")))
 
 
 @_declare(
@@ -200,7 +202,7 @@ def inverse(b: Builder, layout: Term) -> Layout:
 
 def _shape(b: Builder, x: Term) -> Nested:
     if isinstance(x, Array):  # whose strides need not be known
-        shape: Nested = _nested(b, x.nesting or x.shape, f"the shape of {x.name}")
+        shape: Nested = _nested(b.integer, x.nesting or x.shape, f"the shape of {x.name}")
         return shape
     return layout_of(b, x).shape
 

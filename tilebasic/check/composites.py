@@ -1,4 +1,11 @@
-"""Operations on tiles that the IR has no op for, built from those that it has."""
+"""Operations on tiles that the IR has no op for, built from those that it has.
+
+CAT of a = (5, 6) and b = (7, 8, 9) is two `Take`s and a `select`, where i is 0 to 4:
+
+    select(i < 2, take(a, i), take(b, i - 2))
+
+ARGMAX is the least position at which a tile equals its MAX. SORT is a bitonic network of `Take`s.
+"""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,11 @@
-"""What a variable holds where paths meet."""
+"""What a variable holds where paths meet.
+
+A number or a tile crosses a join in a `Slot`, of the type to which the paths' values promote.
+
+    IF c THEN x = 1 ELSE x = F32(y)     x is F32
+    IF c THEN z = 1                     z is a `Maybe`: reading it checks that it was set
+    IF c THEN t = A(0) ELSE t = B(0)    with tiles of two shapes, t is a `Conflict`
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

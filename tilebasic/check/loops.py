@@ -1,4 +1,12 @@
-"""FOR and WHILE. A body is lowered again until the types of its variables settle."""
+"""FOR and WHILE. A body is lowered again until the types of its variables settle.
+
+    acc = 0
+    FOR s = 0 TO n : acc = acc + X(s) : NEXT
+
+The first pass carries `acc` as an integer scalar, and finds that the body leaves a tile in it. So
+the body is lowered again with `acc` as a tile, which it stays. A FOR with an integer counter that
+its body does not assign becomes a `For` op. Any other loop becomes a `While`.
+"""
 
 import math
 from collections import Counter

@@ -148,7 +148,7 @@ class _Binder:
     def _extent(self, node: ast.Expr) -> int:
         def integer(x: Any) -> Any:
             extent = b.extent(x, "an extent")
-            return extent if isinstance(extent, Symbol) else b.integer(x, "an extent")
+            return extent if isinstance(extent, Symbol) else b.length(x, "an extent")
 
         b = self.evaluator.builder
         extent: int = self._evaluate(node, integer)

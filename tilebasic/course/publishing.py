@@ -18,10 +18,10 @@ from tilebasic.course.artist import Artist
 from tilebasic.course.folder import FORMAT, MANIFEST, Course
 from tilebasic.course.grader import grade_solution
 from tilebasic.course.lesson import Lesson, Par
-from tilebasic.errors import Span, TileBasicError
+from tilebasic.errors import TileBasicError
 from tilebasic.syntax import ast
 from tilebasic.syntax.parser import parse_file
-from tilebasic.syntax.source import read_text
+from tilebasic.syntax.source import read_text, text_of
 
 _KEPT = ("Elsewhere", "Task", "Points", "Starter", "Try", "Hints", "Check")
 _TRIALS = 4  # seeds at which par is counted, to see whether it varies
@@ -104,18 +104,12 @@ def _interface(lesson: Lesson) -> Iterator[str]:
             node = starters[key]
         elif key not in lesson.entries:
             continue
-        parameters = ", ".join(_text_of(parameter.span) for parameter in node.parameters)
+        parameters = ", ".join(text_of(parameter.span) for parameter in node.parameters)
         yield f"{node.words} {node.name.text}({parameters})\nEND {node.words.split()[-1]}\n"
 
 
 def _outline(node: ast.Definition) -> str:
     return repr((node.words, [(p.is_out, p.extents, p.like) for p in node.parameters])).upper()
-
-
-def _text_of(span: Span) -> str:
-    lines = [span.source.line(number) for number in range(span.line, span.end_line + 1)]
-    lines[-1] = lines[-1][: span.end_column - 1]
-    return "\n".join(lines)[span.column - 1 :]
 
 
 def _imports_of(lesson: Lesson, root: Path) -> dict[str, str]:

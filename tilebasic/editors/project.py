@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from itertools import accumulate
 
-from tilebasic.editors.trial import constant_value
+from tilebasic.editors.host_trial import constant_value
 from tilebasic.errors import ConstantHasEffects, Span, TileBasicError
 from tilebasic.evaluator.frame import Frame
 from tilebasic.host.loading import extend, find_in_library

@@ -22,16 +22,14 @@ from tilebasic.check.builder import NeedsSizes
 from tilebasic.check.emitter import TooLong
 from tilebasic.check.kernel import KernelChecker
 from tilebasic.check.signature import Signature
+from tilebasic.editors.host_trial import HostTrial, HostTrialBuilder, as_routine
 from tilebasic.editors.project import Project
 from tilebasic.editors.trial import (
     Extent,
-    HostTrial,
-    HostTrialBuilder,
     Sighting,
     ThreadTrialBuilder,
     Trial,
     TrialBuilder,
-    as_routine,
     undecided,
 )
 from tilebasic.errors import TileBasicError

@@ -1,4 +1,9 @@
-"""What is known of integer values: ranges, divisibility, and order among them."""
+"""What is known of integer values: ranges, divisibility, and order among them.
+
+If `i` counts from 0 to 9, then `64 * i` lies between 0 and 576, and 64 divides it. Where ranges do
+not settle an order, the difference is written as a linear sum, and its terms are replaced by their
+bounds: in a loop that stops below `n`, `i + 1 <= n` holds because `i` is at most `n - 1`.
+"""
 
 import math
 from collections.abc import Iterator

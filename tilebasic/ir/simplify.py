@@ -1,4 +1,12 @@
-"""Folds constants, shares equal ops, hoists scalars, and drops what is dead or proven."""
+"""Folds constants, shares equal ops, hoists scalars, and drops what is dead or proven.
+
+The kernel is copied through a builder that simplifies each op as it is emitted:
+
+    (i + 2) + 3         becomes i + 5
+    x + a @ b           becomes MMA(a, b, x), if nothing else uses the product
+    N * 4, in a loop    moves to the kernel's `setup`, since N is known at launch
+    Check(i < 10)       goes, if `facts.py` proves it
+"""
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager

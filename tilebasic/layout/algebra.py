@@ -1,4 +1,11 @@
-"""Coalesce, compose, complement, divide, product and inverse."""
+"""Coalesce, compose, complement, divide, product and inverse.
+
+A layout, shape:stride, is a function from coordinates to offsets. These make one from others:
+
+    coalesce((2, 4):(1, 2)) = 8:1        the same function, on fewer modes
+    compose(8:2, 4:2) = 4:4              every second element of 8:2
+    divide(8:1, 4) = (4, 2):(1, 4)       the place in a tile of 4, then which tile
+"""
 
 from collections.abc import Callable
 from types import EllipsisType

@@ -269,7 +269,7 @@ class AbsentLanes(MarkedValues):
             for x, extent in zip(place.subscripts, place.array.shape, strict=True):
                 if not isinstance(x, Range):
                     continue
-                length = self.integer(x.length, "a slice's length")
+                length = self.length(x.length, "a slice's length")
                 if is_known(x.step) and x.step == 1:
                     if not (is_checked and self._is_multiple(extent, length)):
                         limit = self.index("sub", extent, x.start)

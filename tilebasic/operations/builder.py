@@ -512,9 +512,13 @@ class Builder(ABC):
     def integer(self, x: Term, what: str) -> int:
         return int(typing.cast(int, self.extent(self.constant(self.scalar(x, what), what), what)))
 
+    def length(self, x: Term, what: str) -> int:
+        """An `integer` that is an extent of a tile or a layout."""
+        return self.integer(x, what)
+
     def extents(self, args: Sequence[Term], what: str = "an extent") -> Shape:
         """A shape, from integers and tuples of them."""
-        shape = tuple(self.integer(x, what) for x in flatten(args))
+        shape = tuple(self.length(x, what) for x in flatten(args))
         if any(n < 0 for n in shape):
             raise TileBasicError(f"{what} cannot be negative, and this is {min(shape)}")
         check_rank(len(shape))

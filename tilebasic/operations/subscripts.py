@@ -189,7 +189,7 @@ def shape_of_place(b: Builder, place: Place) -> Shape:
 def _arrange(b: Builder, place: Place) -> tuple[Shape, list[int], int]:
     """The shape as NumPy has it, each range's axis in it, and how many axes follow a gather's."""
     what = f"the length of a slice of {place.array.name} that is used as a tile"
-    lengths = [b.integer(part.length, what) for part in place.ranges]
+    lengths = [b.length(part.length, what) for part in place.ranges]
     picks = [at for at, x in enumerate(place.subscripts) if not isinstance(x, Range)]
     picked = b.common_shape([place.subscripts[at] for at in picks])
     before = picks[0] if picks and picks[-1] - picks[0] == len(picks) - 1 else 0

@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from tilebasic.errors import Source, Span, TileBasicError
+from tilebasic.errors import Source, TileBasicError
 from tilebasic.syntax import ast, mistakes, words
 from tilebasic.syntax.accumulators import give_roles
 from tilebasic.syntax.lexer import Token, lex, token_span
@@ -31,7 +31,7 @@ from tilebasic.syntax.structure import make_program
 MOST_ERRORS = 200  # after which the rest of the text is not read
 
 # A stand-in is written as terminals. `?` is a hole, and `name` a name from the refused statement.
-_WHOLE = {
+_STAND_INS = {
     "_IF": "? _THEN",
     "_ELSEIF": "? _THEN",
     "_WHILE": "?",
@@ -249,8 +249,8 @@ def _stand_in(refused: list[Token]) -> list[Token]:
     def each(names: Iterable[Token], terminals: str, between: str) -> list[Token]:
         return [t for one in names for t in _spelt(f"{between} {terminals}", place, one)][1:]
 
-    if first.type in _WHOLE:
-        return [first, *_spelt(_WHOLE[first.type], place, name)]
+    if first.type in _STAND_INS:
+        return [first, *_spelt(_STAND_INS[first.type], place, name)]
     if first.type in _DEFINITIONS:
         parameters = each(_first_names(rest[2:]), "name EQUAL ?", "COMMA")
         opening = refused[: at * (first.type == "_KERNEL")]
@@ -271,8 +271,3 @@ def _first_names(tokens: list[Token]) -> list[Token]:
     """The first name of each item of a list, once each."""
     items = ([token for token in item if token.type == "NAME"] for item in split(tokens, ","))
     return list({item[0].key: item[0] for item in items if item}.values())
-
-
-def is_in_stand_in(span: Span, parsed: Parsed) -> bool:
-    """Whether an error at this place may be only the result of a syntax error."""
-    return span.source is parsed.program.source and span.line in parsed.broken

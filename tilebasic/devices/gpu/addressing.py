@@ -1,4 +1,9 @@
-"""How many neighbouring elements one instruction can move for a memory op."""
+"""How many neighbouring elements one instruction can move for a memory op.
+
+A tile of F16 whose rows have stride 1 and start at multiples of 8 elements moves 8 at a time, in
+16 bytes. If rows are known only to start at even elements, it moves 2. For a gather, the indices
+are searched for runs of neighbours: `Table[ids, _]` has one along each row.
+"""
 
 import math
 from collections.abc import Sequence

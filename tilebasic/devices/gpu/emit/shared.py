@@ -1,4 +1,8 @@
-"""Moves tiles between registers and shared memory, by the widest instruction that can."""
+"""Moves tiles between registers and shared memory, by the widest instruction that can.
+
+A thread that holds 8 neighbouring F16s moves them in one 16-byte access. If it holds 2, and the
+next three lanes hold the rest of that row of 8, the warp can use `ldmatrix` or `stmatrix` instead.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
