@@ -321,3 +321,27 @@ for n in (4, 8):
     assert standard_library("reference").Softmax(np.ones((2, n))).tolist() == [[1 / n] * n] * 2
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_fork_waits_for_what_the_first_recording_imports():
+    script = """if True:
+        import os, signal, sys, threading, time
+        import numpy as np, tilebasic as tb
+
+        class Slow:
+            def find_spec(self, name, *rest):
+                if name == "tilebasic.runtime.copying":  # which the recorder imports
+                    importing.set()
+                    time.sleep(0.2)
+
+        text = "KERNEL K(OUT Y(1))\\nGRID 1\\nY[0] = 7\\nEND KERNEL"
+        kernel, importing = tb.compile(text, "reference").K, threading.Event()
+        sys.meta_path.insert(0, Slow())
+        threading.Thread(target=kernel, args=[np.zeros(1)]).start()
+        assert importing.wait(30)
+        if not os.fork():
+            signal.alarm(20)
+            kernel(y := np.zeros(1))
+            os._exit(int(y[0]))
+        sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 7

@@ -154,7 +154,3 @@ class Lowered:
     def needs_zeros(self, key: str, shape: Shape) -> bool:
         limits = self.overwritten.get(key)
         return limits is None or any(shape[axis] > most for axis, most in limits.items())
-
-    def is_current(self) -> bool:
-        """Whether the constants and definitions that it uses are still the same."""
-        return all(_key(resolve(key)) == _key(value) for resolve, key, value in self.resolved)

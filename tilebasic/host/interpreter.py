@@ -29,6 +29,7 @@ from tilebasic.host.statements import HostStatements
 from tilebasic.host.writes import refuse_lost_writes
 from tilebasic.ir.core import Shape
 from tilebasic.runtime.launcher import Launcher, Settled
+from tilebasic.runtime.locks import compiling
 from tilebasic.runtime.stack import deep_stack
 from tilebasic.semantics.formatting import format_value
 from tilebasic.syntax import ast
@@ -383,7 +384,8 @@ def dry_run(
     over: Shape,
 ) -> Term | None:
     """Call a routine on a recorder's stand-ins. Nothing runs, and nothing is allocated."""
-    from tilebasic.host.symbolic import DryBuilder
+    with compiling:  # as in `find_plan`
+        from tilebasic.host.symbolic import DryBuilder
 
     assert not over
     launcher = Launcher(recorder.device, recorder.launch)

@@ -12,6 +12,7 @@ from tilebasic.ir.core import Shape
 from tilebasic.operations.builder import flatten
 from tilebasic.runtime.arrays import fine, from_numpy, is_whole_storage, movable, strided_array
 from tilebasic.runtime.devices import find_device
+from tilebasic.runtime.locks import compiling
 from tilebasic.runtime.plans import LaunchPlan, PlanTable
 from tilebasic.runtime.purity import only_launches
 from tilebasic.runtime.storage import Placement, Storage
@@ -165,7 +166,8 @@ def find_plan(
     if not found and (
         isinstance(routine.node, ast.Kernel) or plans.is_worth_recording(key, patience)
     ):
-        from tilebasic.runtime.recorder import record
+        with compiling:  # a child forked in the middle of an import would wait for it for ever
+            from tilebasic.runtime.recorder import record
 
         plan = record(routine, names, over, described, device, dry_run)
         found = plans.add(key, described.words, plan)
