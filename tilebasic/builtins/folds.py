@@ -9,8 +9,8 @@ from tilebasic.errors import TileBasicError
 from tilebasic.evaluator.builtin import Builtin
 from tilebasic.operations import operators
 from tilebasic.operations.builder import Builder, flatten
-from tilebasic.operations.subscripts import plural
 from tilebasic.operations.sums import integer_mean, summable
+from tilebasic.semantics.formatting import plural
 from tilebasic.values.core import (
     Data,
     Numeric,

@@ -7,8 +7,8 @@ from tilebasic.errors import Span, TileBasicError
 from tilebasic.ir import ops
 from tilebasic.ir.core import Block, Op, Type, Value
 from tilebasic.ir.evaluate import SCALAR_OPS
-from tilebasic.operations.subscripts import plural
 from tilebasic.semantics.dtypes import I64
+from tilebasic.semantics.formatting import plural
 from tilebasic.values.core import Extent, is_known
 
 

@@ -15,9 +15,9 @@ from tilebasic.ir.core import Shape
 from tilebasic.ir.symbols import Symbol
 from tilebasic.layout.core import Layout
 from tilebasic.operations.builder import check_rank, element_type, flatten
-from tilebasic.operations.subscripts import plural
 from tilebasic.operations.symbolic import SymbolicScalars, pinned_value, unwrapped
 from tilebasic.semantics.dtypes import BOOL, F32, F64, I64, DType
+from tilebasic.semantics.formatting import plural
 from tilebasic.semantics.promotion import Hexadecimal, holds
 from tilebasic.syntax import ast
 from tilebasic.values.core import (

@@ -15,8 +15,8 @@ from tilebasic.ir import ops, threads
 from tilebasic.ir.core import Kernel, Op, Shape, Value
 from tilebasic.ir.threads import MAX_THREADS, WARP, OwnArray, ThreadIndex
 from tilebasic.operations.builder import Message
-from tilebasic.operations.subscripts import plural
 from tilebasic.semantics.dtypes import DType
+from tilebasic.semantics.formatting import plural
 from tilebasic.syntax import ast
 from tilebasic.values.core import (
     Array,

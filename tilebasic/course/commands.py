@@ -14,8 +14,8 @@ from tilebasic.course.exporting import export, file_name, learn_command
 from tilebasic.course.tutor import Tutor
 from tilebasic.course.verifying import flaws_of
 from tilebasic.course.watching import Watcher, files_to_watch
-from tilebasic.operations.subscripts import plural
 from tilebasic.render.terminal import progress_bar
+from tilebasic.semantics.formatting import plural
 from tilebasic.syntax.parser import parse_file
 
 

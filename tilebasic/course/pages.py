@@ -12,9 +12,9 @@ from tilebasic.course.artist import Artist
 from tilebasic.course.grader import Verdict
 from tilebasic.course.lesson import Lesson
 from tilebasic.course.measures import MEASURES
-from tilebasic.operations.subscripts import plural
 from tilebasic.render.streams import tell
 from tilebasic.render.terminal import draw
+from tilebasic.semantics.formatting import plural
 
 _WIDEST = 88  # of prose
 _MOST_PRINTED = 12  # lines of what an answer printed

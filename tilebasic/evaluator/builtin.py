@@ -8,7 +8,7 @@ from typing import Literal
 
 from tilebasic.errors import TileBasicError
 from tilebasic.operations.builder import Builder
-from tilebasic.operations.subscripts import plural
+from tilebasic.semantics.formatting import plural
 from tilebasic.values.core import Place, Term
 
 

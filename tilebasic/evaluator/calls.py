@@ -7,7 +7,7 @@ from typing import TypeVar
 from tilebasic.errors import CheckFailed, Span, TileBasicError
 from tilebasic.evaluator.expressions import suggestion
 from tilebasic.folders import data_folder
-from tilebasic.operations.subscripts import plural
+from tilebasic.semantics.formatting import plural
 from tilebasic.syntax import ast
 from tilebasic.values.core import Routine
 

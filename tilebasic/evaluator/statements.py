@@ -16,8 +16,8 @@ from tilebasic.ir.core import Shape
 from tilebasic.layout.core import Layout
 from tilebasic.operations import operators, subscripts, tensors
 from tilebasic.operations.builder import Builder, element_type, flatten
-from tilebasic.operations.subscripts import plural
 from tilebasic.semantics.dtypes import F32, I32, DType
+from tilebasic.semantics.formatting import plural
 from tilebasic.semantics.promotion import WrongType
 from tilebasic.syntax import ast
 from tilebasic.syntax.accumulators import other_names, scaled_term

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, Self
 from tilebasic.errors import TileBasicError
 from tilebasic.host.interpreter import Interpreter
 from tilebasic.inspection.calls import KernelCall, format_constant
-from tilebasic.operations.subscripts import plural
 from tilebasic.runtime.launcher import Launcher, Made
 from tilebasic.runtime.stack import deep_stack
 from tilebasic.runtime.storage import Placement
 from tilebasic.runtime.variants import variants_of
+from tilebasic.semantics.formatting import plural
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Routine, describe
 

@@ -13,6 +13,7 @@ from tilebasic.operations import tensors
 from tilebasic.operations.builder import Builder, check_rank
 from tilebasic.operations.powers import as_integer
 from tilebasic.semantics.dtypes import BOOL, F64, I64
+from tilebasic.semantics.formatting import plural
 from tilebasic.semantics.promotion import WrongType
 from tilebasic.values.core import (
     Array,
@@ -43,10 +44,6 @@ class Slice(NamedTuple):
 
 
 Given: TypeAlias = Term | Slice  # a subscript, as the program wrote it
-
-
-def plural(count: int, one: str, many: str = "") -> str:
-    return f"{count} {one if count == 1 else many or one + 's'}"
 
 
 def wrong_rank(name: str, rank: int, given: int, hint: str = "") -> TileBasicError:

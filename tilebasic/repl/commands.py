@@ -12,13 +12,13 @@ from tilebasic.errors import TileBasicError
 from tilebasic.evaluator.expressions import suggestion
 from tilebasic.host.loading import library_files
 from tilebasic.host.program import open_launcher
-from tilebasic.operations.subscripts import plural
 from tilebasic.repl import display
 from tilebasic.repl.listing import Listing
 from tilebasic.repl.recovery import discard, last_abandoned, read_draft
 from tilebasic.repl.state import PromptState
 from tilebasic.repl.workspace import Workspace, moved
 from tilebasic.runtime.devices import check_device_name
+from tilebasic.semantics.formatting import plural
 from tilebasic.syntax.headings import header_of
 from tilebasic.syntax.outline import TextLine
 from tilebasic.syntax.source import make_source, read_text

@@ -18,6 +18,10 @@ ELLIPSIS = "..."
 ElementText = Callable[[Any], str]
 
 
+def plural(count: int, one: str, many: str = "") -> str:
+    return f"{count} {one if count == 1 else many or one + 's'}"
+
+
 def format_shape(shape: Sequence[object]) -> str:
     return " x ".join(map(str, shape))
 

@@ -18,9 +18,9 @@ from tilebasic.inspection.findings import Finding
 from tilebasic.inspection.waiting import Stuck, Waiting
 from tilebasic.inspection.watching import WatchedLaunch
 from tilebasic.ir.core import Shape
-from tilebasic.operations.subscripts import plural
 from tilebasic.render.document import Document, Drawable, message
 from tilebasic.runtime.launcher import Made
+from tilebasic.semantics.formatting import plural
 from tilebasic.values.core import Routine
 
 

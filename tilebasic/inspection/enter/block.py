@@ -36,12 +36,11 @@ from tilebasic.ir import ops
 from tilebasic.ir.core import Block, Effect, Kernel, Shape, Type, Value
 from tilebasic.ir.threads import OwnArray
 from tilebasic.operations import masks
-from tilebasic.operations.subscripts import plural
 from tilebasic.runtime.devices import find_device
 from tilebasic.runtime.stack import deep_stack
 from tilebasic.runtime.storage import Placement
 from tilebasic.semantics.dtypes import I64
-from tilebasic.semantics.formatting import format_shape
+from tilebasic.semantics.formatting import format_shape, plural
 from tilebasic.syntax import ast
 from tilebasic.values.core import Array, Weak, is_known
 

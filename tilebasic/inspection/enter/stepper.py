@@ -19,11 +19,10 @@ from tilebasic.inspection.enter.walking import Stop, Walk
 from tilebasic.inspection.show.values import Tiled, show
 from tilebasic.interrupts import uninterrupted
 from tilebasic.ir.core import Shape
-from tilebasic.operations.subscripts import plural
 from tilebasic.render.document import Drawable
 from tilebasic.render.streams import terminal_width
 from tilebasic.runtime.stack import deep_stack
-from tilebasic.semantics.formatting import format_shape, format_value
+from tilebasic.semantics.formatting import format_shape, format_value, plural
 from tilebasic.syntax import ast
 from tilebasic.values.core import Array
 

@@ -16,8 +16,8 @@ from tilebasic.errors import TileBasicError
 from tilebasic.inspection.recording import RecordingBuilder
 from tilebasic.ir.core import Block, Shape
 from tilebasic.ir.threads import Declare, OwnArray, ThreadIndex
-from tilebasic.operations.subscripts import plural
 from tilebasic.semantics.dtypes import DType
+from tilebasic.semantics.formatting import plural
 
 # A flag for each thread. A tile kernel's block counts as one thread.
 Mask = NDArray[np.bool_]

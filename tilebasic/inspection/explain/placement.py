@@ -12,9 +12,8 @@ from tilebasic.devices.gpu.ops import BulkStore
 from tilebasic.devices.gpu.scheduled import RegisterTile
 from tilebasic.ir import ops
 from tilebasic.ir.core import Shape, Value
-from tilebasic.operations.subscripts import plural
 from tilebasic.render.panels import Labels, Panel
-from tilebasic.semantics.formatting import format_shape
+from tilebasic.semantics.formatting import format_shape, plural
 
 _MOST_LAYOUTS = 6
 _MOST_NAMES = 6

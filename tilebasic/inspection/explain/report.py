@@ -26,10 +26,10 @@ from tilebasic.ir.threads import OwnArray
 from tilebasic.layout.core import Layout
 from tilebasic.layout.nested import nest_like
 from tilebasic.operations import masks
-from tilebasic.operations.subscripts import plural
 from tilebasic.render.document import Document, DocumentBlock, Drawable, Hanging
 from tilebasic.runtime.binding import Call, by_mode
 from tilebasic.runtime.stack import deep_stack
+from tilebasic.semantics.formatting import plural
 from tilebasic.syntax import ast
 from tilebasic.values.core import (
     NUMERIC,

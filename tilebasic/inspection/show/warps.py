@@ -10,10 +10,10 @@ from tilebasic.inspection.trace.report import Trace
 from tilebasic.inspection.trace.warps import BANK_BYTES, BANKS, SECTOR_BYTES, WarpAccess, WarpCost
 from tilebasic.inspection.watching import Indices
 from tilebasic.ir.threads import WARP
-from tilebasic.operations.subscripts import plural
 from tilebasic.render.colours import distinct
 from tilebasic.render.document import Document, DocumentBlock
 from tilebasic.render.panels import CellGrid, Panel, Space
+from tilebasic.semantics.formatting import plural
 
 
 def warps_of(trace: Trace, is_shared: bool) -> Document:
