@@ -116,6 +116,7 @@ WALKS = {
     "best = top\nNEXT\nR[0] = SUM(acc)": np.exp(x.min() - x) @ x,
     "best = -INF\n{}u = X(s)\nFOR k = 0 TO 3 : best = MAX(best, u[k]) : NEXT\nNEXT\n"
     "R[0] = best": x.max(),
+    "carry = 1\n{}c = carry * SCAN(Product, X(s)) : carry = c[3]\nNEXT\nR[0] = carry": x.prod(),
     "carry = 0\n{}c = carry + CUMSUM(X(s)) : carry = c[3]\nNEXT\nR[0] = carry": x.sum(),
 }
 OTHER_LOOPS = {
@@ -159,7 +160,9 @@ def test_the_rules(place, lines):
 
 
 @pytest.mark.devices("cpu", "sm_90a", "gpu")
-@pytest.mark.parametrize("lines", list(CASES)[::6], ids=named)
+@pytest.mark.parametrize(
+    "lines", [x for at, x in enumerate(CASES) if at % 7 == 0 or "SCAN" in x], ids=named
+)
 def test_the_compiled_devices_follow_them(device, lines):
     check(device, lines, arrays, CASES[lines])
 

@@ -4,6 +4,7 @@
 it is seen to leave no lane absent, and nothing is masked twice.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
@@ -12,7 +13,7 @@ import numpy as np
 from tilebasic.check.emitter import Emitter
 from tilebasic.check.unused_masks import MaskedFill, MaskNotes
 from tilebasic.ir import ops
-from tilebasic.ir.core import Value
+from tilebasic.ir.core import Block, Value
 from tilebasic.operations import masks
 from tilebasic.operations.absent_folds import AbsentFolds
 from tilebasic.operations.marks import Marks
@@ -103,6 +104,15 @@ class KernelMarks(AbsentFolds):
 
     def updated(self, old: Operand, new: Operand) -> Operand:
         return super().updated(old, self.data(new))
+
+    def _running_on(self, scans: Sequence[Data], edge: Atom, axis: int) -> Sequence[Data]:
+        """Only the last tile of a walk pays for it."""
+        with self.ir.inside(Block()) as ragged:
+            ragged.yields = cast(tuple[Value, ...], tuple(super()._running_on(scans, edge, axis)))
+        limit = edge.source if isinstance(edge.source, Value) else self.ir.constant(edge.source)
+        overhangs = self.ir.map("lt", limit, *edge.extents)
+        full = Block(yields=cast(tuple[Value, ...], tuple(scans)))
+        return self.ir.emit(ops.If(overhangs, ragged, full))
 
     def _factor(self, x: Data) -> Data:
         full, source = super()._factor(x), x

@@ -16,7 +16,7 @@ from tilebasic.operations import masks
 from tilebasic.operations.absence import AbsentLanes
 from tilebasic.operations.builder import Combine
 from tilebasic.operations.marks import NEUTRAL, KnownLanes, Marks, lane_wise
-from tilebasic.operations.masks import both, either, others
+from tilebasic.operations.masks import Atom, both, either, others
 from tilebasic.semantics.dtypes import BOOL, I32, I64, DType
 from tilebasic.semantics.functions import identity
 from tilebasic.values.core import Array, Data, Extent, Index, Numeric, Place, dtype_of, shape_of
@@ -88,18 +88,20 @@ class AbsentFolds(AbsentLanes):
             elif (
                 running and len(varying) == 1 and varying[0] in masks.bounding_edges(marks.present)
             ):
-                # What follows the last present lane cannot affect it.
-                last = self.index("max", self.index("sub", varying[0].source, 1), 0)
-                at = self.broadcast(self.typed(self.index("min", last, shape[axis] - 1)), shape)
-                results = [
-                    self.kept(x, masks.of(varying[0]), self._taken(x, at, axis))
-                    for x in super().fold(combine, xs, axis, running)
-                ]
+                scans = super().fold(combine, xs, axis, running)
+                results = self._running_on(scans, varying[0], axis)
             else:
                 flagged = [*xs, self.tile_of(marks.present, shape)]
                 results = super().fold(self._passing_over(combine), flagged, axis, running)[:-1]
         after = self._scanned(marks, shape, axis) if running else self._folded(marks, shape, [axis])
         return [self.marked(result, after, *xs) for result in results]
+
+    def _running_on(self, scans: Sequence[Data], edge: Atom, axis: int) -> Sequence[Data]:
+        """Repeat the last lane within an edge. The lanes after it cannot have affected it."""
+        shape = scans[0].shape
+        last = self.index("max", self.index("sub", edge.source, 1), 0)
+        at = self.broadcast(self.typed(self.index("min", last, shape[axis] - 1)), shape)
+        return [self.kept(x, masks.of(edge), self._taken(x, at, axis)) for x in scans]
 
     def _passing_over(self, combine: Combine) -> Combine:
         def flagged(operands: Sequence[Data]) -> list[Numeric]:
