@@ -5,6 +5,7 @@ import pytest
 
 from tests.kernels.helpers import (
     TYPES,
+    assert_equal,
     check_table,
     floats,
     integers,
@@ -191,3 +192,27 @@ def test_a_sum_of_products_is_one_number_for_the_whole_block(device):
     a, b = np.zeros((2, 32), np.float32)
     a[:2], b[:2] = 1 + 2**-12, (1 + 2**-12, -1 - 2**-12)
     assert len(set(kernel(source, device)(a, b))) == 1
+
+
+@pytest.mark.devices("cpu", "sm_90a", "gpu")
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = RESHAPE(ARANGE(10), 2, 5) : RETURN (TRANSPOSE(t)[a MOD 5, a \\ 5] + b) MOD 10",
+        "t = WHERE(ARANGE(40) = 33, a, 0) : t[2] = b : RETURN CUMSUM(t)[39] MOD 10",
+        "t = ARANGE(3) * 0\nFOR i = 1 TO b : t += ARANGE(3) : NEXT\n"
+        "IF a > 0 THEN t += COLUMN(ARANGE(3) * a)[_, 0]\nRETURN SUM(t) \\ 3 MOD 10",
+    ],
+)
+def test_tiles_inside_a_combiner(body, device):
+    text = f"""
+        KERNEL K(X(N), OUT Y(N))
+          TILE X(64), Y(64)
+          Y(0) = SCAN(AddDigits, X(0))
+        END KERNEL
+        FUNCTION AddDigits(a, b)
+          {body}
+        END FUNCTION
+    """
+    x = np.arange(50) ** 2 % 10
+    assert_equal(kernel(text, device)(x), np.cumsum(x) % 10)

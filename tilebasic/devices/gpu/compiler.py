@@ -11,6 +11,7 @@ from tilebasic.devices.gpu.passes.assignment import assign_layouts
 from tilebasic.devices.gpu.passes.block_order import choose_persistence, order_blocks
 from tilebasic.devices.gpu.passes.buffers import interleave_copies, place_buffers
 from tilebasic.devices.gpu.passes.caching import choose_evictions
+from tilebasic.devices.gpu.passes.combiners import scalarise_combiners
 from tilebasic.devices.gpu.passes.counting import count_loops
 from tilebasic.devices.gpu.passes.engines import choose_engines
 from tilebasic.devices.gpu.passes.expansion import expand_loops
@@ -45,6 +46,7 @@ Pass = Callable[[ScheduledKernel], Kernel]
 PASSES: list[Pass] = [
     # On the tile IR.
     number_reports,
+    scalarise_combiners,
     *COMMON_PASSES,
     count_loops,
     round_extents,  # from here on every extent is a power of two
