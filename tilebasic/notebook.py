@@ -53,7 +53,7 @@ class _CellPorts(Ports):
             return None
 
 
-class _Shared(NamedTuple):
+class _SharedVariable(NamedTuple):
     """The Python variable that one of TileBASIC's last stood for."""
 
     name: str
@@ -85,7 +85,7 @@ class _Cells:
         self._namespace = namespace
         self._module = new_module()
         self._commands = CellCommands(self._module, offer)
-        self._shared: dict[str, _Shared] = {}
+        self._shared: dict[str, _SharedVariable] = {}
         self._functions: dict[str, _Redefinable] = {}
 
     def run(self, line: str, cell: str | None = None) -> None:
@@ -184,13 +184,13 @@ class _Cells:
             changed = {k: v for k, v in values.items() if before.get(k) != _identity(v)}
             self._give(loan, {names[key]: value for key, value in changed.items()})
 
-    def _inputs(self, body: ast.Block) -> dict[str, _Shared]:
+    def _inputs(self, body: ast.Block) -> dict[str, _SharedVariable]:
         """What to take from Python: by the cell's spelling, or else by that of an earlier cell."""
         own = {*self._module.routines, *self._module.frame.constants, *self._module.outdated}
         names = [name for name in _read_before_set(body) if name.key not in own]
-        taken: dict[str, _Shared] = {}
+        taken: dict[str, _SharedVariable] = {}
         for name in names:
-            found = _Shared(_in_python(name), self._namespace.get(_in_python(name)))
+            found = _SharedVariable(_in_python(name), self._namespace.get(_in_python(name)))
             if not _can_be_shared(found.value):
                 continue
             if taken.setdefault(name.key, found).value is not found.value:
@@ -198,7 +198,9 @@ class _Cells:
                 raise TileBasicError(message, name.span, "rename one; names ignore case here")
         for name in names:
             if earlier := self._shared.get(name.key):
-                taken.setdefault(name.key, _Shared(earlier.name, self._namespace[earlier.name]))
+                taken.setdefault(
+                    name.key, _SharedVariable(earlier.name, self._namespace[earlier.name])
+                )
         return taken
 
     def _why_unseen(self, name: ast.Name) -> str | None:
@@ -231,7 +233,7 @@ class _Cells:
             given[name].flags.writeable = not shared[name].readonly
         for name, value in given.items():
             self._namespace[_in_python(name)] = value
-            self._shared[name.key] = _Shared(_in_python(name), value)
+            self._shared[name.key] = _SharedVariable(_in_python(name), value)
         for name in values.keys() - given.keys():
             old = self._shared.pop(name.key, None)
             if old and old.value is self._namespace.get(old.name):

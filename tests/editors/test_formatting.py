@@ -115,7 +115,7 @@ def test_a_failed_write_loses_nothing():
 
 def test_a_layout_that_would_change_the_meaning_is_refused():
     with (
-        mock.patch.object(formatting._Layout, "_gap", return_value=""),
+        mock.patch.object(formatting._LineLayout, "_gap", return_value=""),
         pytest.raises(TileBasicError, match="would change"),
     ):
         formatted("PRINT a")

@@ -43,19 +43,19 @@ def check_definition(routine: Routine) -> None:
 def definition_errors(routine: Routine) -> Iterator[TileBasicError]:
     """All such errors, some more than once. It raises one that leaves nothing more to check."""
     if not isinstance(routine.node, ast.Kernel):
-        yield from _Names(routine, None).errors()
+        yield from _NameCheck(routine, None).errors()
         return
     signature = Signature(routine)
     checker = KernelChecker(signature, {}, ())
     for node in ast.walk(*routine.node.body):
         if isinstance(node, ast.Statement) and type(node) not in checker.evaluator.statements:
             yield not_in_kernel(node)
-    yield from _Names(routine, signature).errors()
+    yield from _NameCheck(routine, signature).errors()
     with within_limits(routine):
         yield from _try_lowering(checker)
 
 
-class _Names:
+class _NameCheck:
     def __init__(self, routine: Routine, signature: Signature | None) -> None:
         self.routine, self.signature = routine, signature
         self.roots = (*routine.node.parameters, *routine.node.body)

@@ -24,7 +24,7 @@ from tilebasic.values.core import Data, Extent, Numeric, Operand, Weak, shape_of
 _DEEPEST = 12  # ops, in a mask of the program's
 
 
-class _Ramp(NamedTuple):
+class _LaneRamp(NamedTuple):
     """Integers that are `slope` times the lane's place along one axis, plus some scalars."""
 
     axis: int | None
@@ -155,7 +155,7 @@ class KernelMarks(AbsentFolds):
                     return self._where_positive(gap, value.shape[gap.axis], function == "le")
         return None
 
-    def _where_positive(self, gap: _Ramp, length: int, or_zero: bool) -> Mask:
+    def _where_positive(self, gap: _LaneRamp, length: int, or_zero: bool) -> Mask:
         falls = gap.slope < 0
         limit: Extent = int(or_zero == falls)
         with self.bare():
@@ -178,12 +178,12 @@ def _axes_after(op: ops.Broadcast | ops.Reshape | ops.Permute) -> dict[int, int]
     return masks.kept_axes(before, op.shape if isinstance(op, ops.Reshape) else before)
 
 
-def _ramp(value: Value, depth: int) -> _Ramp | None:
+def _ramp(value: Value, depth: int) -> _LaneRamp | None:
     if not value.shape:
-        return _Ramp(None, 0, ((1, value),))
+        return _LaneRamp(None, 0, ((1, value),))
     match op := value.op if depth else None:
         case ops.Iota(length):
-            return _Ramp(-1, 1, ()) if length > 1 else _Ramp(None, 0, ())
+            return _LaneRamp(-1, 1, ()) if length > 1 else _LaneRamp(None, 0, ())
         case ops.Broadcast(source) | ops.Reshape(source) | ops.Permute(source):
             inner, axes = _ramp(source, depth - 1), _axes_after(op)
             if inner and inner.axis:
@@ -195,8 +195,8 @@ def _ramp(value: Value, depth: int) -> _Ramp | None:
     return None
 
 
-def _sum(a: _Ramp | None, b: _Ramp | None, sign: int) -> _Ramp | None:
+def _sum(a: _LaneRamp | None, b: _LaneRamp | None, sign: int) -> _LaneRamp | None:
     if not a or not b or (a.axis and b.axis and a.axis != b.axis):
         return None
     terms = (*a.terms, *((sign * own, term) for own, term in b.terms))
-    return _Ramp(a.axis or b.axis, a.slope + sign * b.slope, terms)
+    return _LaneRamp(a.axis or b.axis, a.slope + sign * b.slope, terms)

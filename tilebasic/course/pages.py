@@ -22,14 +22,14 @@ _THEME = Theme({"markdown.code": "bold cyan", "markdown.item.bullet": "none"})
 _CONTROLS = dict.fromkeys([*range(9), *range(11, 32), *range(127, 160)], "?")
 
 
-class _Code(CodeBlock):
+class _LessonCode(CodeBlock):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
         for line in str(self.text).rstrip().splitlines():
             yield Text(f"    {line}", "cyan")
 
 
 class _Prose(Markdown):
-    elements: ClassVar = Markdown.elements | {"fence": _Code, "code_block": _Code}
+    elements: ClassVar = Markdown.elements | {"fence": _LessonCode, "code_block": _LessonCode}
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Any]:
         with console.use_theme(_THEME):

@@ -32,7 +32,7 @@ _MOST_OPS = 50_000
 Known = Tile | None
 
 
-class _TooLong(Exception):
+class _OutOfSteps(Exception):
     pass
 
 
@@ -45,9 +45,9 @@ def reaches(call: KernelCall, extents: Collection[Origin]) -> dict[str, list[flo
         for origin, n in zip(lowered.scalars, numbers, strict=True)
     ]
     found: dict[str, list[float]] = {extent.key: [] for extent in extents}
-    with suppress(_TooLong), np.errstate(all="ignore"):
+    with suppress(_OutOfSteps), np.errstate(all="ignore"):
         setup = evaluate_setup(kernel, scalars)
-        walk = _Walk(dict(setup))
+        walk = _ReachWalk(dict(setup))
         for sample in range(3):
             walk.thread = _samples(0, kernel.threads)[sample]
             place = [_samples(0, int(setup[extent]))[sample] for extent in kernel.grid]
@@ -63,7 +63,7 @@ def _samples(start: int, stop: int) -> tuple[int, int, int]:
     return start, (start + stop) // 2, max(stop - 1, start)
 
 
-class _Walk:
+class _ReachWalk:
     def __init__(self, values: dict[Value, Known]) -> None:
         self.reach: dict[ops.Access, float] = {}
         self.thread = 0
@@ -74,7 +74,7 @@ class _Walk:
         self._values.update(zip(block.args, args, strict=True))
         self._ops += len(block.ops) + 1
         if self._ops > _MOST_OPS:
-            raise _TooLong
+            raise _OutOfSteps
         for op in block.ops:
             results = self._results(op, [self._values[value] for value in op.operands])
             self._values.update(zip(op.results, results or _unknown(op.results), strict=True))

@@ -53,7 +53,7 @@ def _rows(parsed: Parsed) -> Iterator[str]:
     rows = groupby((t for t in parsed.tokens if t != "\n"), lambda token: token.line)
     tokens, line_number = {number: list(run) for number, run in rows}, 1
     for line, depth in zip(lines, _depths(lines), strict=True):
-        layout = _Layout(parsed.program.source.text, depth)
+        layout = _LineLayout(parsed.program.source.text, depth)
         for _ in range(line.text.count("\n") + 1):
             yield layout.row(tokens.get(line_number, []))
             line_number += 1
@@ -76,7 +76,7 @@ def _depths(lines: list[outline.TextLine]) -> list[int]:
     return depths
 
 
-class _Layout:
+class _LineLayout:
     """Of one line, and those that its open brackets join to it."""
 
     def __init__(self, text: str, depth: int) -> None:

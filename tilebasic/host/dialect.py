@@ -47,7 +47,7 @@ def as_one_kernel(program: ast.Program) -> OneKernel | None:
     uses = [n for n in ast.walk(*program.body) if isinstance(n, ast.Name) and n.key == "BID"]
     if not uses or "BID" in _assigned(program.body):
         return None
-    return _Rewriter(program, uses[0].span).one_kernel()
+    return _DialectRewriter(program, uses[0].span).one_kernel()
 
 
 def _assigned(block: ast.Block) -> set[str]:
@@ -69,7 +69,7 @@ def _name(span: Span, text: str) -> ast.Name:
     return ast.Name(span, text, text.upper())
 
 
-class _Rewriter:
+class _DialectRewriter:
     def __init__(self, program: ast.Program, span: Span) -> None:
         self.program = program
         self.span = span

@@ -30,7 +30,7 @@ class _Setting(NamedTuple):
     kind: str  # "plain", "counter", "declared", or "outer" for a constant that a local name hides
 
 
-class _History:
+class _NameHistory:
     """Of one name. Its tables go by spelling."""
 
     def __init__(self, first: _Setting) -> None:
@@ -40,8 +40,8 @@ class _History:
         self.last_read: dict[str, int] = {}  # while it was the latest
         self.clashes: dict[str, tuple[_Setting, ast.Name]] = {}  # the error that a read would be
 
-    def copy(self) -> "_History":
-        new = _History(self.latest)
+    def copy(self) -> "_NameHistory":
+        new = _NameHistory(self.latest)
         new.latest_strict, new.settings = self.latest_strict, self.settings.copy()
         new.last_read, new.clashes = self.last_read.copy(), self.clashes.copy()
         return new
@@ -51,7 +51,7 @@ class _Record:
     """What is kept of a module from one line at the prompt, or one cell, to the next."""
 
     def __init__(self) -> None:
-        self.histories: dict[str, _History] = {}
+        self.histories: dict[str, _NameHistory] = {}
         self.declared: set[ast.Node] = set()  # the constants and definitions seen
         self.passed: set[ast.Node] = set()  # the definitions with no error
 
@@ -79,11 +79,11 @@ def check_spellings(module: Module, program: ast.Program) -> None:
         top.commit()
 
 
-class _Scope:
+class _SpellingScope:
     def __init__(self) -> None:
-        self.histories: dict[str, _History] = {}
+        self.histories: dict[str, _NameHistory] = {}
 
-    def history(self, key: str) -> _History | None:
+    def history(self, key: str) -> _NameHistory | None:
         return self.histories.get(key)
 
     def read_outside(self, name: ast.Name, is_called: bool) -> None:
@@ -95,14 +95,14 @@ class _Scope:
 
     def set(self, name: ast.Name, kind: str = "plain", key: str = "") -> None:
         key, setting = key or name.key, _Setting(name, next(_clock), kind)
-        history = self.histories[key] = self.history(key) or _History(setting)
+        history = self.histories[key] = self.history(key) or _NameHistory(setting)
         if kind in ("counter", "declared"):
             history.latest_strict = setting
         elif history.settings.get(name.text, setting).kind == "declared":
             setting = setting._replace(kind="declared")
         history.latest = history.settings[name.text] = setting
 
-    def read(self, name: ast.Name, history: _History) -> None:
+    def read(self, name: ast.Name, history: _NameHistory) -> None:
         if clash := history.clashes.pop(name.text, None):
             raise _refusal(clash[0], history.settings[name.text], clash[1])
         own, latest, strict = history.settings.get(name.text), history.latest, history.latest_strict
@@ -196,7 +196,7 @@ class _Scope:
                     self.uses(target)
 
 
-class _TopLevel(_Scope):
+class _TopLevel(_SpellingScope):
     """A definition has a history apart from a variable of its name, under the key `NAME()`."""
 
     def __init__(self, module: Module, pending: list[tuple[Module, ast.Definition]]) -> None:
@@ -216,12 +216,12 @@ class _TopLevel(_Scope):
                 if node not in self._record.declared:
                     self.set(node.name, key=key)
 
-    def history(self, key: str) -> _History | None:
+    def history(self, key: str) -> _NameHistory | None:
         if key not in self.histories and key in self._record.histories:
             self.histories[key] = self._record.histories[key].copy()
         return self.histories.get(key)
 
-    def read(self, name: ast.Name, history: _History) -> None:
+    def read(self, name: ast.Name, history: _NameHistory) -> None:
         for key in (name.key, f"{name.key}()") if name.text in history.clashes else ():
             if kept := self._record.histories.get(key):  # a past line's read is reported once
                 kept.clashes.pop(name.text, None)
@@ -240,7 +240,7 @@ class _TopLevel(_Scope):
         self._record.declared, self._record.passed = self._declared, self._declared & self.passed
 
 
-class _Local(_Scope):
+class _Local(_SpellingScope):
     def __init__(self, top: _TopLevel) -> None:
         super().__init__()
         self._top = top

@@ -21,7 +21,7 @@ from tilebasic.syntax.outline import lines_of, open_calls, parameters_in, tokens
 _FILE_COMMAND = re.compile(r"\s*(?:LOAD|SAVE|RUN)\s+([^\"]*)", re.IGNORECASE)
 
 
-class Words(Completer):
+class PromptCompleter(Completer):
     """`names` gives the keys of the user's own, and `program` some text that spells them."""
 
     def __init__(
@@ -75,7 +75,7 @@ class Words(Completer):
         yield from ((name, "") for name in _words_in(text).values())
 
 
-class Names(Words):
+class Names(PromptCompleter):
     def __init__(self, session: Session) -> None:
         super().__init__(lambda: session.names, lambda: session.workspace.listing.text, COMMANDS)
 

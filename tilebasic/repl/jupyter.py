@@ -81,8 +81,8 @@ class CellCommands:
         from prompt_toolkit.completion import CompleteEvent
         from prompt_toolkit.document import Document
 
-        from tilebasic.repl.completion import Words
+        from tilebasic.repl.completion import PromptCompleter
 
-        words = Words(lambda: self.names, self._program, _COMMANDS)
+        words = PromptCompleter(lambda: self.names, self._program, _COMMANDS)
         found = words.get_completions(Document(before_cursor), CompleteEvent())
         return [(each.text, each.display_meta_text) for each in found]

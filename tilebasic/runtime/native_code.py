@@ -43,7 +43,9 @@ def module(
     code = CpuCode(target)
     _play(code)
     with code.function("describe", 4) as (address, values, kinds, frame):
-        _Describer(code, Struct(known, address), Pointer.at(frame)).run(values, kinds, most_values)
+        _ArgumentDescriber(code, Struct(known, address), Pointer.at(frame)).run(
+            values, kinds, most_values
+        )
     _call(code, known, frame_words, most_values)
     return str(code)
 
@@ -150,7 +152,7 @@ def _single(word: Vector) -> Vector:
 _Reader = Callable[[Vector], tuple[Vector, Vector]]  # adds a value's words, and gives its kinds
 
 
-class _Describer:
+class _ArgumentDescriber:
     """Writes two kinds for each value, after two for the call. Gives the frame's end, or -1."""
 
     def __init__(self, code: CpuCode, known: Struct, frame: Pointer) -> None:

@@ -55,7 +55,7 @@ def address_of(array: NDArray[Any]) -> int:
     return ctypes.c_void_p.from_address(id(array) + object.__basicsize__).value or 0
 
 
-class _Window:
+class _AddressRange:
     def __init__(self, address: int, size: int, owner: object) -> None:
         self.owner = owner
         self.__array_interface__ = {
@@ -68,7 +68,7 @@ class _Window:
 
 def bytes_at(address: int, size: int, owner: object) -> NDArray[np.uint8]:
     """Someone else's memory, which the result keeps alive through `owner`."""
-    return np.asarray(_Window(address, size, owner)) if size else np.empty(0, np.uint8)
+    return np.asarray(_AddressRange(address, size, owner)) if size else np.empty(0, np.uint8)
 
 
 def new_bytes(size: int, zeroed: bool) -> NDArray[np.uint8]:

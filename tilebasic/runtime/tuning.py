@@ -122,7 +122,7 @@ def _folder() -> Path:
     return cache_folder() / f"tuning-{VERSION}"
 
 
-class _Verbatim(str):
+class _Unquoted(str):
     __repr__ = str.__str__
 
 
@@ -133,7 +133,7 @@ def _form(argument: Argument) -> object:
     assert isinstance(argument, ScalarArgument)
     dtype, weak, facts = argument
     known = facts and f"Whole(divisor=1, small={facts.small}, negative={facts.negative})"
-    return _Verbatim(f"ScalarArgument(dtype={dtype.name}, weak={weak}, whole={known})")
+    return _Unquoted(f"ScalarArgument(dtype={dtype.name}, weak={weak}, whole={known})")
 
 
 def _content(constant: Any) -> Any:

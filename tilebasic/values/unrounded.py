@@ -39,7 +39,7 @@ class Unrounded(np.float32):
         return self
 
 
-class _Tile(np.ndarray):
+class _RoundedTile(np.ndarray):
     exact: np.ndarray | None = None  # of any type. What NumPy derives from a tile has none.
 
     def copy(self, order: Any = "C") -> Any:
@@ -48,9 +48,9 @@ class _Tile(np.ndarray):
 
 def unrounded(exact: Known) -> KnownData:
     """A number, or an array of integers or F64, as F32."""
-    result: Unrounded | _Tile
+    result: Unrounded | _RoundedTile
     if isinstance(exact, np.ndarray):
-        result = _Tile(exact.shape, np.float32)
+        result = _RoundedTile(exact.shape, np.float32)
         with np.errstate(all="ignore"):
             result[...], result.exact = exact, exact
         return result
@@ -64,19 +64,19 @@ def unrounded(exact: Known) -> KnownData:
 
 
 def is_unrounded(x: object) -> bool:
-    return type(x) is Unrounded or (type(x) is _Tile and x.exact is not None)
+    return type(x) is Unrounded or (type(x) is _RoundedTile and x.exact is not None)
 
 
 def widest(x: _T) -> _T | KnownData:
     """The F64 behind an unrounded value. Any other comes back as it is."""
-    if isinstance(x, Unrounded | _Tile) and x.exact is not None:
+    if isinstance(x, Unrounded | _RoundedTile) and x.exact is not None:
         return x.exact.astype(np.float64, copy=False)
     return x
 
 
 def rounded(x: NumericT) -> NumericT | KnownData:
     """The plain F32."""
-    return np.asarray(x)[()] if type(x) in (Unrounded, _Tile) else x
+    return np.asarray(x)[()] if type(x) in (Unrounded, _RoundedTile) else x
 
 
 def exact_array(array: HostArray) -> HostArray | None:

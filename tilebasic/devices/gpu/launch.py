@@ -43,7 +43,7 @@ SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 L2_PROMOTION_128B = 2
 
 
-class _Loaded:
+class _LaunchResources:
     """What a launch needs while it runs. When no tape holds it any more, it goes into `retired`."""
 
     def __init__(self, module: LoadedProgram, number: int, retired: list[Any]) -> None:
@@ -61,7 +61,7 @@ class GpuExecutable(Executable):
         self.kernel, self.program = kernel, program
         self._driver, self._monitor = driver, monitor
         self._module = driver.load(program)
-        self._loaded = _Loaded(self._module, monitor.enrol(kernel), retired)
+        self._loaded = _LaunchResources(self._module, monitor.enrol(kernel), retired)
         self._prints = any(isinstance(op, ops.Print) for op in kernel.walk())
         self._may_stick = any(isinstance(op, ops.While) for op in kernel.walk())
         self._playback: Playback | None = None  # the last that `launch` needed

@@ -27,7 +27,7 @@ CLASHES = {_READ: (_WRITE, _ATOMIC), _WRITE: (_WRITE, _READ, _ATOMIC), _ATOMIC: 
 VERBS = {_READ: "reads", _WRITE: "writes", _ATOMIC: "atomically updates"}
 
 
-class _Access(NamedTuple):
+class _BlockAccess(NamedTuple):
     op: ops.Access
     block: Shape
     segment: int
@@ -68,7 +68,7 @@ class Races(Observer):
         self._histories = histories_of(launch)
         self._acquiring = acquiring_atomics(launch.kernel)
         self._ordering = Ordering()
-        self._accesses: list[_Access] = []
+        self._accesses: list[_BlockAccess] = []
         self._first_own = 1
         self._found: dict[frozenset[Span | None], Finding] = {}
 
@@ -85,7 +85,7 @@ class Races(Observer):
         history = self._histories.get(op.view.array.group)
         if history is None or not lanes.places.size:
             return
-        access = _Access(op, run.coordinates, self._ordering.segment)
+        access = _BlockAccess(op, run.coordinates, self._ordering.segment)
         cells = history.cells(buffer, lanes.places)
         for kind in CLASHES[op.effect]:
             self._compare(access, history.last[kind][:, cells], lanes.places)
@@ -97,7 +97,7 @@ class Races(Observer):
             earlier = np.unique(history.releases[cells]).tolist()
             history.releases[cells] = self._ordering.atomic(earlier, op in self._acquiring)
 
-    def _compare(self, access: _Access, numbers: Indices, places: Indices) -> None:
+    def _compare(self, access: _BlockAccess, numbers: Indices, places: Indices) -> None:
         others = numbers[(numbers > 0) & (numbers < self._first_own)]
         for number in np.unique(others)[::-1] if others.size else ():
             other = self._accesses[number - 1]
@@ -113,7 +113,7 @@ def line_of(op: ops.Access) -> Span | None:
     return op.span and Span(op.span.source, op.span.line, 1, op.span.line, 1)
 
 
-def _race(access: _Access, other: _Access, element: str) -> Finding:
+def _race(access: _BlockAccess, other: _BlockAccess, element: str) -> Finding:
     op, theirs = access.op, other.op
     verb = VERBS[theirs.effect]
     what = "it too" if theirs.effect is op.effect else "it"

@@ -44,12 +44,12 @@ def _pictures(cost: WarpCost, access: WarpAccess) -> list[DocumentBlock]:
     else:
         rows, units = {"sector": access.addresses // SECTOR_BYTES}, plural(access.units, "sector")
     where = f"warp {access.warp} of {format_block(access.block)}"
-    panel = _ByThread("", access.warp * WARP + access.lanes, rows)
+    panel = _ThreadColumns("", access.warp * WARP + access.lanes, rows)
     return ["", f"line {cost.line} {cost.access}: {units}, in {where}", [panel]]
 
 
 @dataclass(frozen=True)
-class _ByThread(Panel):
+class _ThreadColumns(Panel):
     """A column for each thread, wrapped to fit. In a row, equal numbers share a colour."""
 
     threads: Indices

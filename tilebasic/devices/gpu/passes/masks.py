@@ -20,10 +20,10 @@ _MAX_DEPTH = 12
 
 
 def guard_masks(kernel: Kernel) -> Kernel:
-    return _Guards(kernel).run()
+    return _MaskGuards(kernel).run()
 
 
-class _Guards(Rewriter):
+class _MaskGuards(Rewriter):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
         self.facts = Facts.of(kernel)

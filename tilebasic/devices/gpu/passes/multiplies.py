@@ -90,7 +90,7 @@ def place_multiplies(kernel: ScheduledKernel) -> ScheduledKernel:
     return kernel
 
 
-class _Stored(NamedTuple):
+class _SharedForm(NamedTuple):
     """How a tile is put in shared memory."""
 
     layout: SharedLayout
@@ -101,7 +101,7 @@ class _Stored(NamedTuple):
 class _Route(NamedTuple):
     tile: Value  # the operand, or the load that it only rearranges
     layout: RegisterLayout | SharedLayout  # of the operand, as the unit takes it
-    stored: _Stored | None = None
+    stored: _SharedForm | None = None
 
 
 class _Placing(ScheduledRewriter):
@@ -111,7 +111,7 @@ class _Placing(ScheduledRewriter):
         self.is_flipped = operands.are_flipped
         self.whole_rows = any(not operands.sources[op.a].is_plain for op in operands.products)
         # Each value that is wanted in shared memory, and its address there in each form.
-        self.addresses: dict[Value, dict[_Stored, Value | None]] = defaultdict(dict)
+        self.addresses: dict[Value, dict[_SharedForm, Value | None]] = defaultdict(dict)
         self.placed = {op: self._place(op) for op in operands.products}
 
     def _place(self, mma: ops.Mma) -> tuple[Unit, RegisterLayout, _Route, _Route]:
@@ -163,9 +163,9 @@ class _Placing(ScheduledRewriter):
             runs_down = is_left == self.is_flipped  # along the summed axis
         layout = layouts.swizzled(operand.shape, *((-2, -1) if runs_down else (-1, -2)), size)
         tile = source.tile if is_fetched else operand
-        stored = _Stored(layout, False, False)
+        stored = _SharedForm(layout, False, False)
         if is_fetched:
-            stored = _Stored(layout.through(source.to_operand), True, source.rounds)
+            stored = _SharedForm(layout.through(source.to_operand), True, source.rounds)
         self.addresses[tile][stored] = None
         if self.is_flipped:
             layout = layout.through(layouts.unpermuting(operand.shape, transposing(operand.shape)))

@@ -20,11 +20,11 @@ def order_atomics(kernel: ScheduledKernel) -> ScheduledKernel:
 
 
 def place_barriers(kernel: ScheduledKernel) -> ScheduledKernel:
-    _Ordering(kernel).place(kernel.body, [])
+    _MemoryOrdering(kernel).place(kernel.body, [])
     return kernel
 
 
-class _Ordering:
+class _MemoryOrdering:
     def __init__(self, kernel: ScheduledKernel) -> None:
         self.kernel, self.facts, self.written = kernel, Facts.of(kernel), written_groups(kernel)
 

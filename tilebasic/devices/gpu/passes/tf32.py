@@ -14,10 +14,10 @@ _UNIT = 1 << _DROPPED_BITS
 
 def find_tf32(kernel: ScheduledKernel) -> ScheduledKernel:
     is_used = any(isinstance(op, ops.Mma) and op.tf32 for op in kernel.walk())
-    return _Finding(kernel).run() if is_used and kernel.target.has_tf32_rounding else kernel
+    return _FindingTf32(kernel).run() if is_used and kernel.target.has_tf32_rounding else kernel
 
 
-class _Finding(ScheduledRewriter):
+class _FindingTf32(ScheduledRewriter):
     def rewrite(self, op: Op) -> Sequence[Value]:
         match op:
             case ops.Map(

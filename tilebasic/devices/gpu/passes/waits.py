@@ -59,7 +59,7 @@ def _place_inside(block: Block) -> None:
 
 
 @dataclass(eq=False)
-class _Buffer:
+class _LiveBuffer:
     """Shared memory that is held from its first user in the block until its last one has ended."""
 
     addresses: list[Value]
@@ -74,7 +74,7 @@ class _Flight:
     """A multiply that may still be running."""
 
     result: Value | None  # None once a later multiply has taken it over as its accumulator
-    buffers: list[_Buffer]
+    buffers: list[_LiveBuffer]
     left: Value | None = None  # its left operand, if that is in registers
 
 
@@ -88,15 +88,17 @@ class _Sequencer:
         owned = [op.result for op in block.ops if isinstance(op, Allocate)]
         # Those of the consumers' own pipeline are overwritten in the block's next run.
         self.reused = {op.result for op in tiles if op.base not in owned}
-        self.buffers = [_Buffer([x, *(op.result for op in tiles if op.base is x)]) for x in owned]
+        self.buffers = [
+            _LiveBuffer([x, *(op.result for op in tiles if op.base is x)]) for x in owned
+        ]
         for ring in dict.fromkeys(op.ring for op in self.received):
-            buffer = _Buffer([op.result for op in self.received if op.ring is ring], ring)
+            buffer = _LiveBuffer([op.result for op in self.received if op.ring is ring], ring)
             users = (op for op in block.walk() if set(op.operands) & set(buffer.addresses))
             kinds = set(map(is_wgmma, users))
             self.buffers.append(replace(buffer, by_lanes=False in kinds, by_wgmma=True in kinds))
         self.b = OpBuilder()
         self.flights: list[_Flight] = []
-        self.finished: list[_Buffer] = []  # past their last user, which may still be running
+        self.finished: list[_LiveBuffer] = []  # past their last user, which may still be running
 
     def run(self) -> None:
         self._place_ops()
@@ -184,7 +186,7 @@ class _Sequencer:
             if is_wgmma(op):
                 for flight in self.flights:
                     flight.result = None if flight.result is taken_over else flight.result
-                stand_ins = [_Buffer([]) for value in op.operands if value in self.reused]
+                stand_ins = [_LiveBuffer([]) for value in op.operands if value in self.reused]
                 left = op.operands[0] if op.operands[0].shape else None
                 self.flights.append(_Flight(op.result, held + stand_ins, left))
             self.finished += [buffer for buffer in held if op is users[buffer][-1]]
@@ -213,7 +215,7 @@ class _Sequencer:
             self.b.emit(Await(values, len(self.flights)))
             self._give_back()
 
-    def _acquire(self, buffer: _Buffer, ring: Ring) -> None:
+    def _acquire(self, buffer: _LiveBuffer, ring: Ring) -> None:
         fences = buffer.by_wgmma and not ring.tma_bytes
         buffer.slot, base = self.b.emit(NextSlot(ring, fences))
         for op in self.received:

@@ -23,7 +23,7 @@ def emit_thread_kernel(kernel: ScheduledKernel) -> Emitted:
     module = ir.Module()
     module.triple = TRIPLE
     s = open_entry(module, kernel)
-    body = _Emitter(s)
+    body = _ThreadEmitter(s)
     body.emit(kernel.setup)
     body.emit(kernel.body, _coordinates(s))
     s.code.ret_void()
@@ -45,7 +45,7 @@ def _coordinates(s: State) -> list[Register]:
     return [code.zext(at, B64) for at in (number, *reversed(coordinates))]
 
 
-class _Emitter(Walker):
+class _ThreadEmitter(Walker):
     def __init__(self, s: State) -> None:
         self.memory, self.reports = ThreadMemory(s), Reports(s)
         emitters: Emitters = {
