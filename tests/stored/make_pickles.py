@@ -2,6 +2,7 @@
 
 import pickle
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import numpy as np
 
@@ -44,6 +45,7 @@ CELLS_WITH_ARRAYS = [
 class Shell:
     def __init__(self):
         self.user_ns = {"n": 2, "x": np.float32([1, 2, 3, 4])}
+        self.set_next_input, self.Completer = MagicMock(), MagicMock()
         register(self)
 
     def register_magic_function(self, run, *_):
