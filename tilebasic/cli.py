@@ -11,7 +11,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from tilebasic import __version__
@@ -147,7 +147,6 @@ def _parser() -> argparse.ArgumentParser:
         "A small BASIC for tile programming, compiled for NVIDIA GPUs and for CPUs.",
         "Exit status: 0; 1 for an error or a --debug finding; 2 for a wrong command line.",
         allow_abbrev=False,
-        formatter_class=partial(argparse.HelpFormatter, width=80),  # finding the width takes 5 ms
     )
     add = parser.add_argument
     pairs: dict[str, Any] = {"action": "append", "default": [], "type": _pair}
@@ -164,7 +163,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--csv", metavar="FILE", help="with learn mark: for the marks; default: marks.csv")
     add("--feedback", metavar="DIR", help="with learn mark: for the pages; default: beside the CSV")
     add("--version", action="version", version=f"tilebasic {__version__}")
-    parser.formatter_class = argparse.HelpFormatter
     return parser
 
 
