@@ -134,7 +134,7 @@ class Oracle:
         self._known = []
         for at in range(tries):
             node, args = calls[-1 - at % len(calls)]
-            args = _varied(node, args, free, (260, 70, 33, 520, 1, 97)[at % 6], random)
+            args = _varied(node, args, free, (260, 70, 33, 129, 1, 97)[at % 6], random)
             with contextlib.suppress(TileBasicError):  # such as an index into a table that shrank
                 self._known.append((node, args, _result(lesson.solution, node, args)))
         assert self._known

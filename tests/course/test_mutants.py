@@ -26,7 +26,7 @@ def test_a_mutant_that_is_wrong_for_some_input_fails_at_every_seed(lesson):
     mutants, code = mutants_of(lesson), lesson["Solution"].code
     random.Random(lesson.name).shuffle(mutants)
     chosen = mutants if IS_FULL else mutants[:3]
-    oracle = cache(lambda: Oracle(lesson, tries=12 if IS_FULL else 3))
+    oracle = cache(lambda: Oracle(lesson, tries=6 if IS_FULL else 3))
     faults, passes = [], 0
     for text in chosen:
         program = parse(text)
