@@ -156,11 +156,12 @@ def test_a_bad_submission_costs_only_its_own_marks(monkeypatch):
 
 def test_names_stay_text():
     teachers()
-    plain, odd = ['Zoë, "Z"', "20417", "x" * 255], ["=1+1", "@a", "-2", "007", "1E5"]
+    plain = ['Zoë, "Z"', "20417", "x" * 255, "May", "mark2"]
+    odd = ["=1+1", "@a", "-2", "007", "1E5", "True", "may04", "January 5"]
     for name in (*plain, *odd, "a\nb\x1b"):
         Path("class", name).mkdir(parents=True)
     assert set(mark()) == {"learner", *plain, *(f"'{name}" for name in odd), "a\\nb\\x1b"}
-    assert "\x1b" not in page("a\nb\x1b") and len(os.listdir("marks-feedback")) == 9
+    assert "\x1b" not in page("a\nb\x1b") and len(os.listdir("marks-feedback")) == 14
 
 
 def test_the_feedback_is_not_taken_for_a_learner():

@@ -32,6 +32,10 @@ _LONGEST_NAME = 240  # bytes, of a page's file
 _STOPPED = "The answer was stopped: it took too long, or too much memory."
 # What a spreadsheet leaves as it is: a word, or an integer that it can hold and prints the same.
 _PLAIN_CELL = re.compile(r"[^\W\d_].*|[1-9][0-9]{0,10}", re.S)
+# But it reads these words as a truth value or a date: True, may04, Jan 5.
+_MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_MONTH_ENDINGS = "uary|ruary|ch|il|e|y|ust|t|tember|ober|ember"
+_CONVERTED_WORD = re.compile(rf"true|false|({_MONTHS})({_MONTH_ENDINGS})?\W*\d[\d\W]*", re.I)
 
 
 class Mark(NamedTuple):
@@ -155,6 +159,7 @@ def _sheet(course: Course, scores: dict[str, list[float]]) -> bytes:
     for name, row in scores.items():
         cell = _printable(name)
         numbers = [int(x) if x == int(x) else round(x, 6) for x in (*row, sum(row))]
-        table.writerow([cell if _PLAIN_CELL.fullmatch(cell) else f"'{cell}", *numbers])
+        is_plain = _PLAIN_CELL.fullmatch(cell) and not _CONVERTED_WORD.fullmatch(cell)
+        table.writerow([cell if is_plain else f"'{cell}", *numbers])
     # Without the byte order mark, Excel would take accents for another encoding.
     return text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig")
