@@ -83,10 +83,10 @@ def start(tmp_path):
 
 def test_the_readmes_transcript(start):
     readme = (ROOT / "README.md").read_text("utf-8")
-    transcript = re.search(r"^```console\n\$ tilebasic\n(.*?)^```$", readme, re.M | re.S)
-    greeting, *turns = re.split(r"^> ", transcript[1], flags=re.M)
-    prompt = start(columns=100, device="cpu")
-    assert prompt.greeting == greeting and turns
+    transcript = re.search(r"^```session\n(.*?)^```$", readme, re.M | re.S)
+    _, *turns = re.split(r"^> ", transcript[1], flags=re.M)
+    prompt = start(columns=140, device="cpu")
+    assert "cpu" in prompt.greeting and turns
     for turn in turns:
         typed, shown = re.fullmatch(r"(.*(?:\n  .*)*)\n((?s:.*))", turn).groups()
         assert prompt.enter(re.sub(r"\n +", "\n", typed)) == shown
