@@ -8,6 +8,7 @@ run: $(VENV)/.run
 	$(BIN)/tilebasic programs/matmul.tbas
 
 test: $(VENV)/.test
+	$(BIN)/python -m compileall -q tilebasic  # many tests start Python, which may not cache it
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 -q
 
 lint: $(VENV)/.lint

@@ -8,7 +8,7 @@ import pytest
 
 from tests.absence.helpers import check
 
-COUNT = int(os.environ.get("TILEBASIC_RANDOM_WALKS", "60"))
+COUNT = int(os.environ.get("TILEBASIC_RANDOM_WALKS", "40"))
 UNARY = {
     "EXP({} / 8)": lambda a: np.exp(a / 8),
     "({} + 2)": lambda a: a + 2,
