@@ -2,14 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint docs reference hooks vscode
+.PHONY: run test test-slow lint docs reference hooks vscode
 
 run: $(VENV)/.run
 	$(BIN)/tilebasic programs/matmul.tbas
 
 test: $(VENV)/.test
 	$(BIN)/python -m compileall -q tilebasic  # many tests start Python, which may not cache it
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 -q
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 -q -m "not slow"
+
+test-slow: $(VENV)/.test
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 -q -m slow
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
