@@ -15,7 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from benchmarks.cases import CASES, MANY, ODD, RAGGED
-from tilebasic.devices.gpu.discovery import open_gpu, why_no_gpu
+from tilebasic.devices.cuda.discovery import why_no_gpu
+from tilebasic.devices.gpu.device import open_gpu
 
 PARTS = ("control", "conformance", "random", "fuzz", "kernels")
 _SPARE_SECONDS = 180

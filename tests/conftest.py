@@ -8,7 +8,7 @@ import os
 
 import pytest
 
-from tilebasic.devices.gpu.discovery import why_no_gpu
+from tilebasic.devices.cuda.discovery import why_no_gpu
 from tilebasic.runtime.devices import find_device
 
 EMULATED = ("sm_80", "sm_90a")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.emulator import handwritten
-from tilebasic.devices.gpu.discovery import open_gpu
+from tilebasic.devices.gpu.device import open_gpu
 
 if __name__ == "__main__":  # the array has a neighbour on each side
     body = "ld.global.u8 %r0, [%a1+512]; st.global.u8 [%a2], %r0;"

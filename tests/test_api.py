@@ -15,7 +15,7 @@ import torch
 import tilebasic as tb
 from tests.kernels.helpers import TYPES
 from tests.runtime.separate import Separate
-from tilebasic.devices.gpu.discovery import why_no_gpu
+from tilebasic.devices.cuda.discovery import why_no_gpu
 from tilebasic.runtime import dlpack
 from tilebasic.runtime.libraries import as_numpy
 

@@ -13,7 +13,7 @@ import pytest
 import safetensors
 
 from tests.command import error_of, output_of, run_text, tilebasic
-from tilebasic.devices.gpu.discovery import why_no_gpu
+from tilebasic.devices.cuda.discovery import why_no_gpu
 from tilebasic.folders import data_folder
 
 PROGRAMS = data_folder("programs")

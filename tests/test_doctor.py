@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.command import tilebasic
-from tilebasic.devices.gpu.discovery import why_no_gpu
+from tilebasic.devices.cuda.discovery import why_no_gpu
 
 
 def report():

@@ -320,7 +320,7 @@ def _run(path: str, options: argparse.Namespace, parser: argparse.ArgumentParser
 def _dumper(options: argparse.Namespace, parser: argparse.ArgumentParser) -> Any:
     if options.dump is None:
         return parser.error("--arch needs --dump") if options.arch else None
-    from tilebasic.devices.gpu.target import TARGETS
+    from tilebasic.devices.cuda.target import TARGETS
     from tilebasic.host.dump import Dumper
 
     arch = options.arch or _DEFAULT_ARCH

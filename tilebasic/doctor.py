@@ -12,7 +12,7 @@ import numpy as np
 from tilebasic import api
 from tilebasic.atomic import check_writable, writing
 from tilebasic.devices import DEVICE_NAMES
-from tilebasic.devices.gpu.discovery import driver_version, why_no_gpu
+from tilebasic.devices.cuda.discovery import driver_version, why_no_gpu
 from tilebasic.errors import TileBasicError
 from tilebasic.folders import cache_folder
 from tilebasic.runtime.devices import find_device

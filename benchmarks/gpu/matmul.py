@@ -15,9 +15,8 @@ from benchmarks.gpu.contest import Peers
 from benchmarks.gpu.tuning import Launch, Tuned, configs_of, sm_count
 from benchmarks.gpu.workload import Workload, integers, kernel, library, normal
 from benchmarks.kernels import program
-from tilebasic.devices.gpu.device import GpuDevice
-from tilebasic.devices.gpu.discovery import open_gpu
-from tilebasic.devices.gpu.target import TARGETS
+from tilebasic.devices.cuda.target import TARGETS
+from tilebasic.devices.gpu.device import GpuDevice, open_gpu
 
 
 @triton.jit

@@ -15,8 +15,8 @@ from tests.emulator.machine import Launch
 from tests.emulator.memory import SHARED_START, GlobalMemory
 from tests.emulator.operands import literal
 from tests.emulator.parse import Symbol, aligned, parse
-from tilebasic.devices.gpu.driver import ENCODE, IS_CAPTURING, LAUNCH, Driver, LoadedProgram
-from tilebasic.devices.gpu.target import TARGETS
+from tilebasic.devices.cuda.driver import ENCODE, IS_CAPTURING, LAUNCH, Driver, LoadedProgram
+from tilebasic.devices.cuda.target import TARGETS
 from tilebasic.errors import TileBasicError
 
 

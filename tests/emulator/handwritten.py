@@ -5,8 +5,9 @@ import pytest
 
 from tests.emulator import emulated_gpu
 from tilebasic.devices.base import ArrayRef
-from tilebasic.devices.gpu.discovery import open_gpu, why_no_gpu
-from tilebasic.devices.gpu.program import Program
+from tilebasic.devices.cuda.discovery import why_no_gpu
+from tilebasic.devices.cuda.program import Program
+from tilebasic.devices.gpu.device import open_gpu
 from tilebasic.ir.builder import OpBuilder, block_of
 from tilebasic.ir.core import ArrayMemory, Kernel, Scalar, Type, Value
 from tilebasic.semantics.dtypes import BY_NUMPY_NAME, I64, U8

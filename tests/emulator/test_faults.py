@@ -6,7 +6,7 @@ import pytest
 from tests.emulator import Fault, emulated_gpu
 from tests.emulator.handwritten import at_thread, run
 from tests.emulator.test_matrices import registers
-from tilebasic.devices.gpu.program import TensorMap
+from tilebasic.devices.cuda.program import TensorMap
 from tilebasic.semantics.dtypes import F32
 
 OWN = "mad.lo.s32 %r1, %t, 4, %s;"

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.emulator.handwritten import at_thread, run
-from tilebasic.devices.gpu.program import TensorMap
+from tilebasic.devices.cuda.program import TensorMap
 from tilebasic.semantics.dtypes import BY_NUMPY_NAME
 
 DTYPES = {

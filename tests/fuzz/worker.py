@@ -17,10 +17,10 @@ from tests.emulator import emulated_gpu
 from tests.fuzz import mutate
 from tests.fuzz.guarded import GuardedCpu
 from tests.fuzz.seeds import ROOT
-from tilebasic.devices.gpu import sass
+from tilebasic.devices.cuda import sass
+from tilebasic.devices.cuda.target import TARGETS
 from tilebasic.devices.gpu.compiler import compile_kernel
-from tilebasic.devices.gpu.discovery import open_gpu
-from tilebasic.devices.gpu.target import TARGETS
+from tilebasic.devices.gpu.device import open_gpu
 from tilebasic.errors import TileBasicError
 from tilebasic.host.interpreter import Interpreter
 from tilebasic.host.program import check_program, run_program

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.inspection.helpers import MULTIPLY, call_of, error, kernel, output
-from tilebasic.devices.gpu import sass
+from tilebasic.devices.cuda import sass
 from tilebasic.devices.gpu.compiler import compile_kernel
 from tilebasic.devices.gpu.layouts import apply, subsets
 from tilebasic.inspection.explain.compiling import for_gpu

@@ -10,9 +10,9 @@ import pytest
 
 import tilebasic as tb
 from tests.inspection.helpers import MULTIPLY, call_of, error, kernel, output
+from tilebasic.devices.cuda.driver import Clocks
+from tilebasic.devices.cuda.target import TARGETS
 from tilebasic.devices.gpu.device import GpuDevice
-from tilebasic.devices.gpu.driver import Clocks
-from tilebasic.devices.gpu.target import TARGETS
 from tilebasic.inspection.timing import rehearsal
 from tilebasic.inspection.timing.limits import arithmetic_limit
 from tilebasic.inspection.timing.measuring import measure

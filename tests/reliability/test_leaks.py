@@ -9,9 +9,9 @@ import tilebasic as tb
 from tests.reliability.growth import growth, prompt_launches, python_launches, redefinitions
 from tilebasic.devices.cpu import jit
 from tilebasic.devices.cpu.target import host_target
+from tilebasic.devices.cuda.target import TARGETS
 from tilebasic.devices.gpu.emit.entry import TRIPLE
 from tilebasic.devices.gpu.nvptx import to_ptx
-from tilebasic.devices.gpu.target import TARGETS
 from tilebasic.repl.session import Session
 
 

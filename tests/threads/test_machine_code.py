@@ -5,8 +5,8 @@ import pytest
 
 from tests.devices.gpu.listing import Listing
 from tests.threads.test_running import LADDER
+from tilebasic.devices.cuda.target import TARGETS
 from tilebasic.devices.gpu.compiler import compile_kernel
-from tilebasic.devices.gpu.target import TARGETS
 from tilebasic.host import loading
 from tilebasic.inspection.calls import KernelCall
 from tilebasic.syntax.parser import parse_file

@@ -41,7 +41,8 @@ def _compiler_digest(device: str) -> str:
     import llvmlite
 
     digest = hashlib.sha256(f"{device} {llvmlite.__version__}".encode())
-    for folder in ("semantics/**", "ir/**", "devices", "devices/llvm", f"devices/{device}/**"):
+    shared = "semantics/**", "ir/**", "devices", "devices/llvm", "devices/cuda"
+    for folder in (*shared, f"devices/{device}/**"):
         for source in sorted(_PACKAGE.glob(f"{folder}/*.py")):
             digest.update(source.read_bytes())
     return digest.hexdigest()

@@ -4,9 +4,9 @@ from collections import Counter
 from pathlib import Path
 
 from tilebasic.atomic import write_file, writing
+from tilebasic.devices.cuda.target import Target
 from tilebasic.devices.gpu.compiler import compile_kernel
 from tilebasic.devices.gpu.printer import format_scheduled
-from tilebasic.devices.gpu.target import Target
 from tilebasic.ir.core import Kernel
 from tilebasic.ir.printer import format_kernel
 

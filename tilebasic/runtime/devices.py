@@ -47,7 +47,7 @@ def synchronize_all() -> None:
 
 @cache
 def _best() -> Device:
-    from tilebasic.devices.gpu.discovery import why_no_gpu
+    from tilebasic.devices.cuda.discovery import why_no_gpu
 
     return _open("cpu" if why_no_gpu() else "gpu", 0)
 
@@ -55,7 +55,7 @@ def _best() -> Device:
 @cache
 def _open(name: str, ordinal: int) -> Device:
     if name == "gpu":
-        from tilebasic.devices.gpu.discovery import open_gpu
+        from tilebasic.devices.gpu.device import open_gpu
 
         return open_gpu(ordinal)
     if name == "cpu":

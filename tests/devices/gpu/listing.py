@@ -2,7 +2,7 @@
 
 import re
 
-from tilebasic.devices.gpu.sass import assemble
+from tilebasic.devices.cuda.sass import assemble
 
 _LINE = re.compile(r"^(?:(\.L_x_\d+):|\s+/\*[0-9a-f]+\*/\s+(@!?\w+\s+)?([\w.]+)([^;]*);)", re.M)
 _TARGET = re.compile(r"\.L_x_\d+")

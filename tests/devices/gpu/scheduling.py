@@ -5,8 +5,8 @@ from unittest import mock
 
 import tilebasic.devices.gpu.compiler as compiler
 from tests.kernels.helpers import kernel
+from tilebasic.devices.cuda.target import TARGETS
 from tilebasic.devices.gpu.printer import format_scheduled
-from tilebasic.devices.gpu.target import TARGETS
 from tilebasic.devices.gpu.verifier import verify_scheduled
 from tilebasic.runtime.devices import find_device
 

@@ -6,7 +6,8 @@ import pytest
 
 from benchmarks.cases import CASES
 from tests.emulator import emulated_gpu
-from tilebasic.devices.gpu import discovery
+from tilebasic.devices.cuda import discovery
+from tilebasic.devices.gpu.device import open_gpu
 from tilebasic.errors import TileBasicError
 
 
@@ -45,13 +46,13 @@ def test_one_line_says_what_is_wrong(monkeypatch, library, words):
 def test_a_gpu_that_is_not_there(monkeypatch):
     monkeypatch.setattr(discovery.ctypes, "CDLL", lambda name: FakeLibrary())
     with pytest.raises(TileBasicError, match="there is no GPU 70"):
-        discovery.open_gpu(70)
+        open_gpu(70)
 
 
 def test_with_no_driver_nothing_heavy_is_imported():
     script = """if True:
         import sys
-        from tilebasic.devices.gpu import discovery
+        from tilebasic.devices.cuda import discovery
         discovery.LIBRARY = "libabsent.so"
         print(discovery.why_no_gpu(), {"numpy", "cuda.bindings", "llvmlite"} & set(sys.modules))"""
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout

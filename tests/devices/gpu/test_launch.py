@@ -13,8 +13,8 @@ import pytest
 
 from tests.emulator import emulated_gpu
 from tests.emulator.handwritten import download, outline, ptx_of, real_gpu, run, upload
+from tilebasic.devices.cuda.program import Program, Status, TensorMap
 from tilebasic.devices.gpu.device import decode_program, encode_program
-from tilebasic.devices.gpu.program import Program, Status, TensorMap
 from tilebasic.errors import TileBasicError
 from tilebasic.ir import ops
 from tilebasic.ir.builder import block_of
@@ -220,7 +220,7 @@ def test_ctrl_c_in_a_kernel_that_runs_on_says_so_and_leaves_no_flag_behind(monke
             raise KeyboardInterrupt
 
     monkeypatch.setattr(gpu.driver, "wait", wait)
-    monkeypatch.setattr("tilebasic.devices.gpu.status._PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("tilebasic.devices.cuda.status._PATIENCE_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt):
         gpu.synchronize()
     assert status.stop and "Press it again" in capsys.readouterr().err

@@ -9,9 +9,9 @@ from benchmarks.cases import CASES
 from tests.devices.gpu.listing import Listing
 from tests.kernels.helpers import kernel
 from tilebasic.devices.base import Device, Executable
+from tilebasic.devices.cuda.sass import assemble
+from tilebasic.devices.cuda.target import TARGETS
 from tilebasic.devices.gpu.compiler import compile_kernel
-from tilebasic.devices.gpu.sass import assemble
-from tilebasic.devices.gpu.target import TARGETS
 
 SIZES = dict.fromkeys("mnkrws", 4096) | {"v": 1 << 20, "b": 2, "h": 2, "d": 128}
 WIDE_LOAD, WIDE_STORE = r"LDG\..*128", r"STG\..*128"

@@ -1,9 +1,1 @@
-"""The NVIDIA device: IR to PTX through LLVM, launched through the driver."""
-
-import sys
-
-LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
-FORKED = (
-    "the GPU cannot be used after a fork from a process that has used it:"
-    " start processes with the 'spawn' method, or use the cpu device"
-)
+"""Our own compiler for NVIDIA GPUs: IR to PTX through LLVM."""

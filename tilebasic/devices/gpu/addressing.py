@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tilebasic.devices.cuda.target import Target
 from tilebasic.devices.gpu.layouts import (
     BANK_BYTES,
     VECTOR_BYTES,
@@ -18,7 +19,6 @@ from tilebasic.devices.gpu.layouts import (
     bits_of,
     log2,
 )
-from tilebasic.devices.gpu.target import Target
 from tilebasic.ir import ops
 from tilebasic.ir.core import Shape, Value, View
 from tilebasic.ir.facts import ANY_POWER, Facts

@@ -6,8 +6,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from tilebasic.devices.cuda.target import Target
 from tilebasic.devices.gpu.emit.entry import TRIPLE
-from tilebasic.devices.gpu.target import Target
 from tilebasic.devices.llvm import casts
 from tilebasic.devices.llvm.passes import run_once
 from tilebasic.errors import TileBasicError

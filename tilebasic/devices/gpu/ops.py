@@ -34,17 +34,6 @@ class Identity(Op):
 
 
 @dataclass(eq=False)
-class NumberedCheck(ops.Check):
-    site: int = 0
-
-
-@dataclass(eq=False)
-class NumberedPrint(ops.Print):
-    site: int = 0
-    shapes: tuple[Shape, ...] = ()  # of its values, before they were rounded up
-
-
-@dataclass(eq=False)
 class QuickDivide(Op):
     """F32 division to within two units in the last place."""
 

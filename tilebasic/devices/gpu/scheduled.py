@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
 from typing import NamedTuple, cast
 
+from tilebasic.devices.cuda.program import TensorMap
+from tilebasic.devices.cuda.target import Target
 from tilebasic.devices.gpu.layouts import RegisterLayout, SharedLayout
-from tilebasic.devices.gpu.program import TensorMap
-from tilebasic.devices.gpu.target import Target
 from tilebasic.errors import Span
 from tilebasic.ir.core import Block, Kernel, Op, Type, Value
 from tilebasic.ir.rewrite import Rewriter

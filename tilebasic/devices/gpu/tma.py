@@ -14,11 +14,11 @@ loaded a row at a time.
 import math
 from typing import NamedTuple
 
+from tilebasic.devices.cuda.program import TensorMap
 from tilebasic.devices.gpu import layouts
 from tilebasic.devices.gpu.addressing import contiguity, is_zero_bits
 from tilebasic.devices.gpu.layouts import BANK_BYTES, VECTOR_BYTES, RegisterLayout, SharedLayout
 from tilebasic.devices.gpu.ops import Boxes
-from tilebasic.devices.gpu.program import TensorMap
 from tilebasic.devices.gpu.scheduled import ScheduledKernel
 from tilebasic.ir import ops
 from tilebasic.ir.builder import OpBuilder

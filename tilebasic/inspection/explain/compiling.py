@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cache
 
 from tilebasic.devices.base import ArrayRef, Device, Executable
+from tilebasic.devices.cuda.discovery import why_no_gpu
+from tilebasic.devices.cuda.target import TARGETS, Target
 from tilebasic.devices.gpu.compiler import lower_kernel
 from tilebasic.devices.gpu.device import GpuDevice
-from tilebasic.devices.gpu.discovery import why_no_gpu
-from tilebasic.devices.gpu.target import TARGETS, Target
 from tilebasic.errors import TileBasicError
 from tilebasic.evaluator.calls import is_in_library
 from tilebasic.inspection.calls import KernelCall

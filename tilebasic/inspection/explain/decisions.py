@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from tilebasic.devices.cuda.sass import MachineCode
 from tilebasic.devices.gpu import ops as gpu
 from tilebasic.devices.gpu.addressing import aligned_elements, contiguity, shape_of
 from tilebasic.devices.gpu.compiler import Compiled
 from tilebasic.devices.gpu.layouts import VECTOR_BYTES, RegisterLayout, axis_mask, union
-from tilebasic.devices.gpu.sass import MachineCode
 from tilebasic.devices.gpu.scheduled import Note, ScheduledKernel
 from tilebasic.devices.gpu.scratch import scratch_bytes
 from tilebasic.ir import ops

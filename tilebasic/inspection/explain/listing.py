@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 
-from tilebasic.devices.gpu import sass
+from tilebasic.devices.cuda import sass
+from tilebasic.devices.cuda.target import Target
 from tilebasic.devices.gpu.compiler import compile_kernel, emit, lower_kernel
 from tilebasic.devices.gpu.printer import format_scheduled
-from tilebasic.devices.gpu.target import Target
 from tilebasic.errors import Span, TileBasicError
 from tilebasic.ir.core import Kernel, Op
 from tilebasic.ir.passes import optimise

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from tilebasic.check import joins, names
 from tilebasic.check.emitter import next_power_of_two
-from tilebasic.devices.gpu import sass
+from tilebasic.devices.cuda import sass
 from tilebasic.devices.gpu.compiler import Compiled, compile_kernel
 from tilebasic.devices.gpu.ops import Multiply
 from tilebasic.devices.gpu.scheduled import Note

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilebasic.devices.base import Device
-from tilebasic.devices.gpu.device import GpuDevice
+from tilebasic.devices.cuda.device import CudaDevice
 from tilebasic.ir import ops
 from tilebasic.semantics.dtypes import F32, F64
 
@@ -28,7 +28,7 @@ class Limit(NamedTuple):
 
 
 def memory_limit(device: Device) -> Limit | None:
-    if not isinstance(device, GpuDevice):
+    if not isinstance(device, CudaDevice):
         return Limit(_copy_rate(device.processors), "the limit for a large copy")
     clocks = device.driver.clocks()
     if clocks is None or not clocks.bytes_per_second:
@@ -38,7 +38,7 @@ def memory_limit(device: Device) -> Limit | None:
 
 def arithmetic_limit(device: Device, product: ops.Mma | None) -> Limit | None:
     dtype = product.a.dtype if product else F32
-    if not isinstance(device, GpuDevice):
+    if not isinstance(device, CudaDevice):
         wide = F64 if dtype is F64 else F32
         return Limit(_matmul_rate(wide.numpy_name), f"the limit for NumPy's {wide} product")
     clocks = device.driver.clocks()

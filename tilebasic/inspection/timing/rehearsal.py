@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tilebasic.devices.base import Device
-from tilebasic.devices.gpu.device import GpuDevice
+from tilebasic.devices.cuda.device import CudaDevice
 from tilebasic.devices.tape import Tape
 from tilebasic.inspection.calls import KernelCall
 from tilebasic.inspection.watching import references
@@ -76,7 +76,7 @@ def _reads_what_it_writes(kernel: Kernel) -> bool:
 
 
 def _time(device: Device, launch: Callable[[], None], stream: int) -> float:
-    if isinstance(device, GpuDevice):
+    if isinstance(device, CudaDevice):
         return device.time(launch, stream)
     start = time.perf_counter()
     launch()

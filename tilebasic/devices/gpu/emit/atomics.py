@@ -9,13 +9,13 @@ from functools import partial
 
 from llvmlite import ir
 
+from tilebasic.devices.cuda.target import Target
 from tilebasic.devices.gpu import scratch
 from tilebasic.devices.gpu.addressing import atomic_lanes
 from tilebasic.devices.gpu.emit import casts, elements, exchange, functions, packed, ptx
 from tilebasic.devices.gpu.emit.code import B16, B32, B64, Code, Register
 from tilebasic.devices.gpu.emit.memory import IndexedAddresses
 from tilebasic.devices.gpu.emit.state import HeldTile, State
-from tilebasic.devices.gpu.target import Target
 from tilebasic.ir import ops
 from tilebasic.semantics.dtypes import BF16, F16, F32, F64, DType
 

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
+from tilebasic.devices.cuda.numbering import NumberedCheck, NumberedPrint
 from tilebasic.devices.gpu import ops as gpu
 from tilebasic.devices.gpu.emit import (
     atomics,
@@ -93,7 +94,7 @@ _EMITTERS: dict[type[Op], Callable[[State, Any], None]] = {
     gpu.Copy: memory.emit_copy,
     gpu.CommitCopies: lambda s, _: ptx.commit_copies(s.code),
     gpu.AwaitCopies: lambda s, op: ptx.await_copies(s.code, op.pending),
-    gpu.NumberedPrint: reports.emit_print,
+    NumberedPrint: reports.emit_print,
 }
 
 
@@ -104,7 +105,7 @@ class BodyEmitter(Walker):
             **{kind: partial(emitter, s) for kind, emitter in _EMITTERS.items()},
             ops.Reduce: lambda op: folds.emit_reduce(s, op, self._combiner(op)),
             ops.Scan: lambda op: folds.emit_scan(s, op, self._combiner(op)),
-            gpu.NumberedCheck: partial(reports.emit_check, s, self.exits),
+            NumberedCheck: partial(reports.emit_check, s, self.exits),
             gpu.OverlappedFor: self._emit_overlapped_for,
             gpu.NextSlot: pipeline.emit_next_slot,
             gpu.FillSlot: pipeline.emit_fill,

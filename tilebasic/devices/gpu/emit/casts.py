@@ -6,10 +6,10 @@ Those that the GPU has an instruction for stand here. The others call `devices.l
 import math
 from collections.abc import Sequence
 
+from tilebasic.devices.cuda.target import Target
 from tilebasic.devices.gpu.emit import ptx
 from tilebasic.devices.gpu.emit.code import B8, B16, B32, FLOAT, Code, Register
 from tilebasic.devices.gpu.emit.elements import kind_of, pack, unpack
-from tilebasic.devices.gpu.target import Target
 from tilebasic.devices.llvm.casts import function_name, is_safe_in_f32
 from tilebasic.semantics.dtypes import BF16, F8_LARGEST, F8E4M3, F8E5M2, F16, F32, DType
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
+from tilebasic.devices.cuda.program import ENTRY
 from tilebasic.devices.gpu.emit import elements, multiply, ptx
 from tilebasic.devices.gpu.emit.body import BodyEmitter
 from tilebasic.devices.gpu.emit.code import B8, B32, B64, BIT, VOID, Code, Register
@@ -12,7 +13,6 @@ from tilebasic.devices.gpu.emit.grid import for_each_block
 from tilebasic.devices.gpu.emit.pipeline import Pipeline
 from tilebasic.devices.gpu.emit.state import EntryParameters, State
 from tilebasic.devices.gpu.layouts import RegisterLayout
-from tilebasic.devices.gpu.program import ENTRY
 from tilebasic.devices.gpu.scheduled import SHARED_ALIGNMENT, Producer, ScheduledKernel
 from tilebasic.errors import Span
 from tilebasic.ir import ops

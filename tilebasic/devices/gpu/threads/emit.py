@@ -5,12 +5,12 @@ from functools import partial
 
 from llvmlite import ir
 
+from tilebasic.devices.cuda.numbering import NumberedCheck, NumberedPrint
 from tilebasic.devices.gpu.emit import elements, ptx, values
 from tilebasic.devices.gpu.emit.code import B32, B64, Register
 from tilebasic.devices.gpu.emit.control import Emitters, Walker
 from tilebasic.devices.gpu.emit.entry import TRIPLE, Emitted, open_entry, with_attributes
 from tilebasic.devices.gpu.emit.state import State
-from tilebasic.devices.gpu.ops import NumberedCheck, NumberedPrint
 from tilebasic.devices.gpu.scheduled import ScheduledKernel
 from tilebasic.devices.gpu.threads.convergence import Count, launched_threads
 from tilebasic.devices.gpu.threads.memory import ThreadMemory

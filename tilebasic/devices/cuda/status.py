@@ -13,8 +13,8 @@ from collections.abc import Sequence
 from weakref import WeakSet
 
 from tilebasic.devices import reports
-from tilebasic.devices.gpu.driver import Driver
-from tilebasic.devices.gpu.program import PRINT_BYTES, Signals, Status
+from tilebasic.devices.cuda.driver import Driver
+from tilebasic.devices.cuda.program import PRINT_BYTES, Signals, Status
 from tilebasic.devices.tape import Tape, python_function
 from tilebasic.errors import TileBasicError
 from tilebasic.ir.core import Kernel

@@ -10,9 +10,9 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from tilebasic.devices.gpu import FORKED, LIBRARY
-from tilebasic.devices.gpu.driver import Clocks, Driver, LoadedProgram
-from tilebasic.devices.gpu.program import ENTRY, Program
+from tilebasic.devices.cuda import FORKED, LIBRARY
+from tilebasic.devices.cuda.driver import Clocks, Driver, LoadedProgram
+from tilebasic.devices.cuda.program import ENTRY, Program
 from tilebasic.errors import DoesNotFit, TileBasicError
 
 _Result, _Device, _Function = cu.CUresult, cu.CUdevice_attribute, cu.CUfunction_attribute

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tilebasic.devices.base import ArrayRef, Executable
-from tilebasic.devices.gpu.driver import (
+from tilebasic.devices.cuda.driver import (
     ENCODE,
     IS_CAPTURING,
     LAUNCH,
@@ -20,9 +20,9 @@ from tilebasic.devices.gpu.driver import (
     Driver,
     LoadedProgram,
 )
-from tilebasic.devices.gpu.memory import GpuAllocation
-from tilebasic.devices.gpu.program import Program, TensorMap
-from tilebasic.devices.gpu.status import Mailbox, Monitor
+from tilebasic.devices.cuda.memory import GpuAllocation
+from tilebasic.devices.cuda.program import Program, TensorMap
+from tilebasic.devices.cuda.status import Mailbox, Monitor
 from tilebasic.devices.tape import FIRST_INPUT, Playback, Tape
 from tilebasic.errors import TileBasicError
 from tilebasic.ir import ops

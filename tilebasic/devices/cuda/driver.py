@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tilebasic.devices.gpu.program import Program
+from tilebasic.devices.cuda.program import Program
 
 TENSOR_MAP_BYTES = 128
 

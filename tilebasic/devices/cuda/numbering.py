@@ -1,13 +1,24 @@
 """Numbers the checks and PRINTs, so that the host knows them whatever later passes remove."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from tilebasic.devices.gpu.ops import NumberedCheck, NumberedPrint
-from tilebasic.devices.gpu.program import MAX_CHECK_VALUES
+from tilebasic.devices.cuda.program import MAX_CHECK_VALUES
 from tilebasic.errors import TileBasicError
 from tilebasic.ir import ops
-from tilebasic.ir.core import Kernel, Op, Value
+from tilebasic.ir.core import Kernel, Op, Shape, Value
 from tilebasic.ir.rewrite import Rewriter
+
+
+@dataclass(eq=False)
+class NumberedCheck(ops.Check):
+    site: int = 0
+
+
+@dataclass(eq=False)
+class NumberedPrint(ops.Print):
+    site: int = 0
+    shapes: tuple[Shape, ...] = ()  # of its values, before they were rounded up
 
 
 def number_reports(kernel: Kernel) -> Kernel:

@@ -3,35 +3,36 @@
 import ctypes
 import threading
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar, cast
 
-from tilebasic.devices.gpu import FORKED, LIBRARY
+from tilebasic.devices.cuda import FORKED, LIBRARY
 from tilebasic.errors import TileBasicError
 
 if TYPE_CHECKING:
-    from tilebasic.devices.gpu.device import GpuDevice
-    from tilebasic.devices.gpu.target import Target
+    from tilebasic.devices.cuda.device import CudaDevice
+    from tilebasic.devices.cuda.target import Target
 
 _OLDEST_DRIVER = 12000  # CUDA 12.0, the first to read PTX 8.0
 _FIRST_WITH_PTX_86 = 12070
 _NOT_INITIALIZED, _STUB_LIBRARY, _NO_DEVICE = 3, 34, 100
 _NO_DRIVER = "no NVIDIA driver was found: install one, or use the cpu device"
 
-_devices: dict[int, "GpuDevice"] = {}
+_Device = TypeVar("_Device", bound="CudaDevice")
+_devices: dict[tuple[type, int], "CudaDevice"] = {}
 _opening = threading.Lock()
 
 
-def open_gpu(ordinal: int = 0) -> "GpuDevice":
-    """The one device object of a GPU. If it is not usable, the error says why in one line."""
-    if ordinal not in _devices:
+def open_device(kind: type[_Device], ordinal: int = 0) -> _Device:
+    """A GPU's one device of this kind. If it is not usable, the error says why in one line."""
+    if (kind, ordinal) not in _devices:
         with _opening:
-            if ordinal not in _devices:
-                _devices[ordinal] = _open(ordinal)
-    return _devices[ordinal]
+            if (kind, ordinal) not in _devices:
+                _devices[kind, ordinal] = _open(kind, ordinal)
+    return cast(_Device, _devices[kind, ordinal])
 
 
 def why_no_gpu(ordinal: int = 0) -> str | None:
-    """None if `open_gpu` will work. It makes no context, which would take time and memory."""
+    """None if `open_device` will work. It makes no context, which would take time and memory."""
     try:
         _usable_capability(ordinal)
     except TileBasicError as error:
@@ -50,7 +51,7 @@ def _dotted(version: int) -> str:
 
 def target_for(capability: int, shared_bytes: int, driver: int) -> "Target":
     """The newest that a GPU runs. `capability` is 90 for sm_90, and `driver` 12040 for 12.4."""
-    from tilebasic.devices.gpu.target import TARGETS
+    from tilebasic.devices.cuda.target import TARGETS
 
     portable = max(
         number for arch in TARGETS if arch[-1] != "a" and (number := int(arch[3:])) <= capability
@@ -61,13 +62,12 @@ def target_for(capability: int, shared_bytes: int, driver: int) -> "Target":
     return replace(target, shared_bytes=shared_bytes)
 
 
-def _open(ordinal: int) -> "GpuDevice":
+def _open(kind: type[_Device], ordinal: int) -> _Device:
     capability = _usable_capability(ordinal)
-    from tilebasic.devices.gpu.cuda_driver import CudaDriver
-    from tilebasic.devices.gpu.device import GpuDevice
+    from tilebasic.devices.cuda.cuda_driver import CudaDriver
 
     driver, version = CudaDriver(ordinal), _ask(_started_library().cuDriverGetVersion)
-    return GpuDevice(driver, target_for(capability, driver.shared_bytes, version))
+    return kind(driver, target_for(capability, driver.shared_bytes, version))
 
 
 def _usable_capability(ordinal: int) -> int:

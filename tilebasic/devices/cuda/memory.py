@@ -1,8 +1,8 @@
 """A GPU's memory, as the runtime sees it."""
 
 from tilebasic.devices.base import Allocation, Memory
-from tilebasic.devices.gpu.driver import Driver
-from tilebasic.devices.gpu.status import Monitor
+from tilebasic.devices.cuda.driver import Driver
+from tilebasic.devices.cuda.status import Monitor
 
 _QUEUED_UPLOAD_BYTES = 64 << 10  # the driver may wait for the stream before a larger upload
 
