@@ -76,6 +76,9 @@ class _DialectRewriter:
         nodes = list(ast.statements(program.body))
         targets = [t for node in nodes if isinstance(node, ast.Input) for t in node.targets]
         self.inputs = {name_of(target).key: _input(target) for target in targets}
+        for node in nodes:
+            if isinstance(node, ast.Input) and any(node.defaults):
+                raise TileBasicError("in a one-kernel program INPUT takes no default", node.span)
         self.outputs = {n.key: n for o in nodes if isinstance(o, ast.Output) for n in o.names}
         self.dims = {node.name.key: node for node in nodes if isinstance(node, ast.Dim)}
         self.data = [x for node in nodes if isinstance(node, ast.Data) for x in node.items]

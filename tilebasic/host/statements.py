@@ -98,12 +98,19 @@ class HostStatements:
     # In
 
     def _input(self, node: ast.Input) -> None:
-        values = self.input_values(node.prompt, node.targets)
-        for target, value in zip(node.targets, values, strict=True):
-            if is_whole_array(target):
-                self._input_array(name_of(target), value)
+        defaults = [
+            None if self.ports.is_given(name_of(target).key) else default
+            for target, default in zip(node.targets, node.defaults, strict=True)
+        ]
+        items = list(zip(node.targets, defaults, strict=True))
+        values = iter(self.input_values(node.prompt, [x for x, default in items if not default]))
+        for target, default in items:
+            if default:
+                self._assign(target, self.evaluator.evaluate(default))
+            elif is_whole_array(target):
+                self._input_array(name_of(target), next(values))
             else:
-                self._assign(target, value)
+                self._assign(target, next(values))
 
     def _assign(self, target: ast.Expr, value: Any) -> None:
         """What comes in must fit where it goes, though an assignment would wrap it round."""

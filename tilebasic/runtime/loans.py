@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from tilebasic.devices.base import ArrayRef, Device
 from tilebasic.errors import TileBasicError
+from tilebasic.evaluator.builtin import Builtin
 from tilebasic.operations.builder import flatten
 from tilebasic.runtime.arrays import check_rank, dense_copy, from_numpy, is_whole_storage, movable
 from tilebasic.runtime.devices import find_device
@@ -45,9 +47,35 @@ def from_python(value: Any) -> Any:
     found = type_named(value) or getattr(value, "routine", None)
     if isinstance(found, DType | Routine):
         return found
+    if isinstance(value, FunctionType | MethodType | BuiltinFunctionType | partial):
+        return _callback(value)
     raise TileBasicError(
         f"a Python {type(value).__name__} cannot be an argument",
-        hint="pass a NumPy, torch or DLPack array, a number, a type, or a TileBASIC FUNCTION",
+        hint="pass a NumPy, torch or DLPack array, a number, a type, or a function",
+    )
+
+
+def _callback(function: Callable[..., Any]) -> Builtin:
+    """A Python function, for the host to call."""
+
+    def exported(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(exported, value))
+        if isinstance(value, HostArray | np.ndarray):
+            return np.array(value.numpy() if isinstance(value, HostArray) else value)
+        return None if value is NONE else rounded(value)
+
+    def imported(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(imported, value))
+        return from_numpy(np.array(value)) if library_of(value) else value
+
+    def build(builder: object, /, *args: Any) -> Any:
+        return imported(from_python(function(*map(exported, args))))
+
+    name = f"the Python function {getattr(function, '__name__', '')}".rstrip()
+    return Builtin(
+        name, "", "its arguments in order", "", "", "", build, (), "host", has_effects=True
     )
 
 
@@ -216,6 +244,8 @@ class Loan:
     def is_direct(self) -> bool:
         """Whether kernels can use the arrays as they are, with nothing to copy or to wait for."""
         if not self.arrays or self._derivative or not self.library.makes_arrays:
+            return False
+        if any(isinstance(value, Builtin) for value in flatten(self.given)):
             return False
         for (_, given), array in zip(self.lenders, self.arrays, strict=True):
             if array.owner is not given or not 0 < len(array.shape) <= MAX_AXES:

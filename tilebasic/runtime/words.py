@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilebasic.check.arguments import ConstantArgument
+from tilebasic.evaluator.builtin import Builtin
 from tilebasic.ir.core import Shape
 from tilebasic.ir.symbols import word_of
 from tilebasic.layout.nested import Modes
@@ -52,6 +53,8 @@ def is_bare(value: object) -> bool:
     """Whether kinds and words say all of it but its elements. A FUNCTION's plan needs that."""
     if isinstance(value, HostArray):
         return value.pad is None and value.tile is value.nesting is value.coordinates is None
+    if isinstance(value, Builtin):
+        return not value.has_effects
     return not isinstance(value, np.ndarray | Unrounded)
 
 

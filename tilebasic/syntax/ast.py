@@ -346,6 +346,7 @@ class Input(Statement):
 
     prompt: str | None
     targets: tuple[Expr, ...]
+    defaults: tuple[Expr | None, ...]  # one for each target
 
 
 @_node

@@ -119,8 +119,18 @@ class StatementRules(ExpressionRules):
     def on_launch(self, span: Span, call: ast.Call, over: Exprs | None) -> ast.Launch:
         return ast.Launch(span, call, over or ())
 
-    def on_input(self, span: Span, prompt: ast.String | None, *targets: ast.Expr) -> ast.Input:
-        return ast.Input(span, prompt.value if prompt else None, targets)
+    def on_input(
+        self, span: Span, prompt: ast.String | None, *items: tuple[ast.Expr, ast.Expr | None]
+    ) -> ast.Input:
+        targets, defaults = zip(*items, strict=True)
+        return ast.Input(span, prompt.value if prompt else None, targets, defaults)
+
+    def on_input_item(
+        self, span: Span, target: ast.Expr, default: ast.Expr | None
+    ) -> tuple[ast.Expr, ast.Expr | None]:
+        if default and not isinstance(target, ast.Name):
+            raise TileBasicError("only a plain name can have a default in INPUT", span)
+        return target, default
 
     def on_output(self, span: Span, *names: ast.Name) -> ast.Output:
         return ast.Output(span, names)
