@@ -38,7 +38,7 @@ The library is written in TileBASIC, in `stdlib/`, and needs no `IMPORT`. From P
 """
 
 _FIRST_FILES = ("matmul", "attention", "softmax", "norms")
-_ENTRY = re.compile(r"((?:^''.*\n)+)(?:KERNEL|FUNCTION) (\w+)\((.*)\)$", re.MULTILINE)
+_ENTRY = re.compile(r"((?:^''.*\n)+)(?:KERNEL|FUNCTION|SUB) (\w+)\((.*)\)$", re.MULTILINE)
 
 
 def builtins_page() -> str:

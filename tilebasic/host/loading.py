@@ -28,7 +28,7 @@ from tilebasic.syntax.source import read_text
 from tilebasic.values.core import Routine
 
 # Only a definition under comments that start with two apostrophes is an entry of the library.
-_ENTRY = re.compile(r"^''.*\n(?:KERNEL|FUNCTION) (\w+)", re.M)
+_ENTRY = re.compile(r"^''.*\n(?:KERNEL|FUNCTION|SUB) (\w+)", re.M)
 
 _refuses_effects = ContextVar("refuses_effects", default=False)
 

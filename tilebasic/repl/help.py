@@ -69,7 +69,7 @@ def library_names() -> list[str]:
     """As they are spelt, with no file parsed."""
     texts = {path: path.read_text("utf-8") for path in set(library_files().values())}
     found = (
-        re.search(rf"^(?:KERNEL|FUNCTION) ({key})\b", texts[path], re.IGNORECASE | re.MULTILINE)
+        re.search(rf"^(?:KERNEL|FUNCTION|SUB) ({key})\b", texts[path], re.IGNORECASE | re.MULTILINE)
         for key, path in library_files().items()
     )
     return sorted(match[1] for match in found if match)
