@@ -9,7 +9,7 @@ from dataclasses import asdict
 from fnmatch import fnmatch
 from pathlib import Path
 
-from benchmarks.table import Row, field_mean, format_table
+from benchmarks.table import Row, format_table, geometric_means
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -55,7 +55,7 @@ def main() -> int:
     finally:
         if rows:
             print(format_table(rows), flush=True)
-    print(field_mean(rows) + half.describe())
+    print(geometric_means(rows) + half.describe())
     return int(any(row.failure for row in rows))
 
 

@@ -8,7 +8,7 @@ import tilebasic as tb
 from tilebasic.api import standard_library
 
 PROGRAMS = Path(__file__).parent.parent / "programs"
-OWN = ("variations", "training", "serving")  # the rest are the sample programs
+OWN = ("variations", "training", "serving", "everyday")  # the rest are the sample programs
 
 
 def path_of(name: str) -> Path:

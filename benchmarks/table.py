@@ -1,6 +1,7 @@
 """The results."""
 
 import statistics
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -24,16 +25,18 @@ def describe_failure(failure: BaseException) -> str:
     return f"{type(failure).__name__}: {' '.join(str(failure).split())}"
 
 
-def field_mean(rows: Iterable[Row]) -> str:
-    """Over the workloads of the field, each by its first candidate of ours."""
-    ratios: dict[str, float] = {}
+def geometric_means(rows: Iterable[Row]) -> str:
+    """Of the field and of the everyday kernels, each workload by its first candidate of ours."""
+    groups: dict[str, dict[str, float]] = defaultdict(dict)
     for row in rows:
         if "/" in row.workload and row.ratios and not row.candidate.startswith("ours_"):
-            ratios.setdefault(row.workload, min(row.ratios.values()))
-    if not ratios:
-        return ""
-    mean = statistics.geometric_mean(ratios.values())
-    return f"The geometric mean of {len(ratios)} workloads of the field is {mean:.2f}.\n"
+            group = "everyday kernels" if row.workload.startswith("everyday/") else "the field"
+            groups[group].setdefault(row.workload, min(row.ratios.values()))
+    return "".join(
+        f"The geometric mean of {len(ratios)} workloads of {group} is "
+        f"{statistics.geometric_mean(ratios.values()):.2f}.\n"
+        for group, ratios in groups.items()
+    )
 
 
 def _cells(row: Row) -> list[str]:

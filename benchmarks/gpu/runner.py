@@ -18,7 +18,17 @@ import triton
 
 from benchmarks import shapes
 from benchmarks.gpt2 import tokens_per_second
-from benchmarks.gpu import attention, host, matmul, rows, serving, streams, threads, training
+from benchmarks.gpu import (
+    attention,
+    everyday,
+    host,
+    matmul,
+    rows,
+    serving,
+    streams,
+    threads,
+    training,
+)
 from benchmarks.gpu.contest import Contest, measure, warm_up
 from benchmarks.table import Row, describe_failure
 
@@ -26,6 +36,7 @@ _FAMILIES = (streams, rows, matmul, attention, threads)
 CONTESTS = {w.name: w.contest for family in _FAMILIES for w in family.WORKLOADS}
 CONTESTS |= {f"serving/{name}": make for name, make in serving.CONTESTS.items()}
 CONTESTS |= {f"training/{name}": make for name, make in training.CONTESTS.items()}
+CONTESTS |= {f"everyday/{name}": make for name, make in everyday.CONTESTS.items()}
 _JOBS = {name: lambda quick, n=name: measure(n, _contest(n), quick) for name in CONTESTS}
 _JOBS |= {"launch": host.launch_rows, "compile": host.compile_rows}
 _JOBS |= {"new-length": lambda quick: [shapes.new_length_row("cuda")]}

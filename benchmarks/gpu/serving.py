@@ -10,7 +10,6 @@ from functools import partial
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import flex_attention
 from triton import cdiv
 from triton.tools.tensor_descriptor import TensorDescriptor
@@ -18,7 +17,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 import tilebasic as tb
 from benchmarks.gpu import serving_triton as tri
 from benchmarks.gpu.contest import Contest
-from benchmarks.gpu.field import best_of, empty, randn, rotation
+from benchmarks.gpu.field import best_of, empty, randn, rotation, sdpa
 from benchmarks.gpu.tuning import Outputs
 from benchmarks.kernels import program
 
@@ -47,11 +46,6 @@ def _attention(
     if causal:
         score.masked_fill_(torch.ones_like(score[0], dtype=torch.bool).triu(1), -torch.inf)
     return (score.softmax(2).view(len(k), -1, k.shape[1]) @ v).view(q.shape)
-
-
-def _sdpa(backend: str, q: Tensor, k: Tensor, v: Tensor, **options: object) -> Tensor:
-    with sdpa_kernel(getattr(SDPBackend, f"{backend.upper()}_ATTENTION")):
-        return F.scaled_dot_product_attention(q, k, v, **options)
 
 
 def _split_decoders(
@@ -90,7 +84,7 @@ def decode(batch: int, keys: int, splits: Sequence[int]) -> Contest:
         "ours_std": lambda: tb.std.Attention(q, *cache()),
         "ours_std_folded": lambda: tb.std.Attention(folded, *cache()),
     }
-    peers = {b: lambda b=b: _sdpa(b, q, *cache(), enable_gqa=True) for b in ("flash", "cudnn")}
+    peers = {b: lambda b=b: sdpa(b, q, *cache(), enable_gqa=True) for b in ("flash", "cudnn")}
     return Contest(
         ours,
         peers | {"triton": best_of(triton, _both_ways(configs))},
@@ -369,14 +363,14 @@ def forward(
     def answer() -> Tensor:
         return torch.stack([_attention(*one, bias) for one in zip(q, k, v, strict=True)])
 
-    peers = {"cudnn": partial(_sdpa, "cudnn", q, k, v, attn_mask=bias[None] if biased else None)}
+    peers = {"cudnn": partial(sdpa, "cudnn", q, k, v, attn_mask=bias[None] if biased else None)}
     if biased:
         ours = {"ours": best_of(run, [(128, 128), (128, 64), (64, 128), (64, 64)])}
         peers["flex"] = partial(torch.compile(flex_attention), q, k, v, add_bias)
     else:
         ours = {"std.Attention": partial(tb.std.Attention, q, k, v)}
         ours["ours_tuned"] = best_of(run, [(128, 64), (128, 32), (64, 64)])
-        peers["flash"] = partial(_sdpa, "flash", q, k, v)
+        peers["flash"] = partial(sdpa, "flash", q, k, v)
     return Contest(ours, peers, answer, _TOLERANCE)
 
 
