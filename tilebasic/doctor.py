@@ -15,7 +15,7 @@ from tilebasic.devices import DEVICE_NAMES
 from tilebasic.devices.cuda.discovery import driver_version, why_no_gpu
 from tilebasic.errors import TileBasicError
 from tilebasic.folders import cache_folder
-from tilebasic.runtime.devices import find_device
+from tilebasic.runtime.devices import find_device, why_no_compiler
 
 _NEEDED = "numpy llvmlite lark ml_dtypes pillow platformdirs prompt_toolkit rich safetensors"
 _FOR_A_GPU = "cuda-bindings cuda-pathfinder nvidia-nvvm"
@@ -37,7 +37,7 @@ def examine(version: str) -> int:
         "cache": _try_cache,
         **{name: partial(_try_device, name) for name in reversed(DEVICE_NAMES) if name != "gpu"},
         "gpu": _try_gpus,
-        "default": lambda: find_device().name,
+        "default": _default_device,
     }
     for label, check in checks.items():
         try:
@@ -73,7 +73,14 @@ def _try_cache() -> str:
     return str(folder)
 
 
+def _default_device() -> str:
+    reason = why_no_compiler()
+    return find_device().name + f", since {reason}" * bool(reason)
+
+
 def _try_device(name: str, ordinal: int = 0) -> str:
+    if name != "reference" and (reason := why_no_compiler()):
+        return f"not usable: {reason}"
     device, x = find_device(name, ordinal), np.linspace(-1, 1, 50, dtype=np.float32)
     if not np.allclose(api.compile(_TRIAL, device).Trial(x), np.tan(x), 1e-4, 1e-6):
         raise TileBasicError(f"a kernel on {device.description} gave a wrong answer")
@@ -81,7 +88,7 @@ def _try_device(name: str, ordinal: int = 0) -> str:
 
 
 def _try_gpus() -> str:
-    if reason := why_no_gpu():
+    if reason := why_no_compiler() or why_no_gpu():
         return f"not usable: {reason}"
     lines: list[str] = []
     while why_no_gpu(len(lines)) is None:

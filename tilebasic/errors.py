@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field
 
 from tilebasic.memory import is_out_of_memory
+from tilebasic.packages import explain_missing, missing_module
 
 _WIDEST = 200  # of a line in a message
 _CONTROLS = dict.fromkeys([*range(32), *range(127, 160)], "?")  # a terminal would obey them
@@ -50,7 +51,9 @@ class Span:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error and isinstance(error, TileBasicError | MemoryError):
+        if isinstance(error, Exception) and (
+            isinstance(error, TileBasicError | MemoryError) or missing_module(error)
+        ):
             raise TileBasicError.of(error).at(self) from None
 
     @property
@@ -94,6 +97,8 @@ class TileBasicError(Exception):
             return error
         if is_out_of_memory(error):
             return TileBasicError("there is not enough memory")
+        if module := missing_module(error):
+            return MissingPackage.called(module)
         if isinstance(error, OSError) and error.strerror:
             return TileBasicError(
                 ": ".join(map(str, filter(None, (error.filename, error.strerror))))
@@ -150,6 +155,15 @@ def unpickle_error(
     error, spans = found.__new__(found), tuple((text, span(at)) for text, at in notes)
     TileBasicError.__init__(error, message, span(place) if place else None, hint, spans)
     return error
+
+
+class MissingPackage(TileBasicError):
+    """A feature needs a package that this platform may have no wheel of."""
+
+    @classmethod
+    def called(cls, module: str) -> "MissingPackage":
+        message, hint = explain_missing(module)
+        return cls(message, hint=hint)
 
 
 class StrayWord(TileBasicError):

@@ -13,6 +13,7 @@ from tilebasic.atomic import check_writable, locked, new_draft, replacing, writi
 from tilebasic.errors import TileBasicError
 from tilebasic.formats import npy, png, safetensors
 from tilebasic.memory import is_out_of_memory
+from tilebasic.packages import missing_module
 from tilebasic.semantics.dtypes import BY_NUMPY_NAME
 
 UNNAMED = "array"  # what an array is called in an archive, if it was given no name
@@ -83,6 +84,8 @@ def _reading(path: str) -> Iterator[IO[bytes]]:
         except TileBasicError:
             raise
         except Exception as error:  # each decoder has its own kinds, and lets others through
+            if missing_module(error):
+                raise TileBasicError.of(error) from None
             if is_out_of_memory(error):
                 raise TileBasicError(f"there is not enough memory to read {path}") from None
             message = f"{path} is damaged, or is not a {Path(path).suffix} file of numbers"

@@ -2,7 +2,7 @@
 
 Pillow has no mode for 16-bit colour, and keeps only the high byte of each sample. So such a file is
 decoded twice, the second time as if it were little-endian, which gives the low bytes: the sample
-0x1234 is read as 0x12 and then as 0x34. For the same reason, 16-bit files are encoded here.
+0x1234 is read as 0x12 and then as 0x34.
 """
 
 import struct
@@ -66,32 +66,32 @@ def _decode(file: IO[bytes], raw_mode: str = "") -> tuple[NDArray[Any], Any]:
 
 
 def save(file: IO[bytes], name: str, array: NDArray[Any]) -> None:
-    from PIL import Image
-
     if array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)) or array.size == 0:
         shape = format_shape(array.shape) or "a scalar"
         raise TileBasicError(f"a picture is H x W, H x W x 3 or H x W x 4, but this is {shape}")
-    if array.dtype == np.uint8:
-        Image.fromarray(array).save(file, format="PNG")
-    elif array.dtype == np.uint16:
-        _save_16_bits(file, np.atleast_3d(array))
-    else:
+    if array.dtype not in (np.uint8, np.uint16):
         message = f"a picture holds U8 or U16, but this holds {BY_NUMPY_NAME[array.dtype.name]}"
         raise TileBasicError(
             message, hint="scale it to between 0 and 255, and cast it with U8(...)"
         )
+    _write(file, np.atleast_3d(array))
 
 
-def _save_16_bits(file: IO[bytes], array: NDArray[Any]) -> None:
+def _write(file: IO[bytes], array: NDArray[Any]) -> None:
+    """Pillow cannot write 16 bits of colour, and a browser has no Pillow."""
+
     def write_chunk(kind: bytes, data: bytes) -> None:
         file.write(len(data).to_bytes(4) + kind + data + zlib.crc32(kind + data).to_bytes(4))
 
     height, width, channels = array.shape
     kind, compressor = {1: _GREY, 3: _COLOUR, 4: _COLOUR_ALPHA}[channels], zlib.compressobj()
     file.write(_SIGNATURE)
-    write_chunk(b"IHDR", struct.pack(">IIBB3x", width, height, 16, kind))
-    for row in array:  # each starts with its filter: none
-        if data := compressor.compress(b"\0" + row.astype(">u2").tobytes()):
+    write_chunk(b"IHDR", struct.pack(">IIBB3x", width, height, 8 * array.itemsize, kind))
+    above = np.zeros(width * channels * array.itemsize, np.uint8)
+    for pixels in array:  # each row starts with filter 2, which subtracts the row above
+        row = np.frombuffer(pixels.astype(array.dtype.newbyteorder(">")).tobytes(), np.uint8)
+        if data := compressor.compress(b"\2" + (row - above).tobytes()):
             write_chunk(b"IDAT", data)
+        above = row
     write_chunk(b"IDAT", compressor.flush())
     write_chunk(b"IEND", b"")

@@ -11,7 +11,7 @@ from tilebasic.host.loading import check_routine, load
 from tilebasic.host.module import Module, derived
 from tilebasic.host.ports import Ports, port_key
 from tilebasic.host.spelling import check_spellings
-from tilebasic.runtime.devices import find_device
+from tilebasic.runtime.devices import find_device, why_no_compiler
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.runtime.stack import deep_stack
 from tilebasic.syntax import ast
@@ -19,8 +19,9 @@ from tilebasic.values.core import HostArray, Routine, describe
 
 
 def open_launcher(device: str | None) -> Launcher:
-    """A GPU that was asked for and is missing is an error now, whether or not a kernel runs."""
-    return Launcher(find_device(device) if device == "gpu" else device)
+    """A device that was asked for and is missing is an error now, whether or not a kernel runs."""
+    may_be_missing = device == "gpu" or (device and why_no_compiler())
+    return Launcher(find_device(device) if may_be_missing else device)
 
 
 def port_names(program: ast.Program) -> tuple[dict[str, str], dict[str, str]]:

@@ -18,6 +18,7 @@ from tilebasic.repl.editor import Editor, PlainEditor
 from tilebasic.repl.highlighting import STYLE, highlighted
 from tilebasic.repl.recovery import Draft, last_abandoned
 from tilebasic.repl.session import Session
+from tilebasic.runtime.devices import why_no_compiler
 
 _FIRST_STEPS = "Try HELP or LEARN. BYE leaves."
 _RECOVERABLE = "An earlier session ended with unsaved work. RECOVER brings it back."
@@ -35,6 +36,8 @@ class Terminal(Console):
         session = self.session
         session.console, session.draft = self, Draft()
         print(f"TileBASIC, on the {session.device.name} device. {_FIRST_STEPS}")
+        if reason := why_no_compiler():
+            print(f"It is the only device, and a slow one, since {reason}.")
         if last_abandoned():
             print(_RECOVERABLE)
         self.attempt(partial(session.submit, first))

@@ -6,7 +6,8 @@ from weakref import WeakSet
 
 from tilebasic.devices import DEVICE_NAMES
 from tilebasic.devices.base import Device
-from tilebasic.errors import TileBasicError
+from tilebasic.errors import MissingPackage, TileBasicError
+from tilebasic.packages import is_installed
 from tilebasic.runtime.locks import freed_in_children
 
 _VARIABLE = "TILEBASIC_DEVICE"
@@ -45,8 +46,15 @@ def synchronize_all() -> None:
         device.raise_unclaimed()
 
 
+def why_no_compiler() -> str | None:
+    """None if kernels can be compiled. Otherwise `reference` is the only device."""
+    return None if is_installed("llvmlite") else "llvmlite is not installed"
+
+
 @cache
 def _best() -> Device:
+    if why_no_compiler():
+        return _open("reference", 0)
     from tilebasic.devices.cuda.discovery import why_no_gpu
 
     return _open("cpu" if why_no_gpu() else "gpu", 0)
@@ -54,6 +62,8 @@ def _best() -> Device:
 
 @cache
 def _open(name: str, ordinal: int) -> Device:
+    if name != "reference" and why_no_compiler():
+        raise MissingPackage.called("llvmlite")
     if name == "gpu":
         from tilebasic.devices.gpu.device import open_gpu
 

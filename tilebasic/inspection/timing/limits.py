@@ -68,6 +68,8 @@ def _quickest(work: Callable[[], object]) -> float:
 @cache
 def _copy_rate(threads: int) -> float:
     sources, targets = np.ones((2, threads, _COPIED_BYTES // threads), np.uint8)
+    if threads == 1:  # a browser can start none
+        return 2 * sources.size / _quickest(lambda: np.copyto(targets, sources))
     with ThreadPoolExecutor(threads) as pool:
         return 2 * sources.size / _quickest(lambda: list(pool.map(np.copyto, targets, sources)))
 
