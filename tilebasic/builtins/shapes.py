@@ -12,6 +12,7 @@ from tilebasic.semantics.promotion import promote
 from tilebasic.values.core import (
     Array,
     Data,
+    HostArray,
     Operand,
     Term,
     describe,
@@ -144,9 +145,17 @@ def cat(builder: Builder, a: Term, b: Term, *others: Term, along: Term = 0) -> A
 @builtin(
     "Shape",
     "READONLY(A)",
-    "A view that cannot be written through.",
+    "A view that cannot be written through. Of a tuple, it is a tuple of such views, which a "
+    "FUNCTION takes without copying them.",
     "DIM A(3)\nVIEW R = READONLY(A)\nA[1] = 5\nPRINT R",
     "0  5  0",
 )
-def readonly(b: Builder, a: Term) -> Array:
+def readonly(b: Builder, a: Term) -> Term:
+    def in_tuple(item: Term) -> Term:
+        if isinstance(item, HostArray):
+            return replace(item, readonly=True, in_list=True)
+        return readonly(b, item) if isinstance(item, tuple | Array) else item
+
+    if isinstance(a, tuple):
+        return tuple(map(in_tuple, a))
     return replace(b.as_array(a, "READONLY"), readonly=True)

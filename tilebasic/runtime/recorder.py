@@ -77,7 +77,7 @@ class Recorder:
         self._new: list[_Unplaced] = []
         self._launches, self.lookups = 0, Lookups()
         self._words = enumerate(described.words, FIRST_INPUT)
-        self._numbers, self._from_lists = iter(described.numbers), described.from_lists
+        self._numbers = iter(described.numbers)
         kinds = iter(described.kinds)
         self.values = [self._value(kind, kinds) for kind in kinds]
 
@@ -85,9 +85,9 @@ class Recorder:
 
     def _value(self, kind: object, following: Iterator[object], in_list: bool = False) -> Any:
         match kind:
-            case TupleKind(length):
+            case TupleKind(length, by_reference):
                 return tuple(
-                    self._value(next(following), following, self._from_lists) for _ in range(length)
+                    self._value(next(following), following, by_reference) for _ in range(length)
                 )
             case NumberKind(dtype, is_weak):
                 symbol, number = self._input(dtype), next(self._numbers)

@@ -43,6 +43,7 @@ class NumberKind(NamedTuple):
 
 class TupleKind(NamedTuple):
     length: int  # the kinds of its items follow
+    by_reference: bool  # a FUNCTION takes its arrays with no copy
 
 
 _array_kind = lru_cache(maxsize=256)(ArrayKind)  # which is quicker than making one
@@ -60,7 +61,7 @@ def is_bare(value: object) -> bool:
 
 class Description:
     def __init__(self, values: Iterable[Any], locate: Locate, from_lists: bool = False) -> None:
-        self.from_lists = from_lists  # its tuples are Python's, whose arrays are not copied
+        self._from_lists = from_lists  # its tuples are Python's, whose arrays are not copied
         self.kinds: list[Hashable] = []
         self.words: list[int] = []
         self.numbers: list[Any] = []  # as they were given
@@ -79,7 +80,8 @@ class Description:
                 self.words += (address, *shape, *strides)
                 self.arrays.append(value)
             elif type(value) is tuple:
-                self.kinds.append(TupleKind(len(value)))
+                shares = self._from_lists or any(getattr(x, "in_list", False) for x in value)
+                self.kinds.append(TupleKind(len(value), shares))
                 self._add(value, locate)
             elif isinstance(value, np.generic) and not isinstance(value, np.bool_):
                 dtype = dtype_of(value)
