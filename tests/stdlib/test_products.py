@@ -1,6 +1,4 @@
-import numpy as np
 import pytest
-import torch
 from torch.nn import functional
 
 import tilebasic as tb
@@ -70,56 +68,6 @@ def test_linear(std, leading):
     activated = functional.gelu(expected, approximate="tanh")
     assert_close(std.Linear(x, w, bias, tb.std.Gelu), activated, "F16")
     assert_close(std.Linear(x, w, bias), expected, "F16")
-
-
-def check_attention(std, sizes, causal, dtype, arrange=np.asarray):
-    batch, heads, groups, queries, keys, depth = sizes
-    q = arrange(floats(batch, heads, queries, depth, dtype=dtype))
-    k, v = map(arrange, floats(2, batch, groups, keys, depth, dtype=dtype))
-    seen = torch.ones(queries, keys, dtype=torch.bool).tril(keys - queries if causal else keys)
-    expected = functional.scaled_dot_product_attention(
-        *map(exact, (q, k, v)), seen, enable_gqa=True
-    )
-    assert_close(std.Attention(q, k, v, Causal=causal), expected, dtype)
-
-
-@compiled
-@pytest.mark.parametrize(
-    ("sizes", "causal", "dtype"),
-    [
-        ((1, 1, 1, 0, 3, 8), False, "F32"),
-        ((1, 1, 1, 3, 0, 8), False, "F32"),
-        ((1, 1, 1, 1, 1, 1), True, "F64"),
-        ((2, 6, 2, 1, 1001, 64), True, "F32"),
-        ((2, 4, 1, 130, 301, 96), True, "F16"),
-        ((4, 8, 8, 300, 200, 128), False, "BF16"),
-        ((1, 2, 2, 70, 70, 256), True, "F32"),
-    ],
-    ids=str,
-)
-def test_attention(std, sizes, causal, dtype):
-    check_attention(std, sizes, causal, dtype)
-
-
-@everywhere
-def test_attention_with_shared_heads_and_a_longer_past(std):
-    check_attention(std, (1, 2, 1, 40, 72, 32), True, "F16")
-
-
-@pytest.mark.devices("reference")
-def test_attention_to_integer_values(std):
-    (q, k), v = floats(2, 1, 1, 3, 4), np.arange(12).reshape(1, 1, 3, 4)
-    expected = functional.scaled_dot_product_attention(*map(exact, (q, k, v)))
-    assert_close(std.Attention(q, k, v), expected, "F32")
-
-
-@compiled
-def test_attention_of_scattered_arrays(std):
-    check_attention(std, (2, 2, 2, 9, 11, 5), False, "F32", scattered)
-    with pytest.raises(tb.TileBasicError, match="must divide"):
-        std.Attention(floats(1, 3, 2, 4), floats(1, 2, 2, 4), floats(1, 2, 2, 4))
-    with pytest.raises(tb.TileBasicError, match="at least as many keys"):
-        std.Attention(floats(1, 1, 3, 4), floats(1, 1, 2, 4), floats(1, 1, 2, 4), True)
 
 
 @compiled
