@@ -37,8 +37,10 @@ class ViewBox:
         self.memory = MemRef(array.start + array.offset(self._origin), array.strides)
         self.has_contiguous_rows = shape[self.lane] == 1 or array.strides[self.lane].number == 1
 
-    def is_inside(self) -> Vector:
-        axes = zip(self._origin, self._room, self.shape, strict=True)
+    def is_inside(self, unread: int | None = None) -> Vector:
+        """It may overhang the view's end along the axis `unread`."""
+        needed = self.shape if unread is None else replaced(self.shape, unread, 0)
+        axes = zip(self._origin, self._room, needed, strict=True)
         return reduce(operator.and_, ((origin >= 0) & (room >= n) for origin, room, n in axes))
 
     def copy_inside(self, target: MemRef, source: MemRef, wanted: Extents) -> None:
@@ -77,10 +79,11 @@ def _foresee(tiles: Tiles, op: ops.Load, strides: tuple[Vector, ...]) -> None:
         tiles.successors[op.result] = Stream.of(box, op.shape)
 
 
-def load(tiles: Tiles, op: ops.Load) -> MemRef:
+def load(tiles: Tiles, op: ops.Load, unread: int | None = None) -> MemRef:
+    """Along the axis `unread`, nothing will read the tile past the view's end."""
     code, result = tiles.code, op.result
     box = ViewBox(tiles, op.view, op.origin, op.shape)
-    spare, is_inside = tiles.allocate(result, result.type), box.is_inside()
+    spare, is_inside = tiles.allocate(result, result.type), box.is_inside(unread)
 
     if box.has_contiguous_rows:
         _foresee(tiles, op, box.memory.strides)

@@ -278,7 +278,8 @@ class _CpuEmitter:
             case ops.For() | ops.While() | ops.If():
                 self._control(op)
             case ops.Load():
-                tiles.kept[op.result] = boxes.load(tiles, op)
+                unread = product.unread_overhang(self.plan, op)
+                tiles.kept[op.result] = boxes.load(tiles, op, unread)
             case ops.Store():
                 boxes.store(tiles, op)
             case ops.Scatter(view, indices, value):

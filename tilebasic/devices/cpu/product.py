@@ -2,24 +2,28 @@
 
 B is packed into panels a few vectors wide, and a patch of the result stays in registers for all of
 K. With AVX2 a patch is 6 rows of 2 vectors, so each step along K is 2 loads, 6 broadcasts and 12
-FMAs. With only a row or two, packing would cost more than it saves, so B is read just once.
+FMAs. With only a few rows, packing would cost more than it saves, and `few_rows` does without.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tilebasic.devices.cpu.axes import lane_axis
+from tilebasic.devices.cpu import few_rows
+from tilebasic.devices.cpu.factors import Factors, loaded_factors, runs_along_k
+from tilebasic.devices.cpu.fusion import FusionPlan
 from tilebasic.devices.cpu.memory import Index, MemRef, Pointer
 from tilebasic.devices.cpu.prefetch import Pacer
 from tilebasic.devices.cpu.tiles import Tiles
 from tilebasic.devices.llvm.casts import cast
 from tilebasic.devices.llvm.vectors import Variable, Vector, ramp
 from tilebasic.ir import ops
-from tilebasic.ir.core import Type, Value
+from tilebasic.ir.core import Type
 
 _FEW_ROWS = 2
+_FEW_DOT_ROWS = 16  # packing a B that runs along K transposes it, which costs more
+_LONG_DOT = 32  # terms, enough to repay adding a vector's lanes
 _UNROLLED = 4  # steps along K
-_STREAMS = 4  # rows or columns of B that are read side by side
 
 
 @dataclass(frozen=True)
@@ -40,130 +44,90 @@ class _Panels:
 
 
 def multiply(tiles: Tiles, op: ops.Mma) -> MemRef:
-    target = tiles.room_for(op.result)
-    *batches, rows, _ = tiles.wanted(op.result)
-    for batch in tiles.code.nest(batches):
-        _BlockedProduct(tiles, op, target, batch, rows).emit()
+    target, few = tiles.room_for(op.result), _few_rows(tiles.plan, op)
+    for batch in tiles.code.nest(tiles.wanted(op.result)[:-2]):
+        factors = Factors(tiles, op, target, batch)
+        cases: Iterable[bool] = [factors.m <= few]
+        if factors.m > few and isinstance(factors.rows, Vector):
+            cases = tiles.code.branches(factors.rows <= few)
+        for are_few in cases:
+            if not are_few:
+                _PackedProduct(factors).emit()
+            elif runs_along_k(tiles.plan, op.b):
+                few_rows.dot_products(factors, min(factors.m, few))
+            else:
+                few_rows.scaled_rows(factors)
     return target
 
 
-class _BlockedProduct:
-    def __init__(
-        self, tiles: Tiles, op: ops.Mma, target: MemRef, batch: Index, rows: Vector | int
-    ) -> None:
-        self.tiles, self.code, self.op = tiles, tiles.code, op
-        self.target, self.batch, self.rows = target, batch, rows
-        self.dtype = op.acc.dtype
-        self.m, self.k, self.n = *op.a.shape[-2:], op.b.shape[-1]
-        self.vector = self.code.target.lanes(self.dtype.size)
-        self.b_is_crossed = tiles.is_crossed(op.b)
-        grain = tiles.plan.crossed[op.b] if self.b_is_crossed else lane_axis(op.b.shape)
-        self.b_runs_down = grain == len(batch)
+def _few_rows(plan: FusionPlan, op: ops.Mma) -> int:
+    """The most rows for which B is not packed."""
+    (m, k), n = op.a.shape[-2:], op.b.shape[-1]
+    if n == 1:
+        return m
+    return _FEW_DOT_ROWS if runs_along_k(plan, op.b) and k >= _LONG_DOT else _FEW_ROWS
 
-    def emit(self) -> None:
-        if self.m <= _FEW_ROWS or self.n == 1:
-            self._unpacked()
-        elif isinstance(self.rows, int):
-            self._packed()
-        else:
-            for are_few in self.code.branches(self.rows <= _FEW_ROWS):
-                self._unpacked() if are_few else self._packed()
 
-    def _pacer(self, laps: int, length: int, step: int) -> Pacer:
-        loads, successors = self.tiles.plan.sources([self.op.a, self.op.b]), self.tiles.successors
-        streams = [stream for load, stream in successors.items() if load in loads]
-        return Pacer(self.code, streams, laps, length, step)
+def unread_overhang(plan: FusionPlan, load: ops.Load) -> int | None:
+    """An axis along which nothing reads the load past its view's end, so that it needs no copy."""
+    value = load.result
+    while len(users := plan.users[value]) == 1 and not plan.fused.isdisjoint(users[0].results):
+        value = users[0].result
+    if len(users) != 1 or not isinstance(op := users[0], ops.Mma) or value is op.acc:
+        return None
+    if op.a.shape[-2] > _few_rows(plan, op) or not runs_along_k(plan, op.b) or op.a is op.b:
+        return None
+    return next((x.axis for x in loaded_factors(op) if x.load is load), None)
 
-    def _read(self, value: Value, row: Vector, column: Vector) -> Vector:
-        lanes = cast(self.tiles.at(value, (*self.batch, row, column)), self.dtype)
-        return lanes.spread(max(row.width, column.width))
 
-    # ------------------------------------------------------------ few rows
-
-    def _unpacked(self) -> None:
-        for row in self.code.count(0, self.rows):
-            if self.b_runs_down:
-                self._dot_products(row)
-            else:
-                self._scaled_rows(row)
-
-    def _scaled_rows(self, row: Vector) -> None:
-        code, op, width = self.code, self.op, 2 * self.vector
-        needed = self.tiles.wanted(op.result)[-1]
-        for columns in code.vectors(self.n, width):
-            self.target.write((*self.batch, row, columns), self._read(op.acc, row, columns))
-        for first, count in code.chunks(self.k, _STREAMS):
-            ks = [first + step for step in range(count)]
-            scales = [self._read(op.a, row, k) for k in ks]
-            for columns in code.vectors(self.n, width, needed=needed):
-                total = self.target.read((*self.batch, row, columns))
-                for k, scale in zip(ks, scales, strict=True):
-                    total = scale.times_plus(self._read(op.b, k, columns), total)
-                self.target.write((*self.batch, row, columns), total)
-
-    def _dot_products(self, row: Vector) -> None:
-        code, op = self.code, self.op
-        width = min(self.k, self.vector * (2 if self.n > 1 else 4))
-        for first, count in code.chunks(self.n, _STREAMS):
-            columns = [first + step for step in range(count)]
-            sums = [Variable(code.constant(0, self.dtype).spread(width)) for _ in columns]
-            totals = [self._read(op.acc, row, column) for column in columns]
-            for ks in code.vectors(self.k, width):
-                a = self._read(op.a, row, ks)
-                for place, column in enumerate(columns):
-                    b = self._read(op.b, ks, column)
-                    if ks.width == width:
-                        sums[place].value = a.times_plus(b, sums[place].value)
-                    else:
-                        totals[place] += _sum_of_lanes(a * b)
-            for column, total, partial in zip(columns, totals, sums, strict=True):
-                self.target.write((*self.batch, row, column), total + _sum_of_lanes(partial.value))
-
-    # ------------------------------------------------------------ many rows
+class _PackedProduct:
+    def __init__(self, factors: Factors) -> None:
+        self.factors, self.code, self.op = factors, factors.code, factors.op
 
     def _patch_shape(self) -> tuple[int, int]:
         """As many sums as leave registers for a row of the panel and an element of A."""
-        target = self.code.target
-        vectors = 4 if target.registers == 32 and self.n > 2 * self.vector else 2
-        if self.n <= self.vector:
+        target, n, vector = self.code.target, self.factors.n, self.factors.vector
+        vectors = 4 if target.registers == 32 and n > 2 * vector else 2
+        if n <= vector:
             vectors = 1
-        spare = vectors + (1 if target.has_fma and self.dtype.is_float else 3)
-        return min((target.registers - spare) // vectors, 8), vectors * self.vector
+        spare = vectors + (1 if target.has_fma and self.factors.dtype.is_float else 3)
+        return min((target.registers - spare) // vectors, 8), vectors * vector
 
-    def _packed(self) -> None:
-        code, tiles = self.code, self.tiles
+    def emit(self) -> None:
+        code, factors, op = self.code, self.factors, self.op
+        m, n, k = factors.m, factors.n, factors.k
         height, width = self._patch_shape()
-        columns = code.index(tiles.wanted(self.op.result)[-1])
-        padded = Type(self.dtype, (-(-self.n // width), self.k + 1, width))
+        count = math.ceil(n / width)
         with (
-            tiles.temporary(padded) as room,
-            tiles.temporary(Type(self.dtype, (height, self.k))) as strip,
+            factors.tiles.temporary(Type(factors.dtype, (count, k + 1, width))) as room,
+            factors.tiles.temporary(Type(factors.dtype, (height, k))) as strip,
         ):
-            panels = _Panels(room.start, self.k + 1, width)
+            panels = _Panels(room.start, k + 1, width)
             self._pack(panels)
-            pacer = self._pacer(self.m // height * math.ceil(self.n / width), self.k, _UNROLLED)
-            for top, count in code.chunks(self.m, height, needed=self.rows):
-                left_side = self._left_side(top, count, strip)
-                for left, size in code.chunks(self.n, width, needed=columns):
+            pacer = factors.pacer(m // height * count, _UNROLLED, op.a, op.b)
+            for top, rows in code.chunks(m, height, needed=factors.rows):
+                left_side = self._left_side(top, rows, strip)
+                for left, size in code.chunks(n, width, needed=factors.columns):
                     pacer.start_lap()
-                    self._patch(left_side, panels, top, count, ramp(left, size), pacer)
+                    self._patch(left_side, panels, top, rows, ramp(left, size), pacer)
 
     def _pack(self, panels: _Panels) -> None:
-        code, b = self.code, self.op.b
-        if self.b_is_crossed and self.b_runs_down:
-            self.tiles.fill_across(panels, b, (*self.batch, code.zero, code.zero))
+        code, factors, b = self.code, self.factors, self.op.b
+        if factors.tiles.is_crossed(b) and runs_along_k(factors.tiles.plan, b):
+            factors.tiles.fill_across(panels, b, (*factors.batch, code.zero, code.zero))
             return
-        for k in code.count(0, self.k):
-            for columns in code.vectors(self.n, panels.width):
-                panels.write((k, columns), self._read(b, k, columns))
+        for k in code.count(0, factors.k):
+            for columns in code.vectors(factors.n, panels.width, needed=factors.columns):
+                panels.write((k, columns), factors.read(b, k, columns))
 
     def _left_side(self, top: Vector, count: int, strip: MemRef) -> MemRef | None:
         """Rows of A that need converting are converted once, for all the panels."""
-        if self.op.a.dtype is self.dtype:
+        factors = self.factors
+        if self.op.a.dtype is factors.dtype:
             return None
         for row in self.code.count(0, count):
-            for ks in self.code.vectors(self.k, 2 * self.vector):
-                strip.write((row, ks), self._read(self.op.a, top + row, ks))
+            for ks in self.code.vectors(factors.k, 2 * factors.vector):
+                strip.write((row, ks), factors.read(self.op.a, top + row, ks))
         return strip
 
     def _patch(
@@ -175,24 +139,17 @@ class _BlockedProduct:
         columns: Vector,
         pacer: Pacer,
     ) -> None:
-        code, op = self.code, self.op
+        code, factors, op = self.code, self.factors, self.op
         rows = [top + step for step in range(count)]
-        sums = [Variable(self._read(op.acc, row, columns)) for row in rows]
+        sums = [Variable(factors.read(op.acc, row, columns)) for row in rows]
         panel = panels.start + columns.first * panels.depth
-        for first, steps in code.chunks(self.k, _UNROLLED):
+        for first, steps in code.chunks(factors.k, _UNROLLED, needed=factors.depth):
             pacer.advance(first)
             for k in (first + step for step in range(steps)):
                 b = (panel + k * panels.width).load(columns.width)
                 for place, (row, total) in enumerate(zip(rows, sums, strict=True)):
-                    a = strip.read((code.constant(place), k)) if strip else self._read(op.a, row, k)
+                    at = code.constant(place), k
+                    a = strip.read(at) if strip else factors.read(op.a, row, k)
                     total.value = a.times_plus(b, total.value)
         for row, total in zip(rows, sums, strict=True):
-            self.target.write((*self.batch, row, columns), total.value)
-
-
-def _sum_of_lanes(lanes: Vector) -> Vector:
-    half = lanes.width // 2
-    if not half:
-        return lanes
-    total = _sum_of_lanes(lanes.pick(range(half)) + lanes.pick(range(half, 2 * half)))
-    return total + lanes.lane(2 * half) if lanes.width % 2 else total
+            factors.write(row, columns, total.value)
