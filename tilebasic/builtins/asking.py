@@ -203,3 +203,17 @@ def bid(b: Builder, axis: Term | None = None) -> Term:
 )
 def blocks(b: Builder, axis: Term | None = None) -> Term:
     return b.grid_value("BLOCKS", None if axis is None else b.integer(axis, "BLOCKS's axis"))
+
+
+@builtin(
+    "Ask",
+    "SMS",
+    "How many blocks keep the device busy: a GPU's SMs, or the threads of the cpu device. In a "
+    "kernel it is a constant.",
+    "PRINT SMS >= 1",
+    "TRUE",
+    bare=True,
+    has_effects=True,
+)
+def sms(b: Builder) -> Term:
+    return b.sm_count()

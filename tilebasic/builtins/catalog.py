@@ -3,6 +3,7 @@
 from tilebasic.builtins import (  # noqa: F401
     asking,
     atomics,
+    bits,
     closeness,
     folds,
     host,
@@ -21,6 +22,7 @@ GROUPS = (
     "Make",
     "Ask",
     "Maths",
+    "Bits",
     "Reduce",
     "Scan",
     "Shape",

@@ -132,6 +132,18 @@ def timer(b: EagerBuilder) -> float:
 
 @_declare(
     "Host",
+    "DEVICE$",
+    "The name of the device that kernels are launched on.",
+    'PRINT DEVICE$ = "abacus"',
+    "FALSE",
+    bare=True,
+)
+def device_name(b: EagerBuilder) -> str:
+    return b.device_name()
+
+
+@_declare(
+    "Host",
     "LOADARRAY(path$[, name$])",
     "An array from a .npy, .npz, .safetensors or .png file.",
     'SAVEARRAY("a.npz", ONES(2, 3)) : PRINT SHAPE(LOADARRAY("a.npz"))',

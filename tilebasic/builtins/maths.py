@@ -1,12 +1,11 @@
 """Elementwise functions."""
 
+import math
 from typing import Any
 
 from tilebasic.builtins.declaration import builtin
 from tilebasic.operations import operators
 from tilebasic.operations.builder import Builder, element_type
-from tilebasic.semantics.dtypes import BOOL
-from tilebasic.semantics.promotion import WrongType
 from tilebasic.values.core import Numeric, Term, dtype_of, shape_of
 
 
@@ -55,11 +54,16 @@ _float_function("SQR", "sqrt", "The square root.", "2.25", "1.5", aliases=("SQRT
 _float_function("RSQRT", "rsqrt", "1 / SQR(x).", "16", "0.25")
 _float_function("EXP", "exp", "e to the power x.", "F32(2)", "7.389056")
 _float_function("EXP2", "exp2", "2 to the power x.", "10", "1024")
+_float_function("EXPM1", "expm1", "EXP(x) - 1, accurate for x near 0.", "F32(1E-20)", "1E-20")
 _float_function("LOG", "log", "The natural logarithm.", "F32(10)", "2.302585")
 _float_function("LOG2", "log2", "The logarithm to base 2.", "8", "3")
+_float_function("LOG10", "log10", "The logarithm to base 10.", "1000", "3")
+_float_function("LOG1P", "log1p", "LOG(1 + x), accurate for x near 0.", "F32(1E-20)", "1E-20")
 _float_function("SIN", "sin", "The sine of an angle in radians.", "PI / 2", "1")
 _float_function("COS", "cos", "The cosine of an angle in radians.", "PI", "-1")
 _float_function("TAN", "tan", "The tangent of an angle in radians.", "PI / 4", "1")
+_float_function("ASIN", "asin", "The arcsine, in radians.", "1", "1.5707963267949")
+_float_function("ACOS", "acos", "The arccosine, in radians.", "-1", "3.14159265358979")
 _float_function("ATN", "atan", "The arctangent, in radians.", "INF", "1.5707963267949")
 
 
@@ -74,16 +78,36 @@ def atan2(b: Builder, y: Term, x: Term) -> Numeric:
     return operators.maths(b, "atan2", y, x)
 
 
+@builtin(
+    "Maths",
+    "HYPOT(x, y)",
+    "SQR(x ^ 2 + y ^ 2), with no overflow or underflow on the way.",
+    "PRINT HYPOT(3, 4)",
+    "5",
+)
+def hypot(b: Builder, x: Term, y: Term) -> Numeric:
+    return operators.maths(b, "hypot", x, y)
+
+
 _float_function("SINH", "sinh", "The hyperbolic sine.", "LOG(2)", "0.75")
 _float_function("COSH", "cosh", "The hyperbolic cosine.", "LOG(2)", "1.25")
 _float_function("TANH", "tanh", "The hyperbolic tangent.", "LOG(2)", "0.6")
 _float_function("ERF", "erf", "The error function.", "F32(1)", "0.8427008")
+_float_function("ERFC", "erfc", "1 - ERF(x), accurate for large x.", "F32(5)", "1.53746E-12")
 
 
 @builtin("Maths", "ISNAN(x)", "Whether x is not a number.", "PRINT ISNAN(SQR(-1))", "TRUE")
 def isnan(b: Builder, x: Term) -> Term:
     x = b.data(x)
     return operators.binary(b, "<>", x, x)
+
+
+@builtin("Maths", "ISINF(x)", "Whether x is INF or -INF.", "PRINT ISINF(LOG(0))", "TRUE")
+def isinf(b: Builder, x: Term) -> Term:
+    x = b.data(x)
+    if not dtype_of(x).is_float:
+        return isnan(b, x)  # FALSE in every lane
+    return operators.binary(b, "=", absolute(b, x), math.inf)
 
 
 @builtin(
@@ -123,20 +147,3 @@ def where(builder: Builder, c: Term, a: Term, b: Term) -> Numeric:
 )
 def cast(b: Builder, x: Term, type: Term) -> Term | None:
     return b.call(element_type(type), [x])
-
-
-@builtin(
-    "Maths",
-    "BITCAST(x, type)",
-    "The same bits, read as another type of the same size.",
-    "PRINT BITCAST(F32(1), U32) = &H3F800000",
-    "TRUE",
-)
-def bitcast(b: Builder, x: Term, type: Term) -> Numeric:
-    x, dtype = b.typed(x), element_type(type)
-    if BOOL in (dtype, dtype_of(x)) or dtype.bits != dtype_of(x).bits:
-        raise WrongType(
-            f"BITCAST cannot read {dtype_of(x)} as {dtype}",
-            hint="both types must have the same size, and neither can be BOOL; cast first",
-        )
-    return b.bitcast(x, dtype)

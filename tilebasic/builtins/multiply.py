@@ -15,8 +15,9 @@ _TF32_DROPPED_BITS = 13
     "Multiply",
     "MMA(a, b, acc)",
     "Matrix multiply-accumulate: acc + a @ b, on tensor cores where the types allow. a and b "
-    "share a type, and may have leading batch axes. It accumulates in F32; in F64 for F64, and "
-    "in I32 for 8-bit integers, or in I64 if both of their arrays are long enough to overflow I32.",
+    "share a type or are both narrow, and may have leading batch axes. It accumulates in F32; "
+    "in F64 for F64, and in I32 for 8-bit integers, or in I64 if both of their arrays are long "
+    "enough to overflow I32.",
     "a = RESHAPE(F16(ARANGE(4)), 2, 2)\nPRINT MMA(a, a, 10)",
     "12  13\n16  21",
 )

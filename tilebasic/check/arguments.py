@@ -131,10 +131,12 @@ class NeedsWiderOutput(Exception):
 class Origin(NamedTuple):
     """Where a launch finds a number. `key` is a parameter's, and empty for an extent of OVER."""
 
-    kind: Literal["extent", "stride", "scalar", "over"]
+    kind: Literal["extent", "stride", "scalar", "over", "device"]
     key: str
     axis: int = 0
 
+
+SM_COUNT = Origin("device", "SMS")  # it is only ever a constant
 
 Limits = dict[int, int]  # the longest that some axes may be
 

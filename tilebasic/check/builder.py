@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 
 from tilebasic.check import arrays, combiners, composites, forms
-from tilebasic.check.arguments import NeedsWiderOutput, Origin
+from tilebasic.check.arguments import SM_COUNT, NeedsWiderOutput, Origin
 from tilebasic.check.arrays import KernelArray, Strided
 from tilebasic.check.emitter import Emitter, check_tile
 from tilebasic.check.marking import KernelMarks
@@ -61,6 +61,7 @@ class IrBuilder(Builder):
         self.ir = Emitter()
         self.precision = Precision()
         self.grid: Callable[[str, int | None], Numeric] | None = None
+        self.sms: int | None = None  # once the kernel has asked
         self.guessed_types: set[object] = set()  # the memory of new OUT arrays that have no AS
         self.is_long: dict[ArrayMemory, bool] = {}  # as in `ArrayArgument`
         self.modest: set[Value] = set()  # counters, coordinates and small arguments
@@ -216,6 +217,8 @@ class IrBuilder(Builder):
         left, right = self.values(
             [self.broadcast(x, acc.shape[:-2] + x.shape[-2:]) for x in (left, right)]
         )
+        if left.dtype is not right.dtype:
+            return composites.mma_of_mixed_signs(self.ir, left, right, acc)
         return self.ir.value(ops.Mma(left, right, acc, is_tf32))
 
     def has_long_sum(self, left: Data, right: Data) -> bool:
@@ -234,7 +237,7 @@ class IrBuilder(Builder):
         return x
 
     def _is_tf32(self, x: Value) -> bool:
-        while isinstance(x.op, ops.Broadcast | ops.Reshape | ops.Permute | ops.Take):
+        while isinstance(x.op, (*ops.MOVES, ops.Take)):
             x = x.op.source
         return x in self._tf32
 
@@ -415,6 +418,11 @@ class IrBuilder(Builder):
 
     # ------------------------------------------------------------ what only kernels know
 
+    def sm_count(self) -> int:
+        if self.sms is None:
+            raise NeedsSizes(frozenset({SM_COUNT}))
+        return self.sms
+
     def grid_value(self, name: str, axis: int | None) -> Numeric:
         if self.grid is None:
             raise TileBasicError(f"{name} has no value among a kernel's parameters")
@@ -451,6 +459,10 @@ class IrBuilder(Builder):
 
 class KernelBuilder(KernelMarks, IrBuilder):
     """It also skips absent lanes."""
+
+    def _factor(self, x: Value) -> Data:
+        full = super()._factor(x)
+        return self.as_tf32(full) if self._is_tf32(x) else full
 
 
 def _inside_kernel(array: Array) -> KernelArray:

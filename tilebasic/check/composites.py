@@ -13,7 +13,7 @@ from tilebasic.check.emitter import next_power_of_two
 from tilebasic.ir import ops
 from tilebasic.ir.builder import OpBuilder, block_of
 from tilebasic.ir.core import Shape, Type, Value
-from tilebasic.semantics.dtypes import BF16, F16, F32, F64, I16, I32, I64, U16
+from tilebasic.semantics.dtypes import BF16, F16, F32, F64, I8, I16, I32, I64, U8, U16
 
 _POSITION_BITS = 16  # enough for any tile
 _MOST_UNROLLED_COMPARISONS = 500_000  # past this, a sort takes too long to compile
@@ -39,6 +39,19 @@ def concatenate(ir: OpBuilder, parts: Sequence[Value], axis: int) -> Value:
         result = ir.map("select", ir.map("lt", position, start), result, moved)
         start += part.shape[axis]
     return result
+
+
+def mma_of_mixed_signs(ir: OpBuilder, a: Value, b: Value, acc: Value) -> Value:
+    """I8 with U8. The U8 is 128 more than an I8, and 128 is -1 times an I8 too."""
+    (unsigned,) = (x for x in (a, b) if x.dtype is U8)
+
+    def product(stand_in: Value, start: Value) -> Value:
+        left, right = (stand_in if x is unsigned else x for x in (a, b))
+        return ir.value(ops.Mma(left, right, start))
+
+    lowered = ir.cast(ir.map("sub", ir.cast(unsigned, I32), 128), I8)
+    offset = product(ir.constant(-128, I8, unsigned.shape), ir.constant(0, acc.dtype, acc.shape))
+    return product(lowered, ir.map("sub", acc, offset))
 
 
 def first_extreme(ir: OpBuilder, combiner: str, x: Value, axis: int) -> Value:

@@ -13,7 +13,7 @@ from tilebasic.check.arguments import (
     ScalarArgument,
 )
 from tilebasic.check.branches import not_in_kernel
-from tilebasic.check.builder import KernelBuilder
+from tilebasic.check.builder import KernelBuilder, NeedsSizes
 from tilebasic.check.evaluator import KernelEvaluator
 from tilebasic.check.flow import Undecided
 from tilebasic.check.joins import Conflict
@@ -150,7 +150,7 @@ def _try_lowering(checker: KernelChecker) -> Iterator[TileBasicError]:
         if parameter.name.key not in arguments:
             checker.evaluator.frame.variables[parameter.name.key] = Conflict(unknown)
     errors: list[TileBasicError] = []
-    checker.flow.is_trial = True
+    checker.flow.is_trial, checker.builder.guesses_types = True, is_guess
     checker.start(arguments)
     checker.flow.errors = errors
     checker.evaluator.branches.run(checker.node.body)
@@ -180,7 +180,7 @@ def _guess_arguments(signature: Signature) -> tuple[dict[str, Argument], bool]:
     def attempt(node: ast.Expr | None) -> Term | None:
         try:
             return evaluator.argument(node) if node else None
-        except TileBasicError:
+        except (TileBasicError, NeedsSizes):
             return None
 
     arguments: dict[str, Argument] = {}

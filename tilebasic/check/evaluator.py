@@ -12,6 +12,7 @@ from tilebasic.check.loops import Loops
 from tilebasic.errors import Span, TileBasicError
 from tilebasic.evaluator.builtin import Builtin
 from tilebasic.evaluator.frame import Frame
+from tilebasic.evaluator.precedence import FIRST_RELEASE
 from tilebasic.evaluator.statements import Evaluator
 from tilebasic.ir.core import Value
 from tilebasic.syntax import ast
@@ -71,6 +72,9 @@ class KernelEvaluator(Evaluator):
         return super().variable(name)
 
     def _name(self, name: ast.Name) -> Term:
+        is_later = name.key in self.builtins and name.key not in FIRST_RELEASE
+        if is_later and name.key not in self.frame.variables:
+            self.flow.doubt(name.key, None)  # an earlier iteration may set a variable called sms
         try:
             return super()._name(name)
         except TileBasicError:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from tilebasic.check import coverage, overhang
-from tilebasic.check.arguments import Argument, IntegerFacts, Lowered, Origin
+from tilebasic.check.arguments import SM_COUNT, Argument, IntegerFacts, Lowered, Origin
 from tilebasic.check.branches import not_in_kernel
 from tilebasic.check.builder import KernelBuilder, NeedsSizes
 from tilebasic.check.emitter import MAX_OPS, TooLong
@@ -81,6 +81,7 @@ class KernelChecker:
         kind = ThreadBuilder if getattr(self.node, "is_thread", False) else KernelBuilder
         self.evaluator = evaluator or KernelEvaluator(kind(), signature.routine)
         self.builder, self.flow = self.evaluator.builder, self.evaluator.flow
+        self.builder.sms = fixed.get(SM_COUNT)
         self.parameters = ParameterBinder(self.evaluator, self.builder, signature, fixed)
         self.grid = GridValues(self.builder)
         self.choice = dict(zip(signature.chooses, choice, strict=False))

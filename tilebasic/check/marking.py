@@ -39,7 +39,6 @@ class KernelMarks(AbsentFolds):
         super().__init__()
         self.notes = MaskNotes()
         self.divisors: dict[Extent, int] = {}  # of sizes
-        self._tf32: set[Value]
 
     def _lookup(self, x: object) -> Marks | None:
         x = x.value if isinstance(x, Weak) else x
@@ -113,14 +112,6 @@ class KernelMarks(AbsentFolds):
         overhangs = self.ir.map("lt", limit, *edge.extents)
         full = Block(yields=cast(tuple[Value, ...], tuple(scans)))
         return self.ir.emit(ops.If(overhangs, ragged, full))
-
-    def _factor(self, x: Data) -> Data:
-        full, source = super()._factor(x), x
-        while isinstance(source, Value) and isinstance(
-            source.op, ops.Broadcast | ops.Reshape | ops.Permute | ops.Take
-        ):
-            source = source.op.source
-        return self.as_tf32(full) if source in self._tf32 else full
 
     # ------------------------------------------------------------ the program's own masks
 

@@ -16,9 +16,6 @@ from tilebasic.ir.core import Block, Kernel, Op, Shape, Value
 from tilebasic.ir.rewrite import users_of
 from tilebasic.semantics.dtypes import BOOL
 
-_MOVES = (ops.Broadcast, ops.Reshape, ops.Permute)
-_LANE_WISE = (ops.Map, ops.Cast, ops.Bitcast)
-
 
 def excuse_stores(kernel: Kernel, divisions: Mapping[ops.Check, Value]) -> None:
     """In place. Such a check moves to just before its last store, whose place it must know."""
@@ -38,13 +35,15 @@ def excuse_stores(kernel: Kernel, divisions: Mapping[ops.Check, Value]) -> None:
 
 
 def _results(value: Value, users: Mapping[Value, list[Op]]) -> list[Value]:
-    return [op.result for op in users[value] if isinstance(op, (*_MOVES, *_LANE_WISE))]
+    return [op.result for op in users[value] if isinstance(op, (*ops.MOVES, *ops.LANE_WISE))]
 
 
 def _only_stores(quotient: Value, users: Mapping[Value, list[Op]], block: Block) -> list[Op]:
     """The stores of the block that a tile flows into lane by lane, if it flows nowhere else."""
     flows = _in_order(quotient, lambda value: _results(value, users))
-    ends = [op for v in flows for op in users[v] if not isinstance(op, (*_MOVES, *_LANE_WISE))]
+    ends = [
+        op for v in flows for op in users[v] if not isinstance(op, (*ops.MOVES, *ops.LANE_WISE))
+    ]
     own = set(block.ops)
     is_plain = all(value.shape for value in flows) and all(
         op in own and isinstance(op, ops.Store | ops.Scatter) for op in ends

@@ -26,7 +26,6 @@ from tilebasic.ir.core import Block, Kernel, Op, Type, Value
 from tilebasic.ir.threads import Shuffle
 from tilebasic.semantics.dtypes import F32, F64, I64, U64
 
-_MOVES = (ops.Broadcast, ops.Reshape, ops.Permute)
 _EXACT_IN_F32 = 2**24
 _LARGE_OFFSET = 2**16  # below this, a constant's rounding is no worse than any other in F32
 
@@ -221,7 +220,7 @@ class _Restorer:
     def _parts(self, value: Value) -> tuple[Value, Value]:
         """Two F32 values, whose sum is the unrounded one to 48 bits."""
         ir, op, origin = self.ir, value.op, self.origins.get(value)
-        if isinstance(op, _MOVES):
+        if isinstance(op, ops.MOVES):
             high, low = (ir.value(replace(op, source=part)) for part in self._parts(op.source))
             return high, low
         if origin is None:
@@ -258,7 +257,7 @@ class _Restorer:
 def _floats_behind(value: Value) -> tuple[Value, ...]:
     """The operands of an F32 value that is unrounded if they all are."""
     op = value.op
-    flows = (*_MOVES, ops.Map, ops.Take, ops.Reduce, ops.Scan, ops.Mma, Shuffle)
+    flows = (*ops.MOVES, ops.Map, ops.Take, ops.Reduce, ops.Scan, ops.Mma, Shuffle)
     if value.dtype is not F32 or not isinstance(op, flows) or op.blocks:
         return ()
     if isinstance(op, ops.Mma) and op.a.dtype is not F32:
@@ -283,7 +282,7 @@ def _joins(op: Op) -> Iterator[_Join]:
 
 
 def _unmoved(value: Value) -> Value:
-    while isinstance(value.op, _MOVES):
+    while isinstance(value.op, ops.MOVES):
         value = value.op.source
     return value
 

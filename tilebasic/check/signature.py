@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from tilebasic.check.arguments import SM_COUNT
 from tilebasic.check.builder import KernelBuilder
 from tilebasic.check.evaluator import KernelEvaluator
 from tilebasic.errors import TileBasicError
@@ -106,9 +107,11 @@ class Signature:
         spared = {key for key, p in self.arrays.items() if p.is_out or p.default}
         return {key: x for key, x in given.items() if x is not NONE or key not in spared}
 
-    def bind(self, given: Mapping[str, Any]) -> Binding:
+    def bind(self, given: Mapping[str, Any], sms: int | None = None) -> Binding:
         """An array is anything with a `shape`, and a `dtype` that is a `DType`."""
-        return _Binder(self, given).bind()
+        binder = _Binder(self, given)
+        binder.evaluator.builder.sms = sms
+        return binder.bind()
 
 
 class _Calculator(SymbolicScalars, KernelBuilder):
@@ -226,7 +229,7 @@ class _Binder:
             return shape_of(self.evaluator.evaluate(parameter.like))
         for node in parameter.extents or ():
             key = self.signature.size_at(node)
-            if key and key not in self.variables:
+            if key and key not in self.variables and key != SM_COUNT.key:
                 size, name = self.signature.sizes[key].text, parameter.name.text
                 message = f"{self.name} cannot make {name}, as no argument gives its size {size}"
                 raise self._refusal(parameter, message, f"pass an array for {name}")

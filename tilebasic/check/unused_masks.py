@@ -25,8 +25,6 @@ from tilebasic.values.core import Numeric
 Edges = frozenset[Atom]
 
 _ALL_LANES: Edges = frozenset()
-_LANE_WISE = (ops.Map, ops.Cast, ops.Bitcast)
-_MOVES = (ops.Broadcast, ops.Reshape, ops.Permute)
 
 
 class MaskedFill(NamedTuple):
@@ -121,7 +119,7 @@ class _Demand:
             yield op.b, frozenset(e for e in edges if e.axes != (-2,))
         elif op:
             is_aligned = isinstance(
-                op, (*_LANE_WISE, ops.Broadcast, ops.Reduce, ops.Scan, ops.Gather)
+                op, (*ops.LANE_WISE, ops.Broadcast, ops.Reduce, ops.Scan, ops.Gather)
             )
             yield from ((source, edges if is_aligned else _ALL_LANES) for source in op.operands)
 
@@ -196,7 +194,7 @@ def _maxima(x: Value) -> Iterator[ops.Reduce]:
         op = pending.pop().op
         if isinstance(op, ops.Reduce) and op.combine == "max":
             yield op
-        elif isinstance(op, _MOVES) or (
+        elif isinstance(op, ops.MOVES) or (
             isinstance(op, ops.Map) and op.function in ("max", "select")
         ):
             pending += (new := set(op.operands) - seen)

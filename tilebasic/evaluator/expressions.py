@@ -14,6 +14,7 @@ import numpy as np
 from tilebasic.errors import NoValue, Span, TileBasicError
 from tilebasic.evaluator.builtin import Builtin
 from tilebasic.evaluator.frame import Frame, Unsettled
+from tilebasic.evaluator.precedence import FIRST_RELEASE
 from tilebasic.ir.core import Value
 from tilebasic.layout.core import Layout
 from tilebasic.operations import divisors, operators, subscripts, tensors
@@ -30,6 +31,7 @@ from tilebasic.values.core import (
     HostArray,
     Operand,
     Place,
+    Resolver,
     Routine,
     Term,
     describe,
@@ -49,6 +51,7 @@ class Expressions(ABC):
         self.builder = builder
         self.builtins = builtins
         self.frame = frame
+        self._called: set[tuple[str, str]] = set()  # by scope and name: see `precedence.py`
         builder.call = lambda function, args: self.call(function, args, {}, builder.span)
         self.expressions: dict[type, Callable[..., Term]] = {
             ast.Number: lambda node: node.value,
@@ -175,9 +178,15 @@ class Expressions(ABC):
             if isinstance(held, _CALLABLE) or (hides and node.key in self.frame.declared):
                 return self.variable(node)
         found = self.frame.resolve(node.key)
+        function = TYPES.get(node.key) or self.builtins.get(node.key)
+        is_ours = _is_library(found.resolve) if isinstance(found, Routine) else bool(function)
+        if is_ours and node.key not in FIRST_RELEASE and not _is_library(self.frame.resolve):
+            is_subscripted = isinstance(found if held is None else held, Array | Layout)
+            if is_subscripted and (self.frame.label, node.key) not in self._called:
+                return self.evaluate(node)
+            self._called.add((self.frame.label, node.key))
         if isinstance(found, _CALLABLE):
             return found
-        function = TYPES.get(node.key) or self.builtins.get(node.key)
         if function is None and held is None and found is None:
             raise not_defined(node, [*self.frame.variables, *self.builtins])
         return function or self.evaluate(node)
@@ -449,6 +458,10 @@ def flat_position(node: ast.Expr, array: HostArray, given: Sequence[Term]) -> in
             return None
         at += index * stride
     return at
+
+
+def _is_library(resolve: Resolver) -> bool:
+    return getattr(resolve, "is_final", False)
 
 
 def _is_bool_scalar(x: Term) -> bool:

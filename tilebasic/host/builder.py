@@ -31,6 +31,12 @@ class HostBuilder(MarkingBuilder):
         """Wait for the kernels that are running."""
         self.launcher.synchronize()
 
+    def sm_count(self) -> int:
+        return self.launcher.place.device.processors
+
+    def device_name(self) -> str:
+        return self.launcher.place.device.name
+
     def _storage_of(self, flat: NDArray[Any]) -> StorageLike:
         return arrays.storage_of(flat)
 

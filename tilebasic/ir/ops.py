@@ -350,12 +350,14 @@ class If(Op):
 
 
 CONTROL = (For, While, If)
+LANE_WISE = (Map, Cast, Bitcast)
+MOVES = (Broadcast, Reshape, Permute)  # each has a `source`, and changes no lane's value
 
 
 def constant_of(value: Value) -> Number | None:
     """The number in every lane of a constant, or of a broadcast one."""
     op = value.op
-    while isinstance(op, Broadcast | Reshape | Permute):
+    while isinstance(op, MOVES):
         op = op.source.op
     return op.value if isinstance(op, Constant) else None
 

@@ -8,7 +8,7 @@ write. `absent_folds.py` adds the operations that work across lanes.
 # The abstract methods that it calls are those of the next builder in line.
 # mypy: disable-error-code=safe-super
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,13 +21,14 @@ from tilebasic.operations.marks import (
     DATA,
     NEUTRAL,
     UNMARKED,
+    Follow,
     KnownLanes,
     MarkedValues,
     Marks,
     following,
     lane_wise,
 )
-from tilebasic.operations.masks import Mask, both, either, others
+from tilebasic.operations.masks import Atom, Mask, both, either, others
 from tilebasic.semantics import casts
 from tilebasic.semantics.dtypes import F32, I64, DType
 from tilebasic.semantics.functions import apply
@@ -50,6 +51,7 @@ from tilebasic.values.core import (
 
 # Devices may round these differently, so a result of theirs is known only if it is 0.
 _APPROXIMATE = {"div", "pow", "rsqrt", "exp", "exp2", "log", "log2", "cos", "cosh", "atan2"}
+_APPROXIMATE |= {"erfc", "expm1", "log1p", "log10", "asin", "acos", "hypot"}
 _UNCHANGED_BY_0 = {"add": (0, 1), "or": (0, 1), "xor": (0, 1), "sub": (1,)}
 
 
@@ -106,6 +108,8 @@ class AbsentLanes(MarkedValues):
             value = apply(function, *(np.asarray(number.value) for number in known))[()]
             is_sure = value == 0 == known[0].value or function not in _APPROXIMATE
             return KnownLanes(value, both(*(number.lanes for number in known))) if is_sure else None
+        if function == "shr" and numbers[0] and numbers[0].value == 0:
+            return numbers[0]
         for at in _UNCHANGED_BY_0.get(function, ()):
             zero, other, own = numbers[at], xs[1 - at], marks[1 - at]
             if zero and zero.value == 0 and shape_of(other) == shape:
@@ -177,10 +181,10 @@ class AbsentLanes(MarkedValues):
     def _moving(
         self,
         xs: Sequence[NumericT],
-        axes: Callable[[], Sequence[Mapping[int, int]]],
+        follow: Callable[[], Follow],
         move: Callable[[Sequence[Any]], Data],  # of `xs`, and of their masks
     ) -> Data:
-        """`axes` gives, for each input, where those of its axes go that keep their lanes."""
+        """`follow` gives what `mover` needs, if any input has marks."""
         found = list(map(self.marks_of, xs))
         if not any(found):
             return move(xs)
@@ -188,7 +192,7 @@ class AbsentLanes(MarkedValues):
             result = move(xs)
         if len(xs) == 1 and result is xs[0]:
             return result
-        moved = self.mover(list(map(shape_of, xs)), following(*axes()), move)
+        moved = self.mover(list(map(shape_of, xs)), follow(), move)
         present, data, running = map(moved, *((own or NEUTRAL)[:3] for own in found))
         padded = moved(*((own or NEUTRAL).padded for own in found))
         marks = Marks(present, data, running, padded=padded)
@@ -207,23 +211,44 @@ class AbsentLanes(MarkedValues):
     def reshape(self, x: NumericT, shape: Shape) -> NumericT | Data:
         reshape = super().reshape
         return self._moving(
-            [x], lambda: [masks.kept_axes(shape_of(x), shape)], lambda xs: reshape(xs[0], shape)
+            [x],
+            lambda: following(masks.kept_axes(shape_of(x), shape)),
+            lambda xs: reshape(xs[0], shape),
         )
 
     def permute(self, x: Data, order: Sequence[int]) -> Data:
         permute = super().permute
         return self._moving(
-            [x], lambda: [masks.permuted_axes(order)], lambda xs: permute(xs[0], order)
+            [x], lambda: following(masks.permuted_axes(order)), lambda xs: permute(xs[0], order)
         )
 
     def concatenate(self, parts: Sequence[Data], axis: int) -> Data:
         concatenate, rank = super().concatenate, len(parts[0].shape)
         kept = {other: other for other in range(-rank, 0) if other != axis - rank}
-        return self._moving(parts, lambda: [kept] * len(parts), lambda xs: concatenate(xs, axis))
+        return self._moving(
+            parts, lambda: following(*[kept] * len(parts)), lambda xs: concatenate(xs, axis)
+        )
+
+    def repeat(self, x: Data, count: int, axis: int) -> Data:
+        repeat, along = super().repeat, axis - len(x.shape)
+
+        def follow(at: int, atom: Atom) -> Atom | None:
+            if along not in atom.axes or not atom.is_edge:
+                return None if along in atom.axes else atom
+            with self.bare():
+                limit = self.index("mul", atom.source, count)
+                (edge,) = masks.atoms(
+                    self.edge(limit, along, x.shape[axis] * count, atom.has_first)
+                )
+            return edge
+
+        return self._moving([x], lambda: follow, lambda xs: repeat(xs[0], count, axis))
 
     def read_tile(self, x: Data, place: Place) -> Data:
         read = super().read_tile
-        result = self._moving([x], lambda: [_whole_axes(place)], lambda xs: read(xs[0], place))
+        result = self._moving(
+            [x], lambda: following(_whole_axes(place)), lambda xs: read(xs[0], place)
+        )
         marks = self._picked(self.marks_of(result), self._index_marks(place), shape_of(result))
         return self.marked(result, marks, x)
 
@@ -247,7 +272,9 @@ class AbsentLanes(MarkedValues):
             _whole_axes(place),
         )
         axes = [{axis: axis for axis in kept}, {new: old for old, new in kept.items()}]
-        return self._moving([x, part], lambda: axes, lambda xs: write(xs[0], place, xs[1]))
+        return self._moving(
+            [x, part], lambda: following(*axes), lambda xs: write(xs[0], place, xs[1])
+        )
 
     # ------------------------------------------------------------ memory
 

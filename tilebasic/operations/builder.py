@@ -79,6 +79,7 @@ class Builder(ABC):
     powers: dict[Data, tuple[Data, Data]]  # in a kernel: the base and exponent behind some floats
     deferred: Deferred | None = None  # the divisions that wait for a WHERE: see `divisors.py`
     has_integer_sum = False  # so far; a kernel's new OUT array then widens to hold one
+    guesses_types = False  # a kernel is being checked before its arguments are known
     span: Span | None = None  # of the source being evaluated
     call: Callable[[Term, Sequence[Term]], Term | None]  # the evaluator sets it
 
@@ -146,6 +147,12 @@ class Builder(ABC):
     @abstractmethod
     def concatenate(self, parts: Sequence[Data], axis: int) -> Data: ...
 
+    def repeat(self, x: Data, count: int, axis: int) -> Data:
+        """As NumPy's: each lane is followed by its copies."""
+        before, after = x.shape[: axis + 1], x.shape[axis + 1 :]
+        copies = self.broadcast(self.reshape(x, (*before, 1, *after)), (*before, count, *after))
+        return self.reshape(copies, (*before[:-1], before[-1] * count, *after))
+
     @abstractmethod
     def reduce(self, combiner: str, x: Data, axes: tuple[int, ...]) -> Data:
         """The axes stay, with size 1."""
@@ -168,7 +175,10 @@ class Builder(ABC):
 
     @abstractmethod
     def mma(self, left: Data, right: Data, acc: Data) -> Data:
-        """As `ir.ops.Mma`, but the leading axes of `left` and `right` broadcast to `acc`'s."""
+        """As `ir.ops.Mma`, but the leading axes of `left` and `right` broadcast to `acc`'s.
+
+        Also, one may be I8 and the other U8.
+        """
 
     def has_long_sum(self, left: Data, right: Data) -> bool:
         """Whether these are tiles of 8-bit arrays whose whole product might overflow I32."""
@@ -302,6 +312,9 @@ class Builder(ABC):
     def copied(self, x: Numeric) -> Numeric:
         """Data that shares no memory with an array."""
         return x
+
+    @abstractmethod
+    def sm_count(self) -> int: ...
 
     # ------------------------------------------------------------ what only kernels know
 

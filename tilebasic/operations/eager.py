@@ -63,6 +63,9 @@ class EagerBuilder(Builder):
     def synchronize(self) -> None:
         """Wait for the kernels that are running."""
 
+    @abstractmethod
+    def device_name(self) -> str: ...
+
     def array(self, elements: np.ndarray) -> HostArray:
         """A new array, which takes over the elements if they are writable and in order."""
         flat = np.require(elements, requirements=("C", "W", "E")).reshape(-1)

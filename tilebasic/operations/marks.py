@@ -32,6 +32,8 @@ _MOST_ATOMS = 8  # a formula's size can double with each
 _MOST_EDGES = 3  # that a formula keeps when it is cut down
 _serials = itertools.count()
 
+Follow = Callable[[int, Atom], Atom | None]  # from an input's place and one of its atoms
+
 
 class KnownLanes(NamedTuple):
     """Lanes that surely hold a number, or the lanes of another tile. It saves masking them."""
@@ -218,7 +220,7 @@ class MarkedValues(Builder):
     def mover(
         self,
         shapes: Sequence[Shape],
-        follow: Callable[[int, Atom], Atom | None],
+        follow: Follow,
         move: Callable[[Sequence[Data]], Data],
     ) -> Callable[..., Mask]:
         """From a mask for each input of an operation that moves lanes, to the result's mask.
@@ -290,7 +292,7 @@ class MarkedValues(Builder):
         return x
 
 
-def following(*axes: Mapping[int, int]) -> Callable[[int, Atom], Atom | None]:
+def following(*axes: Mapping[int, int]) -> Follow:
     """For `mover`, from where each input's untouched axes go."""
 
     def follow(at: int, atom: Atom) -> Atom | None:

@@ -7,7 +7,7 @@ from tilebasic.ir.core import Shape
 from tilebasic.operations import operators
 from tilebasic.operations.builder import Builder
 from tilebasic.operations.subscripts import broadcasts_to
-from tilebasic.semantics.dtypes import F16, F32, F64, I16, I32, I64, U32, DType
+from tilebasic.semantics.dtypes import F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, DType
 from tilebasic.semantics.promotion import Kind, WrongType, holds, promote
 from tilebasic.values.core import (
     Data,
@@ -26,11 +26,11 @@ def multiply(b: Builder, x: Term, y: Term, acc: Numeric | None, name: str) -> Nu
     left, right = (_factor(side, name) for side in (b.data(x), b.data(y)))
     rows, columns = left.shape[-2:-1], right.shape[-1:] if len(right.shape) > 1 else ()
     batch = _batch(b, x, left.shape, y, right.shape, name)
-    _check_types(b, x, dtype_of(left), y, dtype_of(right), name)
+    left, right = _in_one_type(b, x, left, y, right, name)
     shape, full = (*batch, *rows, *columns), (*batch, *(rows or (1,)), *(columns or (1,)))
     left = left if rows else b.reshape(left, (1, *left.shape))
     right = right if columns else b.reshape(right, (*right.shape, 1))
-    dtype = _accumulator(dtype_of(left), left.shape[-1])
+    dtype = _accumulator(dtype_of(left), dtype_of(right), left.shape[-1])
     if not broadcasts_to(shape_of(acc), shape):
         raise TileBasicError(
             f"{b.label(acc) or 'the accumulator'} is {format_shape(shape_of(acc))} "
@@ -53,12 +53,12 @@ def _factor(x: Numeric, name: str) -> Data:
     return x
 
 
-def _accumulator(factors: DType, length: int) -> DType:
+def _accumulator(first: DType, second: DType, length: int) -> DType:
     """Narrow integers are summed in I32 only if no sum of `length` products can overflow it."""
-    if factors.is_float or not factors.is_narrow:
-        return factors.widened
-    largest = max(map(abs, factors.limits)) ** 2 * length
-    return I32 if factors.bits == 8 and largest <= I32.limits[1] else I64
+    if first.is_float or not first.is_narrow:
+        return first.widened
+    largest = max(map(abs, first.limits)) * max(map(abs, second.limits)) * length
+    return I32 if first.bits == 8 and largest <= I32.limits[1] else I64
 
 
 def _batch(b: Builder, x: Term, left: Shape, y: Term, right: Shape, name: str) -> Shape:
@@ -75,19 +75,28 @@ def _batch(b: Builder, x: Term, left: Shape, y: Term, right: Shape, name: str) -
         raise TileBasicError(message) from None
 
 
-def _check_types(b: Builder, x: Term, first: DType, y: Term, second: DType, name: str) -> None:
-    if first is not second:
-        # Never a 32-bit integer, in which the products would wrap.
-        types = (first, second, I16, I64, F16, F32)
-        fitting = (t for t in types if t not in (I32, U32) and holds(t, first) and holds(t, second))
-        target = next(fitting, F64)
-        which = "the second" if target is first else "the first" if target is second else "both"
-        hint = f"cast {which} with {target}(…)"
-        if first.is_float and second.is_float and first.is_narrow != second.is_narrow:
-            narrow = first if first.is_narrow else second
-            hint += f"; a product in {narrow} is faster, but only for values that {narrow} holds"
-        raise WrongType(
-            f"{b.label(x) or 'the first'} is {first} but {b.label(y) or 'the second'} is {second}: "
-            f"{name} needs one type",
-            hint=hint,
-        )
+def _in_one_type(
+    b: Builder, x: Term, left: Data, y: Term, right: Data, name: str
+) -> tuple[Data, Data]:
+    """Two narrow types meet in the narrowest that holds both. But I8 and U8 stay as they are."""
+    first, second = dtype_of(left), dtype_of(right)
+    if first is second or {first, second} == {I8, U8}:
+        return left, right
+    # Never a 32-bit integer, in which the products would wrap.
+    types = (first, second, I16, I64, F16, F32)
+    fitting = (t for t in types if t not in (I32, U32) and holds(t, first) and holds(t, second))
+    target = next(fitting, F64)
+    if first.is_narrow and second.is_narrow:
+        left, right = b.cast(left, target), b.cast(right, target)
+        fits_tf32 = target is F32 and not {first, second} & {I16, U16}
+        return (b.as_tf32(left), b.as_tf32(right)) if fits_tf32 else (left, right)
+    which = "the second" if target is first else "the first" if target is second else "both"
+    hint = f"cast {which} with {target}(…)"
+    if first.is_float and second.is_float and first.is_narrow != second.is_narrow:
+        narrow = first if first.is_narrow else second
+        hint += f"; a product in {narrow} is faster, but only for values that {narrow} holds"
+    raise WrongType(
+        f"{b.label(x) or 'the first'} is {first} but {b.label(y) or 'the second'} is {second}: "
+        f"{name} needs one type",
+        hint=hint,
+    )

@@ -135,11 +135,11 @@ class Call:
     ) -> None:
         if any(n < 0 for n in over) or math.prod(filter(None, over)) >= 1 << 63:
             raise TileBasicError(f"OVER cannot make a grid of {' x '.join(map(str, over))}")
-        self.variants, self.over = variants, over
+        self.variants, self.over, self.sms = variants, over, device.processors
         signature = variants.signature
         self.given = signature.match(args, keywords, lambda x: isinstance(x, HostArray))
         given = {key: _described(value, device) for key, value in self.given.items()}
-        binding = signature.bind({key: by_mode(value) for key, value in given.items()})
+        binding = signature.bind({key: by_mode(value) for key, value in given.items()}, self.sms)
         groups = _overlapping(given, {key for key, p in signature.arrays.items() if p.is_out})
         self.values: Mapping[str, Any] = binding.values
         self.outputs = {key: _new_output(output, given) for key, output in binding.outputs.items()}
@@ -227,6 +227,8 @@ class Call:
                 return self.arrays[origin.key].strides[origin.axis]
             case "over":
                 return self.over[origin.axis]
+            case "device":
+                return self.sms
         value = self.values[origin.key]
         return value.item() if isinstance(value, np.generic) else unwrapped(value)
 

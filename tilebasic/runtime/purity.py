@@ -9,7 +9,7 @@ from tilebasic.runtime.plans import Lookups
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Routine
 
-_PURE = ("EMPTY", "LEN", "STR$", "VAL", "CHR$", "ASC", "MID$", "LEFT$", "RIGHT$", "INSTR")
+_OF_THE_DEVICE = {"SMS", "DEVICE$"}  # a plan is for one device, so they are constant in it
 _EFFECTS = (
     *(ast.Print, ast.Input, ast.Output, ast.Read, ast.Restore),
     *(ast.Randomize, ast.End, ast.Inspect, ast.Show),
@@ -35,6 +35,6 @@ def only_launches(*starts: Routine, lookups: Lookups | None = None) -> bool:
 def _names_if_pure(function: ast.Function) -> tuple[str, ...] | None:
     nodes = list(ast.walk(function))
     names = tuple(dict.fromkeys(node.key for node in nodes if isinstance(node, ast.Name)))
-    hosts = (key for key in names if key in BUILTINS and BUILTINS[key].only == "host")
-    is_pure = set(hosts) <= set(_PURE) and not any(isinstance(node, _EFFECTS) for node in nodes)
+    acting = {key for key in names if key in BUILTINS and BUILTINS[key].has_effects}
+    is_pure = acting <= _OF_THE_DEVICE and not any(isinstance(node, _EFFECTS) for node in nodes)
     return names if is_pure else None

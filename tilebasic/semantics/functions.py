@@ -36,11 +36,13 @@ def _shift_right(x: np.ndarray, count: np.ndarray) -> object:
     return np.where((count >= 0) & (count < bits), x >> count, x >> bits - 1 >> 1)
 
 
-def _erf(x: np.ndarray) -> np.ndarray:
-    def erf(run: np.ndarray) -> np.ndarray:
-        return np.fromiter(map(math.erf, run.ravel().tolist()), x.dtype).reshape(run.shape)
+def _by_element(function: Callable[[float], float]) -> Callable[[np.ndarray], np.ndarray]:
+    """For what the C library has and NumPy lacks."""
 
-    return piecewise(erf, x)
+    def of_run(run: np.ndarray) -> np.ndarray:
+        return np.fromiter(map(function, run.ravel().tolist()), run.dtype).reshape(run.shape)
+
+    return lambda x: piecewise(of_run, x)
 
 
 FUNCTIONS: dict[str, MapFunction] = {
@@ -83,7 +85,14 @@ FUNCTIONS: dict[str, MapFunction] = {
     "sinh": MapFunction(1, FLOAT, np.sinh),
     "cosh": MapFunction(1, FLOAT, np.cosh),
     "tanh": MapFunction(1, FLOAT, np.tanh),
-    "erf": MapFunction(1, FLOAT, _erf),
+    "erf": MapFunction(1, FLOAT, _by_element(math.erf)),
+    "erfc": MapFunction(1, FLOAT, _by_element(math.erfc)),
+    "expm1": MapFunction(1, FLOAT, np.expm1),
+    "log1p": MapFunction(1, FLOAT, np.log1p),
+    "log10": MapFunction(1, FLOAT, np.log10),
+    "asin": MapFunction(1, FLOAT, np.arcsin),
+    "acos": MapFunction(1, FLOAT, np.arccos),
+    "hypot": MapFunction(2, FLOAT, np.hypot),
 }
 
 # The functions that a reduction or a scan may name. All are commutative.

@@ -30,6 +30,10 @@ TAB SPC | PRINT | a comma in PRINT moves to the next zone of 14 columns
 UBOUND LBOUND | SIZE | the indices of an axis run from 0 to SIZE(A, axis) - 1
 BREAK | EXIT | write EXIT FOR or EXIT WHILE
 LN logf __logf | LOG | the natural logarithm is LOG
+arcsin asinf | ASIN | write ASIN(x)
+arccos acosf | ACOS | write ACOS(x)
+__popc bit_count bitwise_count | POPCOUNT | write POPCOUNT(x)
+multi_processor_count multiProcessorCount | SMS | SMS is the number of SMs or cores
 ATAN ARCTAN | ATN | write ATN
 arctan2 | ATAN2 | write ATAN2(y, x)
 POW power powf square | ^ | a power is written a ^ b
@@ -111,7 +115,8 @@ _ALIKE = """\
 ZEROS ONES FULL ARANGE RAND RANDN SIZE SHAPE STRIDE CDIV ABS FLOOR CEIL ROUND SQRT RSQRT EXP EXP2
 LOG LOG2 SIN COS TAN SINH COSH TANH ERF ISNAN CLAMP WHERE CAST SUM PROD MIN MAX MEAN ANY ALL ARGMIN
 ARGMAX REDUCE CUMSUM CUMPROD SORT ARGSORT RESHAPE TRANSPOSE PERMUTE CAT MMA BID ATOMIC_ADD
-ATOMIC_MIN ATOMIC_MAX ATOMIC_CAS MatMul Softmax Sigmoid Relu Gelu"""
+ATOMIC_MIN ATOMIC_MAX ATOMIC_CAS MatMul Softmax Sigmoid Relu Gelu
+LOG10 LOG1P EXPM1 ASIN ACOS HYPOT ERFC ISINF"""
 
 TYPES = {dtype.numpy_name.upper(): dtype for dtype in DType} | {
     "INTEGER": DType.I32,

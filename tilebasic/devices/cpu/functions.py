@@ -95,12 +95,12 @@ _EXACT: dict[str, Callable[..., Vector]] = {
 
 
 def _from_c_library(function: str, first: Vector, *others: Vector) -> Vector:
-    if function != "erf":
+    if function not in ("erf", "erfc", "expm1", "log1p", "hypot"):  # LLVM has no intrinsic
         return first.intrinsic(function, *others)
-    code, name = first.code, "erff" if first.dtype is F32 else "erf"  # LLVM has no intrinsic
+    code, name = first.code, function + "f" * (first.dtype is F32)
     result = first
     for place in range(first.width):
-        called = code.call(type_name(first.dtype), name, first.lane(place))
+        called = code.call(type_name(first.dtype), name, *(x.lane(place) for x in (first, *others)))
         result = result.with_lane(place, Vector(code, first.dtype, 1, called))
     return result
 

@@ -32,6 +32,7 @@ _CURVES: dict[str, tuple[Callable[[float], float], float, float, int, int]] = {
     "atan": (lambda s: (math.atan(s**0.5) / s**0.5 - 1) / s, 0, 1, 8, 0),
     "erf": (lambda s: math.erf(s**0.5) / s**0.5, 0, 1, 6, 0),
     "log erfc": (lambda x: math.log(math.erfc(x + 1)), 0, 3, 8, 0),
+    "erfc": (lambda t: math.erfc(2 / t - 2) * math.exp((2 / t - 2) ** 2) / t, 0.16, 1, 9, 0),
 }
 
 
@@ -90,9 +91,13 @@ def exp(x: Vector, natural: bool = True, halved: bool = False) -> Vector:
     return rest.times_plus(_fitted("expm1/x", rest), 1) * scale
 
 
+def expm1(x: Vector) -> Vector:
+    scale, rest = _split(x, True, 0)
+    return (rest * _fitted("expm1/x", rest)).times_plus(scale, scale - 1)
+
+
 def tanh(x: Vector) -> Vector:
-    scale, rest = _split(abs(x).at_most(20) * 2, True, 0)
-    grown = (rest * _fitted("expm1/x", rest)).times_plus(scale, scale - 1)
+    grown = expm1(abs(x).at_most(20) * 2)
     return _with_sign(grown / (grown + 2), x)
 
 
@@ -109,6 +114,14 @@ def cosh(x: Vector) -> Vector:
 def erf(x: Vector) -> Vector:
     far = 1 - exp(_fitted("log erfc", abs(x).at_most(4) - 1))
     return (abs(x) < 1).choose(x * _fitted("erf", x * x), _with_sign(far, x))
+
+
+def erfc(x: Vector) -> Vector:
+    """Of F32. EXP(-x ^ 2) is in F64, as it would magnify the rounding of the square."""
+    size = abs(x).at_most(10.5)
+    wide, t = cast(size, F64), 2 / (size + 2)
+    tail = cast(exp(-wide * wide) * cast(t * _fitted("erfc", t), F64), F32)
+    return (x < 0).choose(2 - tail, x.equals(0).choose(1, tail))
 
 
 # ---------------------------------------------------------------- logarithms
@@ -128,6 +141,13 @@ def log(x: Vector, natural: bool = True) -> Vector:
     result = n.times_plus(_LN2, half + half) if natural else half.times_plus(2 / _LN2, n)
     special = x.equals(0).choose(-math.inf, (x < 0).choose(math.nan, x))
     return ((x > 0) & (x < math.inf)).choose(result, special)
+
+
+def log1p(x: Vector) -> Vector:
+    """What the sum loses to rounding comes back through the logarithm's slope."""
+    total = x + 1
+    lost = (x - (total - 1)) / total
+    return log(total) + ((total > 0) & (total < math.inf)).choose(lost, 0)
 
 
 def power(x: Vector, y: Vector) -> Vector:
@@ -175,7 +195,24 @@ def atan2(y: Vector, x: Vector) -> Vector:
     return _with_sign(_is_negative(x).choose(math.pi - angle, angle), y)
 
 
+def _other_leg(x: Vector) -> Vector:
+    """Of a right triangle whose hypotenuse is 1."""
+    return ((1 - x) * (x + 1)).intrinsic("sqrt")
+
+
+def hypot(x: Vector, y: Vector) -> Vector:
+    """Numbers whose squares would be out of range are first scaled by a power of two."""
+    limit, size = 2.0 ** (_BIAS[x.dtype] * 2 // 5), abs(x).at_least(abs(y))
+    scale = (size > limit).choose(limit**-2, (size < 1 / limit).choose(x.like(limit**2), 1))
+    across, up = x * scale, y * scale
+    length = across.times_plus(across, up * up).intrinsic("sqrt") / scale
+    return (abs(x).equals(math.inf) | abs(y).equals(math.inf)).choose(math.inf, length)
+
+
 ANY_FLOAT: dict[str, Callable[..., Vector]] = {
+    "expm1": expm1,
+    "log1p": log1p,
+    "hypot": hypot,
     "exp": exp,
     "exp2": lambda x: exp(x, natural=False),
     "log": log,
@@ -192,4 +229,8 @@ F32_ONLY: dict[str, Callable[..., Vector]] = {
     "atan": lambda x: atan2(x, x.like(1)),
     "atan2": atan2,
     "erf": erf,
+    "erfc": erfc,
+    "log10": lambda x: cast(log(cast(x, F64)) * (1 / math.log(10)), F32),
+    "asin": lambda x: atan2(x, _other_leg(x)),
+    "acos": lambda x: atan2(_other_leg(x), x),
 }

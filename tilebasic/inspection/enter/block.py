@@ -17,7 +17,7 @@ from weakref import WeakSet
 import numpy as np
 
 from tilebasic.check import joins
-from tilebasic.check.arguments import Origin
+from tilebasic.check.arguments import SM_COUNT, Origin
 from tilebasic.check.arrays import Strided
 from tilebasic.check.evaluator import KernelEvaluator
 from tilebasic.check.flow import RETURNED
@@ -77,7 +77,7 @@ class PausedBlock:
         }
         extents = self.thread_extents
         self.builder = b = PausedThreadBuilder(extents) if extents else RecordingBuilder()
-        fixed = {**sizes, **variant.lowered.fixed}
+        fixed = {**sizes, SM_COUNT: bound.sms, **variant.lowered.fixed}
         self.evaluator = KernelEvaluator(b, self.routine)
         checker = KernelChecker(bound.variants.signature, fixed, variant.choice, self.evaluator)
         self._parameters = checker.parameters

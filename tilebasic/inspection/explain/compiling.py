@@ -59,7 +59,7 @@ def for_gpu(call: KernelCall, device: Device | None = None) -> GpuCall:
     """`device` is the one in use, which serves if it is a GPU."""
     gpu = device if isinstance(device, GpuDevice) else _default_gpu()
     assert isinstance(gpu, GpuDevice | _Imagined)
-    bound = call.bind(gpu if isinstance(gpu, GpuDevice) else "reference")
+    bound = call.bind(gpu)
     return GpuCall(bound, tuning.choose(bound, gpu), gpu.target, gpu.description)
 
 
