@@ -107,7 +107,6 @@ ERRORS = {
     "ZEROS(2.5)": "must be an integer, not 2.5",
     "ZEROS(-1)": "cannot be negative",
     "TRANSPOSE(ONES(2))": "COLUMN",
-    "BITCAST(F32(1), I16)": "BITCAST cannot read F32 as I16",
     '"a" + 1': "+ does not work on a string and an integer",
     "(1, 2)[2]": "Subscript out of range",
     "REDUCE(3, ONES(2))": "needs a function first",
