@@ -15,6 +15,7 @@ AWKWARD_FLOATS += [1 + 2.0**-8 + 2.0**-40, 1 + 2.0**-11 + 2.0**-40, 2.0**-25, 2.
 AWKWARD_INTEGERS = [0, 1, -1, 2, 7, -7, 31, 32, 63, 64, -(2**31), -(2**63), 2**40 + 2**32 + 1]
 APPROXIMATE = {"exp", "exp2", "log", "log2", "pow", "sin", "cos", "tan", "atan", "atan2"}
 APPROXIMATE |= {"sinh", "cosh", "tanh", "erf"}
+APPROXIMATE |= {"erfc", "expm1", "log1p", "log10", "asin", "acos", "hypot"}
 
 
 def samples(dtype, rng, count=4000):
