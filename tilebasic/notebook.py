@@ -219,7 +219,7 @@ class _Cells:
         if not is_same:
             self._module.forget(key)
         elif isinstance(old, HostArray) and isinstance(value, HostArray):
-            value = replace(value, tile=old.tile, pad=old.pad)
+            value = replace(value, tile=old.tile, pad=old.pad, pad_mode=old.pad_mode)
         self._module.frame.variables[key] = value
 
     def _give(self, loan: Loan, values: dict[ast.Name, Any]) -> None:

@@ -6,7 +6,7 @@ from tilebasic.builtins.declaration import builtin
 from tilebasic.errors import TileBasicError
 from tilebasic.layout.core import Layout
 from tilebasic.layout.nested import nest_like
-from tilebasic.operations import operators, subscripts, tensors
+from tilebasic.operations import operators, stencils, subscripts, tensors
 from tilebasic.operations.builder import Builder
 from tilebasic.semantics.dtypes import BOOL, I64
 from tilebasic.semantics.promotion import WrongType
@@ -142,6 +142,21 @@ def tiles(b: Builder, a: Term, axis: Term | None = None) -> Term:
 def inside(b: Builder, place: Place, /) -> Data:
     indices, extents = subscripts.lanes(b, place)
     return b.broadcast(b.typed(b.contains(place.array, indices), BOOL), extents)
+
+
+@builtin(
+    "Shape",
+    "SHIFTED(place, distances…)",
+    "The neighbours of a tile, slice or element: SHIFTED(U(i, j), -1, 0) has U[r - 1, c] where "
+    "U(i, j) has U[r, c]. Past the array's edge it has the PAD, or else absent lanes.",
+    'DIM A(6)\nA[_] = ARANGE(6)\nTILE A(3) PAD "wrap"\nPRINT SHIFTED(A(0), -1), SHIFTED(A, 2)',
+    "5  0  1       2  3  4  5  0  1",
+    place="read",
+)
+def shifted(b: Builder, place: Place, /, *distances: Term) -> Term:
+    place = stencils.shifted(b, place, distances)
+    stencils.check_shifted(b, place)
+    return tensors.as_read(b, place.array, b.load(place))
 
 
 @builtin("Ask", "CDIV(a, b)", "a / b, rounded up to an integer.", "PRINT CDIV(100, 32)", "4")

@@ -34,7 +34,7 @@ def _atomic(kind: str, help: str, output: int) -> None:
         return _update(b, kind, place, v)
 
     example = f'{_CELL}old = {name}(A[0], 3)\nPRINT old; " "; A[0]'
-    builtin("Atomic", f"{name}(place, v)", help, example, f"6 {output}", place="checked")(build)
+    builtin("Atomic", f"{name}(place, v)", help, example, f"6 {output}", place="written")(build)
 
 
 _atomic(
@@ -58,7 +58,7 @@ _atomic("swap", "Atomic exchange: stores v, and returns the old value.", 3)
     "Atomic compare-and-swap: stores new where the place equals old, bit for bit.",
     f"{_CELL}CALL ATOMIC_CAS(A[0], 5, 1)\nPRINT A[0]\nCALL ATOMIC_CAS(A[0], 6, 1)\nPRINT A[0]",
     "6\n1",
-    place="checked",
+    place="written",
 )
 def compare_and_swap(b: Builder, place: Place, /, old: Term, new: Term) -> Data:
     return _update(b, "cas", place, new, old)

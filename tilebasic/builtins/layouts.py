@@ -270,4 +270,4 @@ def storage(b: Builder, a: Term) -> Term:
     reach = a.storage.reach
     flat = b.restrided(tensors.split(b, a)[0], (len(reach),), (1,))
     assert isinstance(flat, HostArray)
-    return replace(flat, offset=reach.start, pad=None)
+    return replace(flat, offset=reach.start, pad=None, pad_mode=None)

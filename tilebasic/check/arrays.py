@@ -10,6 +10,7 @@ from tilebasic.ir import core
 from tilebasic.ir.core import Shape, Value
 from tilebasic.layout.nested import Modes, size
 from tilebasic.operations.builder import Builder
+from tilebasic.operations.stencils import brought_inside, may_overhang
 from tilebasic.operations.tensors import fine_indices
 from tilebasic.semantics.dtypes import F64
 from tilebasic.values.core import Array, Data, Extent, Index, Numeric, Place, Range, is_known
@@ -58,6 +59,7 @@ def mapped(
         shape=shape,
         name=base.name,
         pad=base.pad,
+        pad_mode=base.pad_mode,
         readonly=base.readonly,
         memory=base.memory,
         base=base,
@@ -66,14 +68,21 @@ def mapped(
 
 
 def addresses(
-    b: Builder, array: KernelArray, indices: Sequence[Index]
+    b: Builder, array: KernelArray, indices: Sequence[Index], is_read: bool = False
 ) -> tuple[Strided, list[Index]]:
     """The strided array underneath, and an index for each of its `axes`."""
-    while isinstance(array, Mapped):
-        inside = b.all(*map(b.within, indices, array.shape))
-        first, *others = array.locate(indices)
-        array, indices = array.base, [b.index("select", cast(Index, inside), first, -1), *others]
+    inside: Numeric = True
+    while True:
+        tested = indices
+        if is_read and array.pad_mode:  # then only an empty array has lanes outside it
+            indices, tested = brought_inside(b, array, indices), [0] * len(indices)
+        if not isinstance(array, Mapped):
+            break
+        inside = b.all(inside, *map(b.within, tested, array.shape))
+        indices, array = array.locate(indices), array.base
     assert isinstance(array, Strided)
+    if inside is not True:
+        indices = [b.index("select", cast(Index, inside), indices[0], -1), *indices[1:]]
     found: list[Index] = [axis.origin for axis in array.axes]
     for at, index in zip(array.order, indices, strict=True):
         found[at] = b.index("add", found[at], index)
@@ -146,6 +155,9 @@ def sliced(b: Builder, place: Place) -> KernelArray:
     def load_all(pad: Data | None) -> Data:
         return b.load(replace(place, array=replace(array, pad=pad)))
 
+    if array.pad_mode and may_overhang(place):  # its overhang is elsewhere in the array
+        view = mapped(array, tuple(part.length for part in place.ranges), locate)
+        return replace(view, load_all=load_all)
     if isinstance(array, Strided):
         return replace(select(b, place, own_edges=True), load_all=load_all)
     return mapped(array, tuple(part.length for part in place.ranges), locate)
@@ -237,8 +249,7 @@ def nested(b: Builder, fine: KernelArray, nesting: Modes) -> Mapped:
 
 
 def restrided(b: Builder, array: Array, extents: Shape, steps: Sequence[int]) -> Strided:
-    assert isinstance(array, Strided)
-    if array.overhangs:
+    if not isinstance(array, Strided) or array.overhangs:
         raise TileBasicError(
             f"{array.name} is a slice of an array with a PAD, so it may lie outside that array",
             hint="take the view first, and give it the PAD afterwards",

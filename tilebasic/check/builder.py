@@ -9,7 +9,7 @@ from typing import cast
 
 import numpy as np
 
-from tilebasic.check import arrays, combiners, composites, forms
+from tilebasic.check import arrays, combiners, composites, constants, forms
 from tilebasic.check.arguments import SM_COUNT, NeedsWiderOutput, Origin
 from tilebasic.check.arrays import KernelArray, Strided
 from tilebasic.check.emitter import Emitter, check_tile
@@ -21,8 +21,9 @@ from tilebasic.ir.builder import block_of
 from tilebasic.ir.core import ArrayMemory, Block, Effect, Shape, Type, Value, View
 from tilebasic.ir.facts import Facts
 from tilebasic.layout.nested import Modes
-from tilebasic.operations import subscripts
+from tilebasic.operations import stencils, subscripts
 from tilebasic.operations.builder import Builder, Combine, Message, flatten
+from tilebasic.operations.marks import Marks
 from tilebasic.semantics.dtypes import BOOL, F32, F64, DType
 from tilebasic.semantics.functions import COMBINERS
 from tilebasic.semantics.promotion import Kind, WrongType, promote
@@ -287,15 +288,19 @@ class IrBuilder(Builder):
     def load(self, place: Place) -> Data:
         array, shape = _inside_kernel(place.array), subscripts.shape_of_place(self, place)
         check_tile(shape)
-        pad = self.value(self.typed(0, array.dtype) if array.pad is None else array.pad)
-        if _is_box(place):
+        padding = self.typed(0, array.dtype) if array.pad is None else array.pad
+        if constants.is_constant(array):
+            found = arrays.addresses(self, array, subscripts.lanes(self, place)[0], is_read=True)
+            return self.broadcast(constants.read(self, *found, padding), shape)
+        pad = self.value(padding)
+        if _is_box(place) and not (array.pad_mode and stencils.may_overhang(place)):
             view, origin, box, order = self._box(place, shape)
             loaded = self.ir.value(ops.Load(view, origin, box, pad))
             in_memory = sorted(order)
             kept = self.ir.reshape(loaded, tuple(box[at] for at in in_memory))
             result = self.ir.permute(kept, [in_memory.index(at) for at in order])
         else:
-            view, indices = self._lanes(array, *subscripts.lanes(self, place))
+            view, indices = self._lanes(array, *subscripts.lanes(self, place), is_read=True)
             result = self.ir.value(ops.Gather(view, indices, pad))
         self._labels[result] = f"{array.name}'s {'tile' if place.is_tile else 'part'}"
         return result
@@ -325,9 +330,9 @@ class IrBuilder(Builder):
         return self._view(part), self.values([axis.origin for axis in part.axes]), box, part.order
 
     def _lanes(
-        self, array: Array, indices: Sequence[Index], shape: Shape
+        self, array: Array, indices: Sequence[Index], shape: Shape, is_read: bool = False
     ) -> tuple[View, tuple[Value, ...]]:
-        strided, found = arrays.addresses(self, _inside_kernel(array), indices)
+        strided, found = arrays.addresses(self, _inside_kernel(array), indices, is_read)
         return self._view(strided), self.values(subscripts.spread(self, found, shape))
 
     def _view(self, array: Strided) -> View:
@@ -339,6 +344,8 @@ class IrBuilder(Builder):
         return self.all(*map(self.within, found, (axis.extent for axis in strided.axes)))
 
     def check_storable(self, array: Array, x: Operand) -> None:
+        if constants.is_constant(array):
+            raise TileBasicError(f"{array.name} is a CONST array, and cannot be written")
         if isinstance(array, KernelArray) and array.memory in self.guessed_types:
             given, held, name = dtype_of(x), array.dtype, array.memory.name
             loses_bits = (
@@ -463,6 +470,9 @@ class KernelBuilder(KernelMarks, IrBuilder):
     def _factor(self, x: Value) -> Data:
         full = super()._factor(x)
         return self.as_tf32(full) if self._is_tf32(x) else full
+
+    def _stored_marks(self, place: Place) -> Marks | None:
+        return None if constants.is_constant(place.array) else super()._stored_marks(place)
 
 
 def _inside_kernel(array: Array) -> KernelArray:

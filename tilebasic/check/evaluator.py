@@ -1,16 +1,19 @@
 """The evaluator inside a kernel. Its parts lower branches, loops and calls."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 from tilebasic.builtins.catalog import BUILTINS
 from tilebasic.check.branches import Branches
 from tilebasic.check.builder import KernelBuilder
+from tilebasic.check.constants import constant_array
 from tilebasic.check.flow import RETURNED, Flow
 from tilebasic.check.inlining import Inliner
 from tilebasic.check.joins import Conflict, Maybe
 from tilebasic.check.loops import Loops
 from tilebasic.errors import Span, TileBasicError
 from tilebasic.evaluator.builtin import Builtin
+from tilebasic.evaluator.expressions import each_array
 from tilebasic.evaluator.frame import Frame
 from tilebasic.evaluator.precedence import FIRST_RELEASE
 from tilebasic.evaluator.statements import Evaluator
@@ -24,6 +27,7 @@ class KernelEvaluator(Evaluator):
 
     def __init__(self, builder: KernelBuilder, routine: Routine) -> None:
         self.resolved: dict[tuple[Resolver, str], Term | None] = {}  # the top-level names read
+        self._constant_array = cache(constant_array)
         frame = Frame(self._resolver(routine), routine.name, {RETURNED: False})
         super().__init__(builder, frame, BUILTINS)
         self.flow = Flow(routine)
@@ -34,7 +38,7 @@ class KernelEvaluator(Evaluator):
     def _resolver(self, routine: Routine) -> Resolver:
         def resolve(key: str) -> Term | None:
             found = self.resolved[routine.resolve, key] = routine.resolve(key)
-            return found
+            return found if found is None else each_array(found, self._constant_array)
 
         return resolve
 

@@ -168,11 +168,11 @@ def join_static(x: object, y: object) -> KernelArray | Conflict:
         if isinstance(side, Conflict):
             return side
     if isinstance(x, KernelArray) and isinstance(y, KernelArray) and x.shape is y.shape:
-        if not same(x.pad, y.pad):
+        if not same((x.pad, x.pad_mode), (y.pad, y.pad_mode)):
             error = TileBasicError(
                 "has a different PAD on each path to here", hint="put PAD before the IF or the loop"
             )
-            return Conflict(error, replace(x, tile=None, pad=None))
+            return Conflict(error, replace(x, tile=None, pad=None, pad_mode=None))
         if x.readonly == y.readonly and x.memory is y.memory:
             is_settled = x.tile == y.tile or (x.tile is None and x.tile_varies)
             return x if is_settled else replace(x, tile=None, tile_varies=True)

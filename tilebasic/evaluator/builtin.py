@@ -27,7 +27,7 @@ class Builtin:
     only: Literal["host", "kernel", None] = None
     bare: bool = False  # its name alone calls it, as with PI
     has_effects: bool = False  # it matters when it is called, or how often
-    place: Literal["checked", "unchecked", None] = None  # its first argument is a `Place`
+    place: Literal["written", "read", "unchecked", None] = None  # its first argument is a `Place`
 
     @cached_property
     def _python_signature(self) -> inspect.Signature:

@@ -17,7 +17,7 @@ from tilebasic.evaluator.frame import Frame, Unsettled
 from tilebasic.evaluator.precedence import FIRST_RELEASE
 from tilebasic.ir.core import Value
 from tilebasic.layout.core import Layout
-from tilebasic.operations import divisors, operators, subscripts, tensors
+from tilebasic.operations import divisors, operators, stencils, subscripts, tensors
 from tilebasic.operations.builder import Builder, Division, flatten
 from tilebasic.operations.coordinates import apply_layout
 from tilebasic.operations.products import multiply
@@ -154,9 +154,6 @@ class Expressions(ABC):
                 self.builder.in_loop(value, name.role is ast.Role.WATCHED) if name.role else value
             )
         value = self.frame.resolve(name.key)
-        if isinstance(value, Array) and self.builder.in_kernel:
-            hint = "pass it as an argument"
-            raise TileBasicError(f"a kernel cannot read the host's array {name.text}", hint=hint)
         if value is None:
             value = TYPES.get(name.key) or self.builtins.get(name.key)
         if isinstance(value, Builtin) and value.bare:
@@ -278,17 +275,24 @@ class Expressions(ABC):
             raise _not_an_array(node.callee, base)
         return base, self._coordinates(node)
 
-    def _coordinates(self, node: ast.Call) -> list[Term]:
+    def _coordinates(self, node: ast.Call, first: int = 0) -> list[Term]:
         if node.keywords or node.along:
             raise TileBasicError("an array takes only subscripts")
-        return [self.evaluate(arg) for arg in node.args]
+        return [self.evaluate(arg) for arg in node.args[first:]]
 
     def locate(self, node: ast.Expr, array: Array, given: Sequence[Term]) -> Place:
         find = subscripts.locate_tile if isinstance(node, ast.Call) else subscripts.locate
         return self.at(node, find, self.builder, array, given)
 
     def _place(self, node: ast.Expr, function: Builtin) -> Place:
-        if not isinstance(node, ast.Call | ast.Index):
+        if isinstance(node, ast.Call) and isinstance(node.callee, ast.Name):
+            called = self.callee(node.callee) if function.place != "written" else None
+            if called is self.builtins["SHIFTED"] and node.args:
+                inner, distances = self._place(node.args[0], function), self._coordinates(node, 1)
+                return self.at(node, stencils.shifted, self.builder, inner, distances)
+            if isinstance(called, _CALLABLE):  # all of a view, such as TRANSPOSE(A)
+                node = ast.Index(node.span, node, ())
+        elif not isinstance(node, ast.Call | ast.Index):
             node = ast.Index(node.span, node, ())
         base, given = self.parts(node)
         if not isinstance(base, Array):
@@ -299,7 +303,7 @@ class Expressions(ABC):
             )
         if function.place == "unchecked":
             base = replace(base, pad=self.builder.typed(0, base.dtype))
-        else:
+        elif function.place == "written":
             refuse_temporary(base, node)
         return self.locate(node, base, given)
 
@@ -489,7 +493,7 @@ def _released(result: Term, args: Sequence[Term]) -> Term:
     return each_array(result, release)
 
 
-def each_array(value: Term, change: Callable[[HostArray], HostArray]) -> Term:
+def each_array(value: Term, change: Callable[[HostArray], Array]) -> Term:
     """The value, with each of the host's arrays in it changed."""
     if isinstance(value, tuple):
         return tuple([each_array(item, change) for item in value])

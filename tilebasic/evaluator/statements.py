@@ -14,7 +14,7 @@ from tilebasic.evaluator.expressions import Expressions, each_array, flat_positi
 from tilebasic.evaluator.frame import Frame, Unsettled
 from tilebasic.ir.core import Shape
 from tilebasic.layout.core import Layout
-from tilebasic.operations import operators, subscripts, tensors
+from tilebasic.operations import operators, stencils, subscripts, tensors
 from tilebasic.operations.builder import Builder, element_type, flatten
 from tilebasic.semantics.dtypes import F32, I32, DType
 from tilebasic.semantics.formatting import plural
@@ -363,12 +363,14 @@ class Evaluator(Expressions):
         if self.frame.variables.get(name.key) is NONE:
             return
         b, array = self.builder, self._array(name, "PAD")
-        value = self.at(node, b.scalar, self.evaluate(node), "PAD")
+        given = self.evaluate(node)
+        mode = self.at(node, stencils.pad_mode, given) if isinstance(given, str) else None
+        value = False if mode else self.at(node, b.scalar, given, "PAD")
         if is_known(value) and array.dtype.is_integer and abs(float(value)) == float("inf"):
             value = b.convert(value, array.dtype)  # the type's own extreme, for generic kernels
         element = Array(dtype=array.dtype, shape=(), name=array.name)  # which is never read-only
         pad = self.at(node, subscripts.storable, b, element, value, 0)
-        self.frame.variables[name.key] = replace(array, pad=pad)
+        self.frame.variables[name.key] = replace(array, pad=pad, pad_mode=mode)
 
     # ------------------------------------------------------------ the rest
 

@@ -140,7 +140,7 @@ class _Survey:
         """The arguments that it reads."""
         found = module_of(self.routine).routine(key)
         if found is None and (function := BUILTINS.get(key)):
-            if function.place == "checked" and node.args and (base := self.base(node.args[0])):
+            if function.place == "written" and node.args and (base := self.base(node.args[0])):
                 self.uses.written.add(base)
             self.uses.has_output |= function.has_effects
             if function.group == "Ask" and node.args and isinstance(node.args[0], ast.Name):

@@ -311,6 +311,8 @@ class AbsentLanes(MarkedValues):
     def load(self, place: Place) -> Data:
         if self._is_bare:
             return super().load(place)
+        if place.unshifted and place.ranges and not place.is_gather:
+            return self._load_shifted(place, place.unshifted)
         array, index = place.array, self._index_marks(place)
         with self.bare():
             is_safe = not index or index.present is True or array.pad is not None
@@ -331,6 +333,7 @@ class AbsentLanes(MarkedValues):
             marks = DATA if is_uniform or not marks else marks
             inside = self._inside(place, is_checked=array.pad is None)
             pad = self.constant_of(self.typed(0, array.dtype) if array.pad is None else array.pad)
+            pad = None if array.pad_mode else pad
             marks = Marks(
                 both(marks.present, inside) if array.pad is None else marks.present,
                 both(marks.data, inside),
@@ -340,6 +343,37 @@ class AbsentLanes(MarkedValues):
         if index and (place.is_gather or index.present is not True):
             marks = self._picked(marks, index, shape)
         return self.marked(result, marks)
+
+    def _load_shifted(self, place: Place, unshifted: Place) -> Data:
+        """A lane is data only if it lies in the array both before and after the shift.
+
+        Otherwise a sum of differences would count one more lane where the last tile overhangs.
+        """
+        array, zero = place.array, self.typed(0, place.array.dtype)
+        x = self.load(
+            Place(replace(array, pad=zero) if array.pad is None else array, place.subscripts)
+        )
+        marks = self.marks_of(x) or NEUTRAL
+        before: Mask = True
+        if unshifted.is_tile or array.pad is not None:
+            before = self._inside(unshifted, is_checked=array.pad is None)
+        if array.pad is not None:
+            return self.marked(x, marks._replace(data=both(marks.data, before)), x)
+        with self.bare():
+            if all(is_known(part.step) and part.step == 1 for part in place.ranges):
+                picked = zip(place.subscripts, array.shape, strict=True)
+                is_there = (self.within(at, n) for at, n in picked if not isinstance(at, Range))
+                after = both(self._inside(place, False), self.mask_of(self.all(*is_there)))
+            else:
+                after = self.mask_of(self.contains(array, subscripts.lanes(self, place)[0]))
+        inside = both(before, after)
+        known = (
+            None
+            if (number := self.constant_of(zero)) is None
+            else KnownLanes(number, others(inside))
+        )
+        marks = Marks(both(marks.present, inside), both(marks.data, inside), known=known)
+        return self.marked(self.kept(x, before, 0), marks, x)
 
     def store(self, place: Place, x: Data) -> None:
         index = self._index_marks(place)

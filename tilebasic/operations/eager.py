@@ -15,7 +15,7 @@ import numpy as np
 from tilebasic.errors import CheckFailed, TileBasicError
 from tilebasic.ir.core import Shape
 from tilebasic.layout.nested import Modes
-from tilebasic.operations import subscripts, tensors
+from tilebasic.operations import stencils, subscripts, tensors
 from tilebasic.operations.builder import Builder, Combine, Message, check_size
 from tilebasic.semantics.dtypes import BOOL, F32, F64, I64, DType
 from tilebasic.semantics.functions import FUNCTIONS
@@ -214,7 +214,7 @@ class EagerBuilder(Builder):
                 x.numpy(write=True)[...] = source.numpy()
             if source.nesting:
                 x = NestedArray.of(cut(x, source.nesting), source.nesting)
-        return replace(x, temporary=False, tile=None, pad=None)
+        return replace(x, temporary=False, tile=None, pad=None, pad_mode=None)
 
     def load_all(self, array: Array) -> Data:
         self.reserve(shape_of(array), array.dtype)
@@ -234,6 +234,12 @@ class EagerBuilder(Builder):
 
     def load(self, place: Place) -> Data:
         """Read-only, since what a kernel wrote to it might or might not reach the array."""
+        array = place.array
+        if array.pad_mode and 0 not in array.shape and stencils.may_overhang(place):
+            indices, shape = subscripts.lanes(self, place)
+            indices = stencils.brought_inside(self, array, indices)
+            inside = subscripts.spread(self, indices, shape) if shape else tuple(indices)
+            place = Place(replace(array, pad=None, pad_mode=None), inside)
         place = self._unnested(place)
         if exact := _exact(place.array):
             elements = unrounded(self._elements(replace(place, array=exact)))

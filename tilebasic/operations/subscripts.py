@@ -38,6 +38,8 @@ _LINES_BACK = 10  # in which such a call may be to blame for a store that does n
 
 
 class Slice(NamedTuple):
+    """An end that is left off is `WHOLE_AXIS`."""
+
     start: Term
     stop: Term  # included
     step: Term
@@ -143,7 +145,7 @@ def _subscript(
                 shown = b.broadcast(b.typed(at), shape_of(inside))
             b.check(inside, (OUT_OF_RANGE, shown, where, extent), _hint_on(at, array, axis))
         return at
-    start, stop, step = (_scalar_index(b, b.scalar(part, "a slice's bound")) for part in x)
+    start, stop, step = _bounds(b, x, extent)
     part = Range(start, count_steps(b, start, stop, step), step)
     if array.pad is None:
         last = b.index("add", start, b.index("mul", b.index("sub", part.length, 1), step))
@@ -157,6 +159,28 @@ def _subscript(
             _hint_on(blamed, array, axis),
         )
     return part
+
+
+def _bounds(b: Builder, x: Slice, extent: Extent) -> tuple[Extent, Extent, Extent]:
+    """An end that is left off is that of the axis, in the direction of the step."""
+
+    def bound(part: Term, sign: int) -> Extent:
+        if part is not WHOLE_AXIS:
+            return _scalar_index(b, b.scalar(part, "a slice's bound"))
+        is_last, last = b.index("lt", 0, b.index("mul", step, sign)), b.index("sub", extent, 1)
+        if is_known(is_last):
+            return last if is_last else 0
+        return b.index("select", is_last, last, 0)
+
+    step = _scalar_index(b, b.scalar(x.step, "a slice's bound"))
+    return bound(x.start, -1), bound(x.stop, 1), step
+
+
+def as_given(b: Builder, x: Range[Extent] | Index) -> Given:
+    if not isinstance(x, Range):
+        return x
+    last = b.index("add", x.start, b.index("mul", b.index("sub", x.length, 1), x.step))
+    return Slice(x.start, last, x.step)
 
 
 def _hint_on(at: Index, array: Array, axis: int) -> str:
@@ -280,7 +304,8 @@ def item_of(b: Builder, items: tuple[Term, ...], given: Sequence[Given]) -> Term
     if x is WHOLE_AXIS:
         return items
     if isinstance(x, Slice):
-        start, stop, step = (b.integer(part, "a slice of a tuple") for part in x)
+        ends = (n if n is WHOLE_AXIS else b.integer(n, "a slice of a tuple") for n in x)
+        start, stop, step = cast("tuple[int, ...]", _bounds(b, Slice(*ends), len(items)))
         count = b.integer(count_steps(b, start, stop, step), "a slice of a tuple")
         return tuple(item_of(b, items, [start + at * step]) for at in range(count))
     at = b.integer(x, "the subscript of a tuple")

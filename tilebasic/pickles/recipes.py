@@ -36,7 +36,7 @@ from tilebasic.semantics.promotion import Hexadecimal
 from tilebasic.syntax import ast
 from tilebasic.syntax.parser import parse
 from tilebasic.syntax.source import make_source, quoted, read_text, text_of
-from tilebasic.values.core import HostArray, Known, Routine
+from tilebasic.values.core import HostArray, Known, PadMode, Routine
 from tilebasic.values.nested_arrays import NestedArray
 from tilebasic.values.unrounded import is_unrounded, unrounded
 
@@ -111,6 +111,8 @@ def plain_array(
     fields: Mapping[str, Any], storage: NDArray[Any], exact: NDArray[Any] | None = None
 ) -> object:
     kept = {name: fields[name] for name in (*_ARRAY_FIELDS, "leaf_strides") if name in fields}
+    if mode := fields.get("pad_mode"):
+        kept["pad_mode"] = mode.value
     data = storage.tobytes(), None if exact is None else exact.tobytes()
     return "array", fields["dtype"].numpy_name, *data, plain(fields["pad"]), kept
 
@@ -139,6 +141,7 @@ def _value(held: Any, module: Module) -> object:
                 NestedArray if "leaf_strides" in fields else HostArray,
             )
             fields = fields | {"pad": _value(pad, module), "readonly": True, "in_constant": True}
+            fields["pad_mode"] = PadMode(fields["pad_mode"]) if "pad_mode" in fields else None
             storage = storage_of(np.frombuffer(data, dtype.numpy))
             storage.exact = storage_of(np.frombuffer(exact, np.float64)) if exact else None
             return make(dtype=dtype, storage=storage, **fields)

@@ -72,9 +72,9 @@ class ExpressionRules:
     on_extents = on_expressions
 
     def on_slice(
-        self, span: Span, start: ast.Expr, stop: ast.Expr, step: ast.Expr | None
+        self, span: Span, start: ast.Expr | None, stop: ast.Expr | None, step: ast.Expr | None
     ) -> ast.Slice:
-        return ast.Slice(span, start, stop, step)
+        return ast.Slice(span, start or ast.Whole(span), stop or ast.Whole(span), step)
 
     def on_chain(self, span: Span, first: ast.Expr, *rest: Any) -> ast.Chain:
         links = [

@@ -81,6 +81,17 @@ class NotGiven(Enum):
 NONE = NotGiven.NONE
 
 
+class PadMode(Enum):
+    """A PAD that reads another of the array's elements: see `operations/stencils.py`."""
+
+    WRAP = "wrap"
+    CLAMP = "clamp"
+    REFLECT = "reflect"
+
+    def __str__(self) -> str:
+        return f'"{self.value}"'
+
+
 @dataclass(frozen=True, slots=True)
 class Weak:
     """A weak number that is known only at run time, held in an I64 or F64 scalar."""
@@ -108,6 +119,7 @@ class Array:
     tile: Shape | None = None  # extents of the last axes
     tile_varies: bool = False  # it has no `tile` because a kernel's paths have disagreed
     pad: Data | None = None  # a scalar of `dtype`; with one, nothing is out of range
+    pad_mode: PadMode | None = None  # with one, `pad` is a 0 that only an empty array gives
     readonly: bool = False
     nesting: Modes | None = None  # the nested shape of its axes, if any is more than a number
     coordinates: Nested | None = None  # from IDENTITY: its elements are indices into this shape
@@ -184,6 +196,7 @@ class Place:
     array: Array
     subscripts: tuple[Range[Extent] | Index, ...]
     is_tile: bool = False
+    unshifted: "Place | None" = None  # what SHIFTED made it from. It may then overhang unchecked.
 
     @property
     def is_gather(self) -> bool:

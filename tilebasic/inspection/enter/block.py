@@ -19,6 +19,7 @@ import numpy as np
 from tilebasic.check import joins
 from tilebasic.check.arguments import SM_COUNT, Origin
 from tilebasic.check.arrays import Strided
+from tilebasic.check.constants import is_constant
 from tilebasic.check.evaluator import KernelEvaluator
 from tilebasic.check.flow import RETURNED
 from tilebasic.check.kernel import KernelChecker, within_limits
@@ -263,7 +264,7 @@ class PausedBlock:
 
     def _elements(self, array: Array) -> Any:
         """Which may be more than a tile can hold. A thread's own array has a row for each."""
-        if not isinstance(array, Strided) or self._differs_by_thread(array):
+        if not isinstance(array, Strided) or is_constant(array) or self._differs_by_thread(array):
             return self.plain(self.lower(lambda: self.builder.data(array)))
         for key, given in self._parameters.arrays.items():
             if (

@@ -167,7 +167,9 @@ def _array(array: Array, given: Any) -> str:
     shape = given.shape if is_given else array.shape
     text = format_tiling(cast(Shape, shape), array.tile) if all(map(is_known, shape)) else ""
     text = (text or f"tiles of {format_shape(array.tile)}") + f" {array.dtype}"
-    if array.pad is not None and is_known(array.pad):
+    if array.pad_mode:
+        text += f", padded by {array.pad_mode}"
+    elif array.pad is not None and is_known(array.pad):
         text += f", padded with {format_constant(array.pad)}"
     return text
 
