@@ -17,7 +17,7 @@ FUNCTION First(pair)
 END FUNCTION
 
 FUNCTION Summed(n)
-  pair = ((FULL(2.0, n), "a"), 7) : total = 0
+  pair = ((EMPTY(F32, n), "a"), 7) : pair[0][0][0] = 2 : total = 0
   FOR i = 1 TO 4 : total += First(READONLY(pair))[0] : NEXT
   RETURN total
 END FUNCTION
