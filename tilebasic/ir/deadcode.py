@@ -37,6 +37,12 @@ def needed_by(kernel: Kernel, roots: Iterable[Op], values: Iterable[Value] = ())
     return live
 
 
+def axes_behind(kernel: Kernel, roots: list[Op], values: list[Value]) -> set[int]:
+    """The axes of the grid that some ops and values depend on."""
+    needed = needed_by(kernel, roots, values)
+    return {axis for axis, coordinate in enumerate(kernel.body.args) if coordinate in needed}
+
+
 def _own_operands(op: Op) -> list[Value]:
     """What the op needs whichever of its results are wanted."""
     match op:

@@ -51,6 +51,9 @@ class CudaDriver(Driver):
         self._device = _answer(cu.cuDeviceGet(ordinal))
         self.name = _answer(cu.cuDeviceGetName(256, self._device)).partition(b"\0")[0].decode()
         self.sm_count = self._attribute(_Device.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
+        major = self._attribute(_Device.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
+        minor = self._attribute(_Device.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
+        self.arch = f"sm_{major}{minor}"
         self.shared_bytes = self._attribute(
             _Device.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
         )
@@ -264,26 +267,27 @@ class CudaDriver(Driver):
 class _CudaModule(LoadedProgram):
     def __init__(self, driver: CudaDriver, program: Program) -> None:
         self._driver, self._threads, self._bytes = driver, program.threads, program.shared_bytes
-        self._module = self._assemble(program.ptx)
+        self._module = self._load(program.cubin or program.ptx.encode() + b"\0")
         self._function = driver.call(cu.cuModuleGetFunction, self._module, ENTRY.encode())
         self.function = int(self._function)
+        self._resident: dict[int, int] = {}
+        if program.cubin:
+            return
         limit = _Function.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         driver.call(cu.cuFuncSetAttribute, self._function, limit, self._bytes)
-        self._resident: dict[int, int] = {}
         if not self.resident_blocks(1):
             self.unload()
             raise DoesNotFit("the kernel's tiles need more registers than the GPU has")
 
-    def _assemble(self, ptx: str) -> Any:
+    def _load(self, image: bytes) -> Any:
         log = bytearray(_LOG_BYTES)
         options = [
             cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER,
             cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
         ]
-        image = ptx.encode() + b"\0"
         reply = self._driver.attempt(cu.cuModuleLoadDataEx, image, 2, options, [log, len(log)])
         if reply[0] and (text := log.partition(b"\0")[0].decode(errors="replace")):
-            raise TileBasicError(f"the GPU's driver refuses this kernel's PTX: {text.strip()}")
+            raise TileBasicError(f"the GPU's driver refuses this kernel's code: {text.strip()}")
         return _answer(reply)
 
     def _in_clusters(self, cluster: int) -> Any:

@@ -39,6 +39,7 @@ class Driver(ABC):
     """One GPU. Streams are CUDA's handles, and 0 is the default stream."""
 
     name: str
+    arch: str  # exactly, such as "sm_103"
     ordinal: int
     sm_count: int
 

@@ -144,9 +144,10 @@ class GpuExecutable(Executable):
         """How many CUDA blocks to launch, and how many of them make a cluster."""
         program, resident = self.program, self._module.resident_blocks
         total: Any = math.prod(grid)
-        if self.kernel.threads and total > MAX_BLOCKS:
+        if (self.kernel.threads or program.cubin) and total > MAX_BLOCKS:
             message = f"the grid of {self.kernel.name} has {total:,} blocks"
-            raise TileBasicError(f"{message}, and a thread kernel's may have {MAX_BLOCKS:,}")
+            whose = "a Tile IR" if program.cubin else "a thread"
+            raise TileBasicError(f"{message}, and {whose} kernel's may have {MAX_BLOCKS:,}")
         # A cluster takes about a microsecond longer to start, which one wave does not win back.
         is_long = compute("lt", resident(1), total) if program.persistent else 1
         limit, cluster = resident(1) if program.persistent else MAX_BLOCKS, 1

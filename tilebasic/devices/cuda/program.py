@@ -6,7 +6,7 @@ the value in the low ones; a pointer to the launch's `Status`; and the launch's 
 
 The CUDA grid has one axis. Each CUDA block loops over the kernel's blocks, from its own number
 and in steps of the CUDA grid's size, so any count from 1 up to the kernel's blocks is right.
-A thread kernel does not loop, and needs a CUDA block for each of its own.
+A thread kernel or a cubin does not loop, and needs a CUDA block for each of its own.
 """
 
 import ctypes
@@ -86,3 +86,5 @@ class Program:
     cluster_axis: int | None = None
     # Work varies along this axis. Each CUDA block takes blocks in pairs, one from each end of it.
     uneven_axis: int | None = None
+    # Machine code from `tileiras`, in place of PTX. The driver finds its true block size in it.
+    cubin: bytes | None = None

@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from tilebasic.devices.cuda.combiners import scalarise_combiners
+from tilebasic.devices.cuda.counting import count_loops
 from tilebasic.devices.cuda.numbering import number_reports
 from tilebasic.devices.cuda.program import Program
+from tilebasic.devices.cuda.rearranging import find_rearrangements
 from tilebasic.devices.cuda.rounding import round_extents
 from tilebasic.devices.cuda.target import Target
 from tilebasic.devices.gpu.emit.entry import Emitted, emit_kernel
@@ -16,7 +18,6 @@ from tilebasic.devices.gpu.passes.assignment import assign_layouts
 from tilebasic.devices.gpu.passes.block_order import choose_persistence, order_blocks
 from tilebasic.devices.gpu.passes.buffers import interleave_copies, place_buffers
 from tilebasic.devices.gpu.passes.caching import choose_evictions
-from tilebasic.devices.gpu.passes.counting import count_loops
 from tilebasic.devices.gpu.passes.engines import choose_engines
 from tilebasic.devices.gpu.passes.expansion import expand_loops
 from tilebasic.devices.gpu.passes.fetching import fetch_loads
@@ -26,7 +27,6 @@ from tilebasic.devices.gpu.passes.multiplies import count_warps, place_multiplie
 from tilebasic.devices.gpu.passes.ordering import order_atomics, place_barriers
 from tilebasic.devices.gpu.passes.packing import pack_arithmetic
 from tilebasic.devices.gpu.passes.ping_pong import ping_pong
-from tilebasic.devices.gpu.passes.rearranging import find_rearrangements
 from tilebasic.devices.gpu.passes.specialisation import specialise_warps
 from tilebasic.devices.gpu.passes.stages import assign_stages
 from tilebasic.devices.gpu.passes.stores import store_by_tma

@@ -96,19 +96,6 @@ ARITHMETIC = (
 
 
 @dataclass(eq=False)
-class Rearrange(Op):
-    """Element i comes from `layouts.apply(images, i) ^ offset`. Each image is a bit or 0."""
-
-    source: Value
-    shape: Shape
-    images: tuple[int, ...]
-    offset: int
-
-    def result_types(self) -> tuple[Type, ...]:
-        return (Type(self.source.dtype, self.shape),)
-
-
-@dataclass(eq=False)
 class Convert(Identity):
     """The same tile in another layout."""
 

@@ -1,7 +1,8 @@
 """How much shared memory an op's threads need, to exchange values."""
 
+from tilebasic.devices.cuda.rearranging import Rearrange
 from tilebasic.devices.gpu.layouts import RegisterLayout, axis_mask, bits_of, log2, union
-from tilebasic.devices.gpu.ops import Convert, Rearrange
+from tilebasic.devices.gpu.ops import Convert
 from tilebasic.devices.gpu.scheduled import ScheduledKernel
 from tilebasic.ir import ops
 from tilebasic.ir.core import Op, Value

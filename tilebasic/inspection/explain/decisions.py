@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from tilebasic.devices.cuda.rearranging import Rearrange
 from tilebasic.devices.cuda.sass import MachineCode
 from tilebasic.devices.gpu import ops as gpu
 from tilebasic.devices.gpu.addressing import aligned_elements, contiguity, shape_of
@@ -53,7 +54,7 @@ def _decision(op: Op, kernel: ScheduledKernel, facts: Facts) -> str:
             return _access(op, "written", kernel.layout(op.value), facts)
         case gpu.Convert() if kernel.layout(op.source).threads != kernel.layout(op.result).threads:
             return f"{op.source.name or 'a tile'} moves between threads, into another layout"
-        case gpu.Rearrange() | ops.Take() if scratch_bytes(op, kernel, set()):
+        case Rearrange() | ops.Take() if scratch_bytes(op, kernel, set()):
             return f"{op.source.name or 'a tile'} is indexed through shared memory"
         case ops.Reduce() | ops.Scan():
             return _fold(op, kernel)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from tilebasic.devices.cuda.numbering import NumberedCheck, NumberedPrint
+from tilebasic.devices.cuda.rearranging import Rearrange
 from tilebasic.devices.gpu import ops as gpu
 from tilebasic.devices.gpu.emit import (
     atomics,
@@ -70,7 +71,7 @@ _EMITTERS: dict[type[Op], Callable[[State, Any], None]] = {
     ops.Reshape: values.emit_renaming,
     ops.Permute: values.emit_renaming,
     gpu.Convert: _emit_convert,
-    gpu.Rearrange: exchange.emit_rearrange,
+    Rearrange: exchange.emit_rearrange,
     ops.Take: exchange.emit_take,
     ops.Load: memory.emit_read,
     ops.Gather: memory.emit_read,

@@ -4,6 +4,7 @@ A tile that is larger than its scratch memory goes a part at a time. With 32 KB,
 tile has its upper half written, a barrier, and that half read, and then the same for the other.
 """
 
+from tilebasic.devices.cuda.rearranging import Rearrange
 from tilebasic.devices.gpu.emit import elements, ptx, shared, shuffles
 from tilebasic.devices.gpu.emit.code import B32, B64, Register
 from tilebasic.devices.gpu.emit.state import HeldTile, State
@@ -19,7 +20,6 @@ from tilebasic.devices.gpu.layouts import (
     subsets,
     union,
 )
-from tilebasic.devices.gpu.ops import Rearrange
 from tilebasic.devices.gpu.scratch import is_shuffled
 from tilebasic.ir import ops
 from tilebasic.semantics.dtypes import DType

@@ -10,10 +10,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
+from tilebasic.devices.cuda.rearranging import Rearrange
 from tilebasic.devices.gpu import layouts
 from tilebasic.devices.gpu.addressing import atomic_lanes, contiguity, copy_layout, shape_of
 from tilebasic.devices.gpu.layouts import VECTOR_BYTES, RegisterLayout
-from tilebasic.devices.gpu.ops import Convert, LoadShared, Multiply, Rearrange, ToShared, Transfer
+from tilebasic.devices.gpu.ops import Convert, LoadShared, Multiply, ToShared, Transfer
 from tilebasic.devices.gpu.passes.dependences import ELEMENTWISE, RENAMING, Read
 from tilebasic.devices.gpu.scheduled import RegisterTile, ScheduledKernel, shared_type
 from tilebasic.ir import ops

@@ -8,14 +8,8 @@ from tilebasic.devices.gpu.passes.dependences import in_loops
 from tilebasic.devices.gpu.scheduled import BlockOrder, ScheduledKernel
 from tilebasic.devices.gpu.units import WARPGROUP
 from tilebasic.ir import ops
-from tilebasic.ir.core import Kernel, Op, Value
-from tilebasic.ir.deadcode import needed_by
-
-
-def axes_behind(kernel: Kernel, roots: list[Op], values: list[Value]) -> set[int]:
-    """The axes of the grid that some ops and values depend on."""
-    needed = needed_by(kernel, roots, values)
-    return {axis for axis, coordinate in enumerate(kernel.body.args) if coordinate in needed}
+from tilebasic.ir.core import Kernel
+from tilebasic.ir.deadcode import axes_behind, needed_by
 
 
 def order_blocks(kernel: ScheduledKernel) -> ScheduledKernel:

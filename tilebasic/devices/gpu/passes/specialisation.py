@@ -29,7 +29,6 @@ from tilebasic.devices.gpu.ops import (
     TileAt,
     pack,
 )
-from tilebasic.devices.gpu.passes.block_order import axes_behind
 from tilebasic.devices.gpu.passes.dependences import producer_can_do, uses_within
 from tilebasic.devices.gpu.passes.engines import sums_per_thread
 from tilebasic.devices.gpu.scheduled import (
@@ -45,7 +44,7 @@ from tilebasic.devices.gpu.units import WARPGROUP
 from tilebasic.ir import ops
 from tilebasic.ir.builder import block_of
 from tilebasic.ir.core import Block, Effect, Op, Type, Value
-from tilebasic.ir.deadcode import keep_only, needed_by
+from tilebasic.ir.deadcode import axes_behind, keep_only, needed_by
 from tilebasic.ir.facts import Facts
 from tilebasic.ir.rewrite import written_groups
 from tilebasic.semantics.dtypes import BOOL, I32, I64

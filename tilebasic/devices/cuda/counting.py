@@ -11,13 +11,14 @@ only if its bounds fit 32 bits.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tilebasic.devices.gpu.passes.dependences import Loop, Read
 from tilebasic.ir import ops
 from tilebasic.ir.builder import block_of
 from tilebasic.ir.core import Kernel, Op, Type, Value
 from tilebasic.ir.facts import Facts
 from tilebasic.ir.rewrite import Rewriter
 from tilebasic.semantics.dtypes import I64
+
+Loop = ops.For | ops.While
 
 
 class _Induction(NamedTuple):
@@ -47,8 +48,8 @@ def _inductions(loop: Loop) -> dict[Value, _Induction]:
             case ops.Map("add", (left, right)) if arg.dtype.is_integer and arg in (left, right):
                 if step := _invariant(right if left is arg else left, loop):
                     found[arg] = _Induction(init, step)
-    tiles = (op for op in loop.body.walk() if isinstance(op, Read) and op.result.size > 1)
-    return found if found and any(tiles) else {}
+    reads = (op for op in loop.body.walk() if isinstance(op, ops.Load | ops.Gather))
+    return found if found and any(op.result.size > 1 for op in reads) else {}
 
 
 class _Counting(Rewriter):

@@ -12,18 +12,30 @@ What stays in a thread then costs nothing, and what stays in a warp takes a shuf
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilebasic.devices.gpu.layouts import Images, bits_of, union
-from tilebasic.devices.gpu.ops import Rearrange
 from tilebasic.ir import ops
-from tilebasic.ir.core import Kernel, Op, Value
+from tilebasic.ir.core import Kernel, Op, Shape, Type, Value
 from tilebasic.ir.evaluate import SCALAR_OPS, evaluate_op
 from tilebasic.ir.rewrite import Rewriter, users_of
 
 _MAX_DEPTH = 16
+
+
+@dataclass(eq=False)
+class Rearrange(Op):
+    """Element i comes from the XOR of `offset` and the images of i's bits, each a bit or 0."""
+
+    source: Value
+    shape: Shape
+    images: tuple[int, ...]
+    offset: int
+
+    def result_types(self) -> tuple[Type, ...]:
+        return (Type(self.source.dtype, self.shape),)
 
 
 def find_rearrangements(kernel: Kernel) -> Kernel:
@@ -61,16 +73,17 @@ class _Rearranging(Rewriter):
         return kept
 
 
-def _fit(places: NDArray[np.intp], kept: NDArray[np.bool_]) -> tuple[Images, int] | None:
+def _fit(places: NDArray[np.intp], kept: NDArray[np.bool_]) -> tuple[tuple[int, ...], int] | None:
     """The images and the offset that give these places, in the lanes that are kept."""
     lanes, images, linear = np.flatnonzero(kept), [], np.zeros(1, np.intp)
-    for bit in bits_of(places.size - 1):
+    for bit in (1 << at for at in range((places.size - 1).bit_length())):
         paired = lanes[kept[lanes ^ bit]][:1]
         images.append(int((places[paired] ^ places[paired ^ bit]).sum()))
         linear = np.concatenate([linear, linear ^ images[-1]])
     offsets = (places ^ linear)[lanes]
-    are_bits = all(image.bit_count() <= 1 for image in images) and sum(images) == union(images)
-    if not (are_bits and lanes.size and (offsets == offsets[0]).all()):
+    are_bits = all(image.bit_count() <= 1 for image in images)
+    are_distinct = sum(images).bit_count() == sum(map(bool, images))
+    if not (are_bits and are_distinct and lanes.size and (offsets == offsets[0]).all()):
         return None
     return tuple(images), int(offsets[0])
 
