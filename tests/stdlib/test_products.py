@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from torch.nn import functional
 
@@ -22,7 +23,10 @@ from tests.stdlib.helpers import assert_close, compiled, everywhere, exact, scat
         ((2, 3, 7), (7, 5), "F32"),
         ((3, 7), (2, 7, 5), "F32"),
         ((2, 1, 3, 7), (3, 7, 5), "F32"),
+        ((2, 1, 3, 2, 9), (3, 1, 9, 5), "F32"),
         ((0, 3, 7), (1, 7, 5), "F32"),
+        ((301, 3, 3), (301, 3, 3), "F64"),
+        ((40000,), (40000,), "F32"),
         ((4, 130, 72), (4, 72, 136), "F16"),
         ((7,), (7, 5), "F32"),
         ((7,), (3, 7, 5), "F32"),
@@ -68,6 +72,19 @@ def test_linear(std, leading):
     activated = functional.gelu(expected, approximate="tanh")
     assert_close(std.Linear(x, w, bias, tb.std.Gelu), activated, "F16")
     assert_close(std.Linear(x, w, bias), expected, "F16")
+
+
+@compiled
+@pytest.mark.parametrize(
+    ("m", "k", "n", "dtype"),
+    [(1, 576, 70, "F32"), (1, 4109, 37, "BF16"), (5, 1101, 67, "F32"), (40, 300, 70, "F32")],
+)
+def test_linear_of_narrow_weights_stored_by_rows(std, m, k, n, dtype):
+    x, w = floats(m, k, dtype=dtype), floats(n, k + 3, dtype="BF16", seed=1)
+    w[:, k:] = np.nan
+    residual = floats(m, n, dtype=dtype, seed=2)
+    expected = (exact(x) @ exact(w[:, :k]).T).relu() + exact(residual)
+    assert_close(std.Linear(x, w[:, :k].T, None, tb.std.Relu, residual), expected, dtype)
 
 
 @compiled
