@@ -9,7 +9,11 @@ from tilebasic.semantics.dtypes import DType
 
 EXACT = 1 << 22  # sums of integers below this are exact in F32
 ROUNDING = 2.0**-23
-COMMON_TYPES = ["F32"] * 6 + ["F16", "BF16", "I32"] * 2 + [dtype.name for dtype in DType]
+COMMON_TYPES = (
+    ["F32"] * 6
+    + ["F16", "BF16", "I32"] * 2
+    + [dtype.name for dtype in DType if dtype is not DType.F8E8M0]
+)
 
 
 @dataclass(frozen=True)

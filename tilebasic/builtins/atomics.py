@@ -3,7 +3,7 @@
 from tilebasic.builtins.declaration import builtin
 from tilebasic.operations import subscripts
 from tilebasic.operations.builder import Builder
-from tilebasic.semantics.dtypes import BOOL, F8_LARGEST
+from tilebasic.semantics.dtypes import BOOL, F8_LARGEST, F8E8M0
 from tilebasic.semantics.promotion import WrongType
 from tilebasic.values.core import Data, Place, Term, shape_of
 
@@ -13,7 +13,7 @@ _CELL = "DIM A(1) AS I32\nA[0] = 6\n"
 def _update(b: Builder, kind: str, place: Place, *values: Term) -> Data:
     array = place.array
     is_bitwise = kind in ("and", "or", "xor")
-    if array.dtype is BOOL or array.dtype in F8_LARGEST or (is_bitwise and array.dtype.is_float):
+    if array.dtype in (BOOL, F8E8M0, *F8_LARGEST) or (is_bitwise and array.dtype.is_float):
         raise WrongType(
             f"ATOMIC_{kind.upper()} does not work on {array.name}, which holds {array.dtype}"
         )

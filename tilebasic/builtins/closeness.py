@@ -13,7 +13,14 @@ from tilebasic.semantics.pieces import pieces
 from tilebasic.values.core import Term, dtype_of, shape_of
 from tilebasic.values.unrounded import widest
 
-_TOLERANCES = {F64: 1e-10, F32: 1e-4, F16: 5e-3, BF16: 3e-2, F8E4M3: 0.15, F8E5M2: 0.15}
+_TOLERANCES = {
+    F64: 1e-10,
+    F32: 1e-4,
+    F16: 5e-3,
+    BF16: 3e-2,
+    F8E4M3: 0.15,
+    F8E5M2: 0.15,
+}  # F8E8M0 is exact
 
 
 @builtin(

@@ -6,23 +6,27 @@ from tilebasic.builtins.declaration import builtin
 from tilebasic.operations.builder import Builder
 from tilebasic.operations.products import multiply
 from tilebasic.semantics.dtypes import F32, U32
-from tilebasic.values.core import Numeric, Term
+from tilebasic.values.core import NONE, Numeric, Term
 
 _TF32_DROPPED_BITS = 13
 
 
 @builtin(
     "Multiply",
-    "MMA(a, b, acc)",
+    "MMA(a, b, acc[, ascale, bscale])",
     "Matrix multiply-accumulate: acc + a @ b, on tensor cores where the types allow. a and b "
     "share a type or are both narrow, and may have leading batch axes. It accumulates in F32; "
     "in F64 for F64, and in I32 for 8-bit integers, or in I64 if both of their arrays are long "
-    "enough to overflow I32.",
+    "enough to overflow I32. A scale multiplies a block of its factor, and each of its extents "
+    "divides the factor's: ascale is M x K/32 for the MX formats. Either may be NONE.",
     "a = RESHAPE(F16(ARANGE(4)), 2, 2)\nPRINT MMA(a, a, 10)",
     "12  13\n16  21",
 )
-def mma(builder: Builder, a: Term, b: Term, acc: Term) -> Numeric:
-    return multiply(builder, a, b, builder.data(acc), "MMA")
+def mma(
+    builder: Builder, a: Term, b: Term, acc: Term, ascale: Term = NONE, bscale: Term = NONE
+) -> Numeric:
+    scales = () if ascale is bscale is NONE else (ascale, bscale)
+    return multiply(builder, a, b, builder.data(acc), "MMA", scales)
 
 
 @builtin(

@@ -153,6 +153,9 @@ class IrBuilder(Builder):
     def concatenate(self, parts: Sequence[Value], axis: int) -> Data:
         return composites.concatenate(self.ir, parts, axis)
 
+    def repeat(self, x: Value, count: int, axis: int) -> Data:
+        return self.ir.repeat(x, count, axis)
+
     def reduce(self, combiner: str, x: Value, axes: tuple[int, ...]) -> Data:
         return self.ir.value(ops.Reduce((x,), axes, combiner))
 
@@ -213,11 +216,13 @@ class IrBuilder(Builder):
         order = composites.argsort(self.ir, self.value(self.cast(x, F64)) if is_wide else x, axis)
         return order if positions else composites.take_along(self.ir, x, axis, order)
 
-    def mma(self, left: Value, right: Value, acc: Value) -> Data:
+    def mma(self, left: Value, right: Value, acc: Value, scales: Sequence[Value] = ()) -> Data:
         is_tf32 = self._is_tf32(left) and self._is_tf32(right)
-        left, right = self.values(
-            [self.broadcast(x, acc.shape[:-2] + x.shape[-2:]) for x in (left, right)]
+        left, right, *scales = self.values(
+            [self.broadcast(x, acc.shape[:-2] + x.shape[-2:]) for x in (left, right, *scales)]
         )
+        if scales:
+            return self.ir.value(ops.ScaledMma(left, right, acc, *scales))
         if left.dtype is not right.dtype:
             return composites.mma_of_mixed_signs(self.ir, left, right, acc)
         return self.ir.value(ops.Mma(left, right, acc, is_tf32))

@@ -113,10 +113,11 @@ class _Demand:
         elif isinstance(op, ops.Permute):
             back = {new: old for old, new in masks.permuted_axes(op.order).items()}
             yield op.source, _moved(edges, back)
-        elif isinstance(op, ops.Mma):
-            yield op.acc, edges
-            yield op.a, frozenset(e for e in edges if e.axes != (-1,))
-            yield op.b, frozenset(e for e in edges if e.axes != (-2,))
+        elif isinstance(op, ops.PRODUCTS):
+            a, b, acc, *scales = op.operands
+            yield acc, edges
+            for side, factor in enumerate((a, b, *scales)):
+                yield factor, frozenset(e for e in edges if e.axes != (-1 - side % 2,))
         elif op:
             is_aligned = isinstance(
                 op, (*ops.LANE_WISE, ops.Broadcast, ops.Reduce, ops.Scan, ops.Gather)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilebasic.formats.elements import write_elements
-from tilebasic.semantics.dtypes import BF16, BY_NUMPY_NAME, F8E4M3, F8E5M2
+from tilebasic.semantics.dtypes import BF16, BY_NUMPY_NAME, F8E4M3, F8E5M2, F8E8M0
 
 
 def load(file: IO[bytes], name: str) -> NDArray[Any]:
@@ -20,7 +20,7 @@ def load(file: IO[bytes], name: str) -> NDArray[Any]:
 
 def save(file: IO[bytes], name: str, array: NDArray[Any]) -> None:
     """The format has no name for BF16 or F8, but F32 holds all their values."""
-    is_foreign = BY_NUMPY_NAME[array.dtype.name] in (BF16, F8E4M3, F8E5M2)
+    is_foreign = BY_NUMPY_NAME[array.dtype.name] in (BF16, F8E4M3, F8E5M2, F8E8M0)
     dtype = np.dtype(np.float32) if is_foreign else array.dtype
     is_fortran = array.flags.f_contiguous and not array.flags.c_contiguous
     header = {"descr": dtype.str, "fortran_order": is_fortran, "shape": array.shape}

@@ -80,6 +80,14 @@ class OpBuilder:
     def reshape(self, source: Value, shape: Shape) -> Value:
         return source if source.shape == shape else self.value(ops.Reshape(source, shape))
 
+    def repeat(self, source: Value, count: int, axis: int) -> Value:
+        """As NumPy's: each lane is followed by its copies."""
+        before, after = source.shape[: axis + 1], source.shape[axis + 1 :]
+        copies = self.broadcast(
+            self.reshape(source, (*before, 1, *after)), (*before, count, *after)
+        )
+        return self.reshape(copies, (*before[:-1], before[-1] * count, *after))
+
     def permute(self, source: Value, order: Sequence[int]) -> Value:
         if list(order) == sorted(order):
             return source

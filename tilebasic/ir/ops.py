@@ -257,6 +257,29 @@ class Mma(Op):
         return (self.acc.type,)
 
 
+@dataclass(eq=False)
+class ScaledMma(Op):
+    """An `Mma` into F32 or F64 whose factors have a scale for each block of the summed axis.
+
+    The scales are (..., M, K / block) and (..., K / block, N), of any float types. The result is
+    `acc + (a * a_scale) @ (b * b_scale)`, each scale repeated over its block, in `acc`'s type.
+    `ir/scaled_mma.py` expands it for a device that has no such instruction.
+    """
+
+    a: Value
+    b: Value
+    acc: Value
+    a_scale: Value
+    b_scale: Value
+
+    @property
+    def block(self) -> int:
+        return self.a.shape[-1] // self.a_scale.shape[-1]
+
+    def result_types(self) -> tuple[Type, ...]:
+        return (self.acc.type,)
+
+
 # ---------------------------------------------------------------- reports
 
 
@@ -350,6 +373,7 @@ class If(Op):
 
 
 CONTROL = (For, While, If)
+PRODUCTS = (Mma, ScaledMma)
 LANE_WISE = (Map, Cast, Bitcast)
 MOVES = (Broadcast, Reshape, Permute)  # each has a `source`, and changes no lane's value
 

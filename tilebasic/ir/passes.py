@@ -7,9 +7,11 @@ reference device runs none of them, so comparing it with another device tests th
 from collections.abc import Callable
 
 from tilebasic.ir.core import Kernel
+from tilebasic.ir.scaled_mma import expand_scaled_mma
 from tilebasic.ir.simplify import simplify
 
 COMMON_PASSES: list[Callable[[Kernel], Kernel]] = [
+    expand_scaled_mma,
     simplify,
 ]
 

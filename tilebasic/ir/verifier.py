@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tilebasic.ir import ops
 from tilebasic.ir.core import Block, Effect, Kernel, Op, Type, Value
 from tilebasic.ir.printer import format_kernel
-from tilebasic.semantics.dtypes import BOOL, I64
+from tilebasic.semantics.dtypes import BOOL, F32, F64, I64
 from tilebasic.semantics.functions import COMBINERS, FUNCTIONS
 
 INDEX, CONDITION = Type(I64), Type(BOOL)
@@ -79,10 +79,13 @@ def _is_well_typed(op: Op) -> bool:
         case ops.Scan(args, axis, combine):
             return _is_fold(args, (axis,), combine)
         case ops.Mma(a, b, acc):
-            *batch, m, k = a.shape
-            n = b.shape[-1]
-            shapes_fit = (b.shape, acc.shape) == ((*batch, k, n), (*batch, m, n))
-            return shapes_fit and a.dtype is b.dtype and not acc.dtype.is_narrow
+            return _are_factors(a, b, acc) and a.dtype is b.dtype and not acc.dtype.is_narrow
+        case ops.ScaledMma(a, b, acc, a_scale, b_scale):
+            fit = all(_are_factors(*pair, acc) for pair in ((a, b), (a_scale, b_scale)))
+            are_floats = (
+                acc.dtype in (F32, F64) and a_scale.dtype.is_float and b_scale.dtype.is_float
+            )
+            return fit and are_floats and a.dtype is b.dtype and not a.shape[-1] % a_scale.shape[-1]
         case ops.Check(condition):
             shapes = {value.shape for value in op.operands}
             return condition.dtype is BOOL and shapes <= {(), condition.shape}
@@ -97,6 +100,11 @@ def _is_well_typed(op: Op) -> bool:
         case ops.If(condition, then, otherwise):
             return condition.type == CONDITION and _types(then.yields) == _types(otherwise.yields)
     return True
+
+
+def _are_factors(a: Value, b: Value, product: Value) -> bool:
+    (*batch, m, k), n = a.shape, b.shape[-1]
+    return (b.shape, product.shape) == ((*batch, k, n), (*batch, m, n))
 
 
 def _is_well_typed_access(op: ops.Access) -> bool:

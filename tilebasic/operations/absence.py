@@ -231,6 +231,8 @@ class AbsentLanes(MarkedValues):
 
     def repeat(self, x: Data, count: int, axis: int) -> Data:
         repeat, along = super().repeat, axis - len(x.shape)
+        if count == 1:
+            return x
 
         def follow(at: int, atom: Atom) -> Atom | None:
             if along not in atom.axes or not atom.is_edge:

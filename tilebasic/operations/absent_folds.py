@@ -154,10 +154,12 @@ class AbsentFolds(AbsentLanes):
         indices = (order if a == axis else self.positions(x.shape, a) for a in range(len(x.shape)))
         return self.read_tile(x, Place(Array(dtype=dtype_of(x), shape=x.shape), tuple(indices)))
 
-    def mma(self, left: Data, right: Data, acc: Data) -> Data:
+    def mma(self, left: Data, right: Data, acc: Data, scales: Sequence[Data] = ()) -> Data:
         found = [self.marks_of(x) for x in (left, right, acc)]
+        scales = [self._factor(scale) for scale in scales]
         if not any(found):
-            return super().mma(left, right, acc)
+            with self.bare():
+                return super().mma(left, right, acc, scales)
         sides = [
             self._folded(own or NEUTRAL, x.shape, [axis])
             for own, x, axis in zip(found, (left, right), (-1, -2), strict=False)
@@ -165,7 +167,7 @@ class AbsentFolds(AbsentLanes):
         product = Marks(both(*(s.present for s in sides)), both(*(s.data for s in sides)))
         factors = [self._factor(x) for x in (left, right)]
         with self.bare():
-            result = super().mma(factors[0], factors[1], acc)
+            result = super().mma(factors[0], factors[1], acc, scales)
         start = found[2] or NEUTRAL
         # A zero row times an infinity is NaN, which must not reach data in the accumulator.
         result = self.kept(result, either(product.present, others(start.data)), acc)

@@ -147,11 +147,9 @@ class Builder(ABC):
     @abstractmethod
     def concatenate(self, parts: Sequence[Data], axis: int) -> Data: ...
 
+    @abstractmethod
     def repeat(self, x: Data, count: int, axis: int) -> Data:
         """As NumPy's: each lane is followed by its copies."""
-        before, after = x.shape[: axis + 1], x.shape[axis + 1 :]
-        copies = self.broadcast(self.reshape(x, (*before, 1, *after)), (*before, count, *after))
-        return self.reshape(copies, (*before[:-1], before[-1] * count, *after))
 
     @abstractmethod
     def reduce(self, combiner: str, x: Data, axes: tuple[int, ...]) -> Data:
@@ -174,10 +172,10 @@ class Builder(ABC):
     def sort(self, x: Data, axis: int, positions: bool) -> Data: ...
 
     @abstractmethod
-    def mma(self, left: Data, right: Data, acc: Data) -> Data:
+    def mma(self, left: Data, right: Data, acc: Data, scales: Sequence[Data] = ()) -> Data:
         """As `ir.ops.Mma`, but the leading axes of `left` and `right` broadcast to `acc`'s.
 
-        Also, one may be I8 and the other U8.
+        With two `scales` it is a `ScaledMma`. With none, one factor may be I8 and the other U8.
         """
 
     def has_long_sum(self, left: Data, right: Data) -> bool:

@@ -112,6 +112,11 @@ class EagerBuilder(Builder):
         return np.concatenate(parts, axis)
 
     @keeping_bits
+    def repeat(self, x: np.ndarray, count: int, axis: int) -> Data:
+        self.reserve((x.size, count), dtype_of(x))
+        return np.repeat(x, count, axis)
+
+    @keeping_bits
     def reduce(self, combiner: str, x: np.ndarray, axes: tuple[int, ...]) -> Data:
         ufunc = cast(np.ufunc, FUNCTIONS[combiner].meaning)
         with np.errstate(all="ignore"):
@@ -181,13 +186,23 @@ class EagerBuilder(Builder):
         return order.astype(np.int64) if positions else np.take_along_axis(x, order, axis)
 
     @keeping_bits
-    def mma(self, left: np.ndarray, right: np.ndarray, acc: np.ndarray) -> Data:
+    def mma(
+        self,
+        left: np.ndarray,
+        right: np.ndarray,
+        acc: np.ndarray,
+        scales: Sequence[np.ndarray] = (),
+    ) -> Data:
         if not acc.size:  # NumPy would still go through the batches
             return acc
         dtype = dtype_of(acc)
         multiply = _integer_product if dtype.is_integer else np.matmul
         with np.errstate(all="ignore"):
-            product = multiply(self._as(left, dtype), self._as(right, dtype))
+            factors = [self._as(left, dtype), self._as(right, dtype)]
+            for side, scale in enumerate(scales):
+                block = left.shape[-1] // scale.shape[-1 - side]
+                factors[side] = factors[side] * self._as(scale, dtype).repeat(block, -1 - side)
+            product = multiply(*factors)
             return np.add(product, acc, out=product)
 
     def check(self, condition: Known, message: Message, hint: str = "") -> None:
@@ -227,7 +242,7 @@ class EagerBuilder(Builder):
             return place
         fine, nesting = tensors.split(self, place.array)
         if place.is_tile and fine.pad is None:
-            fine = replace(fine, pad=fine.dtype.numpy.type(0))
+            fine = replace(fine, pad=self.convert(0, fine.dtype))
         indices, shape = subscripts.lanes(self, place)
         indices = tensors.fine_indices(self, nesting, indices)
         return Place(fine, subscripts.spread(self, indices, shape) if shape else tuple(indices))
@@ -251,7 +266,7 @@ class EagerBuilder(Builder):
 
     def _elements(self, place: Place) -> KnownData:
         array = host_array(place.array)
-        pad = array.dtype.numpy.type(0) if array.pad is None else array.pad
+        pad = np.zeros((), array.dtype.numpy)[()] if array.pad is None else array.pad
         if place.is_gather:
             return self._gather(place, pad)
         shape = lengths_of(place)

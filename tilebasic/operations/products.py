@@ -1,5 +1,8 @@
 """The matrix product, of `@` and of MMA."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
 from tilebasic.errors import TileBasicError
@@ -7,21 +10,25 @@ from tilebasic.ir.core import Shape
 from tilebasic.operations import operators
 from tilebasic.operations.builder import Builder
 from tilebasic.operations.subscripts import broadcasts_to
-from tilebasic.semantics.dtypes import F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, DType
+from tilebasic.semantics.dtypes import F8E8M0, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, DType
 from tilebasic.semantics.promotion import Kind, WrongType, holds, promote
 from tilebasic.values.core import (
+    NONE,
     Data,
     Numeric,
     Term,
     describe,
     dtype_of,
     format_shape,
+    is_weak,
     kind_of,
     shape_of,
 )
 
 
-def multiply(b: Builder, x: Term, y: Term, acc: Numeric | None, name: str) -> Numeric:
+def multiply(
+    b: Builder, x: Term, y: Term, acc: Numeric | None, name: str, scales: Sequence[Term] = ()
+) -> Numeric:
     """As NumPy's matmul: a vector is a row on the left and a column on the right."""
     left, right = (_factor(side, name) for side in (b.data(x), b.data(y)))
     rows, columns = left.shape[-2:-1], right.shape[-1:] if len(right.shape) > 1 else ()
@@ -31,6 +38,11 @@ def multiply(b: Builder, x: Term, y: Term, acc: Numeric | None, name: str) -> Nu
     left = left if rows else b.reshape(left, (1, *left.shape))
     right = right if columns else b.reshape(right, (*right.shape, 1))
     dtype = _accumulator(dtype_of(left), dtype_of(right), left.shape[-1])
+    blocks = _block_scales(b, left, right, scales) if scales else ()
+    if blocks:
+        dtype = F64 if F64 in (dtype, *map(dtype_of, blocks)) else F32
+        if dtype_of(left) is not dtype_of(right):
+            left, right = b.cast(left, F16), b.cast(right, F16)
     if not broadcasts_to(shape_of(acc), shape):
         raise TileBasicError(
             f"{b.label(acc) or 'the accumulator'} is {format_shape(shape_of(acc))} "
@@ -42,7 +54,7 @@ def multiply(b: Builder, x: Term, y: Term, acc: Numeric | None, name: str) -> Nu
     start = (
         b.reshape(b.broadcast(start, shape), full) if shape_of(start) else b.broadcast(start, full)
     )
-    result = b.cast(b.reshape(b.mma(left, right, start), shape), total)
+    result = b.cast(b.reshape(b.mma(left, right, start, blocks), shape), total)
     return result if fused or acc is None else operators.binary(b, "+", acc, result)
 
 
@@ -51,6 +63,37 @@ def _factor(x: Numeric, name: str) -> Data:
         message = f"{name} needs matrices or vectors, not {describe(x)}"
         raise TileBasicError(message, hint="* multiplies element by element")
     return x
+
+
+def _block_scales(b: Builder, left: Data, right: Data, given: Sequence[Term]) -> list[Data]:
+    """Each with its factor's shape, but for the summed axis, on which they agree."""
+    scales = [_scale(b, *pair) for pair in zip(given, (left, right), strict=True)]
+    count = math.lcm(scales[0].shape[-1], scales[1].shape[-2])
+    shapes = (*left.shape[:-1], count), (*right.shape[:-2], count, right.shape[-1])
+    for side, shape in enumerate(shapes):
+        for axis, extent in enumerate(shape):
+            if (own := scales[side].shape[axis]) > 1:
+                scales[side] = b.repeat(scales[side], extent // own, axis)
+        scales[side] = b.broadcast(scales[side], shape)
+    return scales
+
+
+def _scale(b: Builder, given: Term, factor: Data) -> Data:
+    """With as many axes as its factor."""
+    scale = b.convert(1, F8E8M0) if given is NONE else b.data(given)
+    scale = b.convert(scale, F32) if is_weak(scale) and dtype_of(factor) is not F64 else scale
+    if not dtype_of(scale).is_float and not is_weak(scale):
+        hint = "BITCAST(s, F8E8M0) reads bytes as the scales of the MX formats"
+        raise WrongType(f"MMA's scales must be floats, not {dtype_of(scale)}", hint=hint)
+    scale, own = b.typed(scale, F64) if is_weak(scale) else b.typed(scale), shape_of(scale)
+    shape = (1,) * (len(factor.shape) - len(own)) + own
+    fits = len(shape) == len(factor.shape) and len(own) != 1
+    if not fits or any(not n or whole % n for n, whole in zip(shape, factor.shape, strict=True)):
+        raise TileBasicError(
+            f"a scale of {format_shape(own)} does not cut {format_shape(factor.shape)} into blocks",
+            hint="for M x K times K x N in blocks of 32, the scales are M x K/32 and K/32 x N",
+        )
+    return b.reshape(scale, shape)
 
 
 def _accumulator(first: DType, second: DType, length: int) -> DType:

@@ -11,7 +11,7 @@ from tilebasic.devices.base import ArrayRef
 from tilebasic.errors import TileBasicError
 from tilebasic.runtime.storage import bytes_at
 from tilebasic.runtime.strides import dense_strides, reach
-from tilebasic.semantics.dtypes import BF16, BOOL, F8E4M3, F8E5M2, DType
+from tilebasic.semantics.dtypes import BF16, BOOL, F8E4M3, F8E5M2, F8E8M0, U8, DType
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 _VERSION = (1, 1)
@@ -19,12 +19,13 @@ _READ_ONLY, _IS_COPIED = 1, 2
 _LEGACY_STREAM = 1  # DLPack's name for CUDA's stream 0
 _UNDER_JAX = "under jax.jit, vmap or grad, call the kernel through jax.pure_callback"
 
-_SPECIAL_CODES = {BF16: 4, BOOL: 6, F8E4M3: 10, F8E5M2: 12}
+_SPECIAL_CODES = {BF16: 4, BOOL: 6, F8E4M3: 10, F8E5M2: 12, F8E8M0: 14}
 _CODES = {
     dtype: _SPECIAL_CODES.get(dtype, 2 if dtype.is_float else 0 if dtype.is_signed else 1)
     for dtype in DType
 }
 _TYPES = {(code, dtype.bits, 1): dtype for dtype, code in _CODES.items()}
+_TYPES[17, 4, 2] = U8  # pairs of 4-bit floats, for UNPACK
 
 
 class _Tensor(ctypes.Structure):

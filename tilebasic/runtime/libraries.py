@@ -195,8 +195,11 @@ class Torch(Library):
     def __init__(self) -> None:
         super().__init__("torch")
         self.module = torch = sys.modules["torch"]
-        self.torch_types = {dtype: getattr(torch, dtype.numpy_name) for dtype in DType}
+        self.torch_types = {
+            t: getattr(torch, t.numpy_name) for t in DType if hasattr(torch, t.numpy_name)
+        }
         self._types = {held: dtype for dtype, held in self.torch_types.items()}
+        self._types[getattr(torch, "float4_e2m1fn_x2", None)] = DType.U8  # pairs, for UNPACK
 
     def gpu_of(self, array: Any) -> int | None:
         if not (array.is_cuda or array.is_cpu):

@@ -111,7 +111,9 @@ def _meet(torch: Any) -> None:
 
 def _stand_ins(torch: Any) -> list[int]:
     """A DLTensor has room after it for its shape and its strides."""
-    dtypes = [getattr(torch, dtype.numpy_name) for dtype in DType]
+    dtypes = [
+        getattr(torch, dtype.numpy_name) for dtype in DType if hasattr(torch, dtype.numpy_name)
+    ]
     forms = {dtype: at << 32 | dtype.itemsize << 43 for at, dtype in enumerate(dtypes)}
     room = _WORD * (6 + 2 * MAX_AXES)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tilebasic.semantics.dtypes import BOOL, BY_NUMPY_NAME, F8_LARGEST, F8E5M2, F16, DType
+from tilebasic.semantics.dtypes import BOOL, BY_NUMPY_NAME, F8_LARGEST, F8E5M2, F8E8M0, F16, DType
 from tilebasic.semantics.pieces import piecewise
 
 
@@ -23,10 +23,20 @@ def cast(x: np.ndarray, to: DType) -> np.ndarray:
             return piecewise(lambda run: _saturate(run.astype(np.float64), to), x)
         if to.is_float and to.is_narrow and to is not F16:
             x = x if x.dtype == np.float32 else piecewise(_round_to_odd, x)
+            if to is F8E8M0:
+                return _nearest_power_of_two(x)
             if to in F8_LARGEST:
                 clipped = np.clip(x, -F8_LARGEST[to], F8_LARGEST[to])
                 x = np.where(np.isinf(x), x, clipped) if to is F8E5M2 else clipped
         return np.asarray(x.astype(to.numpy))
+
+
+def _nearest_power_of_two(x: np.ndarray) -> np.ndarray:
+    """To an F32's magnitude, with ties going up. The least is 2 ** -127, an F32's subnormal."""
+    size = np.abs(x)
+    exponent = np.minimum((np.asarray(size).view(np.uint32) + (1 << 22)) >> 23, 254)
+    exponent = np.where(np.isnan(x), 255, np.where(size < 1.5 * 2.0**-127, 0, exponent))
+    return exponent.astype(np.uint8).view(F8E8M0.numpy)
 
 
 def _saturate(x: np.ndarray, to: DType) -> np.ndarray:

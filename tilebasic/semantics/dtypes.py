@@ -25,6 +25,7 @@ class DType(Enum):
     BF16 = ("f", 16, "bfloat16")
     F32 = ("f", 32, "float32")
     F64 = ("f", 64, "float64")
+    F8E8M0 = ("f", 8, "float8_e8m0fnu")  # a scale of the MX formats: a power of two, or NaN
 
     __hash__ = object.__hash__  # Enum's own hashes the name, in Python, on every launch
 
@@ -74,7 +75,7 @@ class DType(Enum):
 BOOL, I8, I16, I32, I64 = DType.BOOL, DType.I8, DType.I16, DType.I32, DType.I64
 U8, U16, U32, U64 = DType.U8, DType.U16, DType.U32, DType.U64
 F8E4M3, F8E5M2, F16, BF16 = DType.F8E4M3, DType.F8E5M2, DType.F16, DType.BF16
-F32, F64 = DType.F32, DType.F64
+F32, F64, F8E8M0 = DType.F32, DType.F64, DType.F8E8M0
 
 BY_NUMPY_NAME = {dtype.numpy_name: dtype for dtype in DType}
 F8_LARGEST = {F8E4M3: 448.0, F8E5M2: 57344.0}

@@ -4,7 +4,7 @@ from functools import cache, reduce
 from typing import NamedTuple
 
 from tilebasic.errors import TileBasicError
-from tilebasic.semantics.dtypes import BF16, BOOL, F16, F32, F64, I32, I64, U64, DType
+from tilebasic.semantics.dtypes import BF16, BOOL, F8E8M0, F16, F32, F64, I32, I64, U64, DType
 
 _SIGNIFICANT_BITS = {BF16: 8, F16: 11, F32: 24, F64: 53}
 
@@ -35,11 +35,13 @@ class Hexadecimal(int):
 
 def holds(wide: DType, narrow: DType) -> bool:
     """Whether a cast from `narrow` to `wide` changes no value."""
+    if narrow is F8E8M0:
+        return wide in (F8E8M0, BF16, F32, F64)
     if narrow.is_float:
         return wide is narrow or (wide.is_float and wide.bits > narrow.bits)
     low, high = narrow.limits
     if wide.is_float:
-        return max(-low, high) <= 1 << _SIGNIFICANT_BITS.get(wide, 0)
+        return wide is not F8E8M0 and max(-low, high) <= 1 << _SIGNIFICANT_BITS.get(wide, 0)
     return wide.limits[0] <= low and high <= wide.limits[1]
 
 
@@ -69,8 +71,8 @@ def _meet(a: DType, b: DType) -> DType:
     if a is b:
         return a
     same_family = (a.is_float, a.is_integer, a.is_signed) == (b.is_float, b.is_integer, b.is_signed)
-    if same_family and a.bits != b.bits:
-        return a if a.bits > b.bits else b
+    if same_family and (holds(a, b) or holds(b, a)):
+        return a if holds(a, b) else b
     if a.is_narrow or b.is_narrow:
         return _meet(a.widened, b.widened)
     if a.is_float or b.is_float:

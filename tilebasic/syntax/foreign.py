@@ -44,6 +44,7 @@ minimum fmin fminf | MIN | the lesser of two values is MIN(a, b)
 amax | MAX | write MAX(x), or MAX(x ALONG axis)
 amin | MIN | write MIN(x), or MIN(x ALONG axis)
 dot mm bmm einsum | MMA | the matrix product is a @ b, and MMA(a, b, acc) adds it to acc
+dot_scaled mma_scaled scaled_mm | MMA | write MMA(a, b, acc, ascale, bscale)
 mma_sync wmma | MMA | MMA(a, b, acc) multiplies tiles on the tensor cores
 outer | COLUMN | write COLUMN(a) * b
 clip | CLAMP | write CLAMP(x, low, high)

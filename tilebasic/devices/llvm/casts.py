@@ -11,7 +11,19 @@ from typing import NamedTuple
 
 from tilebasic.devices.llvm.text import Writer
 from tilebasic.devices.llvm.vectors import UNSIGNED, Vector, type_name
-from tilebasic.semantics.dtypes import BF16, BOOL, F8_LARGEST, F16, F32, F64, I32, U16, U32, DType
+from tilebasic.semantics.dtypes import (
+    BF16,
+    BOOL,
+    F8_LARGEST,
+    F8E8M0,
+    F16,
+    F32,
+    F64,
+    I32,
+    U16,
+    U32,
+    DType,
+)
 
 
 class _Format(NamedTuple):
@@ -60,7 +72,7 @@ def cast(x: Vector, to: DType) -> Vector:
 
 def is_safe_in_f32(source: DType, to: DType) -> bool:
     """Whether a cast may pass through F32. An integer that it would round overflows F16 or F8."""
-    return source is F32 or source.is_narrow or (source.is_integer and to is not BF16)
+    return source is F32 or source.is_narrow or (source.is_integer and to not in (BF16, F8E8M0))
 
 
 def _saturate(x: Vector, to: DType) -> Vector:
@@ -92,6 +104,9 @@ def _widen(x: Vector) -> Vector:
     code = x.code
     if x.dtype is BF16:
         return (x.bits.resize(U32) << 16).view(F32)
+    if x.dtype is F8E8M0:  # the least is a subnormal F32
+        bits = (x.bits.resize(U32) << 23).at_least(1 << 22)
+        return x.bits.equals(0xFF).choose(math.nan, bits.view(F32))
     if x.dtype is DType.F8E5M2:
         return _widen((x.bits.resize(U16) << 8).view(F16))
     if x.dtype is DType.F8E4M3:  # in an F16's fields, the exponent's bias is greater by 8
@@ -117,6 +132,10 @@ def _narrow(x: Vector, to: DType) -> Vector:
     code = x.code
     if to is BF16:
         return x.is_nan().choose(x.bits >> 16 | 0x40, _round_off(x.bits, 16)).resize(U16).view(to)
+    if to is F8E8M0:
+        size = abs(x).bits
+        exponent = (size < 3 << 21).choose(0, (size + (1 << 22) >> 23).at_most(254))
+        return x.is_nan().choose(0xFF, exponent).resize(UNSIGNED[8]).view(to)
     if to is F16 and code.converts_f16:
         half = code.assign(f"fptrunc {x} to {_half_type(x)}")
         bits = type_name(to, x.width)

@@ -20,9 +20,11 @@ def _take(op: ops.Take, operands: Sequence[Tile]) -> Tile:
     return np.asarray(source[tuple(clamped)])
 
 
-def _mma(op: ops.Mma, operands: Sequence[Tile]) -> Tile:
-    a, b, acc = (cast(operand, op.acc.dtype) for operand in operands)
+def _mma(op: ops.Mma | ops.ScaledMma, operands: Sequence[Tile]) -> Tile:
+    a, b, acc, *scales = (cast(operand, op.acc.dtype) for operand in operands)
     with np.errstate(all="ignore"):
+        if isinstance(op, ops.ScaledMma):
+            a, b = a * scales[0].repeat(op.block, -1), b * scales[1].repeat(op.block, -2)
         return np.asarray(acc + a @ b)
 
 
@@ -37,4 +39,5 @@ MEANINGS: dict[type[Op], Callable[[Any, Sequence[Tile]], Tile]] = {
     ops.Permute: lambda op, operands: operands[0].transpose(op.order),
     ops.Take: _take,
     ops.Mma: _mma,
+    ops.ScaledMma: _mma,
 }

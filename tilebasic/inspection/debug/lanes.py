@@ -192,7 +192,9 @@ def _skipping(combine: folds.Combiner) -> folds.Combiner:
     return skipping
 
 
-def multiplied(op: ops.Mma, tiles: Sequence[Tile], marks: Sequence[LaneRoles]) -> LaneRoles:
+def multiplied(
+    op: ops.Mma | ops.ScaledMma, tiles: Sequence[Tile], marks: Sequence[LaneRoles]
+) -> LaneRoles:
     left, right = (
         np.broadcast_to(m.roles, t.shape) for m, t in zip(marks[:2], tiles, strict=False)
     )
@@ -200,16 +202,16 @@ def multiplied(op: ops.Mma, tiles: Sequence[Tile], marks: Sequence[LaneRoles]) -
     columns = _summary(right, lambda flags: flags.any(-2, keepdims=True))
     is_padded = (rows == PADDED) | (columns == PADDED)
     roles = np.maximum(np.where(is_padded, PADDED, np.maximum(rows, columns)), marks[2].roles)
-    merged, (a, b, acc) = derived(marks, roles), ideals(tiles, marks)
-    plain = MEANINGS[ops.Mma](op, [a, b, acc]) if merged.intrusion else None
+    merged, (a, b, *rest) = derived(marks, roles), ideals(tiles, marks)
+    plain = MEANINGS[ops.Mma](op, [a, b, *rest]) if merged.intrusion else None
     entering = [(own == PADDED) & (x != 0) for x, own in ((a, left), (b, right))]
     if not any(flags.any() for flags in entering):
         return merged._replace(ideal=plain)
-    plain = MEANINGS[ops.Mma](op, [a, b, acc])
+    plain = MEANINGS[ops.Mma](op, [a, b, *rest])
     zeroed = [
         np.where(flags, np.zeros((), a.dtype), x) for x, flags in zip((a, b), entering, strict=True)
     ]
-    clean = np.where(roles == DATA, MEANINGS[ops.Mma](op, [*zeroed, acc]), plain)
+    clean = np.where(roles == DATA, MEANINGS[ops.Mma](op, [*zeroed, *rest]), plain)
     if not merged.intrusion and not _same(clean, plain):
         side = 0 if entering[0].any() else 1
         merged = merged._replace(

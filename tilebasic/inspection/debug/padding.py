@@ -80,7 +80,7 @@ class Padding(Observer):
             return [_UNMARKED] * len(op.results)
         if isinstance(op, ops.Reduce | ops.Scan):
             return lanes.folded(op, tiles, marks, run.combiner(op.combine))
-        if isinstance(op, ops.Mma):
+        if isinstance(op, ops.PRODUCTS):
             return [lanes.multiplied(op, tiles, marks)]
         if type(op) not in MEANINGS:
             return []
@@ -158,7 +158,7 @@ class Padding(Observer):
 
 def _exposed(kernel: Kernel) -> set[Op]:
     """The ops worth following: those that could lead to a finding."""
-    sinks = (ops.Reduce, ops.Scan, ops.Mma, ops.Take, ops.Scatter, ops.Atomic)
+    sinks = (ops.Reduce, ops.Scan, *ops.PRODUCTS, ops.Take, ops.Scatter, ops.Atomic)
     if not any(isinstance(op, sinks) for op in kernel.walk()):
         return set()
     found, from_memory = set(), set[Value]()
@@ -174,7 +174,7 @@ def _differences(got: Tile, ideal: Tile, dtype: DType) -> Any:
         return got != ideal
     got, ideal = got.astype(np.float64), ideal.astype(np.float64)
     finite = np.abs(ideal[np.isfinite(ideal)])
-    floor = _ROUNDING[dtype] * finite.mean() if finite.size else 0
+    floor = _ROUNDING.get(dtype, 0) * finite.mean() if finite.size else 0
     return ~np.isclose(got, ideal, _ROUNDING[dtype], floor, equal_nan=True)
 
 
@@ -182,13 +182,15 @@ def _kind(op: Op) -> str:
     if isinstance(op, ops.Reduce | ops.Scan):
         name = _FOLDS.get(op.combine, "reduction") if isinstance(op.combine, str) else "reduction"
         return name if isinstance(op, ops.Reduce) else "scan"
-    return {ops.Mma: "MMA", ops.Atomic: "atomic", ops.Scatter: "store"}.get(type(op), "sort")
+    return {**dict.fromkeys(ops.PRODUCTS, "MMA"), ops.Atomic: "atomic", ops.Scatter: "store"}.get(
+        type(op), "sort"
+    )
 
 
 def _remedy(op: Op, name: str, is_unchanged: Any) -> str:
     """Another PAD is a cure only if the padding reaches the op as it was read."""
     absent = f"take out {name}'s PAD, so that its overhang is absent and takes no part"
-    combine = getattr(op, "combine", "add" if isinstance(op, ops.Mma) else "min")
+    combine = getattr(op, "combine", "add" if isinstance(op, ops.PRODUCTS) else "min")
     if isinstance(op, ops.Atomic | ops.Scatter) or not isinstance(combine, str):
         return f"{absent}; or mask those lanes, by INSIDE({name}(…))"
     if is_unchanged:

@@ -16,6 +16,7 @@ import numpy as np
 from tilebasic.ir import ops
 from tilebasic.ir.core import ArrayMemory, Block, Effect, Kernel, Number, Op, Shape, Value
 from tilebasic.ir.evaluate import SCALAR_OPS, evaluate_op, evaluate_setup
+from tilebasic.ir.scaled_mma import expand_scaled_mma
 
 _MOST_BLOCKS = 8192  # of a larger grid, a sample is followed
 _MOST_TRIPS = 64  # likewise of a longer loop
@@ -30,6 +31,7 @@ class Work(NamedTuple):
 
 def count_work(kernel: Kernel, scalars: Sequence[Number], shapes: Sequence[Shape]) -> Work:
     """`shapes` are those of the kernel's arrays."""
+    kernel = expand_scaled_mma(kernel)
     counter = _Counter(kernel, scalars)
     sizes = dict(zip(kernel.arrays, map(math.prod, shapes), strict=True))
     moved = sum(

@@ -67,5 +67,5 @@ class Traffic(Observer):
             part.writers.setdefault(run.coordinates, set()).update(tiles)
 
     def ran(self, run: BlockRun, op: Op) -> None:
-        if isinstance(op, ops.Mma):
+        if isinstance(op, ops.PRODUCTS):
             self.operations += 2 * math.prod(op.acc.shape) * op.a.shape[-1]

@@ -35,7 +35,7 @@ def cast(
         )
         words = [ptx.compute(code, "cvt.rn.f16x2.e4m3x2", B32, *pair) for pair in pairs]
         return cast(code, target, unpack(code, words, F16, 2 * len(words))[: len(values)], F16, to)
-    if source in _PAIRED:
+    if source.is_float and source.is_narrow:
         values, source = [_widen(code, value, source) for value in values], F32
     is_native = to in _PAIRED and (target.has_f8 or to not in F8_LARGEST)
     if not (is_native and is_safe_in_f32(source, to)):
