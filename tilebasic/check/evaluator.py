@@ -13,7 +13,7 @@ from tilebasic.check.joins import Conflict, Maybe
 from tilebasic.check.loops import Loops
 from tilebasic.errors import Span, TileBasicError
 from tilebasic.evaluator.builtin import Builtin
-from tilebasic.evaluator.expressions import each_array
+from tilebasic.evaluator.expressions import TYPES, each_array
 from tilebasic.evaluator.frame import Frame
 from tilebasic.evaluator.precedence import FIRST_RELEASE
 from tilebasic.evaluator.statements import Evaluator
@@ -76,7 +76,9 @@ class KernelEvaluator(Evaluator):
         return super().variable(name)
 
     def _name(self, name: ast.Name) -> Term:
-        is_later = name.key in self.builtins and name.key not in FIRST_RELEASE
+        is_later = name.key not in FIRST_RELEASE and (
+            name.key in self.builtins or name.key in TYPES
+        )
         if is_later and name.key not in self.frame.variables:
             self.flow.doubt(name.key, None)  # an earlier iteration may set a variable called sms
         try:
