@@ -13,6 +13,7 @@ from tilebasic.ir import ops, threads
 from tilebasic.ir.core import Kernel, Shape, Value
 from tilebasic.semantics.formatting import Cursor, format_value
 
+MAX_CHECK_VALUES = 24  # in one message
 PRINT_LIMIT = 1 << 20
 CUT_NOTICE = "(PRINT was cut here: one launch may print 1 MB)"
 _WORD = 8

@@ -12,11 +12,11 @@ A thread kernel or a cubin does not loop, and needs a CUDA block for each of its
 import ctypes
 from dataclasses import dataclass
 
+from tilebasic.devices.reports import MAX_CHECK_VALUES
 from tilebasic.ir.evaluate import Formula
 from tilebasic.semantics.dtypes import DType
 
 ENTRY = "kernel"
-MAX_CHECK_VALUES = 24
 PRINT_BYTES = 4 << 20
 
 

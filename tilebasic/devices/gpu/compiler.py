@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from tilebasic.devices.cuda.combiners import scalarise_combiners
 from tilebasic.devices.cuda.counting import count_loops
-from tilebasic.devices.cuda.numbering import number_reports
 from tilebasic.devices.cuda.program import Program
 from tilebasic.devices.cuda.rearranging import find_rearrangements
 from tilebasic.devices.cuda.rounding import round_extents
@@ -36,6 +35,7 @@ from tilebasic.devices.gpu.scheduled import ScheduledKernel
 from tilebasic.devices.gpu.threads.convergence import converge, launched_threads
 from tilebasic.devices.gpu.threads.emit import emit_thread_kernel
 from tilebasic.devices.gpu.threads.unrolling import unroll
+from tilebasic.devices.numbering import number_reports
 from tilebasic.ir.core import Kernel
 from tilebasic.ir.passes import COMMON_PASSES
 from tilebasic.ir.simplify import simplify

@@ -5,7 +5,6 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-from tilebasic.devices.cuda.numbering import NumberedCheck, NumberedPrint
 from tilebasic.devices.cuda.rearranging import Rearrange
 from tilebasic.devices.gpu import ops as gpu
 from tilebasic.devices.gpu.emit import (
@@ -26,6 +25,7 @@ from tilebasic.devices.gpu.emit.control import Emitters, Walker
 from tilebasic.devices.gpu.emit.pipeline import Pipeline
 from tilebasic.devices.gpu.emit.state import State
 from tilebasic.devices.gpu.scheduled import shared_type
+from tilebasic.devices.numbering import NumberedCheck, NumberedPrint
 from tilebasic.ir import ops
 from tilebasic.ir.core import Block, Op
 

@@ -6,13 +6,13 @@ Nothing here traps, which would end the CUDA context, or calls, which would seri
 import math
 from typing import Any
 
-from tilebasic.devices.cuda.numbering import NumberedCheck, NumberedPrint
 from tilebasic.devices.cuda.program import PRINT_BYTES, Signals, Status
 from tilebasic.devices.gpu.emit import elements, exchange, ptx
 from tilebasic.devices.gpu.emit.code import B32, B64, BIT, TRUE, Register
 from tilebasic.devices.gpu.emit.state import HeldTile, State
 from tilebasic.devices.gpu.layouts import RegisterLayout, coordinate
 from tilebasic.devices.gpu.units import Unit
+from tilebasic.devices.numbering import NumberedCheck, NumberedPrint
 from tilebasic.ir.core import Shape
 from tilebasic.semantics.dtypes import I64
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import ClassVar
 
-from tilebasic.devices.cuda.numbering import NumberedCheck
+from tilebasic.devices.numbering import NumberedCheck
 from tilebasic.ir import ops, threads
 from tilebasic.ir.builder import block_of
 from tilebasic.ir.core import Block, Effect, Kernel, Op, Type, Value

@@ -5,7 +5,6 @@ from functools import partial
 
 from llvmlite import ir
 
-from tilebasic.devices.cuda.numbering import NumberedCheck, NumberedPrint
 from tilebasic.devices.gpu.emit import elements, ptx, values
 from tilebasic.devices.gpu.emit.code import B32, B64, Register
 from tilebasic.devices.gpu.emit.control import Emitters, Walker
@@ -15,6 +14,7 @@ from tilebasic.devices.gpu.scheduled import ScheduledKernel
 from tilebasic.devices.gpu.threads.convergence import Count, launched_threads
 from tilebasic.devices.gpu.threads.memory import ThreadMemory
 from tilebasic.devices.gpu.threads.reports import Reports
+from tilebasic.devices.numbering import NumberedCheck, NumberedPrint
 from tilebasic.ir import ops, threads
 from tilebasic.ir.core import Block, Op
 

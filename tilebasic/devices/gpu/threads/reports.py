@@ -1,10 +1,10 @@
 """Failed checks and PRINT. A thread that fails ends, and no barrier waits for it then."""
 
-from tilebasic.devices.cuda.numbering import NumberedCheck, NumberedPrint
 from tilebasic.devices.cuda.program import PRINT_BYTES
 from tilebasic.devices.gpu.emit import elements, ptx, reports
 from tilebasic.devices.gpu.emit.code import B64, Register
 from tilebasic.devices.gpu.emit.state import State
+from tilebasic.devices.numbering import NumberedCheck, NumberedPrint
 from tilebasic.ir.core import Value
 
 _THREAD_BITS, _SYNC_BITS = 10, 22

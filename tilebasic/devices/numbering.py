@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilebasic.devices.cuda.program import MAX_CHECK_VALUES
+from tilebasic.devices.reports import MAX_CHECK_VALUES
 from tilebasic.errors import TileBasicError
 from tilebasic.ir import ops
 from tilebasic.ir.core import Kernel, Op, Shape, Value
