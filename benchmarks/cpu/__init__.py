@@ -1,7 +1,9 @@
 """The cpu device beside NumPy and torch, all with the same number of threads."""
 
+import importlib
 import json
 import os
+import pkgutil
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -21,8 +23,11 @@ _SET = {
 
 
 def names() -> list[str]:
+    """Each module of this folder adds its cases as it is imported."""
     from benchmarks.cpu.cases import CASES
 
+    for module in pkgutil.iter_modules(__path__):
+        importlib.import_module(f"{__name__}.{module.name}")
     return list(CASES)
 
 

@@ -7,6 +7,7 @@ from dataclasses import asdict
 import threadpoolctl
 import torch
 
+from benchmarks import cpu
 from benchmarks.cpu.cases import CASES, OURS, Setting
 from benchmarks.table import Row, describe_failure
 from tilebasic.devices.cpu.device import CpuDevice
@@ -16,12 +17,14 @@ def main(rounds: str, *names: str) -> None:
     setting = Setting(CpuDevice().processors, int(rounds))
     threadpoolctl.threadpool_limits(setting.threads)
     torch.set_num_threads(setting.threads)
+    cpu.names()
     for name in names:
         try:
-            row = CASES[name](name, setting)
+            rows = CASES[name](name, setting)
         except Exception as failure:
-            row = Row(name, OURS, failure=describe_failure(failure))
-        print(json.dumps(asdict(row)), flush=True)
+            rows = Row(name, OURS, failure=describe_failure(failure))
+        for row in rows if isinstance(rows, list) else [rows]:
+            print(json.dumps(asdict(row)), flush=True)
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ Configs = Sequence[tuple[int, ...]]
 _kernels = partial(program, "training")
 
 
-def _liger(name: str) -> ModuleType:
+def liger_ops(name: str) -> ModuleType:
     return import_module(f"liger_kernel.ops.{name}")
 
 
@@ -72,8 +72,8 @@ def norm_backward(centred: bool, m: int = 16384, n: int = 4096) -> Contest:
 
     def liger() -> Peer:
         if centred:
-            return partial(_liger("layer_norm").layer_norm_backward, dy, x, *weights, mean, rstd)
-        rms = _liger("rms_norm")
+            return partial(liger_ops("layer_norm").layer_norm_backward, dy, x, *weights, mean, rstd)
+        rms = liger_ops("rms_norm")
         *_, saved, block, warps, mode = rms.rms_norm_forward(x, *weights, 1e-5, 0.0, "llama", None)
         options = (0.0, mode, block, warps, False, None)
         return partial(rms.rms_norm_backward, dy, x, *weights, saved, *options)
@@ -94,7 +94,9 @@ def norm_backward(centred: bool, m: int = 16384, n: int = 4096) -> Contest:
     return Contest({"ours": ours}, peers, answer, 4e-3, 1e-2)
 
 
-def rope(b: int = 4, t: int = 4096, h: int = 32, g: int = 8, d: int = 128) -> Contest:
+def rope(
+    library: bool = False, b: int = 4, t: int = 4096, h: int = 32, g: int = 8, d: int = 128
+) -> Contest:
     sources, angle = (randn(b, t, h, d), randn(b, t, g, d)), randn(t, d // 2).repeat(1, 2)
     (q, k), cos, sin = map(torch.clone, sources), angle.cos(), angle.sin()
 
@@ -107,11 +109,15 @@ def rope(b: int = 4, t: int = 4096, h: int = 32, g: int = 8, d: int = 128) -> Co
         return q, k
 
     def liger() -> Outputs:
-        _liger("rope").rope_forward(q.transpose(1, 2), k.transpose(1, 2), cos[None], sin[None])
+        liger_ops("rope").rope_forward(q.transpose(1, 2), k.transpose(1, 2), cos[None], sin[None])
         return q, k
 
+    def by_library() -> Outputs:
+        return [tb.std.Rope(x, *halves) for x in (q, k)]
+
+    halves = [table[:, None, : d // 2] for table in (cos, sin)]
     return Contest(
-        {"ours": best_of(run, [(2,), (4,), (8,)])},
+        {"Rope": by_library} if library else {"ours": best_of(run, [(2,), (4,), (8,)])},
         {"liger": liger},
         lambda: [rotated(x.double()) for x in sources],
         4e-3,
@@ -125,7 +131,7 @@ def swiglu_backward(m: int = 8192, n: int = 14336) -> Contest:
     copies = a.clone(), b.clone()  # Liger works in place
     return Contest(
         {"ours": best_of(partial(_kernels().SwigluBackward, a, b, dc), [(1024,), (4096,)])},
-        {"liger": lambda: _liger("swiglu").swiglu_backward(*copies, dc)},
+        {"liger": lambda: liger_ops("swiglu").swiglu_backward(*copies, dc)},
         lambda: _backward(lambda a, b: F.silu(a) * b, (a.float(), b.float()), dc.float())(),
         4e-3,
         1e-2,
@@ -139,7 +145,7 @@ def cross_entropy(m: int = 4096, n: int = 128256) -> Contest:
 
     def liger() -> Peer:
         """Its wrapper waits for the GPU, so only its kernel's launch is repeated."""
-        module, logits = _liger("cross_entropy"), x.detach().requires_grad_()
+        module, logits = liger_ops("cross_entropy"), x.detach().requires_grad_()
         kernel = module.liger_cross_entropy_kernel
         with mock.patch.object(kernel, "run", wraps=kernel.run) as spy:
             module.cross_entropy_forward(logits, labels, None, -100, 0.0, 0.0, "mean", None, False)
@@ -159,7 +165,7 @@ def cross_entropy(m: int = 4096, n: int = 128256) -> Contest:
     return Contest({"ours": ours}, peers, answer, 4e-3, 1e-2, reset=lambda: x.copy_(source))
 
 
-def adamw(size: int = 1 << 27) -> Contest:
+def adamw(library: bool = False, size: int = 1 << 27) -> Contest:
     source = randn(4, size, dtype=torch.float32)
     source[0] *= 1e-3
     source[3].abs_()
@@ -177,8 +183,12 @@ def adamw(size: int = 1 << 27) -> Contest:
         _kernels().AdamW(w, g, m, v, 10, span)
         return w, m, v
 
+    def by_library() -> Outputs:
+        tb.std.AdamW(w, g, m, v, 10)
+        return w, m, v
+
     return Contest(
-        {"ours": best_of(run, [(512,), (1024,), (4096,)])},
+        {"AdamW": by_library} if library else {"ours": best_of(run, [(512,), (1024,), (4096,)])},
         {"fused": partial(fused, w, g, m, v)},
         lambda: fused(*source.double()),
         1e-4,
