@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tilebasic.atomic import check_writable, locked, new_draft, replacing, writing
 from tilebasic.errors import TileBasicError
-from tilebasic.formats import npy, png, safetensors
+from tilebasic.formats import npy, png, safetensors, shards
 from tilebasic.memory import is_out_of_memory
 from tilebasic.packages import missing_module
 from tilebasic.semantics.dtypes import BY_NUMPY_NAME
@@ -50,6 +50,10 @@ FORMATS = {
 
 def load_array(path: str, name: str | None = None, preferred: str = UNNAMED) -> NDArray[Any]:
     """With no `name`, a file of several arrays gives the one called `preferred`, in any case."""
+    if path.endswith(shards.SUFFIX):
+        files = _shards(path)
+        name = _choose(path, files, name, preferred)
+        return load_array(files[name], name)
     kind = format_of(path)
     with _reading(path) as file:
         if name is not None:
@@ -64,9 +68,16 @@ def load_array(path: str, name: str | None = None, preferred: str = UNNAMED) -> 
 
 
 def array_names(path: str) -> tuple[str, ...]:
+    if path.endswith(shards.SUFFIX):
+        return tuple(_shards(path))
     archive = _require_archive(path)
     with _reading(path) as file:
         return tuple(archive.names(file))
+
+
+def _shards(path: str) -> dict[str, str]:
+    with _reading(path) as file:
+        return shards.files_by_name(file)
 
 
 def _require_archive(path: str) -> Archive:
