@@ -14,7 +14,7 @@ import threadpoolctl
 import torch
 from torch.nn import functional
 
-from benchmarks import shapes
+from benchmarks import llama, shapes
 from benchmarks.cpu.timing import best_times
 from benchmarks.gpt2 import tokens_per_second
 from benchmarks.kernels import path_of, program
@@ -33,7 +33,7 @@ class Setting(NamedTuple):
         return program(name, CpuDevice(self.threads))
 
 
-CASES: dict[str, Callable[[str, Setting], Row]] = {}
+CASES: dict[str, Callable[[str, Setting], Row | list[Row]]] = {}
 
 
 def race(name: str, work: float, unit: str, note: str = "") -> Callable[..., Any]:
@@ -245,6 +245,10 @@ def gpt2(name: str, setting: Setting) -> Row:
     return tokens_per_second("cpu", setting.rounds, CpuDevice(setting.threads))
 
 
+def small_llama(name: str, setting: Setting) -> list[Row]:
+    return llama.tokens_per_second("135m", "cpu", 2, CpuDevice(setting.threads))
+
+
 def ten_times(name: str, setting: Setting) -> Row:
     """Both sizes are well past the caches."""
     kernel, small = setting.load("rows").RowSoftmax, _normal(3000, 4096)
@@ -259,4 +263,5 @@ def ten_times(name: str, setting: Setting) -> Row:
 
 
 CASES |= {"ten-times": ten_times, "second-thread": second_thread, "gpt2": gpt2}
+CASES |= {"llama_135m": small_llama}
 CASES |= {"cold-compile": cold_compile, "start-up": start_up}

@@ -16,12 +16,13 @@ from multiprocessing.connection import Connection
 import torch
 import triton
 
-from benchmarks import shapes
+from benchmarks import llama, shapes
 from benchmarks.gpt2 import tokens_per_second
 from benchmarks.gpu import (
     attention,
     everyday,
     host,
+    layers,
     matmul,
     rows,
     serving,
@@ -37,13 +38,18 @@ CONTESTS = {w.name: w.contest for family in _FAMILIES for w in family.WORKLOADS}
 CONTESTS |= {f"serving/{name}": make for name, make in serving.CONTESTS.items()}
 CONTESTS |= {f"training/{name}": make for name, make in training.CONTESTS.items()}
 CONTESTS |= {f"everyday/{name}": make for name, make in everyday.CONTESTS.items()}
+CONTESTS |= layers.CONTESTS
 _JOBS = {name: lambda quick, n=name: measure(n, _contest(n), quick) for name in CONTESTS}
 _JOBS |= {"launch": host.launch_rows, "compile": host.compile_rows}
 _JOBS |= {"new-length": lambda quick: [shapes.new_length_row("cuda")]}
 _JOBS |= {"gpt2": lambda quick: [tokens_per_second("cuda", 5 if quick else 15)]}
+_JOBS |= {
+    f"llama_{shape}": lambda quick, s=shape: llama.tokens_per_second(s, "cuda", 3, None, not quick)
+    for shape in llama.SHAPES
+}
 _WARM_UP_SECONDS = 150
 _JOB_SECONDS = 40
-_MODEL_SECONDS = 90  # importing `transformers` alone can take many
+_MODEL_SECONDS = 300  # `torch.compile` takes most of them
 _MAX_CHILDREN = 16  # each holds a CUDA context and one workload's arrays
 _FORK = multiprocessing.get_context("fork")
 
@@ -144,7 +150,7 @@ def _run_some(waiting: list[str], quick: bool) -> Iterator[Row]:
 
 
 def _receive(results: Connection, name: str) -> tuple[list[Row], bool]:
-    seconds = _MODEL_SECONDS if name == "gpt2" else _JOB_SECONDS
+    seconds = _MODEL_SECONDS if name.startswith(("gpt2", "llama")) else _JOB_SECONDS
     failure = f"no result in {seconds} s"
     try:
         if results.poll(seconds):
