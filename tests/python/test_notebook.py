@@ -122,6 +122,12 @@ def test_the_tools_draw_as_html_from_a_cell_and_from_python(run):
         assert "Apply, 3 blocks: no findings." in output["data"]["text/html"]
 
 
+def test_enter_draws_the_blocks_steps(run):
+    (output,) = run.outputs(DOUBLE + "ENTER Apply(ONES(6)) AT 1")
+    assert "Y gets" in output["data"]["text/plain"]
+    assert 'class="picker steps"' in output["data"]["text/html"]
+
+
 def test_errors_have_no_traceback_and_keep_the_work_before_them(run):
     error = run.error("%%tilebasic\ndone = 1\nPRINT missing")
     assert re.match(r".*:2:7: error: .*missing", error) and "Traceback" not in error

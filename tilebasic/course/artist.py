@@ -14,7 +14,6 @@ from tilebasic.inspection.show.values import masked, picture_of
 from tilebasic.inspection.statements import handlers
 from tilebasic.render.document import Document
 from tilebasic.render.panels import CellGrid, Labels, Panel, Space, spell_number
-from tilebasic.render.terminal import console, draw, has_colour
 from tilebasic.runtime.launcher import Launcher
 
 
@@ -30,10 +29,12 @@ class _Figure(Panel):
 
 
 class Artist(ScriptInterpreter):
-    def __init__(self, say: Callable[[str], None]) -> None:
+    """`show` gets each figure, with its caption in Markdown."""
+
+    def __init__(self, show: Callable[[Document, str], None], has_colour: bool) -> None:
         super().__init__(Launcher("reference"), handlers=handlers())
         self.verbs = {"DRAW": self._draw, "CAPTION": self._caption}
-        self._say = say
+        self._show, self._has_colour = show, has_colour
         self._panels: list[Panel] = []
 
     def paint(self, lesson: Lesson) -> None:
@@ -58,16 +59,13 @@ class Artist(ScriptInterpreter):
         if not cells.size or not np.isfinite(colours).all():
             raise TileBasicError("Draw needs some elements, and an integer for each group")
         texts = np.reshape(list(map(spell_number, cells.flat)), cells.shape).astype(object)
-        if (colours < 0).any() and not has_colour(console()):
+        if (colours < 0).any() and not self._has_colour:
             texts = np.where(colours < 0, texts + " ", "[" + texts + "]")
         return Labels("", texts, colours.astype(np.int64), tile=getattr(value, "tile", None) or ())
 
     def _caption(self, text: str = "") -> None:
         panels, self._panels = self._panels, []
         if len(panels) == 1:  # its title may then have the whole line
-            draw(Document("", [panels[0].title, [replace(panels[0], title="")]]))
+            self._show(Document("", [panels[0].title, [replace(panels[0], title="")]]), text)
         else:
-            draw(Document("", [panels]))
-        if text:
-            self._say(text)
-        print()
+            self._show(Document("", [panels]), text)

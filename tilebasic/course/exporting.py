@@ -46,8 +46,12 @@ def _starter_file(lesson: Lesson, course: Course) -> str:
     }
     lines = [f"Lesson {lesson.number}: {lesson.title}", "", *_wrapped(lesson["Task"].text), ""]
     lines += (f"{what:28}{learn_command(course, *words)}" for what, words in commands.items())
-    parts = ["".join(f"' {line}".rstrip() + "\n" for line in "\n".join(lines).splitlines())]
-    parts.append(lesson["Starter"].code)
+    comment = "".join(f"' {line}".rstrip() + "\n" for line in "\n".join(lines).splitlines())
+    return f"{comment}\n{with_try(lesson, 'Starter')}"
+
+
+def with_try(lesson: Lesson, heading: str) -> str:
+    parts = [lesson[heading].code]
     if "Try" in lesson:
         parts.append(
             f"' These lines run with the file, and the grader skips them.\n{lesson['Try'].code}"

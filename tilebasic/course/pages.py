@@ -11,13 +11,12 @@ from rich.theme import Theme
 from tilebasic.course.artist import Artist
 from tilebasic.course.grader import Verdict
 from tilebasic.course.lesson import Lesson
-from tilebasic.course.measures import MEASURES
+from tilebasic.course.verdicts import details, headline
+from tilebasic.render.document import Document, Verbatim
 from tilebasic.render.streams import tell
-from tilebasic.render.terminal import draw
-from tilebasic.semantics.formatting import plural
+from tilebasic.render.terminal import console, draw, has_colour
 
 _WIDEST = 88  # of prose
-_MOST_PRINTED = 12  # lines of what an answer printed
 _THEME = Theme({"markdown.code": "bold cyan", "markdown.item.bullet": "none"})
 _CONTROLS = dict.fromkeys([*range(9), *range(11, 32), *range(127, 160)], "?")
 
@@ -56,7 +55,7 @@ def show_text(lesson: Lesson, count: int) -> None:
     say(lesson.text)
     print()
     if "Picture" in lesson:
-        Artist(say).paint(lesson)
+        show_picture(lesson)
     if "Elsewhere" in lesson:
         for item in lesson["Elsewhere"].items:
             say(f"In {item}")
@@ -73,36 +72,22 @@ def show_task(lesson: Lesson) -> None:
 
 
 def show_verdict(lesson: Lesson, verdict: Verdict) -> None:
-    if not verdict.has_passed:
-        _show_failure(verdict)
-        return
-    heading(f"Passed {lesson.name}: {plural(len(verdict.cases), 'case')}.", "bold green")
-    for name, (own, par) in verdict.costs.items():
-        what, _, spell = MEASURES[name]
-        tell(f"{what.capitalize()} is {spell(own)}; par is {spell(par)}{_ratio(own, par)}.")
+    heading(headline(lesson, verdict), "bold green" if verdict.has_passed else "bold red")
+    for part in details(verdict):
+        match part:
+            case str(text) | Verbatim(text, wraps=True):
+                tell(text)
+            case Verbatim(text):
+                show_code(text)
+            case _:
+                draw(part)
 
 
-def _show_failure(verdict: Verdict) -> None:
-    case, (first, *causes) = verdict.cases[-1], verdict.errors
-    if case.call:
-        title = f": {case.title}" * bool(case.title)
-        kind = "Hidden case" if verdict.is_hidden else "Case"
-        heading(f"Not yet. {kind} {len(verdict.cases)} fails{title}.", "bold red")
-        tell(f"The grader called {case.call}.")
-    else:
-        heading("Not yet.", "bold red")
-    if printed := case.printed.getvalue().splitlines():
-        more = [f"... and {len(printed) - _MOST_PRINTED:,} more"] * (len(printed) > _MOST_PRINTED)
-        print("It printed:")
-        show_code("\n".join(f"  {line[:200]}" for line in printed[:_MOST_PRINTED] + more))
-    tell(str(first))
-    if verdict.picture:
-        draw(verdict.picture)
-    for cause in causes:
-        tell(cause.text("note"))
+def show_picture(lesson: Lesson) -> None:
+    def show_figure(figure: Document, caption: str) -> None:
+        draw(figure)
+        if caption:
+            say(caption)
+        print()
 
-
-def _ratio(own: int, par: int) -> str:
-    if own < par:
-        return ", and you beat it"
-    return f", so yours is {own / par:.2f} times that" if par and own > 1.005 * par else ""
+    Artist(show_figure, has_colour(console())).paint(lesson)

@@ -14,7 +14,6 @@ from pathlib import Path
 
 from tilebasic.atomic import write_file, writing
 from tilebasic.course import pages
-from tilebasic.course.artist import Artist
 from tilebasic.course.folder import FORMAT, MANIFEST, Course
 from tilebasic.course.grader import grade_solution
 from tilebasic.course.lesson import Lesson, Par
@@ -36,7 +35,7 @@ def publish(course: Course, folder: Path, advance: Callable[[], None]) -> None:
     files = {MANIFEST: f"format = {FORMAT}\ntitle = {title}\npublished = true\n"}
     for lesson in course.lessons:
         files[lesson.path.name] = _copy_of(lesson)
-        files |= _imports_of(lesson, course.folder)
+        files |= imports_of(lesson, _kept(lesson), course.folder)
         advance()
     for name, text in files.items():
         with writing(folder / name):
@@ -64,7 +63,7 @@ def _copy_of(lesson: Lesson) -> str:
     parts = [f"# {lesson.title}", lesson.text]
     if _draws_the_solution(lesson):
         with contextlib.redirect_stdout(io.StringIO()) as drawn:
-            Artist(pages.say).paint(lesson)
+            pages.show_picture(lesson)
         parts.append(f"```text\n{drawn.getvalue().rstrip()}\n```")
     for heading in _kept(lesson):
         parts += f"## {heading}", lesson[heading].text
@@ -112,9 +111,9 @@ def _outline(node: ast.Definition) -> str:
     return repr((node.words, [(p.is_out, p.extents, p.like) for p in node.parameters])).upper()
 
 
-def _imports_of(lesson: Lesson, root: Path) -> dict[str, str]:
-    """The files in the course's folder that the copy's own programs import."""
-    programs = [lesson[x].program() for x in _kept(lesson) if x in ("Check", "Picture")]
+def imports_of(lesson: Lesson, headings: list[str], root: Path) -> dict[str, str]:
+    """The files in the course's folder that these sections' programs import."""
+    programs = [lesson[x].program() for x in headings if x in ("Check", "Picture", "Solution")]
     files: dict[str, str] = {}
     for program in programs:
         for node in (x for x in program.body if isinstance(x, ast.Import)):

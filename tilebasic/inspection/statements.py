@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tilebasic.errors import TileBasicError
 from tilebasic.host.interpreter import Handlers, Interpreter
+from tilebasic.render.streams import shows_html
 from tilebasic.runtime.launcher import Made
 from tilebasic.syntax import ast
 
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def handlers(on_enter: Callable[["Stepper"], None] | None = None) -> Handlers:
-    """`on_enter` takes over a paused block. Without it there is no prompt to pause at."""
+    """`on_enter` takes over a paused block. Without it, only HTML can show the block's steps."""
     tools = dict.fromkeys(("DEBUG", "TRACE", "EXPLAIN", "TIME", "TUNE"), _report)
     return {**tools, "ENTER": partial(_enter, on_enter), "SHOW": _show, "PLOT": _plot}
 
@@ -63,16 +64,20 @@ class _Entered(Exception):
 def _enter(
     on_enter: Callable[["Stepper"], None] | None, interpreter: Interpreter, node: ast.Inspect
 ) -> None:
-    if on_enter is None:
+    if on_enter is None and not shows_html():
         hint = "start tilebasic with no file, and type it there; PRINT works in any kernel"
-        raise TileBasicError("ENTER works only at the prompt", hint=hint)
+        raise TileBasicError("ENTER works only at the prompt, or in a notebook", hint=hint)
     from tilebasic.inspection.enter.stepper import Stepper
+    from tilebasic.inspection.enter.walkthrough import walk_through
     from tilebasic.inspection.launches import Launches, SeenLaunch
 
     at = tuple(interpreter.builder.integer(interpreter.evaluate(e), "AT") for e in node.at)
     line = interpreter.builder.integer(interpreter.evaluate(node.line), "TO") if node.line else None
 
     def look(launch: SeenLaunch) -> Made:
+        if on_enter is None:
+            walk_through(launch.call, at, line).show()
+            raise _Entered
         stepper = Stepper(launch.call, at)
         if line is not None:
             stepper.check_line(line)

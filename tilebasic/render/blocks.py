@@ -1,11 +1,11 @@
 """The parts of a document, as data for the renderers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from tilebasic.render.charts import Chart
-from tilebasic.render.panels import Panel
+from tilebasic.render.panels import Panel, Sketch
 
 TextStyle = Literal["plain", "strong", "value", "remark", "comment"]
 
@@ -55,6 +55,39 @@ class Section:
             else isinstance(block, Cards | list | Chart)
             for block in self.blocks
         )
+
+
+class Spot(NamedTuple):
+    """Something to point at, and the maps that it lights."""
+
+    label: str
+    title: str
+    maps: Sequence[Sketch]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explorer(Section):
+    """HTML draws the spots in place of the section's blocks. They are made only then."""
+
+    caption: str
+    key: Mapping[str, int]  # what each colour of the maps means
+    spots: Callable[[], Sequence[Spot]]
+    columns: int  # of spots, or 0 to let them wrap
+
+
+class Step(NamedTuple):
+    line: int
+    blocks: Sequence["DocumentBlock"]  # what the line did
+    is_next: bool = False  # it has not run yet
+
+
+@dataclass(frozen=True, kw_only=True)
+class Steps(Section):
+    """HTML draws one step at a time beside the listing, in place of the section's blocks."""
+
+    listing: Mapping[int, str]  # by line number
+    steps: Sequence[Step]
+    first: int = 0  # the step that is shown at first
 
 
 DocumentBlock = str | Verbatim | Hanging | list[Panel] | Cards | Chart | Section

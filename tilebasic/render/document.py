@@ -12,6 +12,7 @@ from typing import Self
 
 from tilebasic.atomic import write_file
 from tilebasic.errors import TileBasicError
+from tilebasic.packages import is_installed
 from tilebasic.render.blocks import (
     Card,
     Cards,
@@ -21,7 +22,7 @@ from tilebasic.render.blocks import (
     TextStyle,
     Verbatim,
 )
-from tilebasic.render.streams import notebook_display
+from tilebasic.render.streams import notebook_display, page_display
 
 __all__ = [
     "Card",
@@ -44,8 +45,10 @@ class Drawable(ABC):
     def document(self) -> "Document": ...
 
     def show(self) -> None:
-        """Draws it in the notebook, or on stdout, in colour if that is a terminal."""
-        if display := notebook_display():
+        """Draws it in the page or the notebook, or on stdout, in colour if that is a terminal."""
+        if show := page_display.get():
+            show(self)
+        elif display := notebook_display():
             display(self._repr_mimebundle_(), raw=True)
         else:
             from tilebasic.render.terminal import draw
@@ -77,7 +80,8 @@ class Drawable(ABC):
     def _repr_mimebundle_(self, **_: object) -> dict[str, str | bytes]:
         """IPython's hook. The PNG is for viewers that strip styles, such as GitHub's."""
         bundle: dict[str, str | bytes] = {"text/plain": str(self), "text/html": self.html()}
-        return bundle | ({"image/png": self.png()} if self.document().has_panels else {})
+        has_png = self.document().has_panels and is_installed("PIL")
+        return bundle | ({"image/png": self.png()} if has_png else {})
 
 
 def format_of(path: str | os.PathLike[str]) -> str:

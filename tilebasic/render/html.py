@@ -11,21 +11,33 @@ from collections.abc import Iterator
 from html import escape
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tilebasic.render.blocks import Cards, DocumentBlock, Hanging, Section, Verbatim
+from tilebasic.render import pickers
+from tilebasic.render.blocks import (
+    Cards,
+    DocumentBlock,
+    Explorer,
+    Hanging,
+    Section,
+    Steps,
+    Verbatim,
+)
 from tilebasic.render.charts import BarChart, LineChart
-from tilebasic.render.colours import Colours, ink_on
+from tilebasic.render.colours import BLANK, Colours, ink_on
 from tilebasic.render.panels import GAP, CellGrid, Panel, Scale, Space
 from tilebasic.render.shapes import FONT_SIZE, Box, Dot, Drawing, Figure, Stroke, lay_out
 
 _SPACE = Space(columns=140, lines=32, across=512, down=512)
 _DOTS_SIDE, _LEAST_SIDE = 384, 24  # in pixels
-# Doubled, the class outweighs the rules that notebooks have for their own tables.
+_MOST_LISTED = 16  # lines beside a step
+_MOST_LINKS = 256  # groups that light up, in one table
 _STYLE = """
-& { font: 14px/1.45 system-ui, sans-serif; }
+& { font: 14px/1.45 var(--sans, system-ui, sans-serif); }
 & section > * { margin: 0; }
 & h4 { font-size: 1.1em; margin: .4em 0 .3em; }
-& pre, & .hanging, & table { font: 13px/1.45 ui-monospace, Menlo, Consolas, monospace; }
+& pre, & .hanging, & table {
+  font: 13px/1.45 var(--mono, ui-monospace, Menlo, Consolas, monospace); }
 & pre { color: inherit; background: none; padding: 0; overflow-x: auto; white-space: pre; }
 & pre.wraps { white-space: pre-wrap; }
 & .gap { height: .8em; }
@@ -42,15 +54,21 @@ _STYLE = """
 & table { border-collapse: separate; border-spacing: 1px; table-layout: auto; margin: 0; }
 & tr { background: none !important; }
 & td, & th { padding: 1px 5px; text-align: right; font-weight: normal; white-space: pre; }
+& td { border-radius: 2px; }
+& .blank { background: #8882; }
 & .cut { padding: 2px; }
 & img { display: block; max-width: none; margin: 2px 0; image-rendering: pixelated; }
 & svg { display: block; max-width: 100%; height: auto; }
 & .ramp { display: inline-block; width: 8em; height: .9em; margin: 0 .4em; }
-""".replace("&", ".tilebasic.tilebasic")
+"""
+# Doubled, the class outweighs the rules that notebooks have for their own tables.
+STYLE = (_STYLE + pickers.STYLE).replace("&", ".tilebasic.tilebasic")
 
 
-def fragment(document: Section) -> str:
-    return f'<div class="tilebasic"><style>{_STYLE}</style>{_block(document)}</div>'
+def fragment(document: Section, is_styled: bool = True) -> str:
+    """A page that has `STYLE` already need not be given it again."""
+    style = f"<style>{STYLE}</style>" * is_styled
+    return f'<div class="tilebasic">{style}{_block(document)}</div>'
 
 
 def page(document: Section) -> str:
@@ -74,6 +92,10 @@ def _element(tag: str, content: str, kind: str = "") -> str:
 
 def _block(block: DocumentBlock) -> str:
     match block:
+        case Explorer():
+            return _explorer(block)
+        case Steps():
+            return _steps(block)
         case Section(title, blocks):
             return _element("section", _text("h4", title) + "\n".join(map(_block, blocks)))
         case str():
@@ -90,6 +112,42 @@ def _block(block: DocumentBlock) -> str:
             faces = (_text("div", title) + _block(list(panels)) for title, panels in cards)
             return _element("div", "".join(_element("div", x, "card") for x in faces), "row")
     return _element("div", "".join(map(_panel, block)), "row")
+
+
+def _explorer(block: Explorer) -> str:
+    choices = []
+    for label, title, maps in block.spots():
+        figures = (_text("figcaption", x.title) + pickers.lit_map(x) for x in maps)
+        row = _element("div", "".join(_element("figure", x) for x in figures), "row")
+        choices.append(pickers.Choice(label, title, _text("div", title, "strong") + row))
+    key = " &ensp;".join(pickers.swatch(group) + escape(x) for x, group in block.key.items())
+    caption = _element("p", f"{escape(block.caption)} &ensp;{key}")
+    return caption + pickers.picker(choices, "explorer", block.columns, previews=True)
+
+
+def _steps(block: Steps) -> str:
+    choices = []
+    for number, (line, blocks, is_next) in enumerate(block.steps, 1):
+        said = "".join(map(_block, blocks)) + _text("small", "This line runs next." * is_next)
+        view = _element("div", _listing(block, line) + _element("div", said), "beside")
+        choices.append(pickers.Choice(str(line), f"step {number}, line {line}", view))
+    if len(choices) <= 1:
+        return "".join(choice.view for choice in choices)
+    return pickers.picker(choices, "steps", chosen=block.first)
+
+
+def _listing(block: Steps, line: int) -> str:
+    """The lines nearest to this one, all as wide as the widest so that nothing moves."""
+    near = sorted(sorted(block.listing, key=lambda at: abs(at - line))[:_MOST_LISTED])
+    digits, width = len(str(max(block.listing))), max(map(len, block.listing.values()))
+    rows = (
+        _element(
+            "mark" if at == line else "span",
+            f"<i>{at:{digits}}</i>  {escape(block.listing[at].ljust(width))}",
+        )
+        for at in near
+    )
+    return _element("pre", "".join(rows), "listing")
 
 
 def _svg(drawing: Drawing) -> str:
@@ -116,12 +174,24 @@ def _figure(figure: Figure) -> str:
 
 def _panel(panel: Panel) -> str:
     grid = panel.fit(_SPACE)
-    body = _dots(grid) if grid.is_dots else _element("table", "".join(_rows(grid)))
+    body = _dots(grid) if grid.is_dots else _table(grid)
     notes = (_scale(grid.scale) if grid.scale else "") + _text("small", grid.remark)
     return _element("figure", _text("figcaption", panel.title) + body + notes)
 
 
-def _rows(grid: CellGrid) -> Iterator[str]:
+def _table(grid: CellGrid) -> str:
+    """While a linked cell is pointed at, those of other groups fade."""
+    links = np.full(grid.texts.shape, -1) if grid.links is None else grid.links
+    groups = np.unique(links[links >= 0])
+    if not 1 < groups.size <= _MOST_LINKS:
+        return _element("table", "".join(_rows(grid, np.full(links.shape, -1))))
+    links = np.where(links < 0, -1, np.searchsorted(groups, links))
+    rules = (f".tilebasic table:has(.g{at}:hover) td:not(.g{at})" for at in range(groups.size))
+    style = _element("style", ",".join(rules) + "{opacity:.25}")
+    return style + _element("table", "".join(_rows(grid, links)))
+
+
+def _rows(grid: CellGrid, links: NDArray[np.int64]) -> Iterator[str]:
     cut = '<td class="cut"></td>'
 
     def row(head: str, cells: list[str]) -> str:
@@ -134,14 +204,19 @@ def _rows(grid: CellGrid) -> Iterator[str]:
     for at, (texts, colours) in enumerate(zip(grid.texts, grid.colours, strict=True)):
         if at in grid.row_cuts:
             yield _element("tr", cut)
-        yield row(grid.row_heads[at] if grid.row_heads else "", list(map(_cell, texts, colours)))
+        cells = list(map(_cell, texts, colours, links[at]))
+        yield row(grid.row_heads[at] if grid.row_heads else "", cells)
 
 
-def _cell(text: str, colour: Colours) -> str:
+def _cell(text: str, colour: Colours, link: int) -> str:
     if text in ("", GAP):
         return _element("td", text)
+    kind = f"g{link}" if link >= 0 else ""
+    if tuple(colour) == BLANK:  # which would glare on a dark page
+        return _element("td", escape(text), f"blank {kind}".strip())
     paint = f"background:{_hex(colour)};color:#{bytes(ink_on(colour)).hex()}"
-    return f'<td style="{paint}">{escape(text)}</td>'
+    kind = kind and f' class="{kind}"'
+    return f'<td{kind} style="{paint}">{escape(text)}</td>'
 
 
 def _hex(colour: Colours) -> str:

@@ -51,6 +51,7 @@ class CellGrid:
     scale: Scale | None = None
     remark: str = ""
     is_complete: bool = True  # every element has its cell
+    links: NDArray[np.int64] | None = None  # pointing at a cell lights those with its number
 
     @property
     def cell_width(self) -> int:
@@ -86,6 +87,7 @@ class Labels(Panel):
     tile: tuple[int, ...] = ()  # gaps cut the cells into tiles of this shape
     remark: str = ""
     paint: Callable[[NDArray[Any]], Colours] = field(default=colours.distinct, kw_only=True)
+    is_linked: bool = field(default=False, kw_only=True)  # a group's cells light up together
 
     def fit(self, space: Space) -> CellGrid:
         count = min(self.values.shape[-1], _MOST_LABELS, max(space.columns // 2, 1))
@@ -113,6 +115,8 @@ class Labels(Panel):
         texts[is_element] = list(map(self.spell, self.values[index]))
         painted = np.full((*numbers.shape, 3), colours.BLANK, np.uint8)
         painted[is_element] = self.paint(self.groups[index])
+        links = np.full(numbers.shape, -1)
+        links[is_element] = self.groups[index] if self.is_linked else -1
         starts = rows * width if len(shape) == 1 else rows
         return CellGrid(
             painted,
@@ -123,6 +127,7 @@ class Labels(Panel):
             column_cuts=_cuts(columns, across),
             remark=self.remark,
             is_complete=bool(is_shown.all()),
+            links=links,
         )
 
 
@@ -262,9 +267,11 @@ class Sketch(Panel):
 
     def fit(self, space: Space) -> CellGrid:
         across = min(space.columns // 2, SKETCH_COLUMNS * (2 if len(self.codes) == 1 else 1))
-        small = space._replace(across=across, down=self.most_lines)
-        codes, _ = _pooled(self.codes, small, np.bitwise_or.reduceat, "")
+        codes = self.shrunk(self.most_lines, across)
         return CellGrid(colours.distinct(self.groups)[codes], np.array(list(self.marks))[codes])
+
+    def shrunk(self, down: int, across: int) -> NDArray[np.uint8]:
+        return _pooled(self.codes, Space(0, 0, across, down), np.bitwise_or.reduceat, "")[0]
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,18 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Callable
-from typing import TextIO
+from contextvars import ContextVar
+from typing import Any, TextIO
 
 _LABEL = re.compile(r" +\S.*?  +| *")
 _CARETS = re.compile(r" +\^+")
+
+# A web page that is running the program sets this, to be given each `Drawable` that is shown.
+page_display = ContextVar[Callable[[Any], None] | None]("page_display", default=None)
+
+
+def shows_html() -> bool:
+    return bool(page_display.get() or notebook_display())
 
 
 def notebook_display() -> Callable[..., object] | None:

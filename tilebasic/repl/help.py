@@ -103,7 +103,7 @@ def pages_on(topic: str, module: Module) -> list[Page]:
     ]
 
 
-def _index() -> dict[str, list[str]]:
+def help_index() -> dict[str, list[str]]:
     pages = {page.name: page for page in written_pages().values()}.values()
     builtins = dict.fromkeys(BUILTINS.values())
     index = {group: [p.title for p in pages if p.group == group] for group in _WRITTEN}
@@ -112,7 +112,7 @@ def _index() -> dict[str, list[str]]:
 
 
 def show_help(topic: str, module: Module, console: Console) -> None:
-    index = _index()
+    index = help_index()
     if not topic:
         _say(_INTRODUCTION, console)
         print()

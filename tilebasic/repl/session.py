@@ -128,7 +128,10 @@ class Session(PromptState):
     def _obey(self, line: TextLine) -> None:
         if not self.has_left and (command := command_in(line, self.names)):
             self.keep_draft()
-            COMMANDS[command[0]](self, command[1])
+            self.obey(*command)
+
+    def obey(self, word: str, rest: str) -> None:
+        COMMANDS[word](self, rest)
 
     def _execute(self, typed: ast.Program) -> None:
         if not typed.body and not typed.definitions:

@@ -10,6 +10,7 @@ from tilebasic.inspection.enter.threads import ByThread, Mask
 from tilebasic.inspection.show.values import picture_of
 from tilebasic.ir.threads import WARP
 from tilebasic.render.document import Document, Drawable, Verbatim
+from tilebasic.render.panels import Heat
 from tilebasic.semantics.formatting import (
     ELLIPSIS,
     format_element,
@@ -40,10 +41,15 @@ class StepEvent(Drawable):
         first, _, rest = self.text.partition("\n")
         blocks = [Verbatim(first, wraps=self.kind not in ("line", "next", "answer"))]
         if rest:
-            is_tile = isinstance(self.value, np.ndarray)
-            figure = replace(picture_of(self.value), title="") if is_tile else None
-            blocks.append(Verbatim(rest, wraps=False, figure=figure))
+            blocks.append(Verbatim(rest, wraps=False, figure=_figure_of(self.value)))
         return Document("", blocks)
+
+
+def _figure_of(value: object) -> Document | None:
+    if isinstance(value, ByThread):
+        numbers = np.ma.masked_array(value.numbers, ~value.is_held)
+        return Document("", [[Heat("", numbers, "on another path")]])
+    return replace(picture_of(value), title="") if isinstance(value, np.ndarray) else None
 
 
 def format_plain(value: Any, width: int | None) -> str:

@@ -52,6 +52,13 @@ class Stepper:
         return f"{self._block.routine.name} {format_block(self._block.coordinates)}"
 
     @property
+    def listing(self) -> dict[int, str]:
+        """The kernel's lines, by their numbers."""
+        span = self._block.routine.node.span
+        lines = span.source.text.split("\n")[span.line - 1 : span.end_line]
+        return dict(enumerate(lines, span.line))
+
+    @property
     def names(self) -> set[str]:
         """The keys of the block's variables."""
         return {key for key in self._block.variables if key[0].isalpha()}

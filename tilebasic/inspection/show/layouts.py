@@ -74,4 +74,4 @@ def _holders(title: str, layout: Layout, shape: tuple[int, ...]) -> Panel:
     remarks = ["T is the thread and V its value"]
     remarks += ["nobody holds a ."] * (held.size < owners.size)
     remarks += ["of several holders, the first is shown"] * (held.size < layout.size)
-    return Labels(title, owners, owners // values, spell, remark="; ".join(remarks))
+    return Labels(title, owners, owners // values, spell, remark="; ".join(remarks), is_linked=True)

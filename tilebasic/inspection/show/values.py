@@ -169,4 +169,4 @@ def _tiles(plane: NDArray[Any], tile: Shape, counts: Shape, pad: Any) -> Panel:
     texts[inside] = np.reshape(list(map(spell_number, plane.flat)), plane.shape)
     groups[inside] = np.kron(numbers, np.ones(tile, int))[inside]
     remark = f". is {'absent' if pad is None else 'padding'}" * (padded != plane.shape)
-    return Either("", Labels("", texts, groups, tile=tile, remark=remark), coarse)
+    return Either("", Labels("", texts, groups, tile=tile, remark=remark, is_linked=True), coarse)

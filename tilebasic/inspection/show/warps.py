@@ -64,9 +64,11 @@ class _ThreadColumns(Panel):
         across = min(count, 1 << most.bit_length() - 1)
         bands, padding = -(-count // across), ((0, 0), (0, -count % across))
         texts = np.pad(numbers.astype(str), padding, constant_values="")
+        links = np.pad(np.broadcast_to(groups[1], groups.shape), padding, constant_values=-1)
         return CellGrid(
             distinct(np.vstack(np.hsplit(np.pad(groups, padding), bands))),
             np.vstack(np.hsplit(texts, bands)),
             row_heads=heads * bands,
             row_cuts=frozenset(range(len(heads), len(heads) * bands, len(heads))),
+            links=np.vstack(np.hsplit(links, bands)),
         )

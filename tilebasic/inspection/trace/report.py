@@ -18,6 +18,7 @@ from tilebasic.inspection.waiting import Stuck, Waiting
 from tilebasic.inspection.watching import WatchedLaunch
 from tilebasic.ir.core import Shape
 from tilebasic.ir.threads import WARP
+from tilebasic.render.blocks import Explorer, Spot
 from tilebasic.render.document import Card, Cards, Document, DocumentBlock, Drawable
 from tilebasic.render.panels import SKETCH_COLUMNS, Labels, Panel, Sketch
 from tilebasic.semantics.formatting import format_shape
@@ -26,6 +27,8 @@ from tilebasic.values.core import HostArray
 _NOBODY, _SEVERAL = -1, -2
 _SKETCH_LINES = 8
 _BLOCK_LINES = 36  # for all the blocks that are drawn
+_MOST_SPOTS = (12, 16)  # rows and columns of blocks to point at
+_COLOURS = {"read": 0, "written": 1, "both": 4}
 _MOST_LISTED = 3  # tiles that are named one by one
 
 
@@ -55,7 +58,7 @@ class Trace(Drawable):
         blocks: list[DocumentBlock] = []
         if parts := [part for part in self.arrays.values() if part.read or part.written]:
             overview = [panel for part in parts for panel in _overview(part, grid)]
-            blocks = [*_blocks(parts, grid), "", "All blocks together", overview, ""]
+            blocks = [_explorer(parts, grid), "", "All blocks together", overview, ""]
         return Document(title, [*blocks, *_totals(self)], lines=12)
 
 
@@ -83,6 +86,29 @@ def _flat(part: ArrayTraffic, tiles: NDArray[np.generic]) -> NDArray[np.generic]
     return tiles.reshape(-1, part.counts[-1]) if math.prod(part.counts[:-1]) > 1 else tiles
 
 
+def _explorer(parts: list[ArrayTraffic], grid: Shape) -> Explorer:
+    """The blocks lie as in the grid, with any axes before the last stacked down the page."""
+    count, width = math.prod(grid), grid[-1]
+    most_rows, most_columns = _MOST_SPOTS
+    if count == width:
+        numbers, columns = list(range(min(count, most_rows * most_columns))), 0
+    else:
+        rows, columns = min(count // width, most_rows), min(width, most_columns)
+        numbers = [row * width + column for row in range(rows) for column in range(columns)]
+
+    def spots() -> list[Spot]:
+        return [
+            Spot(",".join(map(str, b)), format_block(b), [_sketch(part, b) for part in parts])
+            for b in (block_coordinates(number, grid) for number in numbers)
+        ]
+
+    caption = "Point at a block to light its tiles."
+    if len(numbers) < count:
+        caption += f" These are {len(numbers)} of the {count:,}."
+    still = list(_blocks(parts, grid))
+    return Explorer("", still, caption=caption, key=_COLOURS, spots=spots, columns=columns)
+
+
 def _blocks(parts: list[ArrayTraffic], grid: Shape) -> Iterator[DocumentBlock]:
     count = math.prod(grid)
     height = 2 + min(max(math.prod(part.counts[:-1]) for part in parts), _SKETCH_LINES)
@@ -100,7 +126,7 @@ def _blocks(parts: list[ArrayTraffic], grid: Shape) -> Iterator[DocumentBlock]:
         yield f"The other {count - most:,} are not drawn."
 
 
-def _sketch(part: ArrayTraffic, block: Shape) -> Panel:
+def _sketch(part: ArrayTraffic, block: Shape) -> Sketch:
     read, written = (sorted(who.get(block, ())) for who in (part.readers, part.writers))
     codes = np.zeros(math.prod(part.counts), np.uint8)
     codes[read] |= 1
@@ -113,7 +139,8 @@ def _sketch(part: ArrayTraffic, block: Shape) -> Panel:
     if read and read == written:
         words = [f"updates {_name_tiles(part, read)}"]
     title = ", ".join(words) or f"none of {part.name}"
-    return Sketch(title, codes.reshape(-1, part.counts[-1]), ".rWB", (-1, 0, 1, 4), _SKETCH_LINES)
+    groups = (-1, *_COLOURS.values())
+    return Sketch(title, codes.reshape(-1, part.counts[-1]), ".rWB", groups, _SKETCH_LINES)
 
 
 def _name_tiles(part: ArrayTraffic, tiles: list[int]) -> str:

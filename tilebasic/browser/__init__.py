@@ -1,0 +1,1 @@
+"""The Python side of the playground. Its page, in playground/, only calls this."""
