@@ -1,14 +1,11 @@
 """Matrix products."""
 
-import numpy as np
-
 from tilebasic.builtins.declaration import builtin
+from tilebasic.ir.tf32 import rounded_to_tf32
 from tilebasic.operations.builder import Builder
 from tilebasic.operations.products import multiply
-from tilebasic.semantics.dtypes import F32, U32
+from tilebasic.semantics.dtypes import F32
 from tilebasic.values.core import NONE, Numeric, Term
-
-_TF32_DROPPED_BITS = 13
 
 
 @builtin(
@@ -38,8 +35,4 @@ def mma(
     "1 1.5",
 )
 def tf32(b: Builder, x: Term) -> Numeric:
-    x = b.convert(b.data(x), F32)
-    bits, unit = b.bitcast(x, U32), 1 << _TF32_DROPPED_BITS
-    odd = b.map("and", b.map("shr", bits, _TF32_DROPPED_BITS), 1)
-    rounded = b.map("and", b.map("add", b.map("add", bits, unit // 2 - 1), odd), 2**32 - unit)
-    return b.as_tf32(b.map("select", b.map("ne", x, x), np.nan, b.bitcast(rounded, F32)))
+    return b.as_tf32(rounded_to_tf32(b, b.convert(b.data(x), F32)))

@@ -19,6 +19,7 @@ Formula = int | Sequence[Any]
 
 SCALAR_OPS = (ops.Constant, ops.Map, ops.Cast, ops.Bitcast)
 _LONGEST_FORMULA = 2000
+_DEEPEST_CONSTANT = 16
 
 
 def evaluate_op(op: Op, operands: Sequence[NDArray[Any]]) -> NDArray[Any]:
@@ -33,6 +34,40 @@ def evaluate_op(op: Op, operands: Sequence[NDArray[Any]]) -> NDArray[Any]:
         case ops.Bitcast(_, dtype):
             return operands[0].view(dtype.numpy)
     raise TypeError(f"{op} is not elementwise")
+
+
+def constant_lanes(value: Value) -> NDArray[np.generic] | None:
+    """Its lanes, if they are the same in every block of every launch."""
+    return _constant_lanes(value, {}, _DEEPEST_CONSTANT)
+
+
+def _constant_lanes(
+    value: Value, known: dict[Value, NDArray[np.generic] | None], depth: int
+) -> NDArray[np.generic] | None:
+    op = value.op
+    if value in known or not depth or not op:
+        return known.get(value)
+    known[value] = None
+    if isinstance(op, (*SCALAR_OPS, ops.Iota, *ops.MOVES)):
+        operands = [
+            x for v in op.operands if (x := _constant_lanes(v, known, depth - 1)) is not None
+        ]
+        if len(operands) == len(op.operands):
+            known[value] = _result_of(op, operands)
+    return known[value]
+
+
+def _result_of(op: Op, operands: Sequence[NDArray[np.generic]]) -> NDArray[np.generic]:
+    match op:
+        case ops.Iota(length):
+            return np.arange(length, dtype=np.int64)
+        case ops.Broadcast(_, shape):
+            return np.broadcast_to(operands[0], shape)
+        case ops.Reshape(_, shape):
+            return operands[0].reshape(shape)
+        case ops.Permute(_, order):
+            return operands[0].transpose(order)
+    return evaluate_op(op, operands)
 
 
 def evaluate_setup(kernel: Kernel, scalars: Sequence[Number]) -> dict[Value, NDArray[Any]]:

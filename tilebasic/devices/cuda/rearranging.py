@@ -19,10 +19,8 @@ from numpy.typing import NDArray
 
 from tilebasic.ir import ops
 from tilebasic.ir.core import Kernel, Op, Shape, Type, Value
-from tilebasic.ir.evaluate import SCALAR_OPS, evaluate_op
+from tilebasic.ir.evaluate import constant_lanes
 from tilebasic.ir.rewrite import Rewriter, users_of
-
-_MAX_DEPTH = 16
 
 
 @dataclass(eq=False)
@@ -50,7 +48,7 @@ class _Rearranging(Rewriter):
 
     def rewrite(self, op: Op) -> Sequence[Value]:
         if isinstance(op, ops.Take):
-            indices = [x for index in op.indices if (x := _evaluate(index, {})) is not None]
+            indices = [x for index in op.indices if (x := constant_lanes(index)) is not None]
             if len(indices) == len(op.indices):
                 places = np.ravel_multi_index(
                     np.array(indices, np.intp), op.source.shape, mode="clip"
@@ -66,7 +64,7 @@ class _Rearranging(Rewriter):
             (user,) = self.users[value]
             if not (isinstance(user, ops.Map) and user.function == "select"):
                 break
-            if (chosen := _evaluate(user.args[0], {})) is None:
+            if (chosen := constant_lanes(user.args[0])) is None:
                 break
             kept &= np.ravel(chosen) == (value is user.args[1])
             value = user.result
@@ -86,31 +84,3 @@ def _fit(places: NDArray[np.intp], kept: NDArray[np.bool_]) -> tuple[tuple[int, 
     if not (are_bits and are_distinct and lanes.size and (offsets == offsets[0]).all()):
         return None
     return tuple(images), int(offsets[0])
-
-
-def _evaluate(
-    value: Value, known: dict[Value, NDArray[np.generic] | None], depth: int = _MAX_DEPTH
-) -> NDArray[np.generic] | None:
-    """Its lanes, if they are the same in every block."""
-    op = value.op
-    if value in known or not depth or not op:
-        return known.get(value)
-    known[value] = None
-    if isinstance(op, (*SCALAR_OPS, ops.Iota, ops.Broadcast, ops.Reshape, ops.Permute)):
-        operands = [x for v in op.operands if (x := _evaluate(v, known, depth - 1)) is not None]
-        if len(operands) == len(op.operands):
-            known[value] = _result_of(op, operands)
-    return known[value]
-
-
-def _result_of(op: Op, operands: Sequence[NDArray[np.generic]]) -> NDArray[np.generic]:
-    match op:
-        case ops.Iota(length):
-            return np.arange(length, dtype=np.int64)
-        case ops.Broadcast(_, shape):
-            return np.broadcast_to(operands[0], shape)
-        case ops.Reshape(_, shape):
-            return operands[0].reshape(shape)
-        case ops.Permute(_, order):
-            return operands[0].transpose(order)
-    return evaluate_op(op, operands)
