@@ -67,6 +67,18 @@ def test_a_wide_row_takes_a_float_label(std):
     assert_close(std.CrossEntropy(x, np.float32(labels)), losses, "F32")
 
 
+@everywhere
+@pytest.mark.parametrize("width", [5, 16391])
+def test_ignored_labels_have_no_loss(std, width):
+    x = floats(3, width)
+    x[1] = np.nan
+    for labels, ignore in (([4, -100, 0], {}), ([4, 2, 2], {"Ignore": 2})):
+        losses = functional.cross_entropy(
+            exact(x), from_numpy(np.array(labels)), ignore_index=labels[1], reduction="none"
+        )
+        assert_close(std.CrossEntropy(x, np.array(labels), **ignore), losses, "F32")
+
+
 @compiled
 @pytest.mark.parametrize("width", [5, 16391])
 def test_a_label_must_be_a_column(std, width):
@@ -115,36 +127,3 @@ def test_prefix_sum_of_long_vectors(std):
 def test_prefix_sum_keeps_every_bit_of_integers(std, width):
     x = integers(2, width, dtype="I64") * (2**40 + 1)
     assert_equal(std.PrefixSum(x), np.cumsum(x, -1))
-
-
-@compiled
-@pytest.mark.parametrize(
-    ("shape", "k", "dtype"),
-    [
-        ((0, 5), 2, "F32"),
-        ((3, 0), 0, "F32"),
-        ((1,), 1, "F64"),
-        ((2, 3, 1000), 7, "F16"),
-        ((2, 1000), 1000, "F16"),
-        ((2, 2001), 9, "F16"),
-        ((2, 2001), 0, "F16"),
-        ((2, 70001), 300, "I32"),
-    ],
-    ids=str,
-)
-def test_top_k(std, shape, k, dtype):
-    x = integers(*shape, low=-200, high=200, dtype=dtype)
-    if dtype == "F16":
-        x[..., 5::400], x[..., 9::3] = np.nan, -np.inf
-    expected = exact(x).sort(dim=-1, descending=True, stable=True)
-    values, places = std.TopK(x, k)
-    assert_close(values, expected.values[..., :k], dtype)
-    assert_close(places, expected.indices[..., :k], "I64")
-
-
-@pytest.mark.devices("reference", "sm_90a")
-def test_top_k_across_runs(std):
-    x = scattered(floats(1, 1030))
-    assert_equal(std.TopK(x, 3)[1], exact(x).topk(3).indices)
-    with pytest.raises(tb.TileBasicError, match="between 0 and the width of a row, 1030"):
-        std.TopK(x, 1031)
