@@ -11,7 +11,9 @@ from tilebasic.builtins import (  # noqa: F401
     making,
     maths,
     multiply,
+    random,
     shapes,
+    statistics,
     strings,
     threads,
 )

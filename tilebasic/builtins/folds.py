@@ -30,21 +30,21 @@ def _widened(b: Builder, x: Term) -> Data:
     return b.cast(x, dtype_of(x).widened)
 
 
-def _axes(b: Builder, x: Data, along: Term | None) -> tuple[int, ...]:
+def axes_of(b: Builder, x: Data, along: Term | None) -> tuple[int, ...]:
     if along is None:
         return tuple(range(len(shape_of(x))))
     return tuple(sorted({b.axis(axis, x) for axis in flatten([along])}))
 
 
-def _reduce(b: Builder, combiner: str, x: Data, along: Term | None) -> Data:
-    axes = _axes(b, x, along)
+def reduced(b: Builder, combiner: str, x: Data, along: Term | None) -> Data:
+    axes = axes_of(b, x, along)
     if combiner in ("min", "max"):
-        _refuse_empty(combiner.upper(), x, axes)
+        refuse_empty(combiner.upper(), x, axes)
     result = b.reduce(combiner, x, axes) if axes else x
     return b.reshape(result, ()) if along is None else result
 
 
-def _refuse_empty(name: str, x: Data, axes: Sequence[int]) -> None:
+def refuse_empty(name: str, x: Data, axes: Sequence[int]) -> None:
     if any(shape_of(x)[axis] == 0 for axis in axes):
         raise TileBasicError(f"{name} of no elements has no value")
 
@@ -58,7 +58,7 @@ def _refuse_empty(name: str, x: Data, axes: Sequence[int]) -> None:
     "15\n 3\n12",
 )
 def total(b: Builder, x: Term, *, along: Term | None = None) -> Numeric:
-    return _reduce(b, "add", summable(b, x), along)
+    return reduced(b, "add", summable(b, x), along)
 
 
 @builtin(
@@ -69,7 +69,7 @@ def total(b: Builder, x: Term, *, along: Term | None = None) -> Numeric:
     "120",
 )
 def product(b: Builder, x: Term, *, along: Term | None = None) -> Numeric:
-    return _reduce(b, "mul", summable(b, x), along)
+    return reduced(b, "mul", summable(b, x), along)
 
 
 def _extreme(combiner: str, word: str, output: str) -> None:
@@ -89,7 +89,7 @@ def _extreme(combiner: str, word: str, output: str) -> None:
                 values = sorted(map(b.data, values), key=b.is_all_present)
             return reduce(of_two, values)
         x = b.typed(x)
-        return b.cast(_reduce(b, combiner, _widened(b, x), along), dtype_of(x))
+        return b.cast(reduced(b, combiner, _widened(b, x), along), dtype_of(x))
 
     builtin(
         "Reduce",
@@ -114,12 +114,12 @@ _extreme("max", "greatest", "3\n2  2  2  3")
 )
 def mean(b: Builder, x: Term, *, along: Term | None = None) -> Numeric:
     x = b.typed(x)
-    count = b.count_present(x, _axes(b, x, along))
+    count = b.count_present(x, axes_of(b, x, along))
     count = b.reshape(count, ()) if along is None else count
     if not dtype_of(x).is_float:
-        return integer_mean(b, x, count, lambda part: _reduce(b, "add", part, along))
+        return integer_mean(b, x, count, lambda part: reduced(b, "add", part, along))
     x = _widened(b, x)
-    return b.map("div", _reduce(b, "add", x, along), b.typed(count, dtype_of(x)))
+    return b.map("div", reduced(b, "add", x, along), b.typed(count, dtype_of(x)))
 
 
 @builtin(
@@ -130,7 +130,7 @@ def mean(b: Builder, x: Term, *, along: Term | None = None) -> Numeric:
     "TRUE",
 )
 def any_true(b: Builder, x: Term, *, along: Term | None = None) -> Numeric:
-    return b.weakened(_reduce(b, "or", b.typed(b.truth(x)), along), False)
+    return b.weakened(reduced(b, "or", b.typed(b.truth(x)), along), False)
 
 
 @builtin(
@@ -141,10 +141,10 @@ def any_true(b: Builder, x: Term, *, along: Term | None = None) -> Numeric:
     "FALSE",
 )
 def all_true(b: Builder, x: Term, *, along: Term | None = None) -> Numeric:
-    return b.weakened(_reduce(b, "and", b.typed(b.truth(x)), along), False)
+    return b.weakened(reduced(b, "and", b.typed(b.truth(x)), along), False)
 
 
-def _flat(b: Builder, x: Data) -> Data:
+def flat(b: Builder, x: Data) -> Data:
     return b.reshape(x, (math.prod(shape_of(x)),))
 
 
@@ -153,8 +153,8 @@ def _position(combiner: str, word: str, output: str) -> None:
 
     def build(b: Builder, x: Term, *, along: Term | None = None) -> Numeric:
         x = _widened(b, x)
-        x, axis = (_flat(b, x), 0) if along is None else (x, b.axis(along, x))
-        _refuse_empty(name, x, [axis])
+        x, axis = (flat(b, x), 0) if along is None else (x, b.axis(along, x))
+        refuse_empty(name, x, [axis])
         found = b.first_extreme(combiner, x, axis)
         return b.reshape(found, ()) if along is None else found
 
@@ -182,10 +182,10 @@ def _fold(
     shape = b.common_shape(xs, values)
     xs = [b.broadcast(x, shape) for x in xs]
     to_scalar = along is None and name == "REDUCE"
-    xs = [_flat(b, x) for x in xs] if to_scalar else xs
+    xs = [flat(b, x) for x in xs] if to_scalar else xs
     axis = b.axis(-1 if along is None else along, xs[0])
     if name == "REDUCE":
-        _refuse_empty(name, xs[0], [axis])
+        refuse_empty(name, xs[0], [axis])
 
     def combine(operands: Sequence[Data]) -> list[Numeric]:
         result = b.call(function, operands)

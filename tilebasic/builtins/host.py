@@ -1,7 +1,7 @@
 """The built-ins that reach outside the program: random numbers, the clock and files."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -10,11 +10,13 @@ from typing import cast
 import numpy as np
 
 from tilebasic.builtins.declaration import builtin
+from tilebasic.builtins.random import random_type
 from tilebasic.builtins.strings import string
 from tilebasic.errors import TileBasicError
 from tilebasic.operations.builder import element_type
 from tilebasic.operations.eager import EagerBuilder
-from tilebasic.semantics.dtypes import F32
+from tilebasic.semantics.dtypes import F32, DType
+from tilebasic.semantics.promotion import SIGNIFICANT_BITS
 from tilebasic.values.core import HostArray, Term
 
 
@@ -59,8 +61,13 @@ def _file_name(path: Term) -> str:
     return string(path, "a file's name")
 
 
-def _blank(b: EagerBuilder, shape: tuple[Term, ...]) -> HostArray:
-    return cast(HostArray, b.zeros(b.extents(shape), F32))
+def _drawn(
+    b: EagerBuilder, shape: tuple[Term, ...], dtype: DType, draw: Callable[..., object]
+) -> HostArray:
+    """In the type that `dtype` widens to."""
+    array = cast(HostArray, b.zeros(b.extents(shape), dtype.widened))
+    draw(dtype=array.dtype.numpy, out=array.numpy(write=True))
+    return array
 
 
 @builtin(
@@ -78,28 +85,31 @@ def empty(b: EagerBuilder, element: Term, first: Term, /, *rest: Term) -> HostAr
 
 @_declare(
     "Make",
-    "RAND(shape…)",
-    "An F32 array of uniform random numbers in [0, 1).",
+    "RAND([type, ]shape…)",
+    "An array of uniform random numbers in [0, 1), in F32 by default.",
     "PRINT ALL(RAND(2, 3) < 1)",
     "TRUE",
 )
-def uniform(b: EagerBuilder, first: Term, /, *rest: Term) -> HostArray:
-    array = _blank(b, (first, *rest))
-    DICE.generator.random(dtype=np.float32, out=array.numpy(write=True))
-    return array
+def uniform(b: EagerBuilder, first: Term, /, *rest: Term, type: Term = F32) -> Term:
+    dtype = random_type(type)
+    array = _drawn(b, (first, *rest), dtype, DICE.generator.random)
+    if not dtype.is_narrow:
+        return array
+    steps = 2.0 ** SIGNIFICANT_BITS[dtype]  # rounding to the nearest could give 1
+    return b.cast(np.floor(array.numpy() * steps) / steps, dtype)
 
 
 @_declare(
     "Make",
-    "RANDN(shape…)",
-    "An F32 array of normally distributed numbers, with mean 0 and variance 1.",
+    "RANDN([type, ]shape…)",
+    "An array of normally distributed numbers, with mean 0 and variance 1, in F32 by default.",
     "PRINT ABS(MEAN(RANDN(10000))) < 0.1",
     "TRUE",
 )
-def normal(b: EagerBuilder, first: Term, /, *rest: Term) -> HostArray:
-    array = _blank(b, (first, *rest))
-    DICE.generator.standard_normal(dtype=np.float32, out=array.numpy(write=True))
-    return array
+def normal(b: EagerBuilder, first: Term, /, *rest: Term, type: Term = F32) -> Term:
+    dtype = random_type(type)
+    array = _drawn(b, (first, *rest), dtype, DICE.generator.standard_normal)
+    return b.cast(array.numpy(), dtype) if dtype.is_narrow else array
 
 
 @_declare(

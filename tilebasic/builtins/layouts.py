@@ -197,6 +197,10 @@ def product(builder: Builder, a: Term, b: Term) -> Layout:
     "(3,2):(2,1)",
 )
 def inverse(b: Builder, layout: Term) -> Layout:
+    if len(shape_of(layout)) > 1 and not getattr(layout, "nesting", None):
+        hint = "Solve(A, b) solves a system, and Solve(A, EYE(n)) gives the inverse matrix; "
+        hint += "for the inverse of its layout, write INVERSE(LAYOUT(A))"
+        raise TileBasicError("INVERSE inverts a layout, not a matrix", hint=hint)
     return algebra.right_inverse(layout_of(b, layout))
 
 

@@ -1,17 +1,14 @@
 """Constants, and new tiles and arrays."""
 
 import math
-from functools import partial
-
-import numpy as np
 
 from tilebasic.builtins.declaration import builtin
+from tilebasic.errors import TileBasicError
 from tilebasic.ir.core import Value
-from tilebasic.operations.builder import Builder
-from tilebasic.semantics.dtypes import F32, U32, U64
-from tilebasic.semantics.pieces import piecewise
-from tilebasic.semantics.promotion import WrongType
-from tilebasic.values.core import NONE, Array, Data, Numeric, Term, dtype_of, shape_of
+from tilebasic.operations import operators, subscripts
+from tilebasic.operations.builder import Builder, element_type
+from tilebasic.semantics.dtypes import F32, F64
+from tilebasic.values.core import NONE, Array, Data, Numeric, Term, dtype_of
 
 
 def _constant(name: str, value: Term, help: str, example: str, output: str) -> None:
@@ -34,26 +31,36 @@ _constant(
 )
 
 
-@builtin("Make", "ZEROS(shape…)", "F32 zeros.", "PRINT ZEROS(2, 3)", "0  0  0\n0  0  0")
-def zeros(b: Builder, *shape: Term) -> Array | Data:
-    extents = b.extents(shape)
-    return b.zeros(extents, F32) if extents else b.convert(0, F32)
+@builtin(
+    "Make",
+    "ZEROS([type, ]shape…)",
+    "Zeros, in F32 by default.",
+    "PRINT ZEROS(2, 3)\nPRINT TYPEOF(ZEROS(F64, 3))",
+    "0  0  0\n0  0  0\nF64",
+)
+def zeros(b: Builder, *shape: Term, type: Term = F32) -> Array | Data:
+    extents, dtype = b.extents(shape), element_type(type)
+    return b.zeros(extents, dtype) if extents else b.convert(0, dtype)
 
 
-@builtin("Make", "ONES(shape…)", "F32 ones.", "PRINT ONES(3)", "1  1  1")
-def ones(b: Builder, *shape: Term) -> Data:
-    return _filled(b, b.convert(1, F32), shape)
+@builtin("Make", "ONES([type, ]shape…)", "Ones, in F32 by default.", "PRINT ONES(3)", "1  1  1")
+def ones(b: Builder, *shape: Term, type: Term = F32) -> Data:
+    return _filled(b, b.convert(1, element_type(type)), shape)
 
 
 @builtin(
     "Make",
-    "FULL(value, shape…)",
-    "An array or tile filled with one value, in that value's type.",
+    "FULL([type, ]value, shape…)",
+    "An array or tile filled with one value, in that value's type by default.",
     'PRINT FULL(7, 3); " "; TYPEOF(FULL(F16(7), 3))',
     "7  7  7 F16",
 )
-def full(b: Builder, value: Term, *shape: Term) -> Data:
-    return _filled(b, b.typed(b.scalar(value, "FULL's value")), shape)
+def full(b: Builder, value: Term, *shape: Term, type: Term | None = None) -> Data:
+    return _filled(b, _in_type(b, b.scalar(value, "FULL's value"), type), shape)
+
+
+def _in_type(b: Builder, x: Numeric, type: Term | None) -> Data:
+    return b.typed(x) if type is None else b.convert(x, element_type(type))
 
 
 def _filled(b: Builder, number: Data, shape: tuple[Term, ...]) -> Data:
@@ -62,50 +69,82 @@ def _filled(b: Builder, number: Data, shape: tuple[Term, ...]) -> Data:
     return repeated if isinstance(repeated, Value) else repeated.copy()
 
 
-@builtin("Make", "ARANGE(n)", "0, 1, … n - 1, as I64.", "PRINT ARANGE(4)", "0  1  2  3")
-def arange(b: Builder, n: Term) -> Data:
-    return b.iota(*b.extents([b.scalar(n, "ARANGE's length")], "ARANGE's length"))
-
-
-_PHILOX_ROUNDS = 10
-_PHILOX_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
-_PHILOX_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
+@builtin(
+    "Make",
+    "EYE([type, ]rows[, columns])",
+    "The identity matrix: ones on the diagonal and zeros elsewhere, in F32 by default.",
+    "PRINT EYE(2, 3)",
+    "1  0  0\n0  1  0",
+)
+def eye(b: Builder, rows: Term, columns: Term | None = None, *, type: Term = F32) -> Data:
+    sides = (rows, rows if columns is None else columns)
+    shape = b.extents([b.scalar(side, "EYE's extent") for side in sides], "EYE's extent")
+    return _in_type(b, b.map("eq", b.positions(shape, 0), b.positions(shape, 1)), type)
 
 
 @builtin(
     "Make",
-    "RANDOM(seed, counters)",
-    "A counter-based random F32 in [0, 1) for each integer counter, the same on every device. "
-    "It is the top 24 bits of the first word of Philox4x32-10, keyed by the seed's 64 bits.",
-    'x = RANDOM(7, ARANGE(1000))\nPRINT ABS(MEAN(x) - 0.5) < 0.05; " "; x[5] = RANDOM(7, 5)',
-    "TRUE TRUE",
+    "ARANGE([type, ]n), ARANGE([type, ]start, stop[, step])",
+    "0, 1, … n - 1, or the steps from start that come before stop. Integers give I64 by default. "
+    "In a kernel their number must be a constant, though start need not be.",
+    "PRINT ARANGE(4)\nPRINT ARANGE(2, 0, -0.5)",
+    "0  1  2  3\n2  1.5  1  0.5",
 )
-def random(b: Builder, seed: Term, counters: Term) -> Data:
-    seed, counters = b.data(seed), b.data(counters)
-    b.common_shape((seed, counters))
-    if dtype_of(seed).is_float or dtype_of(counters).is_float:
-        raise WrongType("RANDOM's seed and counters must be integers", hint="use INT(x)")
-    if b.in_kernel or not shape_of(seed) + shape_of(counters):
-        return _philox(b, seed, counters)
-    b.reserve(b.common_shape((seed, counters)), F32)
-    arrays = (np.asarray(x if shape_of(x) else b.convert(x, U64)) for x in (seed, counters))
-    return piecewise(partial(_philox, b), *arrays)
+def arange(
+    b: Builder,
+    n: Term,
+    stop: Term | None = None,
+    step: Term | None = None,
+    *,
+    type: Term | None = None,
+) -> Data:
+    if stop is None and step is None:
+        return _in_type(b, _counts(b, n, "ARANGE's length"), type)
+    bounds = (*((0, n) if stop is None else (n, stop)), 1 if step is None else step)
+    start, stop, step = (b.scalar(x, "each of ARANGE's arguments") for x in bounds)
+    length = _steps(b, start, stop, step)
+    return _in_type(b, _ramp(b, start, step, _counts(b, length, "ARANGE's length")), type)
 
 
-def _philox(b: Builder, seed: Numeric, counters: Numeric) -> Data:
-    keys = _words(b, b.convert(seed, U64))
-    state = [*_words(b, b.convert(counters, U64)), *[b.typed(0, U32)] * 2]
-    for _ in range(_PHILOX_ROUNDS):
-        (low0, high0), (low1, high1) = (
-            _words(b, b.map("mul", b.cast(word, U64), multiplier))
-            for word, multiplier in zip(state[::2], _PHILOX_MULTIPLIERS, strict=True)
+def _counts(b: Builder, n: Term, what: str) -> Data:
+    return b.iota(*b.extents([b.scalar(n, what)], what))
+
+
+def _steps(b: Builder, start: Numeric, stop: Numeric, step: Numeric) -> Term:
+    """How many come before `stop`."""
+    what = "ARANGE's length"
+    step = b.data(b.constant(step, "ARANGE's step"))
+    if operators.binary(b, "=", step, 0):
+        raise TileBasicError("ARANGE's step cannot be 0")
+    if not any(dtype_of(x).is_float for x in (start, stop, step)):
+        first, end, by = (b.extent(x, what) for x in (start, stop, step))
+        return subscripts.count_steps(
+            b, first, b.index("sub", end, 1 if b.index("lt", 0, by) else -1), by
         )
-        first = b.map("xor", b.map("xor", high1, state[1]), keys[0])
-        third = b.map("xor", b.map("xor", high0, state[3]), keys[1])
-        state = [first, low1, third, low0]
-        keys = [b.map("add", key, step) for key, step in zip(keys, _PHILOX_KEY_STEPS, strict=True)]
-    return b.map("mul", b.cast(b.map("shr", state[0], 8), F32), 2.0**-24)
+    low, high, size = (b.convert(b.data(b.constant(x, what)), F64) for x in (start, stop, step))
+    count = b.map("ceil", b.map("div", b.map("sub", high, low), size))
+    if not b.map("lt", count, math.inf):
+        raise TileBasicError("ARANGE needs a finite start and stop")
+    return b.map("max", count, 0)
 
 
-def _words(b: Builder, x: Data) -> list[Data]:
-    return [b.cast(x, U32), b.cast(b.map("shr", x, 32), U32)]
+def _ramp(b: Builder, start: Numeric, step: Numeric, counts: Data) -> Numeric:
+    return operators.binary(b, "+", start, operators.binary(b, "*", counts, step))
+
+
+@builtin(
+    "Make",
+    "LINSPACE([type, ]start, stop, count)",
+    "Evenly spaced floats, of which the first is start and the last is stop.",
+    "PRINT LINSPACE(0, 1, 5)",
+    "0  0.25  0.5  0.75  1",
+)
+def linspace(b: Builder, start: Term, stop: Term, count: Term, *, type: Term | None = None) -> Data:
+    start, stop = (b.scalar(x, "an end of LINSPACE") for x in (start, stop))
+    counts = _counts(b, count, "LINSPACE's count")
+    last = max(counts.shape[0] - 1, 1)
+    (start, stop), weak = b.unify((start, stop), floats=True)
+    start, stop = b.weakened(start, weak), b.weakened(stop, weak)
+    step = operators.binary(b, "/", operators.binary(b, "-", stop, start), last)
+    (points, end), _ = b.unify((_ramp(b, start, step, counts), stop))
+    return _in_type(b, b.map("select", b.map("eq", counts, last), end, points), type)

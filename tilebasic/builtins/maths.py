@@ -1,12 +1,14 @@
 """Elementwise functions."""
 
 import math
+from functools import partial, reduce
 from typing import Any
 
 from tilebasic.builtins.declaration import builtin
 from tilebasic.operations import operators
 from tilebasic.operations.builder import Builder, element_type
-from tilebasic.values.core import Numeric, Term, dtype_of, shape_of
+from tilebasic.semantics.dtypes import F64, I64, U64
+from tilebasic.values.core import Numeric, Term, dtype_of, is_weak, shape_of
 
 
 def _float_function(
@@ -49,7 +51,48 @@ def to_integer(b: Builder, x: Term) -> Numeric:
 
 _rounding("FLOOR", "floor", "Rounds down. A float stays a float.", "-2.5", "-3")
 _rounding("CEIL", "ceil", "Rounds up. A float stays a float.", "2.1", "3")
-_rounding("ROUND", "round", "Rounds to the nearest integer, with ties to even.", "2.5", "2")
+
+
+@builtin(
+    "Maths",
+    "ROUND(x[, digits])",
+    "Rounds to the nearest integer, or to that many decimal places, with ties to even. With -2, "
+    "it rounds to hundreds.",
+    'PRINT ROUND(2.5); " "; ROUND(PI, 2); " "; ROUND(1250, -2)',
+    "2 3.14 1200",
+)
+def to_nearest(b: Builder, x: Term, digits: Term = 0) -> Numeric:
+    x, places = b.data(x), b.integer(digits, "ROUND's digits")
+    if not dtype_of(x).is_float:
+        return x if places >= 0 else _to_multiple(b, x, 10 ** min(-places, 20))
+    if not places:
+        return operators.maths(b, "round", x)
+    (x,), weak = b.unify([x])
+    most = 616 if dtype_of(x) is F64 else 76  # digits, in two scales that the type can hold
+    count = min(abs(places), most)
+    scales = (
+        [10.0**count]
+        if count <= most // 2
+        else [10.0 ** (count // 2), 10.0 ** (count - count // 2)]
+    )
+    there, back = ("mul", "div") if places > 0 else ("div", "mul")
+    scaled = reduce(partial(b.map, there), scales, x)
+    result = reduce(partial(b.map, back), scales, b.map("round", scaled))
+    has_fraction = b.map("lt", b.map("abs", scaled), 2.0**52)
+    return b.weakened(b.map("select", has_fraction, result, x), weak)
+
+
+def _to_multiple(b: Builder, x: Numeric, unit: int) -> Numeric:
+    """Of an integer, with ties to an even multiple."""
+    weak, dtype = is_weak(x), U64 if dtype_of(x) is U64 else I64
+    x = b.typed(x, dtype)
+    if unit > dtype.limits[1]:
+        return b.weakened(b.map("mul", x, 0), weak)
+    times, rest = b.map("floordiv", x, unit), b.map("mod", x, unit)
+    goes_up = b.map("lt", unit // 2, b.map("add", rest, b.map("and", times, 1)))
+    return b.weakened(b.map("mul", b.map("add", times, b.cast(goes_up, dtype)), unit), weak)
+
+
 _float_function("SQR", "sqrt", "The square root.", "2.25", "1.5", aliases=("SQRT",))
 _float_function("RSQRT", "rsqrt", "1 / SQR(x).", "16", "0.25")
 _float_function("EXP", "exp", "e to the power x.", "F32(2)", "7.389056")

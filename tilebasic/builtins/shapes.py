@@ -1,5 +1,6 @@
 """Moving elements about. Given an array, the first three give a view of it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,10 +13,14 @@ from tilebasic.semantics.promotion import promote
 from tilebasic.values.core import (
     Array,
     Data,
+    Extent,
     HostArray,
     Operand,
+    Place,
+    Range,
     Term,
     describe,
+    dtype_of,
     format_shape,
     is_known,
     kind_of,
@@ -140,6 +145,59 @@ def cat(builder: Builder, a: Term, b: Term, *others: Term, along: Term = 0) -> A
             raise TileBasicError(f"{contrast}: CAT needs them equal except along axis {axis}")
     dtype = promote(*map(kind_of, parts), widen=False).dtype
     return builder.concatenate([builder.typed(part, dtype) for part in parts], axis)
+
+
+@builtin(
+    "Shape",
+    "ROLL(x, shift [ALONG axis])",
+    "Moves each element on by shift places, and those that leave the end come in at the start. "
+    "With no axis, x is rolled in row-major order. Both may be tuples. Absent lanes stay put.",
+    "PRINT ROLL(ARANGE(5), 2)",
+    "3  4  0  1  2",
+)
+def roll(b: Builder, x: Term, shift: Term, *, along: Term | None = None) -> Data:
+    x, shifts = b.typed(x), flatten([shift])
+    if along is None:
+        line = b.reshape(x, (math.prod(shape_of(x)),))
+        return b.reshape(roll(b, line, shift, along=0), shape_of(x))
+    axes = flatten([along])
+    shifts = shifts * len(axes) if len(shifts) == 1 else shifts
+    if len(shifts) != len(axes):
+        hint = "write ROLL(x, (1, 2) ALONG (0, 1))"
+        raise TileBasicError("ROLL needs one shift, or one for each axis", hint=hint)
+    for places, axis in zip(shifts, axes, strict=True):
+        x = _rolled(b, x, b.extent(places, "ROLL's shift"), b.axis(axis, x))
+    return x
+
+
+def _rolled(b: Builder, x: Data, shift: Extent, axis: int) -> Data:
+    if 0 in x.shape:
+        return x
+    count = b.count_present(x, (axis,))
+    places = b.positions(x.shape, axis) if shape_of(count) else b.iota(x.shape[axis])
+    source = b.index("mod", b.index("sub", places, b.index("mod", shift, count)), count)
+    source = b.index("select", b.index("lt", places, count), source, places)
+    subscripts = [
+        source if at == axis else b.positions(x.shape, at) if shape_of(count) else Range(0, n)
+        for at, n in enumerate(x.shape)
+    ]
+    return b.read_tile(x, Place(Array(dtype=dtype_of(x), shape=x.shape), tuple(subscripts)))
+
+
+@builtin(
+    "Shape",
+    "NONZERO(x)",
+    "The indices of the elements that are not 0, in row-major order. If x has several axes, it "
+    "gives a tuple with an array of indices for each.",
+    "PRINT NONZERO([5, 0, 7] > 0)\nPRINT NONZERO(EYE(2))[1]",
+    "0  2\n0  1",
+    only="host",
+)
+def nonzero(b: Builder, x: Term) -> Term:
+    if not shape_of(x):
+        raise TileBasicError(f"NONZERO needs an array, not {describe(x)}")
+    first, *others = b.nonzero(b.typed(b.truth(x)))
+    return (first, *others) if others else first
 
 
 @builtin(

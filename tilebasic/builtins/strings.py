@@ -3,6 +3,8 @@
 import re
 import sys
 
+import numpy as np
+
 from tilebasic.builtins.declaration import builtin
 from tilebasic.errors import TileBasicError
 from tilebasic.layout.core import Layout
@@ -10,9 +12,10 @@ from tilebasic.operations.builder import Builder
 from tilebasic.semantics.dtypes import DType
 from tilebasic.semantics.formatting import format_value
 from tilebasic.values.core import Term, describe, shape_of
+from tilebasic.values.unrounded import widest
 
 _NUMBER = re.compile(
-    r"\s*([-+]?)(?:&H(?P<hex>[0-9A-F]{1,16})|(?P<integer>[0-9]{1,19})(?![0-9.]|E[-+]?[0-9])"
+    r"\s*([-+]?)(?:&H(?P<hex>[0-9A-F]{1,16})|(?P<integer>[0-9]{1,20})(?![0-9.]|E[-+]?[0-9])"
     r"|(?P<float>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:E[-+]?[0-9]+)?|INF\b|NAN\b))\s*",
     re.IGNORECASE,
 )
@@ -24,8 +27,8 @@ def leading_number(text: str) -> tuple[int | float | None, str]:
     if not found:
         return None, text
     number: int | float
-    if found["float"]:
-        number = float(found["float"])
+    if found["float"] or int(found["integer"] or 0) >= 1 << 64:
+        number = float(found["float"] or found["integer"])
     else:
         number = int(found["integer"]) if found["integer"] else int(found["hex"], 16)
     return -number if found[1] == "-" else number, text[found.end() :]
@@ -67,6 +70,21 @@ def to_text(b: Builder, x: Term) -> str:
 
 @builtin(
     "Host",
+    "REPR$(x)",
+    "A number with the fewest digits that read back as the same value of its type, or an array of "
+    'them in square brackets. In a kernel, PRINT USING "&"; x shows the same.',
+    'PRINT REPR$(0.1 + 0.2); " "; REPR$(F32([1 / 3, 2]))',
+    "0.30000000000000004 [0.33333334, 2.0]",
+    only="host",
+)
+def to_exact_text(b: Builder, x: Term) -> str:
+    from tilebasic.semantics.using import exact_text
+
+    return exact_text(np.asarray(widest(b.known(x))))
+
+
+@builtin(
+    "Host",
     "VAL(s$)",
     "The number that a string starts with, or 0.",
     'PRINT VAL("12 tiles") + 1',
@@ -74,7 +92,8 @@ def to_text(b: Builder, x: Term) -> str:
     only="host",
 )
 def to_number(b: Builder, s: Term) -> int | float:
-    return leading_number(string(s, "VAL's argument"))[0] or 0
+    number, _ = leading_number(string(s, "VAL's argument"))
+    return 0 if number is None else number
 
 
 @builtin(

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import partial, reduce
 from typing import Any
 
-from tilebasic.check import joins, names
+from tilebasic.check import joins, names, tuples
 from tilebasic.check.builder import KernelBuilder, NeedsSizes
 from tilebasic.check.flow import AGAIN, FLAG, RESULT, RETURNED, Flow, Undecided, Variables
 from tilebasic.check.joins import Carried, Conflict, Slot
@@ -29,7 +29,8 @@ class Branches:
         self.evaluator, self.builder, self.flow = evaluator, builder, flow
         evaluator.statements |= {
             ast.If: lambda node: self._if(node, 0),
-            ast.Exit: self._exit,
+            ast.Exit: lambda node: self._exit(node.kind),
+            ast.Continue: lambda node: self._exit(f"CONTINUE {node.kind}"),
             ast.Label: lambda node: None,
         }
 
@@ -39,6 +40,18 @@ class Branches:
                 self.unless_stopped(partial(self.run, block[at:]), block[at:])
                 return
             self.step(statement)
+
+    def run_iteration(self, loop: ast.For | ast.While) -> None:
+        """CONTINUE leaves the body as EXIT leaves a loop, by a flag of its own."""
+        loops = self.flow.calls[-1].loops
+        flag = f"{FLAG}{len(loops)}"
+        self.evaluator.frame.variables[flag] = False
+        loops.append((f"CONTINUE {type(loop).__name__.upper()}", flag))
+        try:
+            self.run(loop.body)
+        finally:
+            loops.pop()
+            del self.evaluator.frame.variables[flag]
 
     def step(self, statement: ast.Statement) -> None:
         if type(statement) not in self.evaluator.statements:
@@ -99,7 +112,7 @@ class Branches:
         """Whether a variable that these statements make could be read after them."""
         if not key[0].isalpha():
             return True
-        return names.mentions(self.flow.calls[-1].routine.node).is_outside(key, nodes)
+        return names.mentions(self.flow.calls[-1].routine.node).is_outside(tuples.owner(key), nodes)
 
     # ------------------------------------------------------------ IF
 
@@ -145,6 +158,9 @@ class Branches:
         for block, end, run in zip(blocks, ends, (then, otherwise), strict=True):
             with self.apart(block, end):
                 run()
+        changed = [key for end in ends for key, x in end.items() if x is not variables.get(key)]
+        for scope in (variables, *ends):
+            tuples.take_apart(scope, changed)
         crossing: list[tuple[str, Slot, list[Carried]]] = []
         for key in ends[0] | ends[1]:
             if key in variables and ends[0].get(key) is variables[key] is ends[1].get(key):
@@ -170,6 +186,7 @@ class Branches:
                 )
         if crossing or blocks[0].ops or blocks[1].ops:
             self.receive([entry[:2] for entry in crossing], b.ir.emit(ops.If(condition, *blocks)))
+        tuples.put_together(variables)
 
     def _join(self, values: list[Any], before: object, condition: Value) -> object:
         """A variable's value after the IF, or the slot that it needs."""
@@ -216,8 +233,8 @@ class Branches:
         blocks = (computed, skipped) if link.op == "AND" else (skipped, computed)
         return b.ir.value(ops.If(left, *blocks))
 
-    def _exit(self, node: ast.Exit) -> None:
-        loops = [key for kind, key in self.flow.calls[-1].loops if kind == node.kind]
+    def _exit(self, left: str) -> None:
+        loops = [key for kind, key in self.flow.calls[-1].loops if kind == left]
         self.evaluator.frame.variables[loops[-1] if loops else RETURNED] = True
 
 

@@ -153,6 +153,26 @@ class IrBuilder(Builder):
     def concatenate(self, parts: Sequence[Value], axis: int) -> Data:
         return composites.concatenate(self.ir, parts, axis)
 
+    def of_scalars(self, scalars: Sequence[Data], shape: Shape) -> Data:
+        """A tree of selects, whose depth grows only with the logarithm of their number."""
+
+        def chosen(items: Sequence[Data], axis: int, first: int) -> Data:
+            if len(items) == 1:
+                return items[0]
+            step = math.prod(shape[axis + 1 :])
+            if len(items) == step:
+                return chosen(items, axis + 1, 0)
+            half = len(items) // step // 2
+            sides = (
+                chosen(items[: half * step], axis, first),
+                chosen(items[half * step :], axis, first + half),
+            )
+            return self.map(
+                "select", self.map("lt", self.positions(shape, axis), first + half), *sides
+            )
+
+        return self.broadcast(chosen(scalars, 0, 0), shape)
+
     def repeat(self, x: Value, count: int, axis: int) -> Data:
         return self.ir.repeat(x, count, axis)
 
@@ -443,7 +463,7 @@ class IrBuilder(Builder):
     def constant(self, x: Term, what: str) -> Term:
         items = [item.value if isinstance(item, Weak) else item for item in flatten([x])]
         pending = [item for item in items if isinstance(item, Array | Value)]
-        if not pending:
+        if not pending or (isinstance(x, Value) and x.shape and _is_constant_tile(x)):
             return x
         found = [self.ir.forms.of(v) for v in pending if isinstance(v, Value) and not v.shape]
         sizes = self.ir.forms.sizes_in(*found) if len(found) == len(pending) else None
@@ -488,6 +508,18 @@ def _inside_kernel(array: Array) -> KernelArray:
 
 def _is_box(place: Place) -> bool:
     return isinstance(place.array, Strided) and bool(place.ranges) and not place.is_gather
+
+
+def _is_constant_tile(tile: Value) -> bool:
+    """Whether it is made of numbers and ARANGE alone, as a literal is."""
+    pending, seen = [tile], {tile}
+    while pending:
+        op = pending.pop().op
+        if not isinstance(op, (ops.Constant, ops.Iota, ops.Take, *ops.LANE_WISE, *ops.MOVES)):
+            return False
+        pending += (new := set(op.operands) - seen)
+        seen |= new
+    return True
 
 
 def _sources(value: Value) -> set[ArrayMemory]:

@@ -124,7 +124,7 @@ class _NameCheck:
             if self.signature:
                 check_side(BUILTINS[name.key], in_kernel=True)
             named = [key.lower() for key in keywords] + ["along"] * bool(node.along)
-            BUILTINS[name.key].check_call(len(node.args), named)
+            BUILTINS[name.key].check_written_call(len(node.args), named)
 
     def _subscripts(self, name: ast.Name, count: int, exact: bool) -> None:
         if name in self.conditional or name.key in self.declared:

@@ -34,7 +34,7 @@ class InlinedCall:
     routine: Routine
     site: Span | None
     nesting: int  # of IR blocks, at its start
-    loops: list[tuple[str, str]] = field(default_factory=list)  # FOR or WHILE, and its flag's key
+    loops: list[tuple[str, str]] = field(default_factory=list)  # what can be left, with its flag
     # The variables that were read where they may have had no value: in how many run-time IFs, at
     # the fewest, and what they held otherwise. An earlier iteration may have set them.
     doubts: dict[str, tuple[int, Maybe | None]] = field(default_factory=dict)

@@ -66,6 +66,13 @@ class Conflict(Unsettled):
         raise type(error)(f"{name.text} {error.message}", name.span, error.hint, error.notes)
 
 
+@dataclass(frozen=True)
+class Outline:
+    """Stands for a tuple whose items cross a join one by one: see `tuples.py`."""
+
+    length: int
+
+
 Carried: TypeAlias = Numeric | Maybe | None  # what can cross a join. None stands for no value.
 
 
@@ -179,7 +186,9 @@ def join_static(x: object, y: object) -> KernelArray | Conflict:
     if x is None or y is None:
         message = "is set only inside an IF or a loop that may not run"
         return Conflict(TileBasicError(message, hint="set it before that"))
-    first, second = describe(held(x)), describe(held(y))
+    first, second = (
+        describe((0,) * side.length if isinstance(side, Outline) else held(side)) for side in (x, y)
+    )
     second = "a different one" if second == first else second
     return Conflict(
         TileBasicError(

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+import numpy as np
+
 from tilebasic.check import coverage, overhang
 from tilebasic.check.arguments import SM_COUNT, Argument, IntegerFacts, Lowered, Origin
 from tilebasic.check.branches import not_in_kernel
@@ -24,6 +26,7 @@ from tilebasic.layout.core import Layout
 from tilebasic.operations import subscripts
 from tilebasic.operations.builder import flatten
 from tilebasic.semantics.dtypes import DType
+from tilebasic.semantics.using import format_using
 from tilebasic.syntax import ast
 from tilebasic.values.core import Extent, Operand, Routine, Term, describe, is_known
 
@@ -98,6 +101,7 @@ class KernelChecker:
             ast.Choose: self._choose,
             ast.Hint: self._hint,
             ast.Print: self._print,
+            ast.PrintUsing: self._print_using,
         }
         if isinstance(self.builder, ThreadBuilder):
             self.evaluator.statements |= self.builder.statements(self.evaluator, self._at_top)
@@ -267,6 +271,13 @@ class KernelChecker:
             pieces.append(ops.Spacing.NEWLINE)
         self.builder.span = node.span
         self.builder.ir.emit(ops.Print(tuple(pieces)))
+
+    def _print_using(self, node: ast.PrintUsing) -> None:
+        form, values = self.evaluator.using(node, self.builder.value)
+        format_using(form, [x if isinstance(x, str) else np.zeros(x.shape) for x in values])
+        ending = () if isinstance(node.items[-1], str) else (ops.Spacing.NEWLINE,)
+        self.builder.span = node.span
+        self.builder.ir.emit(ops.Print((ops.Spacing.USING, form, *values, *ending)))
 
     def _pieces(self, value: Term) -> list[str | Value]:
         if isinstance(value, str | DType | Layout):

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
-from tilebasic.check import carried_marks, joins, names
+from tilebasic.check import carried_marks, joins, names, tuples
 from tilebasic.check.branches import Branches
 from tilebasic.check.builder import KernelBuilder
 from tilebasic.check.flow import AGAIN, FLAG, Flow, Variables
@@ -73,7 +73,7 @@ class Loops:
             self.evaluator.frame.variables[key] = test()
 
         def iterate() -> Numeric:
-            self.branches.run(node.body)
+            self.branches.run_iteration(node)
             self.evaluator.frame.variables[key] = False
             self.branches.unless_stopped(prepare_next, ())
             return cast(Numeric, self.evaluator.frame.variables.pop(key))
@@ -173,7 +173,7 @@ class Loops:
 
         def iterate() -> None:
             set_counter(count)
-            self.branches.run(node.body)
+            self.branches.run_iteration(node)
 
         runs = b.index("lt", low, high)
         last = b.index("max", low, high)
@@ -202,16 +202,29 @@ class Loops:
     def _body(
         self, node: ast.For | ast.While, iterate: Callable[[], Numeric | None], runs: bool
     ) -> LoopBody:
-        """`runs` promises at least one iteration."""
+        """`runs` promises at least one iteration. Tuples are apart from here until `_leave`."""
+        variables = self.evaluator.frame.variables
+        tuples.take_apart(variables, names.assigned(node))
+        try:
+            return self._settled_body(node, iterate, runs)
+        except BaseException:
+            tuples.put_together(variables)
+            raise
+
+    def _settled_body(
+        self, node: ast.For | ast.While, iterate: Callable[[], Numeric | None], runs: bool
+    ) -> LoopBody:
         b, before = self.builder, self.evaluator.frame.variables
         changing = (key for key in names.assigned(node) if key in before)
         entry: Variables = {key: self._first_guess(before[key]) for key in changing}
+        # A tuple's items stay constants until the body is seen to change them.
+        entry |= {key: x for key, x in before.items() if tuples.owner(key) != key}
         site = (node, *(call.site for call in self.flow.calls))
         for key, slot in self._settled.get(site, {}).items():
             marks, slot = slot.marks, slot._replace(marks=None)
             if key not in before:
                 entry[key] = slot
-            elif isinstance(entry.get(key), Slot):
+            elif isinstance(entry.get(key), Slot) or joins.is_numeric(entry.get(key)):
                 widened = joins.slot_for([before[key], _sample(slot)], self.flow.places)
                 if isinstance(widened, Slot):
                     entry[key] = joins.with_marks(b, widened, [before[key]])
@@ -223,7 +236,7 @@ class Loops:
             errors: list[TileBasicError] = []
             body, start, end = self._pass(node, iterate, entry, errors)
             after = {
-                key: self._next_entry(x, before.get(key), start[key], end[key], bool(errors))
+                key: self._next_entry(x, before.get(key), start[key], end.get(key), bool(errors))
                 for key, x in entry.items()
             }
             changes = {key: x for key, x in after.items() if x is not entry[key]}
@@ -240,7 +253,9 @@ class Loops:
         before.update({key: x for key, x in entry.items() if not isinstance(x, Slot)})
         inits = [value for key, slot in body.slots for value in slot.pack(b, before.get(key))]
         with b.ir.inside(body.block):
-            body.block.yields = tuple(v for key, slot in body.slots for v in slot.pack(b, end[key]))
+            body.block.yields = tuple(
+                v for key, slot in body.slots for v in slot.pack(b, end.get(key))
+            )
         body.inits, body.holds = tuple(inits), b.notes.holds > holds
         self._export(node, body, end, runs)
         return body
@@ -255,7 +270,8 @@ class Loops:
         b, variables = self.builder, self.evaluator.frame.variables
         before = dict(variables)
         self.branches.receive(body.slots, results)
-        for key in names.only_updated(node) & before.keys():
+        updated = names.only_updated(node)
+        for key in (key for key in before if tuples.owner(key) in updated):
             marks, first = b.marks_of(variables[key]), before[key]
             if not marks or not isinstance(first, NUMERIC) or b.present(first) is not True:
                 continue
@@ -266,6 +282,7 @@ class Loops:
             number = b.constant_of(b.typed(first, dtype_of(value)))
             known = None if number is None else KnownLanes(number, masks.others(filled))
             variables[key] = b.marked(value, marks._replace(known=known), variables[key])
+        tuples.put_together(variables)
 
     def _first_guess(self, value: object) -> object:
         if not joins.is_numeric(value):
@@ -310,17 +327,22 @@ class Loops:
             with self.branches.apart(block, variables), self.flow.collecting(errors):
                 self.branches.receive(slots, block.args)
                 start = dict(variables)
+                tuples.put_together(variables)
                 result = iterate()
                 stopped = self.branches.either(self.branches.flags())
         finally:
             loops.pop()
         del variables[flag]
+        tuples.take_apart(variables, [*names.assigned(node), *variables.keys() - start.keys()])
         return LoopBody(block, slots, (), stopped, result), start, variables
 
     def _next_entry(self, entry: Any, before: Any, start: Any, end: Any, has_errors: bool) -> Any:
         """What a variable must be at the start of the body: `entry` itself, if that will do."""
-        if isinstance(entry, Conflict) or (has_errors and isinstance(end, Conflict)):
+        if isinstance(entry, Conflict) or (has_errors and isinstance(end, Conflict | None)):
             return entry
+        if joins.is_numeric(entry) and joins.is_numeric(end) and not joins.same(start, end):
+            slot = joins.slot_for([before, end], self.flow.places)
+            return joins.with_marks(self.builder, slot, [before])
         if not (isinstance(entry, Slot) and joins.is_numeric(end)):
             return entry if joins.same(start, end) else joins.join_static(start, end)
         if isinstance(held := joins.held(before), Value) and held in self.flow.places:

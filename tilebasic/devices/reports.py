@@ -12,6 +12,7 @@ from tilebasic.errors import CheckFailed, TileBasicError
 from tilebasic.ir import ops, threads
 from tilebasic.ir.core import Kernel, Shape, Value
 from tilebasic.semantics.formatting import Cursor, format_value
+from tilebasic.semantics.using import format_using
 
 MAX_CHECK_VALUES = 24  # in one message
 PRINT_LIMIT = 1 << 20
@@ -121,7 +122,14 @@ class Transcript:
 
     def _format(self, op: ops.Print, values: Iterable[NDArray[Any]]) -> str:
         cursor, given, parts = self._cursor, iter(values), []
-        for piece in op.pieces:
+        pieces = op.pieces
+        if ops.Spacing.USING in pieces[:1]:
+            shown = (x for x in pieces[2:] if not isinstance(x, ops.Spacing))
+            text = format_using(
+                str(pieces[1]), [x if isinstance(x, str) else next(given) for x in shown]
+            )
+            pieces = (text, *(x for x in pieces[2:] if isinstance(x, ops.Spacing)))
+        for piece in pieces:
             if isinstance(piece, Value):
                 parts.append(cursor.value(next(given)))
             elif isinstance(piece, str):

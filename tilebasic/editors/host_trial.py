@@ -73,7 +73,7 @@ class HostTrial(Trial):
             **dict.fromkeys((ast.Grid, ast.Choose, ast.Hint), self._input),
             **dict.fromkeys((ast.Threads, ast.Shared, ast.Sync), self._input),
             **dict.fromkeys((ast.Show, ast.Plot), lambda node: self.evaluate(node.value)),
-            ast.Print: self._print,
+            **dict.fromkeys((ast.Print, ast.PrintUsing), self._print),
         }
         self.statements |= handlers
 

@@ -34,6 +34,7 @@ def grammar() -> dict[str, object]:
     }
     bare = [key for key, builtin in BUILTINS.items() if builtin.bare]
     clauses = any_of([*words.AFTER_OPERAND, "OUT"]) + r"(?=[ \t]+[-\w(.])"
+    clauses += f'|{any_of(words.PHRASES)}(?=[ \\t]+[A-Za-z]|[ \\t]*")'
     patterns = [
         rule("comment.line", terminal("COMMENT")),
         rule("string.quoted.double", terminal("STRING")),

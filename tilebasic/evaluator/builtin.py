@@ -2,19 +2,24 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 from tilebasic.errors import TileBasicError
 from tilebasic.operations.builder import Builder
+from tilebasic.semantics.dtypes import DType
 from tilebasic.semantics.formatting import plural
 from tilebasic.values.core import Place, Term
 
 
 @dataclass(frozen=True, eq=False)
 class Builtin:
-    """`build` takes the builder, then the arguments. It takes ALONG if it has an `along`."""
+    """`build` takes the builder, then the arguments. It takes ALONG if it has an `along`.
+
+    If its `type` is keyword-only, a type may stand before the arguments: `ZEROS(F64, 3)`.
+    """
 
     name: str
     group: str
@@ -40,6 +45,18 @@ class Builtin:
     @property
     def takes_along(self) -> bool:
         return "along" in self._python_signature.parameters
+
+    @cached_property
+    def takes_type(self) -> bool:
+        parameter = self._python_signature.parameters.get("type")
+        return parameter is not None and parameter.kind is parameter.KEYWORD_ONLY
+
+    def check_written_call(self, count: int, keywords: Sequence[str]) -> None:
+        """As `check_call`, where it is not known whether the first argument is a type."""
+        if self.takes_type and count:
+            with suppress(TileBasicError):
+                return self.check_call(count - 1, ("type", *keywords))
+        return self.check_call(count, keywords)
 
     def check_call(self, count: int, keywords: Sequence[str] = ()) -> None:
         """Refuse a call with `count` positional arguments and these named ones, unless they fit."""
@@ -81,6 +98,8 @@ class Builtin:
     def __call__(
         self, builder: Builder, args: Sequence[Term | Place], keywords: Mapping[str, Term]
     ) -> Term | None:
+        if args and isinstance(args[0], DType) and self.takes_type and "type" not in keywords:
+            args, keywords = args[1:], {"type": args[0], **keywords}
         self.check_call(len(args), tuple(keywords))
         return self.build(builder, *args, **{_parameter(k): x for k, x in keywords.items()})
 

@@ -17,7 +17,7 @@ from tilebasic.evaluator.frame import Frame, Unsettled
 from tilebasic.evaluator.precedence import FIRST_RELEASE
 from tilebasic.ir.core import Value
 from tilebasic.layout.core import Layout
-from tilebasic.operations import divisors, operators, stencils, subscripts, tensors
+from tilebasic.operations import divisors, literals, operators, stencils, subscripts, tensors
 from tilebasic.operations.builder import Builder, Division, flatten
 from tilebasic.operations.coordinates import apply_layout
 from tilebasic.operations.products import multiply
@@ -44,6 +44,8 @@ _T = TypeVar("_T")
 
 TYPES = DType.__members__
 _CALLABLE = (Routine, Builtin, DType)
+_MARKED = (np.ndarray, HostArray, Value)
+_MOST_ACCUMULATORS = 64  # in one tuple
 
 
 class Expressions(ABC):
@@ -60,6 +62,7 @@ class Expressions(ABC):
             ast.Whole: lambda node: subscripts.WHOLE_AXIS,
             ast.Slice: self._slice,
             ast.Tuple: lambda node: tuple(map(self.argument, node.items)),
+            ast.Literal: self._literal,
             ast.Unary: self._unary,
             ast.Chain: self._chain,
             ast.Power: self._power,
@@ -150,9 +153,7 @@ class Expressions(ABC):
             return value
         if value is not None:
             value = self.variable(name) if isinstance(value, Unsettled) else value
-            return (
-                self.builder.in_loop(value, name.role is ast.Role.WATCHED) if name.role else value
-            )
+            return self._in_loop(value, name.role is ast.Role.WATCHED) if name.role else value
         value = self.frame.resolve(name.key)
         if value is None:
             value = TYPES.get(name.key) or self.builtins.get(name.key)
@@ -164,6 +165,17 @@ class Expressions(ABC):
         if value is None:
             raise no_value(name, self.frame.variables, self.frame.label)
         return value
+
+    def _in_loop(self, value: Term, is_watched: bool) -> Term:
+        if type(value) is tuple and self.may_have_marks(value):
+            return tuple([self._in_loop(item, is_watched) for item in value])
+        return self.builder.in_loop(value, is_watched)
+
+    def may_have_marks(self, items: tuple[Term, ...]) -> bool:
+        """A long tuple is a list that a loop builds, which it would take too long to search."""
+        return len(items) <= _MOST_ACCUMULATORS and any(
+            self.may_have_marks(x) if type(x) is tuple else isinstance(x, _MARKED) for x in items
+        )
 
     def callee(self, node: ast.Expr) -> Term:
         """What stands before round brackets."""
@@ -189,6 +201,14 @@ class Expressions(ABC):
         return function or self.evaluate(node)
 
     # ------------------------------------------------------------ operators
+
+    def _literal(self, node: ast.Literal) -> Term:
+        def items(part: ast.Expr) -> literals.Items:
+            if isinstance(part, ast.Literal):
+                return list(map(items, part.items))
+            return self.at(part, self.builder.data, self.evaluate(part))
+
+        return self.at(node, literals.stacked, self.builder, items(node))
 
     def _unary(self, node: ast.Unary) -> Term:
         return self.at(node, operators.unary, self.builder, node.op, self.evaluate(node.operand))
@@ -397,7 +417,7 @@ def check_side(function: Builtin, in_kernel: bool) -> None:
     if function.only == "host" and in_kernel:
         hint = "compute it on the host, and pass the result as an argument"
         if function.name.startswith(("RAND", "RND")):
-            hint = "a kernel's random numbers come from RANDOM(seed, counters)"
+            hint = "a kernel's random numbers come from RANDOM(seed, counters) and RANDOMN"
         raise TileBasicError(f"{function.name} works only on the host", hint=hint)
     if function.only == "kernel" and not in_kernel:
         raise TileBasicError(f"{function.name} has a value only inside a kernel")

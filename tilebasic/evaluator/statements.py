@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -38,6 +38,7 @@ from tilebasic.values.core import (
     shape_of,
 )
 
+_T = TypeVar("_T")
 _UNCHANGING = frozenset({int, float, bool, str, DType, type(subscripts.WHOLE_AXIS)})
 
 
@@ -133,7 +134,11 @@ class Evaluator(Expressions):
         if target.role not in ast.UPDATES or type(value) in (int, float):
             return value
         old = self.frame.variables.get(target.key)
-        old = old.peek() if isinstance(old, Unsettled) else old
+        return self._updated(old.peek() if isinstance(old, Unsettled) else old, value)
+
+    def _updated(self, old: Term | None, value: Term) -> Term:
+        if type(old) is tuple and type(value) is tuple and len(old) == len(value):
+            return tuple(map(self._updated, old, value)) if self.may_have_marks(value) else value
         if isinstance(old, (*NUMERIC, HostArray)) and isinstance(value, Operand):
             return self.builder.updated(old, value)
         return value
@@ -385,6 +390,19 @@ class Evaluator(Expressions):
                 raise TileBasicError("ASSERT's message must be a string", node.message.span)
             message = Assertion("Assertion failed: "), text
         self.at(node, self.builder.check, condition, message)
+
+    def using(self, node: ast.PrintUsing, held: Callable[[Data], _T]) -> tuple[str, list[str | _T]]:
+        """The format, and the values. Each is `held` at once, as the next may change an array."""
+        first, *rest = (item for item in node.items if not isinstance(item, str))
+        if not isinstance(form := self.evaluate(first), str):
+            message = f"PRINT USING needs a string as its format, not {describe(form)}"
+            raise TileBasicError(message, first.span)
+        values: list[str | _T] = []
+        for item in rest:
+            for x in flatten([self.evaluate(item)]):
+                is_text = isinstance(x, str | DType | Layout)
+                values.append(str(x) if is_text else held(self.at(item, self.builder.typed, x)))
+        return form, values
 
     def _call_statement(self, node: ast.CallStatement) -> None:
         callee = node.call.callee

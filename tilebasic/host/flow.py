@@ -76,6 +76,13 @@ class _Flattener:
         for node in block:
             self.statement(node, exits)
 
+    def loop_body(
+        self, block: ast.Block, kind: str, after: JumpTarget, exits: dict[str, JumpTarget]
+    ) -> None:
+        end = JumpTarget()
+        self.block(block, {**exits, kind: after, f"CONTINUE {kind}": end})
+        self.place(end)
+
     def statement(self, node: ast.Statement, exits: dict[str, JumpTarget]) -> None:
         add, after = self.steps.append, JumpTarget()
         match node:
@@ -87,6 +94,8 @@ class _Flattener:
                 add(JumpAndReturn(node.span, self.line(node.line)))
             case ast.Exit():
                 add(Jump(node.span, exits[node.kind]))
+            case ast.Continue():
+                add(Jump(node.span, exits[f"CONTINUE {node.kind}"]))
             case ast.If():
                 for branch in node.branches:
                     otherwise = JumpTarget()
@@ -99,12 +108,12 @@ class _Flattener:
             case ast.While():
                 test = self.place(JumpTarget())
                 add(JumpUnless(node.condition.span, node.condition, after))
-                self.block(node.body, {**exits, "WHILE": after})
+                self.loop_body(node.body, "WHILE", after, exits)
                 add(Jump(node.span, test))
             case ast.For():
                 add(StartLoop(node.span, node, after))
                 body = self.place(JumpTarget())
-                self.block(node.body, {**exits, "FOR": after})
+                self.loop_body(node.body, "FOR", after, exits)
                 add(RepeatLoop(node.span, node, body))
             case ast.Data() | ast.Import():
                 pass  # both are gathered before the program runs

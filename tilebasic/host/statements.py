@@ -24,6 +24,7 @@ from tilebasic.semantics.formatting import MOST_PLANES, format_value, whole_grid
 from tilebasic.syntax import ast
 from tilebasic.values.core import NUMERIC, HostArray, describe, dtype_of, format_shape, shape_of
 from tilebasic.values.nested_arrays import element_text
+from tilebasic.values.unrounded import widest
 
 _TRUTH = {"TRUE": True, "FALSE": False}
 
@@ -36,6 +37,7 @@ class HostStatements:
     def table(self) -> dict[type, Callable[[Any], None]]:
         return {
             ast.Print: self._print,
+            ast.PrintUsing: self._print_using,
             ast.Input: self._input,
             ast.Output: self._output,
             ast.Read: self._read,
@@ -55,6 +57,13 @@ class HostStatements:
                 write(cursor.text(text) if is_string else cursor.grid(text))
         if not node.items or not isinstance(node.items[-1], str):
             write(cursor.newline())
+
+    def _print_using(self, node: ast.PrintUsing) -> None:
+        from tilebasic.semantics.using import format_using
+
+        form, values = self.evaluator.using(node, lambda x: np.array(widest(x)))
+        ending = "" if isinstance(node.items[-1], str) else "\n"
+        self.ports.write(self.ports.cursor.text(format_using(form, values) + ending))
 
     def _shown(self, expression: ast.Expr) -> tuple[str, bool]:
         """Its text, and whether it is a string. Made at once: a later item may change an array."""

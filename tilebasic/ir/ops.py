@@ -286,6 +286,7 @@ class ScaledMma(Op):
 class Spacing(Enum):
     ZONE = "zone"  # PRINT's comma
     NEWLINE = "newline"
+    USING = "using"  # it comes first, and is followed by a format for the other pieces
 
 
 @dataclass(eq=False)

@@ -149,6 +149,9 @@ class AbsentFolds(AbsentLanes):
                 result = order if positions else self._taken(x, order, axis)
         return self.marked(result, Marks(present, marks.data is not False and present))
 
+    def nonzero(self, mask: Data) -> Sequence[Data]:
+        return super().nonzero(self.filled(mask, False))
+
     def _taken(self, x: Data, order: Data, axis: int) -> Data:
         """As NumPy's take_along_axis."""
         indices = (order if a == axis else self.positions(x.shape, a) for a in range(len(x.shape)))

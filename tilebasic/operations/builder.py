@@ -147,6 +147,10 @@ class Builder(ABC):
     @abstractmethod
     def concatenate(self, parts: Sequence[Data], axis: int) -> Data: ...
 
+    def of_scalars(self, scalars: Sequence[Data], shape: Shape) -> Data:
+        """A tile of these, in row-major order."""
+        return self.reshape(self.concatenate([self.reshape(x, (1,)) for x in scalars], 0), shape)
+
     @abstractmethod
     def repeat(self, x: Data, count: int, axis: int) -> Data:
         """As NumPy's: each lane is followed by its copies."""
@@ -177,6 +181,13 @@ class Builder(ABC):
 
         With two `scales` it is a `ScaledMma`. With none, one factor may be I8 and the other U8.
         """
+
+    def nonzero(self, mask: Data) -> Sequence[Data]:
+        """For each axis, the indices of the lanes that are true."""
+        raise WrongType(
+            "a kernel cannot filter by a BOOL, since a tile's shape is fixed",
+            hint="WHERE(c, a, b) selects by a BOOL",
+        )
 
     def has_long_sum(self, left: Data, right: Data) -> bool:
         """Whether these are tiles of 8-bit arrays whose whole product might overflow I32."""

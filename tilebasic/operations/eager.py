@@ -205,6 +205,10 @@ class EagerBuilder(Builder):
             product = multiply(*factors)
             return np.add(product, acc, out=product)
 
+    def nonzero(self, mask: Data) -> Sequence[Data]:
+        self.reserve((int(np.count_nonzero(mask)), len(mask.shape)), I64)
+        return [indices.astype(np.int64, copy=False) for indices in np.nonzero(mask)]
+
     def check(self, condition: Known, message: Message, hint: str = "") -> None:
         if condition is True or np.all(condition):
             return

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias, cast
+from typing import NamedTuple, TypeAlias, TypeGuard, cast
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from tilebasic.values.core import (
     describe,
     dtype_of,
     format_shape,
+    has_axes,
     is_known,
     shape_of,
 )
@@ -55,6 +56,8 @@ def wrong_rank(name: str, rank: int, given: int, hint: str = "") -> TileBasicErr
 
 def locate(b: Builder, array: Array, given: Sequence[Given]) -> Place:
     """`array[given]`."""
+    if any(map(_is_filter, given)):
+        given = _filtered(b, array, given)
     if len(given) > len(array.shape):
         raise wrong_rank(array.name, len(array.shape), len(given))
     array, given = tensors.unnested(b, array, given)
@@ -62,6 +65,27 @@ def locate(b: Builder, array: Array, given: Sequence[Given]) -> Place:
     given = (*given, *[WHOLE_AXIS] * (rank - len(given)))
     ragged = [x for x in given if not isinstance(x, Slice) and not b.is_all_present(x)]
     return Place(array, tuple(_subscript(b, array, at, x, ragged) for at, x in enumerate(given)))
+
+
+def _is_filter(x: Given) -> TypeGuard[Data | Array]:
+    return type(x) is not int and has_axes(x) and dtype_of(x) is BOOL
+
+
+def _filtered(b: Builder, array: Array, given: Sequence[Given]) -> list[Given]:
+    """A BOOL array stands for the indices of its true elements, along as many axes as it has."""
+    found: list[Given] = []
+    for x in given:
+        if not _is_filter(x):
+            found.append(x)
+            continue
+        indices, covered = b.nonzero(b.typed(x)), array.shape[len(found) :][: len(x.shape)]
+        if x.shape != covered:
+            raise TileBasicError(
+                f"a filter of {format_shape(x.shape)} does not fit {array.name}, "
+                f"which is {format_shape(array.shape)}, from axis {len(found)} on"
+            )
+        found += indices
+    return found
 
 
 def locate_tile(b: Builder, array: Array, given: Sequence[Given]) -> Place:

@@ -56,6 +56,16 @@ def _role(before: Token | None, token: Token, after: Token | None) -> str:
     starts = not before or before.key in (":", "THEN", "ELSE") or before.type == "NUMBER"
     if starts and (key in words.STATEMENT or key in COMMANDS):
         return "keyword"
+    if key == "CONTINUE" and following in ("FOR", "WHILE"):
+        return "keyword"
+    if (
+        key == "USING"
+        and before
+        and before.key == "PRINT"
+        and after
+        and after.type in ("STRING", "NAME")
+    ):
+        return "keyword"
     if key in (*words.AFTER_OPERAND, "OUT") and after and following not in (",", ")"):
         return "keyword"
     is_called = following == "(" or (key in BUILTINS and BUILTINS[key].bare)

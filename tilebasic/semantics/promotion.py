@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tilebasic.errors import TileBasicError
 from tilebasic.semantics.dtypes import BF16, BOOL, F8E8M0, F16, F32, F64, I32, I64, U64, DType
 
-_SIGNIFICANT_BITS = {BF16: 8, F16: 11, F32: 24, F64: 53}
+SIGNIFICANT_BITS = {BF16: 8, F16: 11, F32: 24, F64: 53}
 
 
 class WrongType(TileBasicError):
@@ -41,7 +41,7 @@ def holds(wide: DType, narrow: DType) -> bool:
         return wide is narrow or (wide.is_float and wide.bits > narrow.bits)
     low, high = narrow.limits
     if wide.is_float:
-        return wide is not F8E8M0 and max(-low, high) <= 1 << _SIGNIFICANT_BITS.get(wide, 0)
+        return wide is not F8E8M0 and max(-low, high) <= 1 << SIGNIFICANT_BITS.get(wide, 0)
     return wide.limits[0] <= low and high <= wide.limits[1]
 
 

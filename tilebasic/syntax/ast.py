@@ -113,6 +113,13 @@ class Tuple(Expr):
 
 
 @_node
+class Literal(Expr):
+    """`[a, b]`: an array, or in a kernel a tile."""
+
+    items: tuple[Expr, ...]
+
+
+@_node
 class Unary(Expr):
     op: str  # - + NOT
     operand: Expr
@@ -269,6 +276,13 @@ class Exit(Statement):
 
 
 @_node
+class Continue(Statement):
+    """The parser has checked that there is such a loop."""
+
+    kind: str  # FOR WHILE
+
+
+@_node
 class Return(Statement):
     """From a FUNCTION or SUB, or with no value from a GOSUB."""
 
@@ -285,6 +299,11 @@ class CallStatement(Statement):
 @_node
 class Print(Statement):
     items: tuple[Expr | str, ...]  # expressions, and the separators ";" and ","
+
+
+@_node
+class PrintUsing(Print):
+    """Its first item is the format."""
 
 
 @_node

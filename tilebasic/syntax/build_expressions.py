@@ -66,6 +66,9 @@ class ExpressionRules:
     def on_tuple(self, span: Span, *items: ast.Expr) -> ast.Tuple:
         return ast.Tuple(span, items)
 
+    def on_literal(self, span: Span, *items: ast.Expr) -> ast.Literal:
+        return ast.Literal(span, items)
+
     def on_expressions(self, span: Span, *items: ast.Expr) -> tuple[ast.Expr, ...]:
         return items
 

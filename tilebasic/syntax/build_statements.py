@@ -76,6 +76,9 @@ class StatementRules(ExpressionRules):
     def on_print(self, span: Span, *items: ast.Expr | Token) -> ast.Print:
         return ast.Print(span, tuple(str(i) if isinstance(i, Token) else i for i in items))
 
+    def on_print_using(self, span: Span, *items: ast.Expr | Token) -> ast.PrintUsing:
+        return ast.PrintUsing(span, self.on_print(span, *items).items)
+
     def on_dim_item(
         self, span: Span, name: ast.Name, shape: Exprs | ast.Expr, dtype: ast.Expr | None
     ) -> ast.Dim:
@@ -97,6 +100,9 @@ class StatementRules(ExpressionRules):
 
     def on_exit(self, span: Span, _: Token, kind: Token) -> ast.Exit:
         return ast.Exit(span, kind.upper())
+
+    def on_continue(self, span: Span, _: Token, kind: Token) -> ast.Continue:
+        return ast.Continue(span, kind.upper())
 
     def on_return(self, span: Span, values: Exprs | None) -> ast.Return:
         return ast.Return(span, _one_value(values) if values else None)

@@ -28,6 +28,7 @@ REDIM ERASE | DIM | use DIM again to make a new array
 OPTION | DIM | indices always start at 0, and a name must have a value before it is read
 TAB SPC | PRINT | a comma in PRINT moves to the next zone of 14 columns
 UBOUND LBOUND | SIZE | the indices of an axis run from 0 to SIZE(A, axis) - 1
+CONTINUE | CONTINUE | write CONTINUE FOR or CONTINUE WHILE
 BREAK | EXIT | write EXIT FOR or EXIT WHILE
 LN logf __logf | LOG | the natural logarithm is LOG
 arcsin asinf | ASIN | write ASIN(x)
@@ -58,7 +59,6 @@ remainder fmod | MOD | write a MOD b
 floor_divide | \ | write a \ b
 logical_and logical_or logical_not bitwise_and bitwise_or | AND | write AND, OR or NOT
 average | MEAN | write MEAN(x), or MEAN(x ALONG axis)
-var std | MEAN | the variance is MEAN((x - MEAN(x)) ^ 2), and SQR of that is the deviation
 count_nonzero | SUM | write SUM(x <> 0)
 allclose isclose | CLOSE | CLOSE(a, b) tells whether two arrays agree
 concatenate concat hstack vstack | CAT | write CAT(a, b ALONG axis)
@@ -69,11 +69,11 @@ broadcast_to expand | BROADCAST | write BROADCAST(x, shape…)
 flip | slice | write x[SIZE(x) - 1 TO 0 STEP -1]
 take | gather | write x[indices]
 copy clone | LET | assignment copies: B = A
-array asarray tensor | DATA | to fill an array, DIM it, then READ A() from a DATA line
+array asarray tensor | literal | an array is written [1, 2, 3] or [[1, 0], [0, 1]]
 zeros_like empty_like | DIM | write DIM B LIKE A
 ones_like full_like | FULL | write FULL(value, SHAPE(A))
-linspace | ARANGE | write low + (high - low) * ARANGE(n) / (n - 1)
-eye | COLUMN | write F32(COLUMN(ARANGE(n)) = ARANGE(n))
+inv | INVERSE | Solve(A, EYE(SIZE(A, 0))) is a matrix's inverse, and Solve(A, b) solves a system
+repr | REPR$ | write REPR$(x)
 seed manual_seed | RANDOMIZE | write RANDOMIZE seed
 ndim | RANK | write RANK(x)
 numel | SIZE | write SIZE(x)
@@ -117,7 +117,7 @@ ZEROS ONES FULL ARANGE RAND RANDN SIZE SHAPE STRIDE CDIV ABS FLOOR CEIL ROUND SQ
 LOG LOG2 SIN COS TAN SINH COSH TANH ERF ISNAN CLAMP WHERE CAST SUM PROD MIN MAX MEAN ANY ALL ARGMIN
 ARGMAX REDUCE CUMSUM CUMPROD SORT ARGSORT RESHAPE TRANSPOSE PERMUTE CAT MMA BID ATOMIC_ADD
 ATOMIC_MIN ATOMIC_MAX ATOMIC_CAS MatMul Softmax Sigmoid Relu Gelu
-LOG10 LOG1P EXPM1 ASIN ACOS HYPOT ERFC ISINF"""
+LOG10 LOG1P EXPM1 ASIN ACOS HYPOT ERFC ISINF LINSPACE EYE VAR STD MEDIAN ROLL NONZERO"""
 
 TYPES = {dtype.numpy_name.upper(): dtype for dtype in DType} | {
     "INTEGER": DType.I32,

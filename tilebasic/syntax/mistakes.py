@@ -51,8 +51,8 @@ _HABITS = {
     r"\bDIM\b.*\sTO$": "indices start at 0, and DIM takes the size: DIM A(10) has A[0] to A[9]",
     r"\bDIM\s+\w+\s*\[$": "DIM takes round brackets: DIM A(10)",
     r"\bDIM\s+\w+\s+AS$": "DIM makes arrays, as in DIM A(10) AS I32; a scalar is just assigned",
-    r"(^|[=(,]|\bPRINT)\s*\[$": "to fill an array, DIM it, then READ A() from a DATA line",
-    r"\bPRINT\s+USING\b": "there is no PRINT USING; ROUND(x * 100) / 100 keeps two decimals",
+    r"(^|[=(,]|\bPRINT)\s*\[[^\]]*(;|\w\s+[\d.]+)$": "an array is written [[1, 2], [3, 4]]",
+    r"\bPRINT\s+USING\b": 'it is written PRINT USING "##.##"; x',
     r"\bPRINT\b.*(\"\s*\w+|\w\s*\".*\")$": "put ; between the items of a PRINT",
     r"^[\s\d]*DATA\s+[^=:]*$": "DATA has commas between its values, and quotes around text",
 }

@@ -148,6 +148,10 @@ class PostLexer:
         first = tokens[0]
         if first.type == "END" and len(tokens) > 1 and f"END {tokens[1].key}" in words.START_OF:
             return [self._end_of_block(first, tokens[1]), *tokens[2:]]
+        for at, (token, following) in enumerate(pairwise(tokens[:3])):
+            before, after = words.PHRASES.get(token.key, ([], ()))
+            if following.type in after and [each.type for each in tokens[:at]] == before:
+                token.type = f"_{token.key}"
         equals = _end_of_targets(tokens, first.type == "_LET")
         if equals is not None:
             if tokens[equals].type == "EQUAL":
@@ -180,6 +184,8 @@ class PostLexer:
         if tokens[1].type == "LPAR":
             is_call = self.is_defined(word) and _past_brackets(tokens, 1) == len(tokens)
             return word in words.TAKE_A_BRACKET and not is_call
+        if tokens[1].type == "LSQB" and word in words.TAKE_A_LITERAL:
+            return tokens[1].column > tokens[0].column + len(word) and not self.is_defined(word)
         if self.at_prompt and tokens[1].type in ("PLUS", "MINUS"):
             return word == "DATA" and any(token.type == "COMMA" for token in tokens)
         return tokens[1].type not in _INFIX

@@ -53,10 +53,8 @@ class _Tidier:
                 except TileBasicError as error:
                     self.report(error)
                     return ast.Print(node.span, (node.value,))
-            case ast.Exit() if node.kind not in within:
-                self.report(
-                    TileBasicError(f"EXIT {node.kind} is not inside a {node.kind}", node.span)
-                )
+            case ast.Exit(span, kind) | ast.Continue(span, kind) if kind not in within:
+                self.report(TileBasicError(f"{_word(node)} {kind} is not inside a {kind}", span))
             case ast.Import() if within:
                 self.report(TileBasicError("IMPORT must be outside every block", node.span))
             case ast.Return() if node.value and "FUNCTION" not in within:

@@ -22,13 +22,20 @@ STATEMENT = {
 }
 # Where one of these could be the call of a definition, even an imported one, it is.
 YIELD_TO_CALLS = frozenset({"PLOT"})
+TAKE_A_LITERAL = frozenset({"SHOW", "PLOT"})
 STAND_ALONE = frozenset({"SYNC", "STOP", "RESTORE", "RANDOMIZE"})
 TAKE_A_BRACKET = frozenset({"GRID", "THREADS", "CHOOSE", "SHOW", "RANDOMIZE"})
 
 # Keywords straight after an operand, where no name can stand.
 AFTER_OPERAND = _terminals("_PAD _LIKE _OVER _FROM _AT")
 
-KEYWORDS = frozenset({*RESERVED, *STATEMENT, *AFTER_OPERAND, "OUT", "REM"})
+# Keywords in these phrases alone: the terminals before each, and those that may follow it.
+PHRASES = {
+    "CONTINUE": ([], ("_FOR", "_WHILE")),
+    "USING": (["_PRINT"], ("STRING", "NAME")),
+}
+
+KEYWORDS = frozenset({*RESERVED, *STATEMENT, *AFTER_OPERAND, *PHRASES, "OUT", "REM"})
 
 # The first word of each block, with the statement that ends it.
 DEFINITIONS = ("KERNEL", "FUNCTION", "SUB")

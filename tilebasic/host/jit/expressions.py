@@ -324,7 +324,7 @@ class ExpressionTranslator:
             raise Untranslatable
         if isinstance(function, DType):
             return s.temporary(f"evaluator.call({s.name(function)}, [{codes}], {{}}, None)")
-        if function.place:
+        if function.place or (function.takes_type and args and DType in args[0].types):
             raise Untranslatable
         call = f"{s.name(function.build)}(evaluator.builder, {codes})"
         if not function.has_effects:

@@ -74,9 +74,10 @@ class Walk:
                     yield from self._if(node)
                 case ast.For() | ast.While():
                     yield from self._loop(node)
-                case ast.Exit() | ast.Return():
+                case ast.Exit() | ast.Continue() | ast.Return():
                     yield Stop(node.span)
-                    word = node.kind if isinstance(node, ast.Exit) else "KERNEL"
+                    word = "KERNEL" if isinstance(node, ast.Return) else node.kind
+                    word = f"CONTINUE {word}" if isinstance(node, ast.Continue) else word
                     left = next(paths for kind, paths in reversed(self._left) if kind == word)
                     left += block.set_aside(block.active)
                 case _:
@@ -112,7 +113,9 @@ class Walk:
             self._widen(node)
             goes_on = yield from self._attempt(Stop(node.span, is_repeat), test)
             left += block.set_aside(~goes_on)
+            self._left.append((f"CONTINUE {type(node).__name__.upper()}", []))
             yield from self._statements(node.body)
+            block.resume(self._left.pop()[1])
             is_repeat = True
         self._left.pop()
         block.resume(left)
