@@ -31,3 +31,9 @@ def test_a_persistent_kernel_and_a_function_that_splits(device):
         sums, counts = module.Split(x)
         assert (sums.shape, sums.sum()) == ((device.processors,), x.sum())
         assert np.array_equal(counts, [2 * device.processors] * (device.processors + 1))
+
+
+def test_explain_makes_the_choices_of_a_gpu(capsys):
+    source = f"{SOURCE}\nFUNCTION Say()\nPRINT DEVICE$; SMS > 1\nRETURN Count(1)\nEND FUNCTION"
+    tb.compile(source, device="reference").Say.explain()
+    assert "gpuTRUE" in capsys.readouterr().out

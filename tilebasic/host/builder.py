@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilebasic.devices.base import Device
 from tilebasic.ir.core import Shape
 from tilebasic.operations.eager import lengths_of
 from tilebasic.operations.eager_marks import MarkingBuilder
@@ -26,16 +27,17 @@ _LOGIC = {"and": operator.and_, "or": operator.or_}
 class HostBuilder(MarkingBuilder):
     def __init__(self, launcher: Launcher) -> None:
         self.launcher = launcher
+        self.imagined: Device | None = None  # what SMS and DEVICE$ tell of, during an EXPLAIN
 
     def synchronize(self) -> None:
         """Wait for the kernels that are running."""
         self.launcher.synchronize()
 
     def sm_count(self) -> int:
-        return self.launcher.place.device.processors
+        return (self.imagined or self.launcher.place.device).processors
 
     def device_name(self) -> str:
-        return self.launcher.place.device.name
+        return (self.imagined or self.launcher.place.device).name
 
     def _storage_of(self, flat: NDArray[Any]) -> StorageLike:
         return arrays.storage_of(flat)

@@ -4,10 +4,13 @@ A FUNCTION is interpreted as usual, but the tool stands in for its launches. In
 `FOR i = 1 TO 3 : K(X) : NEXT` the tool sees three, of which the last two are marked as repeats.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
+from tilebasic.devices.base import Device
 from tilebasic.errors import TileBasicError
+from tilebasic.host.builder import HostBuilder
 from tilebasic.host.interpreter import Interpreter
 from tilebasic.inspection.calls import KernelCall, format_constant
 from tilebasic.runtime.launcher import Launcher, Made
@@ -79,6 +82,17 @@ class Launches:
             message = f"{self._word} needs a KERNEL, and {callee.name} launches none"
             raise TileBasicError(message, node.call.callee.span if node else None)
         return value
+
+    @contextmanager
+    def as_if_on(self, device: Device) -> Iterator[None]:
+        """A FUNCTION then makes the choices that it would make for that device."""
+        builder = self._interpreter.builder
+        assert isinstance(builder, HostBuilder)
+        outer, builder.imagined = builder.imagined, device
+        try:
+            yield
+        finally:
+            builder.imagined = outer
 
     def pass_on(self, launch: SeenLaunch) -> Made:
         """Runs it as usual, if the rest of a FUNCTION may need its results."""

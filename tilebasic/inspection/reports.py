@@ -147,7 +147,7 @@ def explain(
 ) -> Report[Explanation]:
     """With a stage, its code is shown in place of each explanation."""
     from tilebasic.inspection.explain import report as explainer
-    from tilebasic.inspection.explain.compiling import for_gpu, needs_results
+    from tilebasic.inspection.explain.compiling import for_gpu, gpu_for, needs_results
     from tilebasic.inspection.explain.listing import listing
 
     report, must_run = Report["Explanation"](show), cache(needs_results)
@@ -165,7 +165,8 @@ def explain(
             return ()
         return launches.attempt(launch, report.remark) if must_run(launch.caller) else skip(launch)
 
-    report.gather(launches, look, writes=False)
+    with launches.as_if_on(gpu_for(launches.place.device)):
+        report.gather(launches, look, writes=False)
     if launches.repeats:
         report.remark("", launches.repeats)
     return report

@@ -55,9 +55,13 @@ class GpuCall:
     description: str
 
 
-def for_gpu(call: KernelCall, device: Device | None = None) -> GpuCall:
+def gpu_for(device: Device | None) -> Device:
     """`device` is the one in use, which serves if it is a GPU."""
-    gpu = device if isinstance(device, GpuDevice) else _default_gpu()
+    return device if isinstance(device, GpuDevice) else _default_gpu()
+
+
+def for_gpu(call: KernelCall, device: Device | None = None) -> GpuCall:
+    gpu = gpu_for(device)
     assert isinstance(gpu, GpuDevice | _Imagined)
     bound = call.bind(gpu)
     return GpuCall(bound, tuning.choose(bound, gpu), gpu.target, gpu.description)
