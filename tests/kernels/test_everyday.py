@@ -121,7 +121,8 @@ def test_filtering():
     FUNCTION F(x, rows)
       y = x : y[y > 0] = 0 : y[y < -1] *= 2
       z = x : z[rows, _] = x[rows] + 1
-      RETURN x[x > 0], x[rows, 1 TO 2], TRANSPOSE(x)[_, rows], (x * 2)[x > 9], y, z, x[NONZERO(x > 0)]
+      at = NONZERO(x > 0)
+      RETURN x[x > 0], x[rows, 1 TO 2], TRANSPOSE(x)[_, rows], (x * 2)[x > 9], y, z, x[at]
     END FUNCTION
     """
     rows = X[:, 0] > 0
