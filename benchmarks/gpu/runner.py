@@ -25,6 +25,8 @@ from benchmarks.gpu import (
     layers,
     matmul,
     rows,
+    selection,
+    sequences,
     serving,
     streams,
     threads,
@@ -38,7 +40,7 @@ CONTESTS = {w.name: w.contest for family in _FAMILIES for w in family.WORKLOADS}
 CONTESTS |= {f"serving/{name}": make for name, make in serving.CONTESTS.items()}
 CONTESTS |= {f"training/{name}": make for name, make in training.CONTESTS.items()}
 CONTESTS |= {f"everyday/{name}": make for name, make in everyday.CONTESTS.items()}
-CONTESTS |= layers.CONTESTS
+CONTESTS |= layers.CONTESTS | sequences.CONTESTS | selection.CONTESTS
 _JOBS = {name: lambda quick, n=name: measure(n, _contest(n), quick) for name in CONTESTS}
 _JOBS |= {"launch": host.launch_rows, "compile": host.compile_rows}
 _JOBS |= {"new-length": lambda quick: [shapes.new_length_row("cuda")]}

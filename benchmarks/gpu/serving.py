@@ -81,8 +81,7 @@ def decode(batch: int, keys: int, splits: Sequence[int]) -> Contest:
     configs = [(s, *tile) for s in splits for tile in ((64, 4, 3), (128, 4, 3), (64, 2, 2))]
     ours = {
         "ours": best_of(run, configs),
-        "ours_std": lambda: tb.std.Attention(q, *cache()),
-        "ours_std_folded": lambda: tb.std.Attention(folded, *cache()),
+        "std.Attention": lambda: tb.std.Attention(q, *cache()),
     }
     peers = {b: lambda b=b: sdpa(b, q, *cache(), enable_gqa=True) for b in ("flash", "cudnn")}
     return Contest(
@@ -94,7 +93,7 @@ def decode(batch: int, keys: int, splits: Sequence[int]) -> Contest:
     )
 
 
-def paged_decode(batch: int = 64, longest: int = 8192) -> Contest:
+def paged_decode(batch: int = 64, longest: int = 8192, splits: Sequence[int] = (4, 16)) -> Contest:
     width, q = cdiv(longest, 16), randn(batch, 8, 4, 128)
     k, v = randn(2, batch * width, 8, 16, 128)
     lengths = torch.randint(longest // 16, longest, (batch,), device=q.device, dtype=torch.int32)
@@ -105,13 +104,16 @@ def paged_decode(batch: int = 64, longest: int = 8192) -> Contest:
         cache = (x[pages].transpose(0, 1).flatten(1, 2)[:, :length] for x in (k, v))
         return _attention(query, *cache)
 
-    gathers = [(s, *tile) for s in (4, 16) for tile in ((32, 2, 2), (64, 4, 3), (128, 4, 2))]
+    gathers = [(s, *tile) for s in splits for tile in ((32, 2, 2), (64, 4, 3), (128, 4, 2))]
     pages = [(s, 16, *tile) for s in (8, 16, 32) for tile in ((1, 3), (1, 4), (2, 4))]
+    library = partial(tb.std.PagedAttention, q.view(batch, 32, 1, 128), k, v, table, lengths)
     return Contest(
-        {"ours": best_of(run, pages), "ours_gather": best_of(run, gathers)},
+        {"ours": best_of(run, pages), "ours_gather": best_of(run, gathers)}
+        | {"std.PagedAttention": library},
         {"triton": best_of(triton, [*gathers, *_both_ways(pages[:3])])},
         lambda: torch.stack(list(map(one, q, table, lengths.tolist()))),
         _TOLERANCE,
+        view=lambda out: out.view(q.shape),
     )
 
 
@@ -141,6 +143,7 @@ def prefill(lengths: Sequence[int] = _LENGTHS) -> Contest:
     tiles = [(128, 128), (128, 64), (64, 64)]
     forms = {"ours": True, "ours_view": False}
     ours = {name: best_of(partial(run, sliced), tiles) for name, sliced in forms.items()}
+    ours["std.PackedAttention"] = partial(tb.std.PackedAttention, q, k, v, starts, True)
     tuned = best_of(triton, _both_ways([(bm, bn, bm // 16) for bm, bn in tiles]))
     return Contest(ours, {"triton": tuned, "flash": flash}, answer, _TOLERANCE)
 
@@ -366,6 +369,7 @@ def forward(
     peers = {"cudnn": partial(sdpa, "cudnn", q, k, v, attn_mask=bias[None] if biased else None)}
     if biased:
         ours = {"ours": best_of(run, [(128, 128), (128, 64), (64, 128), (64, 64)])}
+        ours["std.Attention"] = partial(tb.std.Attention, q, k, v, Bias=bias)
         peers["flex"] = partial(torch.compile(flex_attention), q, k, v, add_bias)
     else:
         ours = {"std.Attention": partial(tb.std.Attention, q, k, v)}
