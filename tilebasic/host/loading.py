@@ -144,9 +144,13 @@ def library_files() -> dict[str, Path]:
 
 @cache
 def _library_module(path: Path) -> Module:
-    module = load(parse_file(path))
+    module = new_module()
+    extend(module, _parse_library(str(path)), read=lambda name, _: _parse_library(name))
     module.is_final = True
     return module
+
+
+_parse_library = cache(parse_file)  # most files import the same few
 
 
 def find_in_library(key: str) -> Routine | None:
