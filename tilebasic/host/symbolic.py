@@ -8,7 +8,7 @@ from tilebasic.host.builder import HostBuilder
 from tilebasic.ir.core import Shape
 from tilebasic.ir.symbols import NeedsValues, Symbol, peek, pinned
 from tilebasic.operations.builder import check_size, flatten
-from tilebasic.operations.symbolic import SymbolicScalars, pinned_value
+from tilebasic.operations.symbolic import SymbolicScalars, pinned_value, unwrapped
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.runtime.recorder import Recorder
 from tilebasic.runtime.strides import dense_strides
@@ -29,7 +29,8 @@ class DryBuilder(SymbolicScalars, HostBuilder):
 
     def scalar(self, x: Any, what: str) -> Any:
         """The interpreter counts a FOR in plain numbers."""
-        return super().scalar(pinned_value(x) if what.startswith(("FOR", "STEP")) else x, what)
+        is_bound = what.startswith(("FOR", "STEP"))
+        return super().scalar(pinned_value(unwrapped(x)) if is_bound else x, what)
 
     def extents(self, args: Sequence[Any], what: str = "an extent") -> Shape:
         shape = cast(Shape, tuple(self.extent(x, what) for x in flatten(args)))
