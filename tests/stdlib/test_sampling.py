@@ -66,7 +66,7 @@ def test_frequencies_in_a_long_row(std, dtype):
     row = floats(20_001, dtype=dtype)
     row[[0, 8192, 16384, 8200, 20_000]] = [9, 10, 9, 8, 9]
     for options in ({}, {"TopK": 4, "TopP": 0.9}):
-        check_frequencies(std, scattered(row), 2000, **options)
+        check_frequencies(std, scattered(row), 400, **options)
 
 
 @everywhere

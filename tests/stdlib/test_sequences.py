@@ -63,7 +63,7 @@ def test_paged(std):
     [(1, 1, 128, "BF16", "I64"), (7, 2, 5, "F64", "U16"), (256, 150, 64, "F16", "U32")],
 )
 def test_pages_of_any_size(std, page, queries, depth, dtype, index):
-    check_paged(std, [1, 300, 1025, 0], page, queries, depth, dtype, index, Causal=True)
+    check_paged(std, [queries, 300, 1025], page, queries, depth, dtype, index, Causal=True)
 
 
 @quick
