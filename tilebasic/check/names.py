@@ -53,7 +53,7 @@ def only_updated(loop: ast.For | ast.While) -> set[str]:
     keys = {key for key, wholly in assigned(loop).items() if wholly}
     for target in targets(loop):
         name = target.base if isinstance(target, ast.Index) else target
-        if isinstance(name, ast.Name) and (name is not target or name.role not in ast.UPDATES):
+        if isinstance(name, ast.Name) and (name is not target or name.role is not ast.Role.UPDATE):
             keys.discard(name.key)
     return keys
 

@@ -15,6 +15,7 @@ from tilebasic.errors import NoValue, Span, TileBasicError
 from tilebasic.evaluator.builtin import Builtin
 from tilebasic.evaluator.frame import Frame, Unsettled
 from tilebasic.evaluator.precedence import FIRST_RELEASE
+from tilebasic.evaluator.rescaling import Rescaling
 from tilebasic.ir.core import Value
 from tilebasic.layout.core import Layout
 from tilebasic.operations import divisors, literals, operators, stencils, subscripts, tensors
@@ -53,6 +54,7 @@ class Expressions(ABC):
         self.builder = builder
         self.builtins = builtins
         self.frame = frame
+        self.rescaling = Rescaling(builder)
         self._called: set[tuple[str, str]] = set()  # by scope and name: see `precedence.py`
         builder.call = lambda function, args: self.call(function, args, {}, builder.span)
         self.expressions: dict[type, Callable[..., Term]] = {
@@ -153,7 +155,7 @@ class Expressions(ABC):
             return value
         if value is not None:
             value = self.variable(name) if isinstance(value, Unsettled) else value
-            return self._in_loop(value, name.role is ast.Role.WATCHED) if name.role else value
+            return self._in_loop(value, name.role, (name.key,)) if name.role else value
         value = self.frame.resolve(name.key)
         if value is None:
             value = TYPES.get(name.key) or self.builtins.get(name.key)
@@ -166,10 +168,14 @@ class Expressions(ABC):
             raise no_value(name, self.frame.variables, self.frame.label)
         return value
 
-    def _in_loop(self, value: Term, is_watched: bool) -> Term:
+    def _in_loop(self, value: Term, role: ast.Role, path: tuple[str | int, ...]) -> Term:
+        """`path` is the accumulator's name, and its place in that variable's tuples."""
         if type(value) is tuple and self.may_have_marks(value):
-            return tuple([self._in_loop(item, is_watched) for item in value])
-        return self.builder.in_loop(value, is_watched)
+            return tuple([self._in_loop(x, role, (*path, at)) for at, x in enumerate(value)])
+        value = self.builder.in_loop(value, role is ast.Role.WATCHED)
+        if role in (ast.Role.RESCALED, ast.Role.PASSED) or (role is ast.Role.READ and path[1:]):
+            self.rescaling.read(path, value, role is ast.Role.RESCALED)
+        return value
 
     def may_have_marks(self, items: tuple[Term, ...]) -> bool:
         """A long tuple is a list that a loop builds, which it would take too long to search."""
@@ -227,8 +233,14 @@ class Expressions(ABC):
                 if link.op == "@":
                     value = multiply(b, value, right, None, "@")
                 else:
-                    value = operators.binary(b, link.op, value, right)
+                    value = self.binary(link.op, value, right)
         return value
+
+    def binary(self, op: str, x: Term, y: Term) -> Term:
+        result = operators.binary(self.builder, op, x, y)
+        if self.rescaling.notes:
+            self.rescaling.computed(op, x, y, result)
+        return result
 
     def short_circuit(self, left: Term, link: ast.Link) -> Term:
         if bool(left) == (link.op == "OR"):

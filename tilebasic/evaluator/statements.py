@@ -20,7 +20,6 @@ from tilebasic.semantics.dtypes import F32, I32, DType
 from tilebasic.semantics.formatting import plural
 from tilebasic.semantics.promotion import WrongType
 from tilebasic.syntax import ast
-from tilebasic.syntax.accumulators import other_names, scaled_term
 from tilebasic.values.core import (
     NONE,
     NUMERIC,
@@ -65,11 +64,7 @@ class Evaluator(Expressions):
     # ------------------------------------------------------------ assignment
 
     def _assign(self, node: ast.Assign) -> None:
-        target = node.targets[0]
-        if type(target) is ast.Name and target.role is ast.Role.RESCALE:
-            value = self._scale_first(node, target)
-        else:
-            value = self.evaluate(node.value)
+        value = self.evaluate(node.value)
         if isinstance(value, tuple | HostArray):
             value = self._moved(value, node.targets)
         if len(node.targets) == 1:
@@ -83,22 +78,6 @@ class Evaluator(Expressions):
         # All are read before any is written, so that `a, b = b, a` swaps.
         for target, item in zip(node.targets, list(map(self.owned, value)), strict=True):
             self.assign(target, each_array(item, lambda array: replace(array, temporary=True)))
-
-    def _scale_first(self, node: ast.Assign, target: ast.Name) -> Term:
-        """`acc = acc * fade + x` is two updates, so that a lane fades even where x is absent."""
-        scaled = scaled_term(node)
-        assert scaled and isinstance(node.value, ast.Chain)
-        b, first = self.builder, node.value.first
-        total = faded = self.evaluate(first)
-        for link in node.value.links:
-            term = self.evaluate(link.operand)
-            faded = term if link.operand is scaled else faded
-            total = self.at(link, operators.binary, b, link.op, total, term)
-        if shape_of(total) and not b.is_all_present(total):
-            factors = (self.frame.variables.get(name.key) for name in other_names(scaled, target))
-            if shape_of(total) not in map(shape_of, factors):  # a lane's own factor waits with it
-                self.assign(target, faded)
-        return total
 
     def _moved(self, value: Term, targets: Sequence[ast.Expr]) -> Term:
         """Mark as temporary the arrays that the targets give up, so that they need no copy."""
@@ -131,15 +110,25 @@ class Evaluator(Expressions):
             self._change_part(target, value)
 
     def _accumulated(self, target: ast.Name, value: Term) -> Term:
-        if target.role not in ast.UPDATES or type(value) in (int, float):
+        if target.role is not ast.Role.UPDATE or type(value) in (int, float):
             return value
         old = self.frame.variables.get(target.key)
-        return self._updated(old.peek() if isinstance(old, Unsettled) else old, value)
+        return self._updated(
+            old.peek() if isinstance(old, Unsettled) else old, value, (target.key,)
+        )
 
-    def _updated(self, old: Term | None, value: Term) -> Term:
+    def _updated(self, old: Term | None, value: Term, path: tuple[str | int, ...]) -> Term:
         if type(old) is tuple and type(value) is tuple and len(old) == len(value):
-            return tuple(map(self._updated, old, value)) if self.may_have_marks(value) else value
+            paths = ((*path, at) for at in range(len(old)))
+            return (
+                tuple(map(self._updated, old, value, paths))
+                if self.may_have_marks(value)
+                else value
+            )
         if isinstance(old, (*NUMERIC, HostArray)) and isinstance(value, Operand):
+            rescaled = self.rescaling.first_update(path, value) if self.rescaling.notes else None
+            if isinstance(rescaled, Operand):
+                old = self.builder.updated(old, rescaled)
             return self.builder.updated(old, value)
         return value
 
@@ -155,7 +144,7 @@ class Evaluator(Expressions):
         operand = self.evaluate(node.value)
 
         def updated(old: Term) -> Term:
-            return self.at(node, operators.binary, b, node.op, old, operand)
+            return self.at(node, self.binary, node.op, old, operand)
 
         if not isinstance(target, ast.Name):
             self._change_part(target, operand, updated)
@@ -169,6 +158,7 @@ class Evaluator(Expressions):
                 self._store(Place.whole(old), new)
                 if target.key not in self.frame.borrowed and shape_of(new) == old.shape:
                     b.keep_marks(old, new)
+                    self.rescaling.copied(new, old)
                 return
         self.assign(target, self._moved(new, [target]) if isinstance(new, tuple) else new)
 
@@ -250,7 +240,10 @@ class Evaluator(Expressions):
             return tuple([x if type(x) in _UNCHANGING else self.owned(x) for x in value])
         if value is subscripts.WHOLE_AXIS:
             raise TileBasicError("_ stands for a whole axis, and only in a subscript")
-        return self.builder.own(value)
+        own = self.builder.own(value)
+        if self.rescaling.notes:
+            self.rescaling.copied(value, own)
+        return own
 
     def suited(self, name: ast.Name, value: Term) -> Term:
         """A name that ends in $ holds a string, and one that ends in % holds I32."""

@@ -449,11 +449,14 @@ class AbsentLanes(MarkedValues):
         before = before and before.spread(shape_of(old), shape)
         if not update:  # it has only met constants
             return self.marked(new, before and before._replace(known=None), new)
-        filled, fresh, data, usable, _ = (before or UNMARKED).packed()
+        filled, fresh, data, usable, _, padded = (before or UNMARKED).packed()
         filled = either(filled, update.present, fresh if not shape else False)
         keep = either(update.present, others(usable))
         result = new if keep is True else self._held(old, new, keep)
-        parts = (filled, False, either(data, update.data), either(usable, filled), False)
+        padded = not dtype_of(new).is_float and either(
+            padded, update.padded
+        )  # only for `\` and MOD
+        parts = (filled, False, either(data, update.data), either(usable, filled), False, padded)
         return self.marked(result, Marks.unpacked(parts), new)
 
     def _marks_of_variable(self, x: Term) -> Marks | None:
@@ -468,7 +471,8 @@ class AbsentLanes(MarkedValues):
 def seen_in_loop(marks: Marks, is_watched: bool) -> Marks | None:
     """An accumulator is neutral. What only watches it skips the lanes that are still waiting."""
     present = marks.present if is_watched else either(marks.present, marks.waiting)
-    return None if present is True else Marks(present, False)
+    padded = both(marks.padded, others(marks.data))
+    return None if present is True and not padded else Marks(present, False, padded=padded)
 
 
 def _padded(place: Place, pad: Data) -> Place:

@@ -1,8 +1,7 @@
 """Where the host keeps marks: beside each NumPy value, and in the storage of each variable.
 
-A storage's `marks` is one bit for each mask of `Marks.packed`, and one for `Marks.padded`. It is a
-single number if all its elements agree, and otherwise a second storage of such numbers, which views
-cut as they cut the first.
+A storage's `marks` is one bit for each mask of `Marks.packed`. It is a single number if all its
+elements agree, and otherwise a second storage of such numbers, which views cut alike.
 """
 
 import weakref
@@ -74,8 +73,7 @@ class MarkingBuilder(AbsentFolds, EagerBuilder):
                 bits = self.load(replace(place, array=replace(shadow, pad=np.uint8(_NEUTRAL))))
             planes = [np.asarray(bits) & (1 << at) != 0 for at in range(6)]
             found = {plane.tobytes(): self.mask_of(plane) for plane in planes}
-            *parts, padded = (found[plane.tobytes()] for plane in planes)
-            marks = Marks.unpacked(parts)._replace(padded=padded)
+            marks = Marks.unpacked([found[plane.tobytes()] for plane in planes])
         if marks and array.is_watched is not None:
             return seen_in_loop(marks, array.is_watched)
         return marks
@@ -109,8 +107,11 @@ class MarkingBuilder(AbsentFolds, EagerBuilder):
     def keep_marks(self, array: Array, x: Term) -> None:
         assert isinstance(array, HostArray)
         marks = self._marks_of_variable(x)
-        parts = (*(marks or UNMARKED).packed(), (marks or UNMARKED).padded)
+        parts = (marks or UNMARKED).packed()
         has_edge = any(atom.is_edge for atom in masks.atoms(*parts))
+        if marks and marks.padded and array.dtype.is_integer:  # it may yet be a divisor
+            padding = masks.both(marks.padded, masks.others(marks.data))
+            has_edge |= bool(np.any(np.asarray(self.tile_of(padding))))
         if array.nesting or not marks or (marks.present is True and not has_edge):
             is_data, is_fresh = marks and marks.data is not False, not marks or marks.repeats
             array.storage.marks = None if is_data else _UNMARKED if is_fresh else _NEUTRAL

@@ -58,13 +58,14 @@ class Marks(NamedTuple):
         """As masks that seldom change together, for a variable to carry."""
         fresh = self.present if self.repeats else self.fresh
         filled, usable = both(self.present, others(fresh)), either(self.present, self.waiting)
-        return filled, fresh, self.data, usable, self.running
+        return filled, fresh, self.data, usable, self.running, self.padded
 
     @classmethod
     def unpacked(cls, parts: Sequence[Mask]) -> "Marks":
-        filled, fresh, data, usable, running = parts
+        filled, fresh, data, usable, running, padded = parts
         present = either(filled, fresh)
-        return cls(present, both(data, present), running, both(usable, others(present)), fresh)
+        waiting = both(usable, others(present))
+        return cls(present, both(data, present), running, waiting, fresh, padded=padded)
 
     def spread(self, before: Shape, after: Shape) -> "Marks":
         """After a broadcast."""
@@ -158,7 +159,7 @@ class MarkedValues(Builder):
                 tiles[others(rest)] = others(tiles[rest])
             return both(*map(masks.of, edges), tiles[rest])
 
-        return Marks.unpacked(list(map(shortened, marks.packed())))
+        return Marks.unpacked(list(map(shortened, marks._replace(padded=False).packed())))
 
     # ------------------------------------------------------------ masks and tiles
 

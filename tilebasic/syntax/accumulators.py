@@ -7,14 +7,17 @@
       PRINT MIN(best)                and this one is WATCHED: it feeds no accumulator
     NEXT
 
-`acc = acc * fade + x` is a RESCALE if the loop works `fade` out from data, as online softmax does.
+Two kinds of READ are followed by `evaluator/rescaling.py`. In `acc * fade`, acc is RESCALED if the
+loop works `fade` out from data, as online softmax does. It is PASSED if it goes to a call or to a
+variable, and two things that come from data go into it: enough for a factor and a term.
 
 One pass through the body notes, for each variable, the variables whose values at the start of the
 iteration have gone into it. Sets of variables are integers, with a bit for each.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 
 from tilebasic.syntax import ast
 
@@ -59,17 +62,34 @@ class _Loop:
                 continue
             feeds = self._set(_set_by(statement)) & feeding
             for name in self._read_by(statement):
-                if name.key in accumulators and name.role is not ast.Role.READ:
-                    vars(name)["role"] = ast.Role.READ if feeds else ast.Role.WATCHED
-        calling = (s for s in self.statements if _set_by(s) and _may_read_data(s))
-        from_data = self._set(name for statement in calling for name in _set_by(statement))
-        for statement in self.statements:
-            for target in updates.intersection(_set_by(statement)):
-                term = scaled_term(statement)
-                factors = self._set(other_names(term, target)) if term else 0
-                rescales = _closure(factors, inputs) & from_data & ~self.bits[target.key]
-                if target.role is not ast.Role.RESCALE:
-                    vars(target)["role"] = ast.Role.RESCALE if rescales else ast.Role.UPDATE
+                if name.key in accumulators:
+                    _raise_role(name, ast.Role.READ if feeds else ast.Role.WATCHED)
+        self._find_rescalings(self._set(updates), inputs)
+        for target in updates:
+            vars(target)["role"] = ast.Role.UPDATE
+
+    def _find_rescalings(self, accumulators: int, inputs: dict[int, int]) -> None:
+        setting = [statement for statement in self.statements if _set_by(statement)]
+        from_data = self._set(x for s in filter(_may_read_data, setting) for x in _set_by(s))
+
+        @cache
+        def data_behind(bits: int, own: int) -> int:
+            """The variables that bring data into these, other than an accumulator's temporaries."""
+            temporaries = sum(bit for bit in inputs if inputs[bit] & own) & ~accumulators
+            return _closure(bits, inputs) & from_data & ~own & ~temporaries
+
+        for group, is_product in (group for s in setting for group in _groups(s)):
+            reads = [x for x in group if isinstance(x, ast.Name) and x.role is ast.Role.READ]
+            if not reads:
+                continue
+            names = self._set(x for x in ast.walk(*group) if isinstance(x, ast.Name))
+            terms = sum(map(_may_read_data, group))
+            for name in reads:
+                own = self.bits.get(name.key, 0)
+                if is_product and data_behind(names & ~own, own):
+                    _raise_role(name, ast.Role.RESCALED)
+                elif not is_product and data_behind(own, own).bit_count() + terms > 1:
+                    _raise_role(name, ast.Role.PASSED)
 
     def _set(self, names: Iterable[ast.Name]) -> int:
         return sum({self.bits.get(name.key, 0) for name in names})
@@ -100,30 +120,28 @@ class _Loop:
         return now
 
 
-def scaled_term(statement: ast.Statement) -> ast.Expr | None:
-    """In `acc = acc * fade + x`, the term that scales the variable."""
-    match statement:
-        case ast.Assign(
-            _, (ast.Name(key=key),), ast.Chain(links=(ast.Link(op="+" | "-"), *_)) as total
-        ):
-            for term in _operands(total, "+"):
-                is_product = isinstance(term, ast.Chain) and term.links[0].op in ("*", "/")
-                factors = _operands(term, "*") if isinstance(term, ast.Chain) and is_product else ()
-                if any(isinstance(factor, ast.Name) and factor.key == key for factor in factors):
-                    return term
-    return None
+def _raise_role(name: ast.Name, role: ast.Role) -> None:
+    """Each loop round a name has its say."""
+    if name.role is None or name.role.value < role.value:
+        vars(name)["role"] = role
 
 
-def other_names(term: ast.Expr, own: ast.Name) -> list[ast.Name]:
-    return [node for node in ast.walk(term) if isinstance(node, ast.Name) and node.key != own.key]
+def _groups(statement: ast.Statement) -> Iterator[tuple[Sequence[ast.Expr], bool]]:
+    """Each product's factors, with True, and each list of values that is passed on."""
+    for node in ast.walk(statement):
+        match node:
+            case ast.Chain(_, first, links) if links[0].op in ("*", "/"):
+                yield (first, *(link.operand for link in links)), True
+            case ast.Call(_, _, args, keywords):
+                yield (*args, *(keyword.value for keyword in keywords)), False
+            case ast.Tuple(_, items):
+                yield items, False
+            case ast.Assign(value=ast.Name() as value):
+                yield (value,), False
 
 
-def _operands(chain: ast.Chain, op: str) -> list[ast.Expr]:
-    return [chain.first, *(link.operand for link in chain.links if link.op == op)]
-
-
-def _may_read_data(statement: ast.Statement) -> bool:
-    return any(isinstance(node, ast.Call | ast.Index) for node in ast.walk(statement))
+def _may_read_data(part: ast.Node) -> bool:
+    return any(isinstance(node, ast.Call | ast.Index) for node in ast.walk(part))
 
 
 def _set_by(statement: ast.Statement) -> list[ast.Name]:

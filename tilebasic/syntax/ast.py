@@ -76,12 +76,10 @@ class Role(Enum):
     """What a name is to a loop that updates it from itself: see `accumulators.py`."""
 
     UPDATE = auto()
-    RESCALE = auto()
-    READ = auto()
     WATCHED = auto()
-
-
-UPDATES = (Role.UPDATE, Role.RESCALE)
+    READ = auto()
+    PASSED = auto()
+    RESCALED = auto()
 
 
 @_node
