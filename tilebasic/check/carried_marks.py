@@ -19,6 +19,7 @@ from tilebasic.semantics.dtypes import BOOL
 from tilebasic.values.core import Data, shape_of
 
 _MOST_EDGES = 4
+_USUAL_MASKS = len(UNMARKED.packed()) - 1  # the last, `padded`, is empty unless there is a PAD
 
 
 class _Piece(NamedTuple):
@@ -37,7 +38,7 @@ class CarriedMarks:
 
     @property
     def is_large(self) -> bool:
-        return len(self.pieces) >= len(self.formulas)
+        return len(self.pieces) >= _USUAL_MASKS
 
     def pack(self, x: object, shape: Shape) -> list[Data]:
         b, parts = self.builder, _packed(self.builder, x, shape)
@@ -91,7 +92,7 @@ def join(b: KernelBuilder, values: Sequence[object], shape: Shape) -> CarriedMar
         return carried[parts]
 
     formulas = tuple(split(at, parts, {}) for at, parts in enumerate(zip(*paths, strict=True)))
-    if len(pieces) > len(formulas):  # splitting has saved nothing
+    if len(pieces) > _USUAL_MASKS + (formulas[-1] is not False):  # splitting has saved nothing
         return general(b, shape)
     return CarriedMarks(formulas, tuple(Type(BOOL, p.shape) for p in pieces), False, pieces, b)
 

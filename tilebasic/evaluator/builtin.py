@@ -98,8 +98,13 @@ class Builtin:
     def __call__(
         self, builder: Builder, args: Sequence[Term | Place], keywords: Mapping[str, Term]
     ) -> Term | None:
-        if args and isinstance(args[0], DType) and self.takes_type and "type" not in keywords:
-            args, keywords = args[1:], {"type": args[0], **keywords}
+        if (
+            args
+            and self.takes_type
+            and "type" not in keywords
+            and isinstance(first := args[0], DType)
+        ):
+            args, keywords = args[1:], {"type": first, **keywords}
         self.check_call(len(args), tuple(keywords))
         return self.build(builder, *args, **{_parameter(k): x for k, x in keywords.items()})
 

@@ -205,7 +205,7 @@ class EagerBuilder(Builder):
             product = multiply(*factors)
             return np.add(product, acc, out=product)
 
-    def nonzero(self, mask: Data) -> Sequence[Data]:
+    def nonzero(self, mask: np.ndarray) -> Sequence[Data]:
         self.reserve((int(np.count_nonzero(mask)), len(mask.shape)), I64)
         return [indices.astype(np.int64, copy=False) for indices in np.nonzero(mask)]
 

@@ -149,8 +149,8 @@ class PostLexer:
         if first.type == "END" and len(tokens) > 1 and f"END {tokens[1].key}" in words.START_OF:
             return [self._end_of_block(first, tokens[1]), *tokens[2:]]
         for at, (token, following) in enumerate(pairwise(tokens[:3])):
-            before, after = words.PHRASES.get(token.key, ([], ()))
-            if following.type in after and [each.type for each in tokens[:at]] == before:
+            leading, after = words.PHRASES.get(token.key, ([], ()))
+            if following.type in after and [each.type for each in tokens[:at]] == leading:
                 token.type = f"_{token.key}"
         equals = _end_of_targets(tokens, first.type == "_LET")
         if equals is not None:
