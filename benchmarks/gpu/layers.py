@@ -40,10 +40,9 @@ def swiglu(m: int, n: int, halves: bool) -> Contest:
     def gated(gate: Tensor, up: Tensor) -> Tensor:
         return F.silu(gate) * up
 
-    peers = {
-        "compile": _compiled(gated, gate, up),
-        "liger": lambda: liger_ops("swiglu").swiglu_forward(gate, up)[2],
-    }
+    peers = {"compile": _compiled(gated, gate, up)}
+    if not halves:  # Liger takes only contiguous arrays
+        peers["liger"] = lambda: liger_ops("swiglu").swiglu_forward(gate, up)[2]
     ours = {"SwiGlu": partial(tb.std.SwiGlu, gate, up)}
     answer = partial(gated, gate.float(), up.float())
     return Contest(ours, peers, answer, 4e-3, 1e-2, bytes=3 * up.nbytes)
