@@ -47,3 +47,8 @@ def test_a_function_that_was_called_first_stays_callable():
     assert (
         printed("FOR i = 1 TO 300 : hypot = HYPOT(ONES(2) * 3, 4) : NEXT : PRINT hypot") == "5  5"
     )
+
+
+def test_arguments_that_are_no_subscripts_reach_the_function():
+    text = "std = ZEROS(2) : std[0] = STD([1.0, 5]) : std[1] = STD([1, 7] ALONG 0)"
+    assert printed(f"{text} : PRINT std(1); std") == "32  3"

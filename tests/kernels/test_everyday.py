@@ -14,6 +14,7 @@ X, K = floats(6, 5), integers(3, 4, low=-900, high=900)
 INPUTS = {"x": X, "k": K, "n": 3}
 WITH_NAN = np.where(X > 1.2, np.nan, X)
 EXACT = {
+    "ARANGE(U64(1), 4) + ARGSORT(F8E8M0([1E30, 1E-30, 1E25,]))": np.int64([2, 4, 3]),
     "[1, 2, n]": np.int64([1, 2, 3]),
     "[[0.1, 2, 3], [4, 5, n]]": np.float64([[0.1, 2, 3], [4, 5, 3]]),
     "[[[1], [2], [3]]]": np.int64([[[1], [2], [3]]]),
@@ -146,6 +147,7 @@ def test_filtering():
         ("PRINT VAR(ONES(2, 2), 1)", "cannot take 2 arguments"),
         ("PRINT MEDIAN([])", "of no elements"),
         ("PRINT ROLL(ONES(2, 2), (1, 1))", "one for each axis"),
+        ("PRINT ROUND(9223372036854775807, -1)", "Overflow"),
         ("PRINT RAND(I32, 3)", "not I32"),
         ("PRINT ONES(3)[[TRUE, FALSE]]", "a filter of 2 does not fit"),
         ("PRINT INVERSE(EYE(2))", "not a matrix"),

@@ -102,6 +102,8 @@ def arange(
         return _in_type(b, _counts(b, n, "ARANGE's length"), type)
     bounds = (*((0, n) if stop is None else (n, stop)), 1 if step is None else step)
     start, stop, step = (b.scalar(x, "each of ARANGE's arguments") for x in bounds)
+    if not any(dtype_of(x).is_float for x in (start, stop, step)):
+        start, stop, step = (b.extent(x, "a bound") for x in (start, stop, step))
     length = _steps(b, start, stop, step)
     return _in_type(b, _ramp(b, start, step, _counts(b, length, "ARANGE's length")), type)
 

@@ -92,7 +92,7 @@ def _ordered(ir: OpBuilder, x: Value) -> Value:
     wide = ir.cast(x, x.dtype.widened)
     if not x.dtype.is_float:
         return ir.map("sub", wide, 1 << 15) if x.dtype is U16 else wide
-    x = ir.cast(x, F16) if x.dtype.bits == 8 else x
+    x = ir.cast(x, BF16) if x.dtype.bits == 8 else x
     integer = _SAME_BITS[x.dtype]
     bits, greatest = ir.cast(ir.bitcast(x, integer), integer.widened), integer.limits[1]
     magnitude = ir.map("and", bits, greatest)

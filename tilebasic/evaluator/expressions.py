@@ -194,8 +194,7 @@ class Expressions(ABC):
                 return self.variable(node)
         found = self.frame.resolve(node.key)
         function = TYPES.get(node.key) or self.builtins.get(node.key)
-        is_ours = _is_library(found.resolve) if isinstance(found, Routine) else bool(function)
-        if is_ours and node.key not in FIRST_RELEASE and not _is_library(self.frame.resolve):
+        if self._later_function(node, found):
             is_subscripted = isinstance(found if held is None else held, Array | Layout)
             if is_subscripted and (self.frame.label, node.key) not in self._called:
                 return self.evaluate(node)
@@ -205,6 +204,20 @@ class Expressions(ABC):
         if function is None and held is None and found is None:
             raise not_defined(node, [*self.frame.variables, *self.builtins])
         return function or self.evaluate(node)
+
+    def _later_function(self, name: ast.Name, found: Term | None) -> Term | None:
+        """The built-in or library entry of that name, if it is newer than the first release."""
+        if name.key in FIRST_RELEASE or _is_library(self.frame.resolve):
+            return None
+        if isinstance(found, Routine):
+            return found if _is_library(found.resolve) else None
+        return TYPES.get(name.key) or self.builtins.get(name.key)
+
+    def _hidden_by(self, array: ast.Expr) -> Term | None:
+        """What is called in place of a variable's array, if that cannot take the arguments."""
+        if not isinstance(array, ast.Name) or array.key in self.frame.declared:
+            return None
+        return self._later_function(array, self.frame.resolve(array.key))
 
     # ------------------------------------------------------------ operators
 
@@ -350,8 +363,14 @@ class Expressions(ABC):
 
     def call_or_tile(self, node: ast.Call) -> Term | None:
         function = self.callee(node.callee)
+        if isinstance(function, Array) and (node.along or node.keywords):
+            function = self._hidden_by(node.callee) or function
         if isinstance(function, Array):
-            return self._read(node, function, self._coordinates(node))
+            given = self._coordinates(node)
+            has_floats = any(has_axes(x) and dtype_of(x).is_float for x in given)
+            if has_floats and (hidden := self._hidden_by(node.callee)):
+                return self.call(hidden, given, {}, node.span)
+            return self._read(node, function, given)
         if isinstance(function, Layout):
             return self.at(node, apply_layout, self.builder, function, self._coordinates(node))
         if not isinstance(function, _CALLABLE):

@@ -2,10 +2,11 @@
 
 A function of the first release is called, so `sum = sum + SUM(x)` works. Any later one must not
 change a program that had the name first, so it is called only if the same scope called it before
-the variable held an array:
+the variable held an array, or if the arguments could not be subscripts:
 
     eye = ZEROS(3, 3) : PRINT eye(1, 2)     an element
     eye = EYE(3) : PRINT EYE(2)             a call
+    std = ZEROS(3) : std[0] = STD(x)        a call, if x is an array of floats
 """
 
 FIRST_RELEASE = frozenset(

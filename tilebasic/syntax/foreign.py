@@ -28,6 +28,7 @@ REDIM ERASE | DIM | use DIM again to make a new array
 OPTION | DIM | indices always start at 0, and a name must have a value before it is read
 TAB SPC | PRINT | a comma in PRINT moves to the next zone of 14 columns
 UBOUND LBOUND | SIZE | the indices of an axis run from 0 to SIZE(A, axis) - 1
+USING | USING | write PRINT USING "##.##"; x, with no brackets round the format
 CONTINUE | CONTINUE | write CONTINUE FOR or CONTINUE WHILE
 BREAK | EXIT | write EXIT FOR or EXIT WHILE
 LN logf __logf | LOG | the natural logarithm is LOG
