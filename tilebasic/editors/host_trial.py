@@ -141,7 +141,7 @@ class HostTrial(Trial):
     ) -> Any:
         b, name = self.builder, function.name if isinstance(function, Builtin) else ""
         if name in ("RAND", "RANDN", "EMPTY") and not keywords:
-            dtype, *shape = args if name == "EMPTY" else (F32, *args)
+            dtype, *shape = args if args and isinstance(args[0], DType) else (F32, *args)
             return b.zeros(b.extents(shape), element_type(dtype))
         if isinstance(function, Routine) and isinstance(function.node, ast.Kernel):
             made = tuple(self._launch(Signature(function), args, keywords, span))

@@ -33,6 +33,7 @@ from tilebasic.check.loops import Loops
 from tilebasic.check.threads import ThreadBuilder
 from tilebasic.errors import Span, TileBasicError
 from tilebasic.evaluator.builtin import Builtin
+from tilebasic.evaluator.calls import is_in_library
 from tilebasic.ir import core
 from tilebasic.ir.core import Shape, Type, Value
 from tilebasic.operations import operators, subscripts
@@ -52,6 +53,7 @@ from tilebasic.values.core import (
     shape_of,
 )
 
+_ANY_DEVICE = {"SMS": 1, "DEVICE$": "cpu"}  # the library's results have one shape on all
 _LEAST_PROBE = 10_000
 _STEPS = 10_000  # expressions that a trial may evaluate, beside some for each of its lines
 _STEPS_A_LINE = 20
@@ -305,6 +307,10 @@ class Trial(KernelEvaluator):
         self, function: Any, args: Sequence[Any], keywords: Mapping[str, Any], span: Span | None
     ) -> Any:
         b, name = self.builder, function.name if isinstance(function, Builtin) else ""
+        if name in _ANY_DEVICE and span and is_in_library(span):
+            return _ANY_DEVICE[name]
+        if name == "BITCAST" and self.has_guessed_types:
+            raise Undecided("its shape depends on a type that is given at launch")
         result = super().call(function, args, keywords, span)
         if name == "GIVEN" and b.grid and any(isinstance(x, Array) for x in args):
             return b.unknown(BOOL)

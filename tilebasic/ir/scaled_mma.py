@@ -7,7 +7,7 @@ multiplied once. That is so for the MX formats, whose scales are powers of two:
 
 Otherwise each block is multiplied in the factors' own type, and its product is scaled:
 
-    acc + (a[_, block 0] @ b[block 0, _]) * a_scale[_, 0] * b_scale[0, _] + ...
+    acc + (a[_, block 0] @ b[block 0, _]) * (a_scale[_, 0] * b_scale[0, _]) + ...
 """
 
 from collections.abc import Sequence
@@ -65,10 +65,8 @@ class _Expanding(Rewriter):
         start = b.constant(0, I32 if fits_i32 else wide, op.acc.shape)
         left, right = (self._part(x, axis, block, op.block) for x, axis in ((op.a, -1), (op.b, -2)))
         product = b.cast(b.value(ops.Mma(left, right, start)), wide)
-        for scale, axis in ((op.a_scale, -1), (op.b_scale, -2)):
-            if ops.constant_of(scale) != 1:
-                product = b.map("mul", product, b.cast(self._part(scale, axis, block, 1), wide))
-        return product
+        rows, columns = self._part(op.a_scale, -1, block, 1), self._part(op.b_scale, -2, block, 1)
+        return b.map("mul", product, b.map("mul", b.cast(rows, wide), b.cast(columns, wide)))
 
     def _part(self, x: Value, axis: int, number: int, length: int) -> Value:
         """One of the runs of this length along an axis."""
