@@ -162,6 +162,8 @@ class HostTrial(Trial):
             self.launches[span] = types
         extents = [n for x in given.values() for n in shape_of(x)]
         if any(b.may_be_probed(n) or not is_known(n) for n in extents):
+            if all(key in given or p.default for key, p in signature.arrays.items()):
+                return  # it makes no array
             raise Undecided("a size is not known")
         for key, output in signature.bind(given).outputs.items():
             if not (output.dtype.is_float or signature.arrays[key].dtype):
