@@ -205,7 +205,13 @@ class _FoldingBuilder(OpBuilder):
     def _fold_algebra(self, op: Op) -> Value | None:
         match op:
             case ops.Cast(Value(op=ops.Cast(inner)) as middle, dtype):
-                if _holds_exactly(middle.dtype, inner.dtype):
+                are_integers = inner.dtype.is_integer and middle.dtype.is_integer
+                fits = (
+                    are_integers
+                    and middle.dtype.is_narrow
+                    and self.facts.range(inner).fits(middle.dtype)
+                )
+                if fits or _holds_exactly(middle.dtype, inner.dtype):
                     return self.cast(inner, dtype)
             case ops.Map("select", (condition, yes, no)):
                 if (taken := ops.constant_of(condition)) is not None:
