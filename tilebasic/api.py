@@ -4,9 +4,9 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
-from functools import lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from inspect import Signature
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from tilebasic.devices.base import Device
 from tilebasic.errors import TileBasicError
@@ -22,12 +22,15 @@ from tilebasic.inspection.methods import Runner, ToolMethods
 from tilebasic.inspection.statements import handlers
 from tilebasic.pickles import recipes
 from tilebasic.runtime.devices import check_device_name, find_device, synchronize_all
-from tilebasic.runtime.direct import NAMES, DirectCaller
+from tilebasic.runtime.direct import NAMES, DirectCaller, Flat
 from tilebasic.runtime.loans import Loan, keys_for
 from tilebasic.signatures import docstring_of, python_signature
 from tilebasic.syntax import ast
 from tilebasic.syntax.parser import parse, parse_file
 from tilebasic.values.core import HostArray, Routine
+
+if TYPE_CHECKING:
+    from tilebasic.autograd import Operation
 
 DeviceName = str | Device | None
 
@@ -80,8 +83,8 @@ class JitFunction(ToolMethods):
         self, routine: Routine, device: DeviceName, owner: "Definitions | None" = None
     ) -> None:
         self.routine, self._device, self._owner = routine, device, owner
-        general, blame = partial(_interpret, routine), partial(_blamed, routine)
-        self._caller = DirectCaller(routine, device, general, dry_run, blame)
+        self._caller = _direct_caller(routine, device)
+        self._caller.differentiate = self._differentiate
         self.__name__, self.__doc__ = routine.name, docstring_of(routine.node)
 
     @property
@@ -113,11 +116,41 @@ class JitFunction(ToolMethods):
             call = sys.modules["torch"].compiler.disable(call)
         return call((*args, *keywords.values(), NAMES, *keywords) if keywords else args)
 
+    @cached_property
+    def backward(self) -> "JitFunction":
+        """`f.backward(dy, *arguments)` is the language's BACKWARD."""
+        from tilebasic.host.backward.calls import backward_of
+
+        function = JitFunction(self.routine.kept(backward_of), self._device, self._owner)
+        function._caller.differentiate = None
+        return function
+
+    @cached_property
+    def _operation(self) -> "Operation":
+        from tilebasic.autograd import Operation
+
+        device, own = self._device, self._caller
+
+        @cache
+        def caller_of(routine: Routine) -> Callable[[Flat], Any]:
+            caller = own if routine is self.routine else _direct_caller(routine, device)
+            return lambda given: caller.call(given)  # which machine code replaces
+
+        return Operation(self.routine, caller_of(self.routine), caller_of)
+
+    def _differentiate(self, given: Flat) -> Any:
+        return self._operation.apply(given)
+
     def _call_through(
         self, run: Runner, args: Sequence[object], keywords: Mapping[str, object]
     ) -> object:
         loan = Loan((*args, *keywords.values()), self._device, self.routine.name)
         return _interpret(self.routine, loan, keys_for(self.routine.node, keywords), run)
+
+
+def _direct_caller(routine: Routine, device: DeviceName) -> DirectCaller:
+    general, blame = partial(_interpret, routine), partial(_blamed, routine)
+    return DirectCaller(routine, device, general, dry_run, blame)
 
 
 def _is_traced() -> bool:

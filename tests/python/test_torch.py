@@ -105,13 +105,13 @@ def test_a_tensor_that_requires_grad_is_written_only_where_torch_would_allow_it(
     weights = torch.nn.Parameter(torch.zeros(3))
     with torch.no_grad(), warnings.catch_warnings(action="error"):
         kernels.Copy(torch.ones(3), weights)
-    with pytest.raises(tb.TileBasicError, match="Copy has no gradient"):
+    with pytest.raises(tb.TileBasicError, match="Copy writes to a leaf tensor"):
         kernels.Copy(torch.zeros(3), weights)
     assert weights.tolist() == [1, 1, 1]
 
 
 @pytest.mark.devices("reference", "cpu")
-def test_a_result_never_lacks_its_gradient_or_its_tangent(device):
+def test_a_result_never_lacks_its_tangent(device):
     kernels, x, y = tb.compile(SOURCE, device), torch.ones(3), torch.zeros(3)
     calls = {
         "Copy": lambda x: kernels.Copy(x),
@@ -120,8 +120,6 @@ def test_a_result_never_lacks_its_gradient_or_its_tangent(device):
     }
     for name, call in calls.items():
         call(x), call(x), y.zero_()
-        with pytest.raises(tb.TileBasicError, match=f"{name} has no gradient"):
-            call(x.clone().requires_grad_())
         with forward_ad.dual_level():
             with pytest.raises(tb.TileBasicError, match=f"{name} has no forward-mode tangent"):
                 call(forward_ad.make_dual(x, x))

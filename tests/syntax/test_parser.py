@@ -60,7 +60,7 @@ def test_the_grammar_has_no_conflicts(caplog):
 def test_the_post_lexer_knows_just_the_keywords_that_the_grammar_declares():
     declared = {name for line in re.findall("%declare (.*)", GRAMMAR) for name in line.split()}
     made = {"LINE_NUMBER", "_ASSIGN", "_END_KERNEL", "_END_FUNCTION", "_END_SUB", "OUT"}
-    made |= {f"_{word}" for word in words.PHRASES}
+    made |= {f"_{word}" for word in (*words.PHRASES, *words.RULE)}
     assert declared == made | {*(words.RESERVED | words.STATEMENT | words.AFTER_OPERAND).values()}
 
 

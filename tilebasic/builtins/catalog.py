@@ -6,6 +6,7 @@ from tilebasic.builtins import (  # noqa: F401
     bits,
     closeness,
     folds,
+    gradients,
     host,
     layouts,
     making,

@@ -176,7 +176,9 @@ def as_routine(block: ast.Block, resolve: Any) -> Routine:
     """Top-level statements, as a SUB."""
     first, last = block[0].span, block[-1].span
     span = Span(first.source, first.line, 1, max(first.line, last.end_line), last.end_column)
-    return Routine(ast.Function(span, ast.Name(span, "", ""), (), block, is_sub=True), resolve)
+    return Routine(
+        ast.Function(span, ast.Name(span, "", ""), (), None, block, is_sub=True), resolve
+    )
 
 
 def constant_value(constant: ast.Const, resolve: Any) -> Any:

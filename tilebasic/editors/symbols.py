@@ -32,7 +32,7 @@ class Scope:
         self.roots: tuple[ast.Node, ...] = project.main.program.body
         self.variables: dict[str, ast.Name] = {}
         if node:
-            self.roots = (*node.parameters, *node.body)
+            self.roots = (*node.parameters, *filter(None, [node.rule]), *node.body)
             self.variables = {parameter.name.key: parameter.name for parameter in node.parameters}
         self.declared = set(self.variables)
         for parameter in node.parameters if node else ():

@@ -16,6 +16,7 @@ from tilebasic.operations.eager_marks import MarkingBuilder
 from tilebasic.runtime import arrays
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.runtime.storage import require_memory
+from tilebasic.semantics.casts import cast
 from tilebasic.semantics.dtypes import BOOL, DType
 from tilebasic.values.core import Data, HostArray, Place, StorageLike, Term, shape_of
 
@@ -45,6 +46,11 @@ class HostBuilder(MarkingBuilder):
     def _copy(self, target: HostArray, source: HostArray) -> bool:
         return arrays.copy_on_device(target, source)
 
+    def transfer(self, target: HostArray, source: HostArray) -> None:
+        """Convert and copy between arrays of one shape, wherever that is best done."""
+        if not self._copy(target, source):
+            target.numpy(write=True)[...] = cast(source.numpy(), target.dtype)
+
     def index(self, function: str, *operands: Any) -> Any:
         kind = type(operands[0])
         table = _TESTS if kind is int else _LOGIC if kind is bool else {}
@@ -58,19 +64,19 @@ class HostBuilder(MarkingBuilder):
     def reserve(self, shape: Shape, dtype: DType) -> None:
         require_memory(math.prod(shape) * dtype.size)
 
-    def _new(
+    def allocate(
         self, shape: Shape, dtype: DType, order: Sequence[int] | None, zeroed: bool
     ) -> HostArray:
         return arrays.new_array(dtype, shape, order, zeroed)
 
     def zeros(self, shape: Shape, dtype: DType, like: Term | None = None) -> HostArray:
         if not isinstance(like, HostArray):
-            return self.unmarked(self._new(shape, dtype, None, True))
+            return self.unmarked(self.allocate(shape, dtype, None, True))
         order = sorted(range(len(shape)), key=lambda axis: -abs(like.strides[axis]))
-        return self.unmarked(self._new(shape, dtype, order, True))
+        return self.unmarked(self.allocate(shape, dtype, order, True))
 
     def empty(self, shape: Shape, dtype: DType) -> HostArray:
-        array = self._new(shape, dtype, None, False)
+        array = self.allocate(shape, dtype, None, False)
         if self.launcher.place.device.name == "reference" and 0 not in shape:
             array.storage.write().view(np.uint8)[...] = 1 if dtype is BOOL else 0xFF
         return array

@@ -106,7 +106,9 @@ class _DialectRewriter:
             body = (ast.Assign(self.span, (self.position,), ast.Number(self.span, 0)), *body)
         stem = PurePath(self.program.source.name).stem
         name = stem if re.fullmatch(r"[A-Za-z]\w*", stem, re.ASCII) else "Program"
-        kernel = ast.Kernel(self.span, _name(self.span, name), parameters, body, is_thread=False)
+        kernel = ast.Kernel(
+            self.span, _name(self.span, name), parameters, None, body, is_thread=False
+        )
         inputs = tuple(
             ast.Call(target.span, name_of(target), (), (), None) if key in self.arrays else target
             for key, target in self.inputs.items()

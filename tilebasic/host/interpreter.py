@@ -23,19 +23,22 @@ from tilebasic.host.jit.body import Activation, Body, Restore, body_of
 from tilebasic.host.jit.profile import Profile
 from tilebasic.host.jit.shortcuts import MATHS
 from tilebasic.host.jit.views import Views
-from tilebasic.host.module import Module
+from tilebasic.host.module import Module, PythonRoutine
 from tilebasic.host.ports import Ports
 from tilebasic.host.statements import HostStatements
 from tilebasic.host.writes import refuse_lost_writes
 from tilebasic.ir.core import Shape
+from tilebasic.operations.builder import flatten
 from tilebasic.runtime.launcher import Launcher, Settled
 from tilebasic.runtime.locks import compiling
+from tilebasic.runtime.purity import EFFECTS, acts
 from tilebasic.runtime.stack import deep_stack
 from tilebasic.semantics.formatting import format_value
 from tilebasic.syntax import ast
 from tilebasic.values.core import Routine, Term, describe
 
 if TYPE_CHECKING:
+    from tilebasic.host.backward.tape import Tape
     from tilebasic.runtime.recorder import Recorder
 
 _T = TypeVar("_T")
@@ -128,6 +131,8 @@ class Interpreter(Evaluator):
     ) -> Term | None:
         if isinstance(function, Routine) and self.refuses_lost_writes:
             refuse_lost_writes(function, args, keywords)
+        elif function is BUILTINS["BACKWARD"]:
+            return self.call_routine(*backward_call(args), keywords, span)
         elif isinstance(function, Builtin) and not keywords:
             with suppress(ArithmeticError, ValueError):
                 if shortcut := MATHS.get((function.name, *map(type, args))):
@@ -170,6 +175,11 @@ class Interpreter(Evaluator):
     ) -> Term | None:
         node = routine.node
         assert isinstance(node, ast.Function)
+        if isinstance(routine, PythonRoutine):
+            try:
+                return cast("Term", routine.run(self, args, keywords))
+            except TileBasicError as error:
+                raise called_from(error, routine, span) from None
         if self.depth == MAX_CALLS:
             hint = f"{routine.name} may be calling itself with nothing to stop it"
             raise TileBasicError(f"calls are nested more than {MAX_CALLS:,} deep", span, hint)
@@ -199,6 +209,9 @@ class Interpreter(Evaluator):
         """The OUT array that the launch made, a tuple of several, or None."""
         made = self.launcher.call(kernel, args, keywords, over)
         return made[0] if len(made) == 1 else made or None
+
+    def on_tape(self, tape: "Tape") -> "Interpreter":
+        return _Taping(self, tape)
 
     def kernel_call(
         self, node: ast.Launch | ast.Inspect
@@ -357,6 +370,82 @@ class Interpreter(Evaluator):
             raise TileBasicError(f"{word} cannot be used while a constant is being evaluated")
         self.ports.end_line()
         self.handlers[word](self, node)
+
+
+class _Taping(Interpreter):
+    """Runs a call again for BACKWARD, with its launches deferred."""
+
+    def __init__(self, outer: Interpreter, tape: "Tape") -> None:
+        from tilebasic.host.backward.tape import TapeBuilder
+
+        launcher = Launcher(outer.launcher.place, tape.launch)
+        super().__init__(launcher, outer.ports, outer.handlers, TapeBuilder(launcher, tape))
+        self._tape, self.depth = tape, outer.depth
+
+    def execute(self, node: ast.Statement) -> None:
+        if not (self._tape.is_replaying and isinstance(node, EFFECTS)):
+            super().execute(node)
+        elif not isinstance(node, ast.Print | ast.Show):
+            raise self._tape.unrepeatable(type(node).__name__.upper()).at(node.span)
+
+    def condition(self, node: ast.Expr) -> Any:
+        with self._tape.testing():
+            return super().condition(node)
+
+    def call(
+        self, function: Term, args: Sequence[Term], keywords: Mapping[str, Term], span: Span | None
+    ) -> Term | None:
+        self._tape.span = span
+        if self._tape.is_replaying and isinstance(function, Builtin) and acts(function):
+            raise self._tape.unrepeatable(function.name)
+        return super().call(function, args, keywords, span)
+
+    def call_routine(
+        self,
+        routine: Routine,
+        args: Sequence[Term],
+        keywords: Mapping[str, Term],
+        span: Span | None,
+    ) -> Term | None:
+        plainly = partial(super().call_routine, routine, span=span)
+        if isinstance(routine.node, ast.Kernel):
+            return plainly(args, keywords)
+        return self._by_rule(routine, args, keywords, (), plainly)
+
+    def launch(
+        self, kernel: Routine, args: Sequence[Term], keywords: Mapping[str, Term], over: Shape = ()
+    ) -> Term | None:
+        return self._by_rule(
+            kernel, args, keywords, over, partial(super().launch, kernel, over=over)
+        )
+
+    def _by_rule(
+        self,
+        routine: Routine,
+        args: Sequence[Term],
+        keywords: Mapping[str, Term],
+        over: Shape,
+        plainly: Callable[[Sequence[Term], Mapping[str, Term]], Term | None],
+    ) -> Term | None:
+        from tilebasic.host.backward.rules import call_by_rule
+
+        if routine.node.rule and any(
+            map(self._tape.is_active, flatten([*args, *keywords.values()]))
+        ):
+            return call_by_rule(self, self._tape, routine, args, keywords, over, plainly)
+        return plainly(args, keywords)
+
+
+def backward_call(args: Sequence[Term]) -> tuple[Routine, Sequence[Term]]:
+    """From the arguments of BACKWARD, a FUNCTION and its own."""
+    with compiling:  # as in `find_plan`
+        from tilebasic.host.backward.calls import backward_of
+
+    if len(args) < 2 or not isinstance(args[0], Routine):
+        found = f", not {describe(args[0])}" if len(args) > 1 else ", and its result's gradient"
+        hint = "write BACKWARD(F, dY, arguments)"
+        raise TileBasicError(f"BACKWARD needs a KERNEL or a FUNCTION{found}", hint=hint)
+    return args[0].kept(backward_of), args[1:]
 
 
 _KERNEL_ONLY = (ast.Grid, ast.Choose, ast.Hint, ast.Threads, ast.Shared, ast.Sync)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from tilebasic.errors import ConstantHasEffects, Source, TileBasicError
@@ -179,6 +180,13 @@ class Module:
         frame.constants.add(key)
         self.outdated.discard(key)
         return True
+
+
+@dataclass(frozen=True)
+class PythonRoutine(Routine):
+    """A FUNCTION whose body is `run`, which takes the interpreter and the arguments."""
+
+    run: Callable[..., Any] = field(kw_only=True, repr=False)
 
 
 def module_of(routine: Routine) -> Module:

@@ -81,7 +81,7 @@ def check_program(program: ast.Program) -> list[TileBasicError]:
 
 def as_sub(body: ast.Block) -> ast.Function:
     span = body[0].span
-    return ast.Function(span, ast.Name(span, "the program", ""), (), body, is_sub=True)
+    return ast.Function(span, ast.Name(span, "the program", ""), (), None, body, is_sub=True)
 
 
 def call_one_kernel(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 from tilebasic.host.builder import HostBuilder
 from tilebasic.ir.core import Shape
@@ -10,14 +10,23 @@ from tilebasic.ir.symbols import NeedsValues, Symbol, peek, pinned
 from tilebasic.operations.builder import check_size, flatten
 from tilebasic.operations.symbolic import SymbolicScalars, pinned_value, unwrapped
 from tilebasic.runtime.launcher import Launcher
-from tilebasic.runtime.recorder import Recorder
-from tilebasic.runtime.strides import dense_strides
+from tilebasic.runtime.strides import Strides, dense_strides
 from tilebasic.semantics.dtypes import DType
 from tilebasic.values.core import Array, HostArray, Weak, shape_of
 
 
+class StandIns(Protocol):
+    """A plan's `Recorder`, or the `Tape` of BACKWARD."""
+
+    def new_array(
+        self, dtype: DType, shape: Shape, strides: Strides, zeroed: bool
+    ) -> HostArray: ...
+
+    def copy(self, target: HostArray, source: HostArray) -> object: ...
+
+
 class DryBuilder(SymbolicScalars, HostBuilder):
-    def __init__(self, launcher: Launcher, recorder: Recorder) -> None:
+    def __init__(self, launcher: Launcher, recorder: StandIns) -> None:
         super().__init__(launcher)
         self._recorder = recorder
 
@@ -44,7 +53,10 @@ class DryBuilder(SymbolicScalars, HostBuilder):
             raise NeedsValues(*(n for n in (*shape, *array.shape) if isinstance(n, Symbol)))
         return super().reshaped(array, shape)
 
-    def _new(
+    def allocate(
         self, shape: Shape, dtype: DType, order: Sequence[int] | None, zeroed: bool
     ) -> HostArray:
         return self._recorder.new_array(dtype, shape, dense_strides(shape, order), zeroed)
+
+    def transfer(self, target: HostArray, source: HostArray) -> None:
+        self._recorder.copy(target, source)

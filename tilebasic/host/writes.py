@@ -69,6 +69,12 @@ class _Uses:
     has_output: bool = False  # it may print or save something
 
 
+def parameters_used(routine: Routine) -> tuple[set[str], set[str]]:
+    """The keys of those that it may write, and of those whose elements it may read."""
+    uses, is_kernel = derived(routine, _surveyed), isinstance(routine.node, ast.Kernel)
+    return uses.written, set() if is_kernel else {p.name.key for p in routine.node.parameters}
+
+
 def _surveyed(routine: Routine) -> _Uses:
     return _uses(routine, {})
 

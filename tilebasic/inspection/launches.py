@@ -8,10 +8,11 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
+from tilebasic.builtins.catalog import BUILTINS
 from tilebasic.devices.base import Device
 from tilebasic.errors import TileBasicError
 from tilebasic.host.builder import HostBuilder
-from tilebasic.host.interpreter import Interpreter
+from tilebasic.host.interpreter import Interpreter, backward_call
 from tilebasic.inspection.calls import KernelCall, format_constant
 from tilebasic.runtime.launcher import Launcher, Made
 from tilebasic.runtime.stack import deep_stack
@@ -43,6 +44,9 @@ class Launches:
     @classmethod
     def of_statement(cls, interpreter: Interpreter, node: ast.Inspect) -> Self:
         callee = interpreter.callee(node.call.callee)
+        if callee is BUILTINS["BACKWARD"] and not node.over:
+            args, keywords = interpreter.arguments(node.call)
+            return cls(interpreter, node.word, KernelCall.of(*backward_call(args), keywords), node)
         if not isinstance(callee, Routine):
             message = f"{node.word} needs a KERNEL, and this is {describe(callee)}"
             raise TileBasicError(message, node.call.callee.span)

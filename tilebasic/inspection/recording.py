@@ -18,7 +18,7 @@ from tilebasic.ir.core import Op, Shape, Value
 from tilebasic.ir.ops import Access
 from tilebasic.runtime.binding import Call
 from tilebasic.runtime.stack import deep_stack
-from tilebasic.runtime.variants import Variant
+from tilebasic.runtime.variants import DerivedVariants, Variant, variants_of
 from tilebasic.syntax import ast
 from tilebasic.values.core import Place
 
@@ -108,12 +108,16 @@ _recordings = WeakKeyDictionary[Variant, Recording]()
 def record(bound: Call, variant: Variant) -> Recording:
     if variant not in _recordings:
         kind = _RecordingThreadBuilder if variant.lowered.kernel.threads else RecordingBuilder
-        builder, signature = kind(), bound.variants.signature
+        is_derived = isinstance(variants := bound.variants, DerivedVariants)
+        if isinstance(variants, DerivedVariants):  # its lines are those of the forward kernel
+            variants = variants_of(variants.forward)
+        builder, signature = kind(), variants.signature
         evaluator = _RecordingEvaluator(builder, signature.routine)
         evaluator.outcomes = {}
         checker = KernelChecker(signature, variant.lowered.fixed, variant.choice, evaluator)
         with deep_stack(), within_limits(signature.routine):
             lowered = checker.lower(bound.arguments, len(bound.over))
         extents = builder.thread_extents if isinstance(builder, _RecordingThreadBuilder) else ()
+        lowered = variant.lowered if is_derived else lowered
         _recordings[variant] = Recording(lowered, evaluator.outcomes, builder, extents)
     return _recordings[variant]

@@ -66,6 +66,9 @@ class EagerBuilder(Builder):
     @abstractmethod
     def device_name(self) -> str: ...
 
+    def wants_gradient(self, array: Operand) -> bool:
+        return dtype_of(array).is_float
+
     def array(self, elements: np.ndarray) -> HostArray:
         """A new array, which takes over the elements if they are writable and in order."""
         flat = np.require(elements, requirements=("C", "W", "E")).reshape(-1)
@@ -372,7 +375,7 @@ class EagerBuilder(Builder):
 
     def reshaped(self, array: Array, shape: Shape) -> Operand:
         array = strided(host_array(array))
-        strides = _strides_after_reshape(array, shape)
+        strides = strides_after_reshape(array, shape)
         if not shape:
             return self.reshape(self.load_all(array), shape)
         if strides is None:  # a copy, made where the elements are. A write to it would be lost.
@@ -479,7 +482,7 @@ def _clip(place: Place) -> tuple[Place | None, tuple[slice, ...]]:
     return inner, tuple(box)
 
 
-def _strides_after_reshape(array: HostArray, shape: Shape) -> tuple[int, ...] | None:
+def strides_after_reshape(array: HostArray, shape: Shape) -> tuple[int, ...] | None:
     if math.prod(shape) <= 1:
         return row_major(shape)
     runs = list(zip(*collapse(array.shape, array.strides), strict=True))

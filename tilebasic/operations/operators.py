@@ -22,6 +22,7 @@ from tilebasic.values.core import (
     Known,
     Numeric,
     Operand,
+    Routine,
     Term,
     describe,
     dtype_of,
@@ -322,7 +323,8 @@ def _refuse_floats(op: str, dtypes: list[DType]) -> None:
 
 
 def _on_other_values(b: Builder, op: str, x: Term, y: Term) -> Numeric:
-    if op in ("=", "<>") and type(x) is type(y):
+    are_functions = all(isinstance(v, Routine) or hasattr(v, "signature") for v in (x, y))
+    if op in ("=", "<>") and (type(x) is type(y) or are_functions):
         same = _equal_tuples(b, x, y) if isinstance(x, tuple) and isinstance(y, tuple) else x == y
         return same if op == "=" else unary(b, "NOT", same)
     hint = ""

@@ -26,6 +26,7 @@ GeneralCall = Callable[[Loan, Sequence[str]], Any]
 # A call is one flat tuple, since that is what machine code reads: the values, `NAMES`, and the
 # names of the last values. A list or a tuple among them stands between two marks.
 NAMES, _OPEN_LIST, _OPEN_TUPLE, _CLOSE = (object() for _ in range(4))
+Flat = tuple[Any, ...]
 
 
 class DirectCaller:
@@ -42,6 +43,7 @@ class DirectCaller:
         self._routine, self._wanted, self._general = routine, wanted, general
         self._dry_run, self._blame = dry_run, blame
         self._plans = PlanTable()
+        self.differentiate: Callable[[Flat], Any] | None = None  # for a call that needs a gradient
         self.call: Callable[[tuple[Any, ...]], Any] = self._call  # until machine code takes over
 
     def _call(self, given: tuple[Any, ...]) -> Any:
@@ -50,9 +52,11 @@ class DirectCaller:
             with unseen_by_jit(torch):
                 return self._call(given)
         if any(isinstance(value, tuple | list) for value in given):
-            return self.call(tuple(_bracketed(given)))
+            return self.call(tuple(flattened(given)))
+        if torch and self.differentiate and _needs_gradient(torch, given):
+            return self.differentiate(given)
         rest = iter(given)
-        values, names = _grouped(rest), list(rest)
+        values, names = grouped(rest), list(rest)
         node = self._routine.node
         keys, loan = (
             keys_for(node, names) if names else [],
@@ -105,25 +109,35 @@ class DirectCaller:
             raise self._blame(error) from None
 
 
-def _bracketed(values: Iterable[Any]) -> Iterator[Any]:
+def _needs_gradient(torch: Any, given: Flat) -> bool:
+    if not torch.is_grad_enabled() or torch._C._are_functorch_transforms_active():
+        return False
+    return any(isinstance(value, torch.Tensor) and value.requires_grad for value in given)
+
+
+def is_mark(value: object) -> bool:
+    return value is NAMES or value is _OPEN_LIST or value is _OPEN_TUPLE or value is _CLOSE
+
+
+def flattened(values: Iterable[Any]) -> Iterator[Any]:
     for value in values:
         if isinstance(value, tuple | list):
             yield from (
                 _OPEN_LIST if isinstance(value, list) else _OPEN_TUPLE,
-                *_bracketed(value),
+                *flattened(value),
                 _CLOSE,
             )
         else:
             yield value
 
 
-def _grouped(flat: Iterator[Any]) -> list[Any]:
-    """Undoes `_bracketed`, up to the first mark that ends a group."""
+def grouped(flat: Iterator[Any]) -> list[Any]:
+    """Undoes `flattened`, up to the first mark that ends a group."""
     values: list[Any] = []
     for value in flat:
         if value is _CLOSE or value is NAMES:
             break
         if value is _OPEN_LIST or value is _OPEN_TUPLE:
-            value = (list if value is _OPEN_LIST else tuple)(_grouped(flat))
+            value = (list if value is _OPEN_LIST else tuple)(grouped(flat))
         values.append(value)
     return values

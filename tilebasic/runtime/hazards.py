@@ -11,7 +11,7 @@ from tilebasic.ir.symbols import peek, pinned
 from tilebasic.runtime.arrays import dense_copy
 from tilebasic.runtime.binding import Call, DescribedArray
 from tilebasic.runtime.strides import reach
-from tilebasic.runtime.variants import Variant
+from tilebasic.runtime.variants import DerivedVariants, Variant
 from tilebasic.values.core import HostArray
 from tilebasic.values.nested_arrays import NestedArray
 
@@ -36,8 +36,9 @@ def inputs_to_copy(call: Call, variant: Variant, may_race: bool = False) -> list
         and not (_are_apart(call, variant, places) or _is_in_place(call, variant, places))
         for at in places
     }
-    # The library's kernels do not race, and its tests run them under DEBUG.
-    is_trusted = may_race or is_in_library(call.variants.routine.node.span)
+    # The library's kernels and derived ones do not race, and tests run them under DEBUG.
+    is_ours = isinstance(call.variants, DerivedVariants)
+    is_trusted = may_race or is_ours or is_in_library(call.variants.routine.node.span)
     is_suspect = not is_trusted and any(grid[axis] > 1 for axis in hazards.suspect_axes)
     if not (groups or is_suspect):
         return []

@@ -182,7 +182,7 @@ def _clusters(arrays: Sequence[ArrayRef]) -> list[list[int]]:
 def _refuse_derivative(name: str, derivative: str) -> None:
     raise TileBasicError(
         f"{name} has no {derivative} to give, and a tensor that it was given needs one",
-        hint="call it from a torch.library operator or an autograd.Function that has one; "
+        hint="only a call of a KERNEL, a FUNCTION or a SUB has one, and only in reverse mode; "
         "if none is wanted, detach() the tensor",
     )
 

@@ -4,25 +4,38 @@ from functools import lru_cache
 
 from tilebasic.builtins.catalog import BUILTINS
 from tilebasic.errors import TileBasicError
+from tilebasic.evaluator.builtin import Builtin
 from tilebasic.operations.builder import flatten
 from tilebasic.runtime.plans import Lookups
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Routine
 
 _OF_THE_DEVICE = {"SMS", "DEVICE$"}  # a plan is for one device, so they are constant in it
-_EFFECTS = (
+EFFECTS = (
     *(ast.Print, ast.Input, ast.Output, ast.Read, ast.Restore),
     *(ast.Randomize, ast.End, ast.Inspect, ast.Show),
 )
 
 
-def only_launches(*starts: Routine, lookups: Lookups | None = None) -> bool:
-    """Whether they name a kernel, and neither they nor anything that they name has an effect."""
+def acts(function: Builtin) -> bool:
+    """Whether a second call, on the same device, may differ from the first or be noticed."""
+    return function.has_effects and function.name not in _OF_THE_DEVICE
+
+
+def only_launches(*starts: Routine, lookups: Lookups | None = None, rules: bool = False) -> bool:
+    """Whether they name a kernel, and neither they nor anything that they name has an effect.
+
+    The `rules` of definitions count only if BACKWARD is among the names.
+    """
     routines, note = list(starts), (Lookups() if lookups is None else lookups).note
     for routine in routines:
-        names = _names_if_pure(routine.node) if isinstance(routine.node, ast.Function) else ()
+        node = routine.node
+        names = _names_if_pure(node) if isinstance(node, ast.Function) else ()
+        if names and not rules and "BACKWARD" in names:
+            return only_launches(*starts, lookups=lookups, rules=True)
+        ruling = _names_in(node.rule) if rules and node.rule else ()
         try:
-            values = flatten([note(routine.resolve, name) for name in names or ()])
+            values = flatten([note(routine.resolve, name) for name in (*(names or ()), *ruling)])
         except TileBasicError:  # it names a constant that has no value yet
             return False
         if names is None or any(isinstance(x, HostArray) and not x.readonly for x in values):
@@ -33,8 +46,10 @@ def only_launches(*starts: Routine, lookups: Lookups | None = None) -> bool:
 
 @lru_cache(maxsize=256)
 def _names_if_pure(function: ast.Function) -> tuple[str, ...] | None:
-    nodes = list(ast.walk(function))
-    names = tuple(dict.fromkeys(node.key for node in nodes if isinstance(node, ast.Name)))
-    acting = {key for key in names if key in BUILTINS and BUILTINS[key].has_effects}
-    is_pure = acting <= _OF_THE_DEVICE and not any(isinstance(node, _EFFECTS) for node in nodes)
-    return names if is_pure else None
+    names = _names_in(*function.parameters, *function.body)
+    has_effects = any(isinstance(node, EFFECTS) for node in ast.statements(function.body))
+    return None if has_effects or any(acts(BUILTINS[x]) for x in names if x in BUILTINS) else names
+
+
+def _names_in(*nodes: ast.Node) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(x.key for x in ast.walk(*nodes) if isinstance(x, ast.Name)))

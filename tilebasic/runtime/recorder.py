@@ -167,11 +167,17 @@ class Recorder:
         shape = array.shape
         strides = dense_strides(shape, axis_order(shape, array.strides))
         copy = self.new_array(array.dtype, shape, strides, zeroed=False)
-        source = self._use(array, shape, array.strides, writes=False, fills=False)
-        target = self._use(copy, shape, strides, writes=True, fills=True)
-        with compiling:
-            self._start(*copying.launch_for(self.device, target, source))
+        self.copy(copy, array)
         return copy
+
+    def copy(self, target: HostArray, source: HostArray) -> None:
+        """Convert and copy between arrays of one shape that do not overlap."""
+        if 0 in target.shape:
+            return
+        read = self._use(source, source.shape, source.strides, writes=False, fills=False)
+        written = self._use(target, target.shape, target.strides, writes=True, fills=True)
+        with compiling:
+            self._start(*copying.launch_for(self.device, written, read))
 
     def _use(
         self, array: HostArray, shape: Shape, strides: Strides, writes: bool, fills: bool

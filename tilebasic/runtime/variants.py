@@ -1,9 +1,9 @@
 """The versions of a kernel that have been lowered and compiled."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tilebasic.check.arguments import Argument, Lowered, Origin
 from tilebasic.devices.base import Device, Executable
@@ -15,6 +15,8 @@ from tilebasic.values.core import Routine
 
 if TYPE_CHECKING:
     from tilebasic.ir.hazards import Hazards
+
+_T = TypeVar("_T")
 
 _MOST_VARIANTS = 4096  # in each of one kernel's tables
 
@@ -34,6 +36,15 @@ class Variant:
     lowered: Lowered
     choice: Choice
     _compiled: dict[Device, Executable | DoesNotFit]  # shared by variants that have the same IR
+    _kept: dict[Hashable, Any] = field(default_factory=dict)
+
+    def kept(self, key: Hashable, make: Callable[[], _T]) -> _T:
+        """`make()`, worked out once for each key."""
+        with compiling:
+            if key not in self._kept:
+                self._kept[key] = make()
+            found: _T = self._kept[key]
+        return found
 
     @cached_property
     def hazards(self) -> "Hazards":
@@ -126,6 +137,51 @@ class Variants:
             variant = Variant(lowered, choice, self._code.setdefault(_identity(lowered), {}))
             self._variants[key] = [variant, *alike[:_MOST_VARIANTS]]
             return variant
+
+
+class DerivedVariants(Variants):
+    """Of a kernel that BACKWARD has made from another.
+
+    It has that kernel's variants, until it is given the `only` one of its own.
+    """
+
+    only: Variant
+
+    def __init__(self, routine: Routine, forward: Routine) -> None:
+        self.forward = forward
+        super().__init__(routine)
+
+    @classmethod
+    def adopt(cls, routine: Routine, forward: Routine) -> None:
+        variants: Variants = cls(routine, forward)
+        routine.keep(Variants, variants)
+
+    def fix(self, lowered: Lowered, choice: Choice) -> None:
+        self.only = Variant(lowered, choice, {})
+        self.signature.choices = ()
+        self.lookups.update(variants_of(self.forward).lookups)
+
+    def refresh(self) -> None:
+        """Its own is never out of date: a changed kernel has other variants to derive from."""
+        if not hasattr(self, "only"):
+            super().refresh()
+
+    def find(
+        self,
+        arguments: Mapping[str, Argument],
+        number_of: Callable[[Origin], Any],
+        choice: Choice,
+        over_rank: int,
+    ) -> Variant:
+        if hasattr(self, "only"):
+            return self.only
+        return current_variants(self.forward).find(arguments, number_of, choice, over_rank)
+
+
+def derived_variants(routine: Routine) -> DerivedVariants:
+    variants = variants_of(routine)
+    assert isinstance(variants, DerivedVariants)
+    return variants
 
 
 def variants_of(routine: Routine) -> Variants:

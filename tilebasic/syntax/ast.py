@@ -474,11 +474,20 @@ class Parameter(Node):
 
 
 @_node
+class Rule(Node):
+    """The definitions that give a gradient in place of the derived one."""
+
+    backward: Name
+    forward: Name | None
+
+
+@_node
 class Definition(Statement):
     """Its span runs from its first word to its END."""
 
     name: Name
     parameters: tuple[Parameter, ...]
+    rule: Rule | None
     body: Block
 
     @property

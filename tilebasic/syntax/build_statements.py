@@ -258,12 +258,16 @@ class StatementRules(ExpressionRules):
         return styles
 
     def on_kernel(self, span: Span, thread: Token | None, *parts: Any) -> ast.Kernel:
-        name, parameters, body = parts
-        return ast.Kernel(span, name, parameters, body, is_thread=thread is not None)
+        name, parameters, rule, body = parts
+        return ast.Kernel(span, name, parameters, rule, body, is_thread=thread is not None)
 
     def on_function(self, span: Span, word: Token, *parts: Any) -> ast.Function:
-        name, parameters, body = parts
-        return ast.Function(span, name, parameters, body, is_sub=word.type == "SUB")
+        name, parameters, *rule, body = parts
+        is_sub = word.type == "SUB"
+        return ast.Function(span, name, parameters, None if is_sub else rule[0], body, is_sub)
+
+    def on_rule(self, span: Span, backward: ast.Name, forward: ast.Name | None) -> ast.Rule:
+        return ast.Rule(span, backward, forward)
 
     def on_parameters(self, span: Span, *items: ast.Parameter) -> tuple[ast.Parameter, ...]:
         seen: dict[str, ast.Name] = {}

@@ -163,6 +163,8 @@ class PostLexer:
                 continue
             if first.type in _DEFINITIONS and before.upper() == "OUT" and token.upper() != "LIKE":
                 before.type = "OUT"
+            elif first.type in _DEFINITIONS and token.upper() in words.RULE:
+                token.type = words.RULE[token.upper()] if before.type in _OPERAND_ENDS else "NAME"
             elif before.type in _OPERAND_ENDS:
                 token.type = words.AFTER_OPERAND.get(token.upper(), "NAME")
         return tokens

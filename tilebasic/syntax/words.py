@@ -29,6 +29,9 @@ TAKE_A_BRACKET = frozenset({"GRID", "THREADS", "CHOOSE", "SHOW", "RANDOMIZE"})
 # Keywords straight after an operand, where no name can stand.
 AFTER_OPERAND = _terminals("_PAD _LIKE _OVER _FROM _AT")
 
+# Keywords after a definition's parameters.
+RULE = _terminals("_BACKWARD _FORWARD")
+
 # Keywords in these phrases alone: the terminals before each, and those that may follow it.
 PHRASES = {
     "CONTINUE": ([], ("_FOR", "_WHILE")),

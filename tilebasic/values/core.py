@@ -64,6 +64,10 @@ class Routine:
         result: _T = self._kept[make]
         return result
 
+    def keep(self, make: Callable[["Routine"], _T], result: _T) -> None:
+        """Say what `kept(make)` is to give."""
+        self._kept[make] = result
+
     @property
     def name(self) -> str:
         return self.node.name.text

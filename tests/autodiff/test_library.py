@@ -1,0 +1,86 @@
+"""torch's `gradcheck`, in F64 and at ragged sizes, of the library and the example kernels."""
+
+import pytest
+import torch
+
+import tilebasic as tb
+
+
+def normal(*shape):
+    return torch.randn(shape, dtype=torch.float64, requires_grad=True)
+
+
+def below(count, *shape):
+    return torch.randint(count, shape)
+
+
+def transposed(*shape):
+    return normal(*shape[:-2], shape[-1], shape[-2]).detach().mT.requires_grad_()
+
+
+WIDE = 16391
+std = tb.std
+ENTRIES = {
+    "Add": lambda: [(normal(3, 7), transposed(3, 7))],
+    "Conv2D": lambda: [(normal(2, 3, 6, 7), normal(5, 3, 2, 3))],
+    "CrossEntropy": lambda: [
+        (normal(2, 3, 11), torch.tensor([[1, -100, 10], [0, 4, 4]])),
+        (normal(4, WIDE), torch.tensor([0, WIDE - 1, -100, 9000])),
+    ],
+    "Dropout": lambda: [(normal(5, 7), 0.3, 4)],
+    "Embed": lambda: [(normal(5, 7), below(5, 3, 4))],
+    "Gelu": lambda: [(normal(3, 7),)],
+    "LayerNorm": lambda: [
+        (normal(2, 19, 37), normal(37), normal(37)),
+        (normal(2, WIDE), normal(WIDE), normal(WIDE)),
+    ],
+    "Linear": lambda: [
+        (normal(2, 5, 7), transposed(7, 3), normal(3), std.Gelu, normal(2, 5, 3)),
+        (normal(7), normal(7, 3), None),
+    ],
+    "LogSoftmax": lambda: [(normal(5, 37),), (normal(2, WIDE),)],
+    "Map": lambda: [(normal(3, 7), std.Silu)],
+    "MatMul": lambda: [
+        (normal(5, 7), normal(7, 3)),
+        (transposed(5, 7), normal(7)),
+        (normal(7), normal(2, 7, 3)),
+        (normal(2, 1, 5, 9), transposed(3, 9, 4)),
+        (normal(5, 0), normal(0, 3)),
+    ],
+    "PrefixSum": lambda: [(normal(3, 37),), (normal(8200),)],
+    "Relu": lambda: [(normal(3, 7),)],
+    "RmsNorm": lambda: [
+        (normal(2, 19, 37), normal(37)),
+        (normal(19, 37), normal(37), 1e-5, normal(19, 37)),
+        (normal(2, WIDE), normal(WIDE), 1e-5, normal(2, WIDE)),
+    ],
+    "Rope": lambda: [
+        (normal(2, 3, 5, 12), normal(5, 6), normal(5, 6)),
+        (normal(2, 5, 3, 12), normal(5, 1, 12), normal(5, 1, 12), True),
+    ],
+    "Sigmoid": lambda: [(normal(3, 7),)],
+    "Silu": lambda: [(normal(3, 7),)],
+    "Softmax": lambda: [(normal(2, 5, 37),), (normal(2, WIDE),)],
+    "Sorted": lambda: [(normal(3, 11), True)],
+    "SumAll": lambda: [(normal(3, 7),), (normal(20000),)],
+    "SwiGlu": lambda: [(normal(5, 37), normal(5, 74).detach()[:, 37:].requires_grad_())],
+    "TopK": lambda: [(normal(2, 3, 11), 4)],
+    "Transposed": lambda: [(normal(2, 5, 7),)],
+}
+WITHOUT_GRADIENTS = {
+    "AdamW": "it updates its arguments",
+    "Histogram": "it gives integers",
+    "Sample": "it gives integers",
+}
+
+
+def check(function, args):
+    assert torch.autograd.gradcheck(function, args, fast_mode=True, nondet_tol=1e-12, rtol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ENTRIES)
+def test_an_entry(name):
+    torch.manual_seed(0)
+    for args in ENTRIES[name]():
+        check(getattr(std, name), args)

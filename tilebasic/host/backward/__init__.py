@@ -1,0 +1,1 @@
+"""BACKWARD: the gradient of a call, from those of the launches that it makes. See `calls.py`."""
