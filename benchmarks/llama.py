@@ -49,7 +49,7 @@ def greedy(model: Any, prompt: Tensor, count: int) -> list[int]:
     tokens, cache, chosen = prompt[None], DynamicCache(config=model.config), []
     with torch.inference_mode():
         for _ in range(count):
-            step = model(tokens, past_key_values=cache, use_cache=True, logits_to_keep=1)
+            step = model(tokens, None, None, cache, use_cache=True, logits_to_keep=1)
             tokens = step.logits.argmax(-1)
             chosen.append(tokens[0])
     return torch.cat(chosen).tolist()
@@ -62,7 +62,7 @@ def graphed(model: Any, prompt: Tensor, count: int) -> Callable[[], list[int]]:
     cache = StaticCache(model.config, max_cache_len=len(prompt) + count)
 
     def step(tokens: Tensor) -> Tensor:
-        return model(tokens, past_key_values=cache, logits_to_keep=1).logits.argmax(-1)
+        return model(tokens, None, None, cache, logits_to_keep=1).logits.argmax(-1)
 
     compiled = torch.compile(step, mode="reduce-overhead", fullgraph=True)
 
@@ -79,16 +79,22 @@ def graphed(model: Any, prompt: Tensor, count: int) -> Callable[[], list[int]]:
 
 def arguments_for(model: Any, matrix: Callable[[Tensor], tuple[Tensor, ...]]) -> tuple[Any, Tensor]:
     """What `LoadModel` would give for the model's file, and the rotary frequencies."""
-    body, layers = model.model, []
-    for layer in body.layers:
-        heads, mlp = layer.self_attn, layer.mlp
-        groups = [heads.q_proj, heads.k_proj, heads.v_proj], [heads.o_proj]
-        groups += [mlp.gate_proj, mlp.up_proj], [mlp.down_proj]
-        qkv, mix, gate_up, down = (matrix(torch.cat([x.weight for x in g])) for g in groups)
-        first, second = layer.input_layernorm.weight, layer.post_attention_layernorm.weight
-        layers.append((first, qkv, mix, second, gate_up, down))
-    tables = body.embed_tokens.weight, model.lm_head.weight
-    weights = tables, body.norm.weight, model.config.num_key_value_heads, tuple(layers)
+    body = model.model
+
+    def stacks(*names: str) -> tuple[Tensor, ...]:
+        joined = (torch.cat([x.get_submodule(n).weight for n in names]) for x in body.layers)
+        return tuple(map(torch.stack, zip(*map(matrix, joined), strict=True)))
+
+    tables = dict.fromkeys((body.embed_tokens.weight, model.lm_head.weight))
+    weights = (
+        torch.stack([*tables]),
+        torch.stack([gain for gain in body.parameters() if gain.ndim == 1]),
+        stacks("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
+        stacks("self_attn.o_proj"),
+        stacks("mlp.gate_proj", "mlp.up_proj"),
+        stacks("mlp.down_proj"),
+        model.config.num_key_value_heads,
+    )
     return weights, body.rotary_emb.inv_freq.double()
 
 

@@ -33,6 +33,9 @@ RmsNorm(Low(7, 37), Low(37)) ; RmsNorm(Low(2, 16411), Low(16411))
 Map(Low(7, 37), Gelu) ; Map(Low(9), Silu) ; Map(Low(9), Relu) ; Add(Low(7, 37), Low(7, 37))
 Transposed(Low(70, 37)) ; SumAll(Low(20001)) ; PrefixSum(Low(7, 37)) ; PrefixSum(Low(2, 20001))
 Histogram(1 + ARANGE(100) MOD 7, 20) ; TopK(Low(3, 37), 5) ; TopK(Low(2, 700), 300)
+Rope(Low(3, 7, 6), Low(7, 3), Low(7, 3)) ; SwiGlu(Low(7, 37), Low(7, 37))
+RmsNorm(Low(7, 37), Low(37), Residual := Low(7, 37))
+0 : W = Low(9) : M = Low(9) : V = -Low(9) : AdamW(W, Low(9), M, V, 2)
 Embed(Low(9, 37), ARANGE(7)) ; Dropout(Low(7, 37), 0.5, 1)
 """
 
@@ -86,6 +89,18 @@ def tiny_gpt2(path, width=64):
     }
     for name, (k, n) in layers.items():
         shapes |= {f"h.0.{name}.weight": (k * width, n * width), f"h.0.{name}.bias": (n * width,)}
+    return saved(shapes, path)
+
+
+def tiny_llama(path):
+    layer = dict.fromkeys(("input_layernorm", "post_attention_layernorm"), (64,))
+    layer |= {f"self_attn.{name}_proj": (64, 64) for name in "qkvo"}
+    layer |= {"mlp.gate_proj": (40, 64), "mlp.up_proj": (40, 64), "mlp.down_proj": (64, 40)}
+    shapes = {f"model.layers.0.{name}.weight": shape for name, shape in layer.items()}
+    return saved(shapes | {"model.embed_tokens.weight": (70, 64), "model.norm.weight": (64,)}, path)
+
+
+def saved(shapes, path):
     normal = np.random.default_rng(0).standard_normal
     save_file({name: 0.2 * normal(shape, np.float32) for name, shape in shapes.items()}, path)
     return path
@@ -100,7 +115,8 @@ def test_the_programs(path):
     np.save("square.npy", np.ones((64, 64), np.float32))
     np.save("tokens.npy", np.arange(5))
     inputs = {"Picture": "picture.npy", "P": "square.npy", "Q": "square.npy"}
-    inputs |= {"Weights": tiny_gpt2("gpt2.safetensors"), "Tokens": "tokens.npy", "Count": "3"}
+    weights = (tiny_llama if path.stem == "llama" else tiny_gpt2)("model.safetensors")
+    inputs |= {"Weights": weights, "Tokens": "tokens.npy", "Count": "3"}
     debugger = FirstLaunches()
     debugger.counts, launcher = Counter(), Launcher("reference", debugger)
     run_program(parse(text, str(path)), Interpreter(launcher, Ports(inputs.items())))

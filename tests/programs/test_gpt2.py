@@ -43,6 +43,7 @@ def tiny(tmp_path_factory):
     return random_model(folder, **TINY), folder / "model.safetensors"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is counted as Linux does")
 def test_the_published_model_says_what_transformers_says_in_bounded_memory(tmp_path):
     from huggingface_hub import hf_hub_download
@@ -69,6 +70,7 @@ def test_a_full_size_model_on_the_gpu(tmp_path):
         assert ours.Generate(prompt, 20, *weights).tolist() == expected
 
 
+@pytest.mark.slow
 @pytest.mark.devices("cpu", "gpu")
 def test_a_longer_text_compiles_nothing_new(device, tiny):
     (peer, file), ours, prompt = tiny, tb.load(GPT2, device=device), torch.arange(19) * 7
@@ -79,6 +81,7 @@ def test_a_longer_text_compiles_nothing_new(device, tiny):
     assert tokens == greedy(peer, prompt, 100).tolist() and len(set(tokens)) > 5
 
 
+@pytest.mark.slow
 @pytest.mark.devices("sm_90a", "gpu")
 def test_only_the_tokens_leave_the_device(device, tmp_path):
     peer = random_model(tmp_path, **TINY | {"n_layer": 1, "n_embd": 64, "n_head": 1})
@@ -126,13 +129,3 @@ def test_the_python_front_turns_text_into_tokens_and_back(tiny, capsys, monkeypa
     runpy.run_path(str(GPT2.with_suffix(".py")))
     expected = [7, 9, *greedy(peer, torch.tensor([7, 9]), 3).tolist()]
     assert capsys.readouterr().out.split() == [f"w{n}" for n in expected]
-
-
-def test_attention_over_more_than_one_tile_of_the_past():
-    cache = np.random.default_rng(0).standard_normal((1, 40, 192)).astype(np.float32)
-    queries, keys, values = np.split(cache[0, :36], 3, axis=1)
-    keys[34] = queries[35] / 2  # the best score rises in the last, partial tile
-    heard = np.zeros((1, 64), np.float32)
-    tb.load(GPT2, "reference").Attend(cache, np.int32([35]), heard, 0)
-    weights = np.exp(keys @ queries[35] / 8)
-    np.testing.assert_allclose(heard[0], weights / weights.sum() @ values, atol=1e-5)

@@ -211,7 +211,7 @@ def nonzero(b: Builder, x: Term) -> Term:
 def readonly(b: Builder, a: Term) -> Term:
     def in_tuple(item: Term) -> Term:
         if isinstance(item, HostArray):
-            return replace(item, readonly=True, in_list=True)
+            return replace(item, readonly=True, temporary=False, in_list=True)
         return readonly(b, item) if isinstance(item, tuple | Array) else item
 
     if isinstance(a, tuple):
