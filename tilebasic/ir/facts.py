@@ -134,6 +134,11 @@ class Facts:
         gap = _combine(self._linear(right), self._linear(left), -1)
         return self._is_never_negative(_combine(gap, {None: slack}, -1), _PROOF_DEPTH)
 
+    def difference(self, left: Value, right: Value) -> int | None:
+        """`left - right` of two I64s, if it is a constant."""
+        gap = _combine(self._linear(left), self._linear(right), -1)
+        return None if any(gap) else gap.get(None, 0)
+
     def _derive(self, value: Value) -> ValueRange | None:
         match value.op:
             case ops.Constant(number):

@@ -254,11 +254,41 @@ class _FoldingBuilder(OpBuilder):
             strict = function == "lt"
             if (holds := at_most(a, b, strict)) or at_most(b, a, not strict):
                 return self.constant(holds, BOOL, a.shape)
+            if a.shape and (test := self._bounds_test(function, _unmoved(a), _unmoved(b))):
+                return self.broadcast(test, a.shape)
         if function in ("eq", "ne") and ops.constant_of(b) == 0 and self.facts.is_nonzero(a):
             return self.constant(function == "ne", BOOL, a.shape)
         if function in ("eq", "ne") and (a is b or at_most(a, b, 1) or at_most(b, a, 1)):
             return self.constant((a is b) == (function == "eq"), BOOL, a.shape)
         return None
+
+    def _bounds_test(self, function: str, a: Value, b: Value) -> Value | None:
+        """One test for all lanes: a wrapped or clamped index is in any array but an empty one."""
+        strict, args = function == "lt", []
+        for side in (a, b):
+            args.append(tuple(map(_unmoved, side.op.args)) if isinstance(side.op, ops.Map) else ())
+        at_most = self.facts.at_most
+        if not b.shape and at_most(a, b, strict):
+            return self.constant(True, BOOL)
+        match a.op, b.op:
+            case ops.Map("mod"), _ if strict and args[0][1] is b and not b.shape:
+                return self.map("lt", 0, b) if self.facts.range(b).low >= 0 else None
+            case ops.Map("max"), _ if not b.shape:
+                for lanes, bound in (args[0], args[0][::-1]):
+                    if not bound.shape and at_most(lanes, b, strict):
+                        return self.map(function, bound, b)
+            case _, ops.Map("min") if not a.shape:
+                for lanes, bound in (args[1], args[1][::-1]):
+                    if not bound.shape and at_most(a, lanes, strict):
+                        return self.map(function, a, bound)
+        return None
+
+
+def _unmoved(value: Value) -> Value:
+    """The scalar or tile whose lanes it repeats or rearranges."""
+    while isinstance(value.op, ops.Broadcast | ops.Reshape | ops.Permute):
+        value = value.op.source
+    return value
 
 
 def _holds_exactly(wide: DType, narrow: DType) -> bool:

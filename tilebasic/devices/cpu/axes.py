@@ -8,6 +8,8 @@ from tilebasic.ir.core import Op, Shape
 
 T = TypeVar("T")
 
+SHORTEST_ROW = 8  # lanes, of a tile that is read a row at a time
+
 
 def lane_axis(shape: Shape) -> int:
     """The axis that vectors run along: the last that is longer than 1."""

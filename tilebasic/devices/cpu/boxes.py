@@ -6,18 +6,24 @@ With 10 elements in tiles of 4, tiles 0 and 1 are read in place. For tile 2, scr
 the PAD value and elements 8 and 9 are copied over it.
 """
 
+import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
+from tilebasic.devices.cpu import rows
 from tilebasic.devices.cpu.axes import lane_axis, replaced
 from tilebasic.devices.cpu.memory import LINE, Index, MemRef, Pointer
+from tilebasic.devices.cpu.ops import MergedStore
 from tilebasic.devices.cpu.prefetch import Stream
+from tilebasic.devices.cpu.row_pointers import Region
+from tilebasic.devices.cpu.row_reads import RowRead
 from tilebasic.devices.cpu.tiles import Extents, Tiles
 from tilebasic.devices.llvm.vectors import Vector
 from tilebasic.ir import ops
 from tilebasic.ir.core import Shape, Value, View
+from tilebasic.semantics.dtypes import BOOL
 
 _STREAMED_BYTES = 32 << 20  # an array this large will have left the cache before it is read
 _STREAMED_ROW = 16 * LINE
@@ -43,14 +49,18 @@ class ViewBox:
         axes = zip(self._origin, self._room, needed, strict=True)
         return reduce(operator.and_, ((origin >= 0) & (room >= n) for origin, room, n in axes))
 
-    def copy_inside(self, target: MemRef, source: MemRef, wanted: Extents) -> None:
-        code, lane = self.code, self.lane
-        lows = [code.zero.intrinsic("ssub.sat", origin).at_least(0) for origin in self._origin]
+    def inside_part(self, wanted: Extents) -> tuple[list[Vector], list[Vector]]:
+        """Along each axis, the first position that is in the view, and the end of those."""
+        lows = [self.code.zero.intrinsic("ssub.sat", at).at_least(0) for at in self._origin]
         highs = [room.at_most(n).at_least(0) for room, n in zip(self._room, wanted, strict=True)]
+        return lows, highs
+
+    def copy_inside(self, target: MemRef, source: MemRef, wanted: Extents) -> None:
+        code, lane, (lows, highs) = self.code, self.lane, self.inside_part(wanted)
         counts = [high - low for high, low in zip(highs, lows, strict=True)]
         with code.when(reduce(operator.and_, (count > 0 for count in counts))):
-            rows = [1 if n == 1 else count for n, count in zip(self.shape, counts, strict=True)]
-            for steps in code.nest(replaced(rows, lane, 1) if self.has_contiguous_rows else rows):
+            laps = [1 if n == 1 else count for n, count in zip(self.shape, counts, strict=True)]
+            for steps in code.nest(replaced(laps, lane, 1) if self.has_contiguous_rows else laps):
                 index = tuple(low + step for low, step in zip(lows, steps, strict=True))
                 to, start = (side.start + side.offset(index) for side in (target, source))
                 if self.has_contiguous_rows:
@@ -123,25 +133,68 @@ class _Streamed:
             (start + offsets.first).store(value, offsets.width, around_cache=is_streamed)
 
 
-def _destination(box: ViewBox, is_inside: Vector, spare: MemRef) -> MemRef | _Streamed:
-    memory, size = box.or_else(is_inside, spare), spare.start.dtype.size
+def _streamed(box: ViewBox, memory: MemRef, may_stream: Vector) -> MemRef | _Streamed:
+    size = memory.start.dtype.size
     if not box.code.target.is_x86 or box.shape[box.lane] * size < _STREAMED_ROW:
         return memory
     steps = (stride * size for axis, stride in enumerate(memory.strides) if axis != box.lane)
     is_aligned = (reduce(operator.or_, steps, memory.start.address) & 15).equals(0)
     is_large = reduce(operator.mul, box.extents) >= _STREAMED_BYTES // size
-    return _Streamed(memory, is_inside & is_aligned & is_large)
+    return _Streamed(memory, may_stream & is_aligned & is_large)
+
+
+def _store_by_rows(
+    tiles: Tiles, op: ops.Store, box: ViewBox, spare: MemRef, reads: Sequence[RowRead]
+) -> None:
+    """Only the inside part is computed. It goes straight to the array if that spoils no input."""
+    extents: Extents = box.shape
+    if isinstance(op, MergedStore):
+        extents = replaced(extents, box.lane, tiles.merged * op.step)
+    starts, stops = box.inside_part(extents)
+    region = Region(box.shape, box.memory, starts, stops, may_repeat=True, store=op)
+    shared = [read for read in reads if read.op.view.array.group == op.view.array.group]
+    if not shared:
+        streamed = _streamed(box, box.memory, starts[box.lane].equals(0))
+        rows.fill(
+            tiles,
+            region._replace(interior=None if streamed is box.memory else streamed),
+            op.value,
+            reads,
+        )
+        return
+    is_direct = reduce(operator.and_, (_is_same_place(tiles, box, read) for read in shared))
+    region = region._replace(memory=box.or_else(is_direct, spare), may_repeat=False)
+    rows.fill(tiles, region, op.value, reads)
+    with tiles.code.when(~is_direct):
+        box.copy_inside(box.memory, spare, extents)
+
+
+def _is_same_place(tiles: Tiles, box: ViewBox, read: RowRead) -> Vector:
+    """Whether each lane is read from the address that it is stored at."""
+    load, axes = read
+    if not isinstance(load, ops.Load) or load.result.size != math.prod(box.shape):
+        return tiles.code.constant(False, BOOL)
+    own = ViewBox(tiles, load.view, load.origin, load.shape).memory
+    is_alike = own.start.dtype.size == box.memory.start.dtype.size
+    is_same = own.start.address.equals(box.memory.start.address) & is_alike
+    for stride, axis in zip(own.strides, axes, strict=True):
+        if axis is not None:
+            is_same &= stride.equals(box.memory.strides[axis])
+    return is_same
 
 
 def store(tiles: Tiles, op: ops.Store) -> None:
     value = op.value
     box = ViewBox(tiles, op.view, op.origin, value.shape)
     with tiles.temporary(value.type) as spare:
+        if reads := tiles.plan.row_reads.get(op):
+            _store_by_rows(tiles, op, box, spare, reads)
+            return
         # A transposition writes a little of many rows at a time, which an array's cache lines,
         # often a power of two apart, would not stay for.
         if box.has_contiguous_rows and not tiles.is_crossed(value):
             is_inside = box.is_inside()
-            tiles.fill(_destination(box, is_inside, spare), value)
+            tiles.fill(_streamed(box, box.or_else(is_inside, spare), is_inside), value)
             with tiles.code.when(~is_inside):
                 box.copy_inside(box.memory, spare, value.shape)
             return

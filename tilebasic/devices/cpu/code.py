@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from tilebasic.devices.cpu.protocol import VECTORISE
 from tilebasic.devices.cpu.target import CpuTarget
 from tilebasic.devices.llvm.text import Writer
 from tilebasic.devices.llvm.vectors import Variable, Vector, constant, ramp, type_name
@@ -15,12 +16,14 @@ class CpuCode(Writer):
         super().__init__(target.has_fma, target.converts_f16)
         self.target = target
         self.zero = self.constant(0)
+        self.vectorises_loops = False  # whether it has scalar loops for LLVM to vectorise
 
     def __str__(self) -> str:
         # Without this, LLVM splits 512-bit vectors in two on most CPUs that have them.
         width = f'"min-legal-vector-width"="{8 * self.target.vector_bytes}"'
         attributes = f"attributes #0 = {{ nounwind {width} }}"
         triple = f'target triple = "{self.target.triple}"'
+        triple = VECTORISE * self.vectorises_loops + triple
         return "\n".join((triple, super().__str__(), attributes, "!0 = !{i32 1}", ""))
 
     def constant(self, number: Number, dtype: DType = I64) -> Vector:

@@ -7,28 +7,29 @@ value is computed straight into it where that is safe, so `acc = acc + x` copies
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from tilebasic.devices.cpu import atomics, boxes, folds, indexed, product
-from tilebasic.devices.cpu.axes import source_axes
+from tilebasic.devices.cpu import atomics, boxes, folds, indexed, product, rows
+from tilebasic.devices.cpu.axes import lane_axis, source_axes
 from tilebasic.devices.cpu.code import CpuCode
 from tilebasic.devices.cpu.demand import edge_ops, find_edges
 from tilebasic.devices.cpu.functions import cost_of, elementwise
 from tilebasic.devices.cpu.fusion import FusionPlan
 from tilebasic.devices.cpu.memory import MemRef, Pointer, ScratchAllocator, Struct
-from tilebasic.devices.cpu.orient import orient
+from tilebasic.devices.cpu.ops import SHORT_LOOP, InBoundsScatter, InteriorFor, MergedStore
+from tilebasic.devices.cpu.passes import prepare
 from tilebasic.devices.cpu.prefetch import Stream
 from tilebasic.devices.cpu.protocol import MAX_BLOCKS, Member, Team
-from tilebasic.devices.cpu.reorient import reorient
 from tilebasic.devices.cpu.reporting import Reporter
+from tilebasic.devices.cpu.row_pointers import Region
 from tilebasic.devices.cpu.target import CpuTarget
 from tilebasic.devices.cpu.tiles import Tiles
 from tilebasic.devices.llvm.casts import cast
 from tilebasic.devices.llvm.vectors import Variable, Vector
+from tilebasic.devices.numbering import NumberedCheck, NumberedPrint
 from tilebasic.ir import ops
 from tilebasic.ir.core import Block, Kernel, Op, Value
-from tilebasic.ir.facts import Facts
 from tilebasic.semantics.dtypes import F64, I64
 
 # The slots that a block's yielded tiles go to, each with the block's argument that is there before.
@@ -41,10 +42,14 @@ class KernelModule(NamedTuple):
 
 
 def emit_kernel(simplified: Kernel, target: CpuTarget) -> KernelModule:
-    code, kernel = CpuCode(target), reorient(orient(simplified))
+    code, plan = CpuCode(target), prepare(simplified)
+    kernel = plan.kernel
+    code.vectorises_loops = any(
+        isinstance(x, InteriorFor) and not x.is_short for x in kernel.walk()
+    )
     _emit_count(code, kernel)
     with code.function("run", 4) as (member, arguments, first, stop):
-        emitter = _CpuEmitter(code, kernel, Struct(Member, member))
+        emitter = _CpuEmitter(code, plan, Struct(Member, member))
         emitter.run(arguments, first, stop)
     return KernelModule(str(code), emitter.tiles.scratch.size)
 
@@ -54,6 +59,10 @@ def _launch_scalars(code: CpuCode, kernel: Kernel, arguments: Vector) -> dict[Va
     for place, scalar in enumerate(kernel.scalars, len(kernel.arrays)):
         dtype = scalar.value.dtype
         word = (Pointer.at(arguments, F64 if dtype.is_float else I64) + place).load()
+        if (
+            scalar.low == 0 and dtype is I64
+        ):  # with its sign known, a test of bounds is one comparison
+            word = word.at_least(0)
         known[scalar.value] = cast(word, dtype)
     for op in kernel.setup.ops:
         operands = [known[operand] for operand in op.operands]
@@ -90,12 +99,11 @@ def _work(block: Block) -> int:
 
 
 class _CpuEmitter:
-    def __init__(self, code: CpuCode, kernel: Kernel, member: Struct) -> None:
-        self.code, self.kernel, self.member = code, kernel, member
-        facts = Facts.of(kernel)
-        self.plan = FusionPlan(kernel, facts)
+    def __init__(self, code: CpuCode, plan: FusionPlan, member: Struct) -> None:
+        kernel = plan.kernel
+        self.code, self.plan, self.kernel, self.member = code, plan, kernel, member
         scratch = ScratchAllocator(Pointer.at(member.scratch.load()))
-        edges = find_edges(kernel, facts)
+        edges = find_edges(kernel, plan.facts)
         self.tiles = Tiles(code, self.plan, edges, scratch)
         self.fuel = Variable(member.fuel.load())
         self.early = edge_ops(kernel, edges)
@@ -106,17 +114,38 @@ class _CpuEmitter:
             tiles.arrays[array] = Pointer.at((Pointer.at(arguments) + place).load(), array.dtype)
         tiles.scalars.update(_launch_scalars(code, kernel, arguments))
         limit = Struct(Team, self.member.team.load()).limit
-        for block in code.count(first, stop):
+        for block, coordinates in self._blocks(first, stop):
             with code.when(block >= limit.observe(), rarely=True):
                 code.give(0)
-            self.reporter = Reporter(tiles, self.member, block, kernel)
-            tiles.scalars.update(zip(kernel.body.args, self._coordinates(block), strict=True))
-            tiles.next = dict(zip(kernel.body.args, self._coordinates(block + 1), strict=True))
+            self.reporter = Reporter(tiles, self.member, block)
+            tiles.scalars.update(zip(kernel.body.args, coordinates, strict=True))
+            following = self._coordinates(block + tiles.merged)
+            tiles.next = dict(zip(kernel.body.args, following, strict=True))
             self._spend(kernel.body)
             for op in self.early:
                 self._op(op)
             self._block(kernel.body, skipped=self.early)
         self.member.fuel.store(self.fuel.value)
+
+    def _blocks(self, first: Vector, stop: Vector) -> Iterator[tuple[Vector, list[Vector]]]:
+        """Each block's number and coordinates, or those of the first of the merged ones."""
+        code, tiles, body = self.code, self.tiles, self.kernel.body
+        store = next((op for op in body.ops if isinstance(op, MergedStore)), None)
+        if not store:
+            yield from ((block, self._coordinates(block)) for block in code.count(first, stop))
+            return
+        most, following = (
+            store.value.shape[lane_axis(store.value.shape)] // store.step,
+            Variable(first),
+        )
+        with code.repeat() as done:
+            block = following.value
+            code.jump_if(block >= stop, done)
+            coordinates = self._coordinates(block)
+            in_row = tiles.scalars[self.kernel.grid[-1]] - coordinates[-1]
+            tiles.merged = in_row.at_most(stop - block).at_most(most)
+            following.value = block + tiles.merged
+            yield block, coordinates
 
     def _coordinates(self, block: Vector) -> list[Vector]:
         rest, coordinates = block.bits, []
@@ -126,10 +155,10 @@ class _CpuEmitter:
             rest /= size
         return [rest.view(I64), *reversed(coordinates)]
 
-    def _spend(self, block: Block, in_while: bool = False) -> None:
+    def _spend(self, block: Block, in_while: bool = False, trips: Vector | int = 1) -> None:
         """Now and then, let the pool share out work, see Ctrl-C, and stop this block."""
         code, member = self.code, self.member
-        self.fuel.value -= _work(block)
+        self.fuel.value -= code.index(trips) * _work(block)
         with code.when(self.fuel.value < 0, rarely=True):
             poll = member.poll.load()
             self.fuel.value = code.invoke(poll, member.address, self.reporter.block, int(in_while))
@@ -236,11 +265,10 @@ class _CpuEmitter:
             case ops.If(condition, then, otherwise):
                 for is_true in code.branches(scalars[condition]):
                     self._block(then if is_true else otherwise, slots)
-            case ops.For(start, stop, inits, body):
+            case ops.For(_, _, inits, body):
                 self._assign(slots, inits)
-                for counter in code.count(scalars[start], scalars[stop]):
+                for counter in self._counts(op):
                     scalars[body.args[0]] = counter
-                    self._spend(body)
                     self._bind(body.args[1:], slots)
                     outer = self.tiles.next
                     self.tiles.next = self._next_iteration(op)
@@ -255,6 +283,22 @@ class _CpuEmitter:
                     self._bind(body.args, slots)
                     self._block(body, [goes_on, *slots])
         self._bind(op.results, slots)
+
+    def _counts(self, loop: ops.For) -> Iterator[Vector]:
+        code, start, stop = self.code, self.tiles.scalars[loop.start], self.tiles.scalars[loop.stop]
+        if not isinstance(loop, InteriorFor):
+            for counter in code.count(start, stop):
+                self._spend(loop.body)
+                yield counter
+            return
+        if loop.is_short:  # whatever encloses it will look at the fuel
+            self.fuel.value -= (stop - start) * _work(loop.body)
+            yield from code.count(start, stop)
+            return
+        for first in code.count(start, stop, SHORT_LOOP):
+            end = (first + SHORT_LOOP).at_most(stop)
+            self._spend(loop.body, trips=end - first)
+            yield from code.count(first, end)
 
     def _next_iteration(self, loop: ops.For) -> dict[Value, Vector]:
         """After a loop's last iteration comes its first, in the enclosing loop's next."""
@@ -282,6 +326,9 @@ class _CpuEmitter:
                 tiles.kept[op.result] = boxes.load(tiles, op, unread)
             case ops.Store():
                 boxes.store(tiles, op)
+            case InBoundsScatter(view, indices, value):
+                *places, element = tiles.all_at([*indices, value], ())
+                tiles.unaliased(view).write(tuple(places), element)
             case ops.Scatter(view, indices, value):
                 for index in tiles.sweep(value, self.code.target.lanes(4)):
                     *places, lanes = tiles.all_at([*indices, value], index)
@@ -294,9 +341,9 @@ class _CpuEmitter:
                 self._bind(op.results, folds.scan(tiles, op, self._run_on_scalars))
             case ops.Mma():
                 tiles.kept[op.result] = product.multiply(tiles, op)
-            case ops.Check():
+            case NumberedCheck():
                 self.reporter.check(op)
-            case ops.Print():
+            case NumberedPrint():
                 self.reporter.print(op)
             case _ if not op.result.shape:
                 tiles.scalars[op.result] = tiles.compute(op, (), {})
@@ -306,7 +353,12 @@ class _CpuEmitter:
     def _keep(self, op: Op) -> None:
         tiles = self.tiles
         room = tiles.room_for(op.result)
-        if isinstance(op, ops.Reshape) and source_axes(op) is None:
+        if reads := self.plan.row_reads.get(op):
+            stops = list(map(self.code.index, tiles.wanted(op.result)))
+            starts, is_new = [self.code.zero] * len(stops), op.result not in tiles.homes
+            region = Region(op.result.shape, room, starts, stops, may_repeat=is_new)
+            rows.fill(tiles, region, op.result, reads)
+        elif isinstance(op, ops.Reshape) and source_axes(op) is None:
             tiles.fill(MemRef.packed(room.start, op.source.shape), op.source)
         else:
             tiles.fill(room, op.result)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from tilebasic.devices.cpu import maths
 from tilebasic.devices.cpu.code import CpuCode
 from tilebasic.devices.llvm.casts import cast
-from tilebasic.devices.llvm.vectors import Vector, type_name
+from tilebasic.devices.llvm.vectors import Variable, Vector, type_name
 from tilebasic.ir import ops
 from tilebasic.ir.core import Op
 from tilebasic.semantics.dtypes import F32, F64
@@ -48,6 +48,16 @@ def _modulo(a: Vector, b: Vector) -> Vector:
         return rest.equals(0).choose(rest.intrinsic("copysign", b), floored)
     if b.number is not None and _is_power_of_two(b.number):
         return a & b.number - 1
+    if b.number is not None or not a.dtype.is_signed:
+        return _floored_remainder(a, b)
+    # A wrapped index is seldom more than one period out, and division is slow.
+    near = Variable((a < 0).choose(a + b, (a >= b).choose(a - b, a)))
+    with a.code.when(((near.value < 0) | (near.value >= b)).any()):
+        near.value = _floored_remainder(a, b)
+    return near.value
+
+
+def _floored_remainder(a: Vector, b: Vector) -> Vector:
     rest = a % _safe_divisor(b)
     if not a.dtype.is_signed:
         return rest

@@ -14,6 +14,8 @@ from collections.abc import Hashable, Iterable
 
 from tilebasic.devices.cpu.axes import lane_axis, source_axes
 from tilebasic.devices.cpu.functions import cost_of
+from tilebasic.devices.cpu.ops import RowGather
+from tilebasic.devices.cpu.row_reads import choose_row_reads
 from tilebasic.ir import ops
 from tilebasic.ir.contraction import fusable_products
 from tilebasic.ir.core import Block, Kernel, Op, Value
@@ -27,7 +29,8 @@ _MAX_DEPTH = 80  # of a fused expression, which is emitted by recursion
 
 
 class FusionPlan:
-    def __init__(self, kernel: Kernel, facts: Facts) -> None:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel, self.facts = kernel, Facts.of(kernel)
         self.written = written_groups(kernel)
         self.users = users_of(kernel)
         self.fusable_products = fusable_products(kernel)
@@ -45,9 +48,15 @@ class FusionPlan:
         for op in order:
             self._consider(op)
         self._keep_the_repeated(reversed(order))
-        self.safe_takes = {
-            op for op in order if isinstance(op, ops.Take) and self._is_safe(op, facts)
+        # The nests that read loads a row at a time. Those loads are fused, and the others kept.
+        self.row_reads = {
+            nest: reads for block in blocks for nest, reads in choose_row_reads(self, block).items()
         }
+        for nest, reads in self.row_reads.items():
+            self.fused.update(read.op.result for read in reads if read.op is not nest)
+        self._sources.clear()
+        self._last_reads.clear()
+        self.safe_takes = {op for op in order if isinstance(op, ops.Take) and self._is_safe(op)}
         self.factors = self.sources(
             v for op in order if isinstance(op, ops.Mma) for v in (op.a, op.b)
         )
@@ -80,9 +89,9 @@ class FusionPlan:
         is_simple = op.function in ("add", "sub", "mul", "neg", "xor")
         return is_simple and all(self._costs.get(arg) == 0 for arg in op.args)
 
-    def _is_safe(self, op: ops.Take, facts: Facts) -> bool:
+    def _is_safe(self, op: ops.Take) -> bool:
         """Whether no index needs clamping. One from memory does: past an edge it is anything."""
-        ranges = zip(map(facts.range, op.indices), op.source.shape, strict=True)
+        ranges = zip(map(self.facts.range, op.indices), op.source.shape, strict=True)
         return not self.sources(op.indices) and all(0 <= r.low <= r.high < n for r, n in ranges)
 
     def _grain(self, op: Op) -> int:
@@ -113,7 +122,7 @@ class FusionPlan:
                     self.fused.remove(value)
             own: set[Hashable] = homes[value] if value in self.fused else {op}
             for operand in op.operands:
-                if operand not in self.fused:
+                if operand not in self.fused or _is_seldom_read(op, operand):
                     continue
                 is_direct = isinstance(op, ELEMENTWISE)
                 homes[operand] |= own if is_direct else {(home, op) for home in own}
@@ -131,6 +140,8 @@ class FusionPlan:
         match user:
             case ops.Broadcast() | ops.Take() if operand is user.source:
                 return 0
+            case RowGather():
+                return 0
             case ops.Mma(a) if operand is a:
                 return 0
             case ops.Mma() | ops.Permute():
@@ -146,7 +157,8 @@ class FusionPlan:
         while waiting:
             op = waiting.pop()
             found.add(op)
-            waiting += (v.op for v in op.operands if v in self.fused and v.op and v.op not in found)
+            operands = () if isinstance(op, RowGather) else op.operands  # once for each row
+            waiting += (v.op for v in operands if v in self.fused and v.op and v.op not in found)
         return found
 
     def sources(self, values: Iterable[Value]) -> frozenset[Value]:
@@ -201,6 +213,13 @@ class FusionPlan:
         return all(
             isinstance(op, ELEMENTWISE) or old not in self.sources(op.results) for op in fused
         )
+
+
+def _is_seldom_read(user: Op, operand: Value) -> bool:
+    """Only a failed check reads its message's values, and only an edge a gather's columns."""
+    if isinstance(user, ops.Check):
+        return operand is not user.condition and operand.dtype is I64
+    return isinstance(user, RowGather) and operand is user.columns
 
 
 def _takes_crossed(user: Op, value: Value) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from tilebasic.devices.cpu.protocol import VECTORISE
 from tilebasic.devices.cpu.target import CpuTarget, host_target
 from tilebasic.devices.llvm.passes import run_once
 from tilebasic.interrupts import uninterrupted
@@ -30,13 +31,17 @@ def _optimised(text: str, target: CpuTarget) -> Any:
     module = llvm.parse_assembly(text, llvm.create_context())
     module.data_layout = str(_machine(target).target_data)
     module.verify()  # on a faulty module, LLVM's later stages end the process
-    # The code is vectorised and unrolled already, so a few passes do all that there is to do.
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_instruction_combine_pass()
-    passes.add_simplify_cfg_pass()
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
-    run_once(passes, module, llvm.create_pass_builder(_machine(target), options))
+    options = llvm.create_pipeline_tuning_options(speed_level=3)
+    options.loop_unrolling = False
+    builder = llvm.create_pass_builder(_machine(target), options)
+    if text.startswith(VECTORISE):
+        passes = builder.getModulePassManager()
+    else:  # code on tiles is vectorised and unrolled already, so a few passes do all there is to do
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+    run_once(passes, module, builder)
     return module
 
 

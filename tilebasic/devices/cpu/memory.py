@@ -12,6 +12,7 @@ from tilebasic.semantics.dtypes import BOOL, I64, U8, DType
 
 Index = tuple[Vector, ...]
 LINE = 64  # bytes in a cache line
+_MOST_INTERLEAVED = 4  # the longest step at which lanes are picked out of one plain load
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Pointer:
     code: Writer
     name: str
     dtype: DType
+    group: int | None = None  # of arrays that may overlap, if LLVM is to know that no others do
 
     @staticmethod
     def at(address: Vector, dtype: DType = I64) -> "Pointer":
@@ -34,8 +36,15 @@ class Pointer:
         return Vector(self.code, I64, 1, self.code.assign(f"ptrtoint {self} to i64"))
 
     @property
-    def _stored(self) -> DType:
+    def stored(self) -> DType:
         return U8 if self.dtype is BOOL else self.dtype
+
+    @property
+    def _tag(self) -> str:
+        if self.group is None:
+            return ""
+        kind = f'!{{!"group {self.group}", !{{!"arrays"}}, i64 0}}'
+        return f", !tbaa !{{{kind}, {kind}, i64 0}}"
 
     def to(self, dtype: DType) -> "Pointer":
         return Pointer(self.code, self.name, dtype)
@@ -44,11 +53,11 @@ class Pointer:
         offset = elements if isinstance(elements, Vector) else constant(self.code, elements)
         if offset.number == 0:
             return self
-        name = self.code.assign(f"getelementptr {type_name(self._stored)}, {self}, {offset}")
-        return Pointer(self.code, name, self.dtype)
+        name = self.code.assign(f"getelementptr {type_name(self.stored)}, {self}, {offset}")
+        return Pointer(self.code, name, self.dtype, self.group)
 
     def _loaded(self, name: str, width: int) -> Vector:
-        value = Vector(self.code, self._stored, width, name)
+        value = Vector(self.code, self.stored, width, name)
         return value.differs(0) if self.dtype is BOOL else value
 
     def _storable(self, value: Operand, width: int = 1) -> Vector:
@@ -56,12 +65,12 @@ class Pointer:
         return (value.bits if self.dtype is BOOL else value).spread(max(width, value.width))
 
     def load(self, width: int = 1) -> Vector:
-        kind = type_name(self._stored, width)
-        return self._loaded(self.code.assign(f"load {kind}, {self}, align 1"), width)
+        kind = type_name(self.stored, width)
+        return self._loaded(self.code.assign(f"load {kind}, {self}, align 1{self._tag}"), width)
 
     def store(self, value: Operand, width: int = 1, around_cache: bool = False) -> None:
         how = "align 16, !nontemporal !0" if around_cache else "align 1"
-        self.code.write(f"store {self._storable(value, width)}, {self}, {how}")
+        self.code.write(f"store {self._storable(value, width)}, {self}, {how}{self._tag}")
 
     def read(self, offsets: Vector) -> Vector:
         width = offsets.width
@@ -71,6 +80,9 @@ class Pointer:
             return (self + offsets.first).load(width)
         if isinstance(offsets, Ramp) and offsets.step == -1:
             return (self + offsets.last).load(width).pick(range(width)[::-1])
+        if isinstance(offsets, Ramp) and 1 < offsets.step <= _MOST_INTERLEAVED:
+            span = offsets.step * (width - 1) + 1
+            return (self + offsets.first).load(span).pick(range(0, span, offsets.step))
         every = constant(self.code, True, BOOL)
         return self.gather(offsets, every, constant(self.code, 0, self.dtype))
 
@@ -86,7 +98,7 @@ class Pointer:
     def gather(self, offsets: Vector, mask: Vector, pad: Vector) -> Vector:
         width = offsets.width
         suffix, *places = self._masked(offsets, mask)
-        kind, pad = type_name(self._stored, width), self._storable(pad, width)
+        kind, pad = type_name(self.stored, width), self._storable(pad, width)
         return self._loaded(
             self.code.call(kind, f"llvm.masked.gather.{suffix}", *places, pad), width
         )
@@ -98,9 +110,9 @@ class Pointer:
 
     def _masked(self, offsets: Vector, mask: Vector) -> tuple[str, ...]:
         """The end of a masked intrinsic's name, and its addresses, alignment and mask."""
-        width, element = offsets.width, type_name(self._stored)
+        width, element = offsets.width, type_name(self.stored)
         places = self.code.assign(f"getelementptr {element}, {self}, {offsets}")
-        suffix = f"{mangled(self._stored, width)}.v{width}p0"
+        suffix = f"{mangled(self.stored, width)}.v{width}p0"
         return suffix, f"<{width} x ptr> {places}", "i32 1", str(mask.spread(width))
 
     def copy_from(self, source: "Pointer", elements: Vector) -> None:

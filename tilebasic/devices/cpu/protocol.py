@@ -11,6 +11,7 @@ PRINT_BYTES = 4 << 20  # of records, for each thread
 MAX_BLOCKS = 1 << 62
 DECLINED = -1  # what `try_launch` gives for a pool that is missing, taken or short of scratch
 FUEL = 1 << 26  # work between two polls, in rough cycles
+VECTORISE = "; vectorise\n"  # the first line of a module that asks for all of LLVM's passes
 
 
 def _words(*names: str) -> list[tuple[str, type[ctypes.c_int64]]]:

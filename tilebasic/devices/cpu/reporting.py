@@ -5,41 +5,41 @@ from tilebasic.devices.cpu.memory import MemRef, Pointer, Struct
 from tilebasic.devices.cpu.protocol import PRINT_BYTES, Team
 from tilebasic.devices.cpu.tiles import Tiles
 from tilebasic.devices.llvm.vectors import Ramp, Vector, constant, ramp
+from tilebasic.devices.numbering import NumberedCheck, NumberedPrint
 from tilebasic.ir import ops
-from tilebasic.ir.core import Kernel, Op
 from tilebasic.semantics.dtypes import I64, U8, U64
 
 
 class Reporter:
-    def __init__(self, tiles: Tiles, member: Struct, block: Vector, kernel: Kernel) -> None:
+    def __init__(self, tiles: Tiles, member: Struct, block: Vector) -> None:
         self.tiles, self.code = tiles, tiles.code
         self.member, self.block = member, block
-        self.sites: dict[Op, int] = {}
-        for sites in (reports.check_sites(kernel), reports.print_sites(kernel)):
-            self.sites.update((op, place) for place, op in enumerate(sites))
 
-    def check(self, op: ops.Check) -> None:
+    def check(self, op: NumberedCheck) -> None:
         code, tiles = self.code, self.tiles
         values = op.shown
         tiles.scratch.size = max(tiles.scratch.size, 8 * len(values))
-        for index in tiles.sweep(op.condition, tiles.width_for(op.condition)):
-            fails = ~tiles.at(op.condition, index)
+        condition = op.condition
+        is_uniform = isinstance(condition.op, ops.Broadcast) and not condition.op.source.shape
+        first = [(code.zero,) * len(condition.shape)]
+        for index in first if is_uniform else tiles.sweep(condition, tiles.width_for(condition)):
+            fails = ~tiles.at(condition, index)
             with code.when(fails.any(), rarely=True):
                 lane = _first_true(fails)
                 place = tuple(at.first + lane if isinstance(at, Ramp) else at for at in index)
                 self._fail(op, tiles.all_at(values, place))
 
-    def _fail(self, op: ops.Check, values: list[Vector]) -> None:
+    def _fail(self, op: NumberedCheck, values: list[Vector]) -> None:
         """The thread runs no more blocks, so its scratch is free to hold the values."""
         member = self.member
         for place, value in enumerate(values):
             (Pointer.at(member.scratch.load(), U64) + place).store(value.bits.resize(U64))
         member.failed.store(self.block)
-        member.site.store(self.sites[op])
+        member.site.store(op.site)
         Struct(Team, member.team.load()).limit.update("min", self.block)
         self.code.give(0)
 
-    def print(self, op: ops.Print) -> None:
+    def print(self, op: NumberedPrint) -> None:
         member, start = self.member, self.member.printed.load()
         stop = start + reports.record_size(op)
         with self.code.when(member.overflowed.load().equals(0)):
@@ -50,9 +50,9 @@ class Reporter:
                 else:
                     member.overflowed.store(self.block + 1)
 
-    def _record(self, op: ops.Print, place: Pointer) -> None:
+    def _record(self, op: NumberedPrint, place: Pointer) -> None:
         place.to(I64).store(self.block)
-        (place.to(I64) + 1).store(self.sites[op])
+        (place.to(I64) + 1).store(op.site)
         place += 16
         for value in op.operands:
             self.tiles.fill(MemRef.packed(place.to(value.dtype), value.shape), value)

@@ -5,8 +5,9 @@ a fused one from its operands at the same index. So filling memory with `a * b +
 whose body is two loads, an FMA and a store.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 from tilebasic.devices.cpu import indexed
@@ -16,6 +17,7 @@ from tilebasic.devices.cpu.demand import Edges
 from tilebasic.devices.cpu.functions import cost_of, elementwise
 from tilebasic.devices.cpu.fusion import FusionPlan
 from tilebasic.devices.cpu.memory import LINE, Index, MemRef, Pointer, ScratchAllocator, Writable
+from tilebasic.devices.cpu.ops import InBoundsGather
 from tilebasic.devices.cpu.prefetch import Pacer, Stream
 from tilebasic.devices.cpu.transpose import transposed
 from tilebasic.devices.llvm.vectors import Vector, ramp
@@ -44,6 +46,8 @@ class Tiles:
         self.next: dict[Value, Vector] = {}  # counters and coordinates, one step on
         self.successors: dict[Value, Stream] = {}  # of loads: the box to be loaded next
         self.streams: list[Stream] = []  # for the next loop nest to fetch
+        self.readers: dict[tuple[Value, Index], Callable[[], Vector]] = {}  # see `rows.py`
+        self.merged = code.constant(1)  # how many blocks are being run as one
         self._edges = edges
 
     # ------------------------------------------------------------ memory
@@ -85,6 +89,11 @@ class Tiles:
         extents = tuple(self.scalars[extent] for extent in view.extents)
         return indexed.EmittedView(MemRef(start, strides), extents)
 
+    def unaliased(self, view: View) -> MemRef:
+        """Its accesses tell LLVM which others they may overlap, so that it can vectorise a loop."""
+        start, strides = (memory := self.window(view).memory).start, memory.strides
+        return MemRef(replace(start, group=view.array.group), strides)
+
     # ------------------------------------------------------------ vectors
 
     def at(self, value: Value, index: Index, known: Known | None = None) -> Vector:
@@ -96,7 +105,8 @@ class Tiles:
         known = {} if known is None else known
         if (value, index) not in known:
             assert value.op
-            known[value, index] = self.compute(value.op, index, known)
+            read = self.readers.get((value, index))
+            known[value, index] = read() if read else self.compute(value.op, index, known)
         return known[value, index]
 
     def all_at(self, values: Sequence[Value], index: Index) -> list[Vector]:
@@ -110,6 +120,8 @@ class Tiles:
         match op:
             case ops.Iota():
                 return index[0]
+            case InBoundsGather(view, indices):
+                return self.unaliased(view).read(operands(indices))
             case ops.Gather(view, indices, pad):
                 return indexed.gather(self.window(view), operands(indices), self.scalars[pad])
             case ops.Take(source, indices):
@@ -147,13 +159,19 @@ class Tiles:
     def is_light(self, value: Value) -> bool:
         return value in self.kept or sum(map(cost_of, self.plan.expression(value))) <= _LIGHT
 
-    def width_for(self, *values: Value) -> int:
+    def width_for(self, *values: Value, most: int = 4) -> int:
         """Several registers at a time hide latency, until the work itself needs the registers."""
         work = {op for v in values if v not in self.kept for op in self.plan.expression(v)}
         cost = sum(map(cost_of, work))
         floats = (op.result for op in work if op.result.dtype.is_float)
         widest = max(4, *(value.dtype.size for value in (*values, *floats)))
-        return self.code.target.lanes(widest) * (4 if cost <= _LIGHT else 2 if cost <= 24 else 1)
+        if not any(isinstance(op, ops.Take | ops.Gather) for op in work):
+            tiles = (x for op in work if not isinstance(op, ops.Access) for x in op.operands)
+            widest = min(
+                widest, max(x.dtype.size for x in (*values, *tiles) if x.shape or x in values)
+            )
+        registers = 4 if cost <= _LIGHT else 2 if cost <= 24 else 1
+        return self.code.target.lanes(widest) * min(registers, most)
 
     def pacer(self, laps: int, length: int, step: int) -> Pacer:
         streams, self.streams = self.streams, []

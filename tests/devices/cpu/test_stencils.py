@@ -1,0 +1,155 @@
+"""Rows read in place, merged blocks, split loops and narrowed integers, against the reference.
+
+Every array touches a page that ends the process if it is read.
+"""
+
+import numpy as np
+import pytest
+
+import tilebasic as tb
+from tests.random_kernels.arrays import fenced
+from tilebasic.devices.cpu.device import CpuDevice
+
+STENCILS = {
+    "a box": "SHIFTED(X(i, j), -1, 0) + SHIFTED(X(i, j), 1, -1) + SHIFTED(X(i, j), 0, 2)",
+    "far and at run time": "SHIFTED(X(i, j), d, -70) + SHIFTED(X(i, j), 0, d)",
+    "positions": "SHIFTED(X(i, j), 0, 1) + (j * 24 + ARANGE(24)) MOD 3 + SUM(X[i, 0 TO 7])",
+    "the cut": "SHIFTED(X(i, j), 0, 1) + ARANGE(24) + j",
+    "a kept tile": "MAX(MIN(SHIFTED(X(i, j), 1, 1), X(i, j)) ALONG 0) + X[i * 4, j * 24 - 1 TO j * 24 + 22]",
+    "own indices": "X[COLUMN((i * 4 + ARANGE(4) + H - 1) MOD H), ABS(j * 24 + ARANGE(24) - 2)]",
+}
+SHAPES = [(9, 101), (3, 7), (2, 33)]
+
+
+def guarded(array, side):
+    copy = fenced(array.size, array.dtype, side).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def agree(source, cpu, *calls):
+    """Each call is a list of arguments, of which the arrays are compared afterwards."""
+    kernels = [tb.compile(source, device=device).K for device in (cpu, "reference")]
+    for place, args in enumerate(calls):
+        results = []
+        for kernel in kernels:
+            side = ("before", "after")[place % 2]
+            copies = {id(x): guarded(x, side) for x in args if isinstance(x, np.ndarray)}
+            try:
+                kernel(*(copies.get(id(x), x) for x in args))
+                results.append([x.tolist() for x in copies.values()])
+            except tb.TileBasicError as error:
+                results.append(str(error))
+        assert results[0] == results[1], args
+
+
+def numbers(shape, dtype):
+    return np.random.default_rng(shape).integers(0, 80, shape).astype(dtype)
+
+
+def stencil_agrees(name, pad, dtype, cpu):
+    source = f"""KERNEL K(X(H, W), OUT Y(H, W), d)
+      TILE X(4, 24) PAD {pad}, Y(4, 24) : i = BID(0) : j = BID(1)
+      Y(i, j) = {STENCILS[name]}
+    END KERNEL"""
+    arrays = [numbers(shape, dtype) for shape in SHAPES for _ in range(2)]
+    agree(source, cpu, *([x, np.zeros_like(x), -3] for x in arrays))
+
+
+@pytest.mark.parametrize(("place", "name"), list(enumerate(STENCILS)))
+def test_a_stencil(place, name):
+    pad, dtype = ["5", '"wrap"', '"reflect"'][place % 3], [np.uint8, np.float64][place % 2]
+    stencil_agrees(name, pad, dtype, CpuDevice(threads=2))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", STENCILS)
+@pytest.mark.parametrize(("pad", "dtype"), [("5", "f8"), ('"wrap"', "u1"), ('"clamp"', "i2")])
+def test_a_stencil_with_each_width_of_vector(cpu, name, pad, dtype):
+    stencil_agrees(name, pad, dtype, cpu)
+
+
+def test_more_blocks_than_are_merged_at_once():
+    source = """KERNEL K(X(N), OUT Y(N))\nTILE X(100) PAD "wrap", Y(100)
+    Y(BID) = SHIFTED(X(BID), -1) - SHIFTED(X(BID), 1)\nEND KERNEL"""
+    x = numbers((300_001,), np.float64)
+    actual = tb.compile(source, device=CpuDevice(threads=2)).K(x)
+    assert (actual == np.roll(x, 1) - np.roll(x, -1)).all()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Y[_, 0 TO 20] = 2 * X[_, 0 TO 20] + 1",
+        "Y[_, 1 TO 21] = X[_, 0 TO 20] + 1",
+        "Y[_, -3 TO 17] = X[_, -3 TO 17] + X[0, -3 TO 17]",
+        "t = X[_, 0 TO 20] : Y[_, 0 TO 20] = 7 : Y[_, 1 TO 21] = t",
+    ],
+)
+def test_a_store_that_replaces_what_it_reads(cpu, line):
+    source = f"KERNEL K(X(3, W), OUT Y(3, W))\nGRID 1 : PAD X = 1, Y = 0\n{line}\nEND KERNEL"
+    arrays = [numbers((3, width), np.float32) for width in (23, 19, 3)]
+    agree(source, cpu, *([x, x] for x in arrays))
+
+
+LOOPS = [
+    "Y[j] = X[j - 1] + X[2 * j] + X[N - 1 - j]",
+    "Y[j] = X[MAX(j - 2, 0)] + X[(j + 1) MOD N] + X[(j + last) MOD N] + X[ABS(j - 3)]",
+    "IF j = 0 OR j >= N - 2 THEN Y[j] = -1 ELSE Y[j] = X[j - 1] + X[j + 1]",
+    "Y[j + 1] = Y[j] + X[WHERE(j = 0, N - 1, j - 1)]",
+    "s += X[j] * X[INT(X[j]) MOD 5] : Y[j] = s",
+    "FOR d = -1 TO 1 : Y[j] += X[MIN(j + d, N - 1)] : NEXT",
+    "Y[j] = X[j * 4611686018427387904 + j] + X[j + 9223372036854775800]",
+]
+
+
+@pytest.mark.parametrize("pads", ["", "PAD X = 3, Y = 0"])
+@pytest.mark.parametrize("body", LOOPS)
+def test_a_scalar_loop_and_its_first_error(body, pads):
+    source = f"""KERNEL K(X(N), OUT Y(N), first, last)
+      GRID 1 : s = 0.0 : {pads}
+      FOR j = first TO last
+        {body}
+      NEXT
+    END KERNEL"""
+    x, ends = numbers((45,), np.float32), [(1, 21), (0, 44), (2, 50), (9, 3), (30, 30)]
+    agree(source, CpuDevice(threads=1), *([x, np.zeros_like(x), *pair] for pair in ends))
+
+
+def test_an_error_in_an_unrolled_loop_names_its_line():
+    source = """KERNEL K(X(N), OUT Y(N))\nGRID 1
+    FOR d = 0 TO 2 : Y[d] = X[d] : NEXT
+    FOR d = 0 TO 2 : Y[d] = X[d + 3] : NEXT\nEND KERNEL"""
+    agree(source, CpuDevice(), [np.ones(5, np.float32), np.zeros(5, np.float32)])
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.uint16])
+def test_narrowed_arithmetic_keeps_every_value(cpu, dtype):
+    source = """KERNEL K(P(N), Q(N), OUT Y(6, N) AS I64)
+      TILE P(64), Q(64), Y(64) : GRID TILES(P) : a = P(BID) : b = Q(BID)
+      Y(0, BID) = (a + 2 * b + 3) \\ 5 : Y(1, BID) = ABS(a - b) MOD 7 + ((a - b) SHR 2)
+      Y(2, BID) = WHERE(a + b > 200, a * b, -a) : Y(3, BID) = (a - b) \\ 3 + (a SHL 7)
+      Y(4, BID) = (a > 3) + (b > 3) - (a = b) : Y(5, BID) = MIN(a + 1, b) XOR (a - 1)
+    END KERNEL"""
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    values = np.array([low, low + 1, 0, 1, 5, 100, high - 1, high], dtype)
+    agree(source, cpu, [np.repeat(values, 8), np.tile(values, 8), np.zeros((6, 64), np.int64)])
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "SORT(X[r, c] ALONG 2)[_, _, 2] + SORT(X[r, c] ALONG 2)[_, _, 5]",
+        "SUM(X[r, c] * (n + 1) ALONG 2)[_, _, 0]",
+        "ARGSORT(X[r, c] ALONG 2)[_, _, 1]",
+    ],
+)
+def test_a_window_along_a_short_axis(value):
+    source = f"""KERNEL K(X(H, W), OUT Y(H, W))
+      TILE Y(2, 32) : PAD X = NAN : n = ARANGE(6)
+      r = RESHAPE(BID(0) * 2 + ARANGE(2), 2, 1, 1) + n \\ 3
+      c = CLAMP(RESHAPE(BID(1) * 32 + ARANGE(32), 1, 32, 1) + n MOD 3 - 1, 0, W - 1)
+      v = {value} : Y(BID(0), BID(1)) = WHERE(v = v, v, -1)
+    END KERNEL"""
+    x = numbers((5, 41), np.float32) - 40
+    agree(source, CpuDevice(), [x, np.zeros_like(x)])

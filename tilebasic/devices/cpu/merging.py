@@ -1,0 +1,134 @@
+"""Runs neighbouring blocks as one, with longer rows, where only the cut between them differs.
+
+Tiles that suit a GPU have short rows: 64 pixels are two vectors, after which a loop moves on to
+another part of memory. But in
+
+    Y(BID(0), BID(1)) = X[r, BID(1) * 64 - 1 TO BID(1) * 64 + 62] + BID(1) * 64 + ARANGE(64)
+
+each lane depends only on its column of Y, and not on which block it is in. So the first of several
+blocks can do the work of all, with tiles that are as many times as wide.
+
+To see that, each integer is given a *drift*: how much it changes for one column of Y if the column
+is counted in the next block instead. BID(1) has 1, ARANGE(64) along the row has -64, and their sum
+above has 0. Only sums, constant multiples and comparisons may be given values that drift.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tilebasic.devices.cpu.axes import lane_axis, replaced, source_axes
+from tilebasic.devices.cpu.ops import MergedStore
+from tilebasic.ir import ops
+from tilebasic.ir.core import Effect, Kernel, Op, Value
+from tilebasic.ir.evaluate import SCALAR_OPS
+from tilebasic.ir.rewrite import Rewriter
+from tilebasic.semantics.dtypes import I64
+
+_ROW_BYTES = 16384
+_MOST_OPS = 4000
+
+Use = tuple[Value, int | None]  # a value, and its axis that runs along the merged rows, if any
+
+
+def merge_blocks(kernel: Kernel) -> Kernel:
+    body = kernel.body.ops
+    stores = [op for op in body if isinstance(op, ops.Store)]
+    has_other_effects = any(
+        op.blocks or isinstance(op, ops.Scatter | ops.Atomic | ops.Print) for op in body
+    )
+    if not stores or has_other_effects or len(body) > _MOST_OPS:
+        return kernel
+    lengths = {op.value.shape[lane_axis(op.value.shape)] for op in stores}
+    size = max(op.view.array.dtype.size for op in body if isinstance(op, ops.Access))
+    length = lengths.pop()
+    factor = _ROW_BYTES // (length * size)
+    if lengths or length == 1 or factor < 2:
+        return kernel
+    merger = _Merger(kernel, length, factor)
+    return merger.run() if merger.is_sound() else kernel
+
+
+def _operand_uses(op: Op, axis: int | None) -> list[Use] | None:
+    """None if the op moves lanes along the axis, or mixes them."""
+    if axis is None:
+        return [(operand, None) for operand in op.operands]
+    if isinstance(op, (*SCALAR_OPS, ops.Iota, ops.Load, ops.Gather, ops.Store)):
+        return [(operand, axis if operand.shape else None) for operand in op.operands]
+    if (axes := source_axes(op)) is not None:
+        return [(op.operands[0], axes.index(axis) if axis in axes else None)]
+    return None
+
+
+class _Merger(Rewriter):
+    def __init__(self, kernel: Kernel, length: int, factor: int) -> None:
+        super().__init__(kernel)
+        self.length, self.factor = length, factor
+        self.axes: dict[Value, dict[int | None, None]] = {}  # the ways in which each value is used
+        self.wide: dict[Use, Value] = {}
+
+    def is_sound(self) -> bool:
+        uses: dict[tuple[Op, int | None], list[Use]] = {}
+        for op in reversed(self.kernel.body.ops):
+            if isinstance(op, ops.Check):  # its message may come from the first block
+                self.axes.setdefault(op.condition, {})[None] = None
+            for axis in self._axes_of(op):
+                if (found := _operand_uses(op, axis)) is None:
+                    return False
+                uses[op, axis] = found
+                for value, own in found:
+                    self.axes.setdefault(value, {})[own] = None
+        drifts: dict[Use, int] = {(self.kernel.body.args[-1], None): 1}
+        for (op, axis), found in reversed(uses.items()):
+            drift = self._drift(op, axis, [drifts.get(use, 0) for use in found])
+            if drift is None:
+                return False
+            drifts.update({(result, axis): drift for result in op.results})
+        return True
+
+    def _axes_of(self, op: Op) -> list[int | None]:
+        if isinstance(op, ops.Store):
+            return [lane_axis(op.value.shape)]
+        return list({axis: None for result in op.results for axis in self.axes.get(result, ())})
+
+    def _drift(self, op: Op, axis: int | None, given: Sequence[int]) -> int | None:
+        match op:
+            case ops.Iota():
+                return 0 if axis is None else -self.length
+            case ops.Load(view) | ops.Store(view) if axis is not None:
+                origin = 1 + 2 * len(view.extents) + axis
+                return (
+                    0 if tuple(given) == replaced([0] * len(given), origin, self.length) else None
+                )
+            case _ if not any(given):
+                return 0
+            case ops.Broadcast() | ops.Reshape() | ops.Permute():
+                return given[0]
+            case ops.Map("add" | "sub" as function) if op.result.dtype is I64:
+                return given[0] + given[1] if function == "add" else given[0] - given[1]
+            case ops.Map("neg"):
+                return -given[0]
+            case ops.Map("mul", (_, factor)) if (number := ops.constant_of(factor)) is not None:
+                return given[0] * int(number)
+            case ops.Map("lt" | "le" | "eq" | "ne") if given[0] == given[1]:
+                return 0
+        return None
+
+    def rewrite(self, op: Op) -> Sequence[Value]:
+        for axis in self._axes_of(op):
+            if axis is not None:
+                self._widen(op, axis)
+        return () if Effect.WRITE in op.effect else self.copy(op)
+
+    def _widen(self, op: Op, axis: int) -> None:
+        uses = dict(_operand_uses(op, axis) or ())
+        wide = op.with_operands(lambda x: self.wide.get((x, uses[x])) or self.new(x))
+        length = self.length * self.factor
+        match wide:
+            case ops.Store(view, origin, value):
+                self.b.emit(MergedStore(view, origin, value, self.length))
+                return
+            case ops.Iota():
+                wide = ops.Iota(length)
+            case ops.Load() | ops.Broadcast() | ops.Reshape():
+                wide = replace(wide, shape=replaced(wide.shape, axis, length))
+        self.wide[op.result, axis] = self.b.value(wide)

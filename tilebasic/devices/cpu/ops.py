@@ -1,0 +1,64 @@
+"""The ops that only the cpu compiler's own passes make."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from tilebasic.ir import ops
+from tilebasic.ir.core import Effect, Shape, Type, Value
+
+SHORT_LOOP = 1 << 20  # iterations, which can run with no look for Ctrl-C
+
+
+@dataclass(eq=False)
+class RowGather(ops.Access):
+    """A `Gather` whose rows lie along the view's last axis, and are mostly runs of neighbours.
+
+    `rows` has the indices for the other axes: scalars, or tiles that broadcast to `shape` and are
+    the same along a row. `columns` has those for the last axis, which are the same in every row.
+    From position `low` to just below `high`, they are `start` plus the position, and are inside.
+    """
+
+    rows: tuple[Value, ...]
+    columns: Value
+    start: Value
+    low: Value
+    high: Value
+    shape: Shape
+    pad: Value
+
+    effect: ClassVar[Effect] = Effect.READ
+
+    def result_types(self) -> tuple[Type, ...]:
+        return (Type(self.view.array.dtype, self.shape),)
+
+
+@dataclass(eq=False)
+class InBoundsGather(ops.Gather):
+    """Of one element, which is known to be inside the view."""
+
+
+@dataclass(eq=False)
+class InBoundsScatter(ops.Scatter):
+    """The same, for a write."""
+
+
+def in_bounds(op: ops.Gather | ops.Scatter) -> InBoundsGather | InBoundsScatter:
+    kind = InBoundsGather if isinstance(op, ops.Gather) else InBoundsScatter
+    return kind(**op.parts(), span=op.span)
+
+
+@dataclass(eq=False)
+class InteriorFor(ops.For):
+    """The part of a scalar loop in which subscripts that follow the counter need no check."""
+
+    is_short: bool  # it has at most SHORT_LOOP iterations
+
+
+@dataclass(eq=False)
+class MergedStore(ops.Store):
+    """The stores of neighbouring blocks, of which each has `step` lanes of every row.
+
+    How many blocks there are is known only at run time. The rest of the tile is not stored.
+    """
+
+    step: int

@@ -1,0 +1,56 @@
+"""The cpu compiler's passes from IR to IR, in order. One with nothing to do gives its kernel."""
+
+from collections.abc import Callable
+
+from tilebasic.devices.cpu.checked import trust_checks
+from tilebasic.devices.cpu.fusion import FusionPlan
+from tilebasic.devices.cpu.gathers import find_row_gathers
+from tilebasic.devices.cpu.loop_splitting import split_loops
+from tilebasic.devices.cpu.merging import merge_blocks
+from tilebasic.devices.cpu.narrowing import narrow_integers
+from tilebasic.devices.cpu.ops import MergedStore
+from tilebasic.devices.cpu.orient import orient
+from tilebasic.devices.cpu.planes import split_planes
+from tilebasic.devices.cpu.reorient import reorient
+from tilebasic.devices.cpu.unrolling import unroll_windows
+from tilebasic.devices.numbering import number_reports
+from tilebasic.ir import ops
+from tilebasic.ir.core import Kernel
+from tilebasic.ir.simplify import simplify
+
+Pass = Callable[[Kernel], Kernel]
+
+_BEFORE_MERGING: list[Pass] = [unroll_windows, split_planes]
+_AFTER_MERGING: list[Pass] = [narrow_integers, find_row_gathers, split_loops, trust_checks]
+
+
+def prepare(simplified: Kernel) -> FusionPlan:
+    """The plan, for the kernel that the passes leave."""
+    kernel = _run(_BEFORE_MERGING, number_reports(simplified))
+    if (merged := _run([merge_blocks], kernel)) is not kernel:
+        plan = _planned(merged)
+        if _keeps_no_long_rows(plan):
+            return plan
+    return _planned(kernel)
+
+
+def _run(passes: list[Pass], kernel: Kernel) -> Kernel:
+    """Each leaves constants to fold or ops to share, so the simplifier follows it."""
+    for each in passes:
+        if (rewritten := each(kernel)) is not kernel:
+            kernel = simplify(rewritten)
+    return kernel
+
+
+def _planned(kernel: Kernel) -> FusionPlan:
+    return FusionPlan(reorient(orient(_run(_AFTER_MERGING, kernel))))
+
+
+def _keeps_no_long_rows(plan: FusionPlan) -> bool:
+    """Merged tiles are too large for the cache, and only a nest of rows knows where they end."""
+    body = plan.kernel.body.ops
+    stores = [op for op in body if isinstance(op, ops.Store)]
+    if not all(isinstance(op, MergedStore) and op in plan.row_reads for op in stores):
+        return False
+    kept = {value for op in body for value in op.results} - plan.fused
+    return not any(max(stores[0].value.shape) in value.shape for value in kept)

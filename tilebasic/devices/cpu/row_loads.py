@@ -1,0 +1,74 @@
+"""What the loads of one nest of rows have in common, so that it is worked out only once.
+
+The nine loads of a 3 x 3 stencil have three rows, and so three pointers. They also have three runs,
+one for each column of the window, and so three masks at an edge.
+"""
+
+from typing import NamedTuple
+
+from tilebasic.devices.cpu.axes import lane_axis
+from tilebasic.devices.cpu.ops import RowGather
+from tilebasic.devices.cpu.row_reads import Axes, RowRead
+from tilebasic.ir import ops
+from tilebasic.ir.core import Value, View
+
+MARGIN = 64  # elements. Loads that start no farther apart along a row share its pointer.
+
+
+class Subscript(NamedTuple):
+    """A row's index along one axis of a view: a scalar plus a position, or a tile's lane."""
+
+    view_axis: int
+    value: Value
+    axes: Axes
+
+    @property
+    def level(self) -> int:
+        """The innermost loop that it changes in."""
+        return max((axis for axis in self.axes if axis is not None), default=-1)
+
+
+class Row(NamedTuple):
+    """What the loads that share a pointer have in common."""
+
+    view: View
+    subscripts: tuple[Subscript, ...]
+    start: Value  # the column that the pointer is for
+    pad: Value
+
+
+class Run(NamedTuple):
+    """What the loads that leave their runs at the same positions have in common."""
+
+    start: Value  # the column at position 0
+    extent: Value
+    gather: tuple[Value, Value, Value] | None  # the `columns`, `low` and `high` of a `RowGather`
+
+
+class RowLoad(NamedTuple):
+    read: RowRead
+    row: Row
+    run: Run
+    offset: int  # of its first column, from its row's pointer
+
+
+def described(read: RowRead) -> RowLoad:
+    op, axes = read
+    if isinstance(op, RowGather):
+        run = Run(op.start, op.view.extents[-1], (op.columns, op.low, op.high))
+        subscripts = [
+            Subscript(
+                at, row, tuple(a if n > 1 else None for a, n in zip(axes, row.shape, strict=False))
+            )
+            for at, row in enumerate(op.rows)
+        ]
+    else:
+        lane = lane_axis(op.shape)
+        run = Run(op.origin[lane], op.view.extents[lane], None)
+        subscripts = [Subscript(at, x, (axes[at],)) for at, x in enumerate(op.origin) if at != lane]
+    start, offset = run.start, 0
+    if isinstance(start.op, ops.Map) and start.op.function == "add":
+        number = ops.constant_of(start.op.args[1])
+        if number is not None and abs(number) <= MARGIN:
+            start, offset = start.op.args[0], int(number)
+    return RowLoad(read, Row(op.view, tuple(subscripts), start, op.pad), run, offset)
