@@ -7,13 +7,14 @@ CAT of a = (5, 6) and b = (7, 8, 9) is two `Take`s and a `select`, where i is 0 
 ARGMAX is the least position at which a tile equals its MAX. SORT is a bitonic network of `Take`s.
 """
 
+import math
 from collections.abc import Sequence
 
 from tilebasic.check.emitter import next_power_of_two
 from tilebasic.ir import ops
 from tilebasic.ir.builder import OpBuilder, block_of
 from tilebasic.ir.core import Shape, Type, Value
-from tilebasic.semantics.dtypes import BF16, F16, F32, F64, I8, I16, I32, I64, U8, U16
+from tilebasic.semantics.dtypes import BF16, F16, F32, F64, I8, I16, I32, I64, U8, U16, DType
 
 _POSITION_BITS = 16  # enough for any tile
 _MOST_UNROLLED_COMPARISONS = 500_000  # past this, a sort takes too long to compile
@@ -63,10 +64,16 @@ def first_extreme(ir: OpBuilder, combiner: str, x: Value, axis: int) -> Value:
 
 
 def sort(ir: OpBuilder, x: Value, axis: int) -> Value:
-    """Only the values go through the network, as integers that sort as they do."""
+    """Only the values go through the network, mostly as integers that sort as they do."""
     wide = ir.cast(x, x.dtype.widened)
     if not x.dtype.is_float:
         return ir.cast(_sorted(ir, [wide], axis), x.dtype)
+    if x.dtype is F64:  # few vector units have a MIN of 64-bit integers, and all have one of F64
+        is_number = ir.map("eq", x, x)
+        count = ir.value(ops.Reduce((ir.cast(is_number, I32),), (axis,), "add"))
+        in_order = _sorted(ir, [ir.map("select", is_number, x, math.inf)], axis)
+        is_number = ir.map("lt", ir.cast(ir.iota(x.shape, axis), I32), count)
+        return ir.map("select", is_number, in_order, math.nan)
     integer = _SAME_BITS[wide.dtype]
     greatest = integer.limits[1]  # a NaN's bits too
 
@@ -112,7 +119,7 @@ def _sorted(ir: OpBuilder, keys: list[Value], axis: int) -> Value:
     if width > length:
         is_given = ir.map("lt", position, length)
         padded = (take_along(ir, key, axis, position) for key in keys)
-        keys = [ir.map("select", is_given, key, key.dtype.limits[1]) for key in padded]
+        keys = [ir.map("select", is_given, key, _greatest(key.dtype)) for key in padded]
     stages = width.bit_length() - 1
     if position.size * stages * (stages + 1) // 2 > _MOST_UNROLLED_COMPARISONS:
         keys = _sort_in_loops(ir, keys, position, axis)
@@ -122,6 +129,10 @@ def _sorted(ir: OpBuilder, keys: list[Value], axis: int) -> Value:
             for bit in reversed(range(stage)):
                 keys = _exchange(ir, keys, position, axis, 1 << bit, 1 << bit)
     return take_along(ir, keys[-1], axis, ir.iota(shape, axis)) if width > length else keys[-1]
+
+
+def _greatest(dtype: DType) -> float:
+    return math.inf if dtype.is_float else dtype.limits[1]
 
 
 def _sort_in_loops(ir: OpBuilder, keys: list[Value], position: Value, axis: int) -> list[Value]:
@@ -156,6 +167,9 @@ def _exchange(
     if keys[0].dtype.bits == 32:  # a MIN of 64 bits would be a comparison anyway
         return [ir.map("select", is_upper, *(ir.map(f, *keys, *others) for f in ("max", "min")))]
     is_before = ir.map("lt", keys[-1], others[-1])
+    if keys[0].dtype is F64:  # equal lanes swap, so that each sign of zero is kept
+        greater = ir.map("select", ir.map("lt", *others, *keys), *keys, *others)
+        return [ir.map("select", is_upper, greater, ir.map("select", is_before, *keys, *others))]
     if len(keys) == 2:
         wins_tie = ir.map("and", ir.map("eq", keys[0], others[0]), is_before)
         is_before = ir.map("or", ir.map("lt", keys[0], others[0]), wins_tie)

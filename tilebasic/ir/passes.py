@@ -9,10 +9,12 @@ from collections.abc import Callable
 from tilebasic.ir.core import Kernel
 from tilebasic.ir.scaled_mma import expand_scaled_mma
 from tilebasic.ir.simplify import simplify
+from tilebasic.ir.unrolling import unroll_windows
 
 COMMON_PASSES: list[Callable[[Kernel], Kernel]] = [
     expand_scaled_mma,
     simplify,
+    unroll_windows,
 ]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from tilebasic.devices.cpu import maths
 from tilebasic.devices.cpu.code import CpuCode
+from tilebasic.devices.cpu.ops import Shuffle
 from tilebasic.devices.llvm.casts import cast
 from tilebasic.devices.llvm.vectors import Variable, Vector, type_name
 from tilebasic.ir import ops
@@ -151,4 +152,6 @@ def cost_of(op: Op) -> int:
             return 1 if is_plain or not (source.dtype.is_float or dtype.is_float) else 6
         case ops.Take() | ops.Gather():
             return 16
+        case Shuffle():
+            return 5
     return 0

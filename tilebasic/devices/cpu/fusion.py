@@ -14,7 +14,7 @@ from collections.abc import Hashable, Iterable
 
 from tilebasic.devices.cpu.axes import lane_axis, source_axes
 from tilebasic.devices.cpu.functions import cost_of
-from tilebasic.devices.cpu.ops import RowGather
+from tilebasic.devices.cpu.ops import RowGather, Shuffle
 from tilebasic.devices.cpu.row_reads import choose_row_reads
 from tilebasic.ir import ops
 from tilebasic.ir.contraction import fusable_products
@@ -24,6 +24,7 @@ from tilebasic.ir.rewrite import users_of, written_groups
 from tilebasic.semantics.dtypes import I64
 
 ELEMENTWISE = (ops.Map, ops.Cast, ops.Bitcast)
+_IN_STEP = (*ELEMENTWISE, Shuffle)  # these read their operands at the vector that they compute
 _RECOMPUTED_COST = 2  # no more than it costs to store a vector and load it again
 _MAX_DEPTH = 80  # of a fused expression, which is emitted by recursion
 
@@ -37,6 +38,7 @@ class FusionPlan:
         self.fused: set[Value] = set()
         # Tiles that read memory across their lane axis, each with the axis that runs along it.
         self.crossed: dict[Value, int] = {}
+        self._shuffled: set[Value] = set()  # fused tiles that can be read only in aligned groups
         self._costs: dict[Value, int] = {}
         self._sources: dict[Value, frozenset[Value]] = {}
         self._last_reads: dict[Block, dict[Value, int]] = {}
@@ -66,7 +68,7 @@ class FusionPlan:
     def _can_fuse(self, op: Op) -> bool:
         if isinstance(op, ops.Gather):  # it may be put off only if nothing writes what it reads
             return op.view.array.group not in self.written
-        return isinstance(op, (*ELEMENTWISE, ops.Iota, ops.Take)) or source_axes(op) is not None
+        return isinstance(op, (*_IN_STEP, ops.Iota, ops.Take)) or source_axes(op) is not None
 
     def _consider(self, op: Op) -> None:
         if not (self._can_fuse(op) and op.result.shape):
@@ -77,6 +79,10 @@ class FusionPlan:
             self.crossed[value] = grain
             if not all(_takes_crossed(user, value) for user in self.users[value]):
                 return
+        if isinstance(op, Shuffle) or not self._shuffled.isdisjoint(op.operands):
+            if not all(isinstance(user, _IN_STEP) for user in self.users[value]):
+                return
+            self._shuffled.add(value)
         if value not in self._yielded:
             self.fused.add(value)
             below = sum(self._costs.get(operand, 0) for operand in op.operands)
@@ -84,9 +90,9 @@ class FusionPlan:
 
     def _is_index(self, op: Op) -> bool:
         """Simple functions of positions stay fused, to be known as runs of addresses."""
-        if not (isinstance(op, ops.Map) and op.result.dtype is I64):
+        if not (isinstance(op, ops.Map) and op.args[-1].dtype is I64):
             return False
-        is_simple = op.function in ("add", "sub", "mul", "neg", "xor")
+        is_simple = op.function in ("add", "sub", "mul", "neg", "xor") or _tests_a_bit(op)
         return is_simple and all(self._costs.get(arg) == 0 for arg in op.args)
 
     def _is_safe(self, op: ops.Take) -> bool:
@@ -124,7 +130,7 @@ class FusionPlan:
             for operand in op.operands:
                 if operand not in self.fused or _is_seldom_read(op, operand):
                     continue
-                is_direct = isinstance(op, ELEMENTWISE)
+                is_direct = isinstance(op, _IN_STEP)
                 homes[operand] |= own if is_direct else {(home, op) for home in own}
                 if value in self.fused:
                     depths[operand] = max(depths[operand], depths[value] + 1)
@@ -213,6 +219,14 @@ class FusionPlan:
         return all(
             isinstance(op, ELEMENTWISE) or old not in self.sources(op.results) for op in fused
         )
+
+
+def _tests_a_bit(op: ops.Map) -> bool:
+    """`x AND 8`, or its comparison with 0. On an aligned run, that is known without any work."""
+    number, inner = ops.constant_of(op.args[-1]), op.args[0].op
+    if op.function in ("eq", "ne"):
+        return number == 0 and isinstance(inner, ops.Map) and inner.function == "and"
+    return op.function == "and" and isinstance(number, int) and number.bit_count() == 1
 
 
 def _is_seldom_read(user: Op, operand: Value) -> bool:

@@ -9,9 +9,9 @@ found by the loop at one end, in the iteration where it always was.
 
 from collections.abc import Sequence
 
-from tilebasic.devices.cpu.affine import Limit, Line, Lines
 from tilebasic.devices.cpu.ops import SHORT_LOOP, InteriorFor, in_bounds
 from tilebasic.ir import ops
+from tilebasic.ir.affine import Limit, Line, Lines
 from tilebasic.ir.core import Block, Kernel, Op, Value
 from tilebasic.ir.rewrite import Rewriter
 from tilebasic.semantics.dtypes import U64

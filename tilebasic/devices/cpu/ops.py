@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from tilebasic.ir import ops
-from tilebasic.ir.core import Effect, Shape, Type, Value
+from tilebasic.ir.core import Effect, Op, Shape, Type, Value
 
 SHORT_LOOP = 1 << 20  # iterations, which can run with no look for Ctrl-C
 
@@ -62,3 +62,14 @@ class MergedStore(ops.Store):
     """
 
     step: int
+
+
+@dataclass(eq=False)
+class Shuffle(Op):
+    """Rearranges rows in groups of `len(order)` lanes. Lane i of a group gets lane `order[i]`."""
+
+    source: Value
+    order: tuple[int, ...]
+
+    def result_types(self) -> tuple[Type, ...]:
+        return (self.source.type,)

@@ -12,7 +12,7 @@ from tilebasic.devices.cpu.ops import MergedStore
 from tilebasic.devices.cpu.orient import orient
 from tilebasic.devices.cpu.planes import split_planes
 from tilebasic.devices.cpu.reorient import reorient
-from tilebasic.devices.cpu.unrolling import unroll_windows
+from tilebasic.devices.cpu.shuffles import find_shuffles, unroll_networks
 from tilebasic.devices.numbering import number_reports
 from tilebasic.ir import ops
 from tilebasic.ir.core import Kernel
@@ -20,7 +20,7 @@ from tilebasic.ir.simplify import simplify
 
 Pass = Callable[[Kernel], Kernel]
 
-_BEFORE_MERGING: list[Pass] = [unroll_windows, split_planes]
+_BEFORE_MERGING: list[Pass] = [unroll_networks, unroll_networks, split_planes]
 _AFTER_MERGING: list[Pass] = [narrow_integers, find_row_gathers, split_loops, trust_checks]
 
 
@@ -43,7 +43,7 @@ def _run(passes: list[Pass], kernel: Kernel) -> Kernel:
 
 
 def _planned(kernel: Kernel) -> FusionPlan:
-    return FusionPlan(reorient(orient(_run(_AFTER_MERGING, kernel))))
+    return FusionPlan(_run([find_shuffles], reorient(orient(_run(_AFTER_MERGING, kernel)))))
 
 
 def _keeps_no_long_rows(plan: FusionPlan) -> bool:

@@ -10,19 +10,18 @@ from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tilebasic.devices.cpu.axes import lane_axis, replaced, source_axes
+from tilebasic.devices.cpu.known_lanes import KnownLanes, Numbers
 from tilebasic.ir import ops
+from tilebasic.ir.affine import unbroadcast
 from tilebasic.ir.core import Block, Kernel, Op, Shape, Value
-from tilebasic.ir.evaluate import SCALAR_OPS, evaluate_op
+from tilebasic.ir.evaluate import SCALAR_OPS
 from tilebasic.ir.rewrite import Rewriter, written_groups
 
 _MOST_PLANES = 32
-_SMALLEST_PLANE = 64  # lanes
+_SHORTEST_ROW = 16  # lanes, of a plane
 _DEEPEST = 150  # ops that a slice is pushed through
-
-Numbers = NDArray[np.generic]
 
 
 def split_planes(kernel: Kernel) -> Kernel:
@@ -37,14 +36,14 @@ def split_planes(kernel: Kernel) -> Kernel:
 
 def _is_short(shape: Shape, axis: int) -> bool:
     rest = replaced(shape, axis, 1)
-    return 1 < shape[axis] <= _MOST_PLANES and rest[lane_axis(rest)] >= _SMALLEST_PLANE // 2
+    return 1 < shape[axis] <= _MOST_PLANES and rest[lane_axis(rest)] >= _SHORTEST_ROW
 
 
 class _PlaneSplitter(Rewriter):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
         self.written = written_groups(kernel)
-        self._numbers: dict[Value, Numbers | None] = {}
+        self._known = KnownLanes()
         self._planes: dict[tuple[Block, Value, int, int], Value] = {}
         self.windows: dict[Value, int] = {}  # tiles made by gathers or moves, and how many ops ago
         for op in kernel.walk():
@@ -61,7 +60,7 @@ class _PlaneSplitter(Rewriter):
     def rewrite(self, op: Op) -> Sequence[Value]:
         match op:
             case ops.Take(source, indices) if source in self.windows and op.result.shape:
-                if place := self._plane_taken(source, [self._known(x) for x in indices]):
+                if place := self._plane_taken(source, [self._known.of(x) for x in indices]):
                     return (self.b.reshape(self._plane(source, *place), op.result.shape),)
             case ops.Reduce((source,), axes, str(combine)) if source in self.windows:
                 if axes == (lane_axis(source.shape),) and self._is_window(source, *axes):
@@ -75,38 +74,13 @@ class _PlaneSplitter(Rewriter):
         while waiting:
             op = waiting.pop().op
             if isinstance(op, ops.Gather) and op.result.shape == value.shape:
-                small = (x.op.source if isinstance(x.op, ops.Broadcast) else x for x in op.indices)
+                small = map(unbroadcast, op.indices)
                 if any(x.shape and 1 < x.shape[axis] < x.size for x in small):
                     return _is_short(value.shape, axis)
             later = {x for x in (op.operands if op else ()) if x in self.windows} - seen
             seen |= later
             waiting += later
         return False
-
-    def _known(self, value: Value, depth: int = 24) -> Numbers | None:
-        """The lanes of a tile that is made of constants and positions alone."""
-        if value not in self._numbers and value.op and depth:
-            self._numbers[value] = self._evaluate(value.op, depth)
-        return self._numbers.get(value)
-
-    def _evaluate(self, op: Op, depth: int) -> Numbers | None:
-        if isinstance(op, ops.Iota):
-            return np.arange(op.length)
-        if not isinstance(op, (*SCALAR_OPS, ops.Broadcast, ops.Reshape, ops.Permute)):
-            return None
-        known = []
-        for operand in op.operands:
-            if (numbers := self._known(operand, depth - 1)) is None:
-                return None
-            known.append(numbers)
-        match op:
-            case ops.Broadcast(_, shape):
-                return np.broadcast_to(known[0], shape)
-            case ops.Reshape(_, shape):
-                return known[0].reshape(shape)
-            case ops.Permute(_, order):
-                return known[0].transpose(order)
-        return np.asarray(evaluate_op(op, known))
 
     def _plane_taken(
         self, source: Value, indices: Sequence[Numbers | None]
@@ -144,7 +118,7 @@ class _PlaneSplitter(Rewriter):
             return self._plane(x, axis, place) if x.shape else self.new(x)
 
         def known(x: Value) -> Numbers | None:
-            return None if (numbers := self._known(x)) is None else numbers.take([place], axis)
+            return None if (numbers := self._known.of(x)) is None else numbers.take([place], axis)
 
         if (numbers := known(value)) is not None and (numbers == numbers.flat[0]).all():
             return b.constant(numbers.flat[0].item(), value.dtype, shape)

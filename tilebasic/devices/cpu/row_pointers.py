@@ -43,7 +43,7 @@ class Region(NamedTuple):
 
 
 class RowAt(NamedTuple):
-    index: Index  # with 0 along the row
+    place: Index  # with 0 along the row
     vectors: Pointers  # to read whole vectors from
     elements: Pointers  # to read any column from, unless it is the row of padding
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from tilebasic.devices.cpu.axes import SHORTEST_ROW, lane_axis, source_axes
-from tilebasic.devices.cpu.ops import MergedStore, RowGather
+from tilebasic.devices.cpu.ops import MergedStore, RowGather, Shuffle
 from tilebasic.ir import ops
 from tilebasic.ir.core import Block, Effect, Op, Value
 from tilebasic.ir.evaluate import SCALAR_OPS
@@ -75,7 +75,9 @@ def _is_plain_nest(plan: "FusionPlan", op: Op) -> bool:
         return _has_rows(op, op.value) and not (op.value in plan.crossed and op.value in plan.fused)
     if not (isinstance(op, SCALAR_OPS) or source_axes(op) is not None) or not op.result.shape:
         return False
-    return op.result not in plan.fused and op.result not in plan.crossed
+    if op.result in plan.fused or op.result in plan.crossed:
+        return False
+    return not any(isinstance(part, Shuffle) for part in plan.expression(op.result))
 
 
 def _reads(plan: "FusionPlan", nest: Op) -> list[RowRead]:

@@ -90,7 +90,7 @@ class _RowNest:
             if self.runs:
                 self._along_row(first, end, None, self._tabulate)
             for row in self.rows:
-                target = self.region.memory.start + self.region.memory.offset(row.index)
+                target = self.region.memory.start + self.region.memory.offset(row.place)
                 interior, edge = (partial(f, row, target) for f in (self._interior, self._edge))
                 self._along_row(first, end, interior, edge)
 
@@ -119,7 +119,7 @@ class _RowNest:
         return load.read.op.result, moved(self.tiles, index, load.read.axes)
 
     def _interior(self, row: RowAt, target: Pointer, position: Vector) -> None:
-        tiles, index = self.tiles, replaced(row.index, self.lane, ramp(position, self.width))
+        tiles, index = self.tiles, replaced(row.place, self.lane, ramp(position, self.width))
         tiles.readers = {
             self._key(x, index): partial(self._read, x, row, position) for x in self.loads
         }
@@ -167,7 +167,7 @@ class _RowNest:
     def _edge(self, row: RowAt, target: Pointer, wanted: Vector) -> None:
         """The last vector is moved back, so that it never passes the end of a tile in memory."""
         tiles, width, position = self.tiles, self.width, wanted.at_most(self.last)
-        index = replaced(row.index, self.lane, ramp(position, width))
+        index = replaced(row.place, self.lane, ramp(position, width))
         known = {}
         for run in self.columns:
             vectors = self._gathered(run, row, wanted, position)
@@ -204,7 +204,8 @@ class _RowNest:
         code, scalars, loads = self.code, self.tiles.scalars, self.runs[run]
         pointers = [row.vectors[load.row] + position + load.offset for load in loads]
         vectors = [Variable(pointer.to(pointer.stored).load(self.width)) for pointer in pointers]
-        for lane in code.count(*((self.lanes[run] + wanted + at).load() for at in (0, 1))):
+        first, end = ((self.lanes[run] + wanted + at).load() for at in (0, 1))
+        for lane in code.count(first, end):
             column = (self.columns[run] + wanted + lane).load()
             fits = inside([column], [scalars[run.extent]])
             for load, vector in zip(loads, vectors, strict=True):

@@ -17,7 +17,7 @@ from tilebasic.devices.cpu.demand import Edges
 from tilebasic.devices.cpu.functions import cost_of, elementwise
 from tilebasic.devices.cpu.fusion import FusionPlan
 from tilebasic.devices.cpu.memory import LINE, Index, MemRef, Pointer, ScratchAllocator, Writable
-from tilebasic.devices.cpu.ops import InBoundsGather
+from tilebasic.devices.cpu.ops import InBoundsGather, Shuffle
 from tilebasic.devices.cpu.prefetch import Pacer, Stream
 from tilebasic.devices.cpu.transpose import transposed
 from tilebasic.devices.llvm.vectors import Vector, ramp
@@ -124,6 +124,10 @@ class Tiles:
                 return self.unaliased(view).read(operands(indices))
             case ops.Gather(view, indices, pad):
                 return indexed.gather(self.window(view), operands(indices), self.scalars[pad])
+            case Shuffle(source, order):
+                width, size = index[lane_axis(source.shape)].width, len(order)
+                places = [start + at for start in range(0, width, size) for at in order]
+                return self.at(source, index, known).spread(width).pick(places)
             case ops.Take(source, indices):
                 read, is_safe = partial(self.at, source), op in self.plan.safe_takes
                 return indexed.take(read, source.shape, operands(indices), is_safe)
@@ -171,7 +175,8 @@ class Tiles:
                 widest, max(x.dtype.size for x in (*values, *tiles) if x.shape or x in values)
             )
         registers = 4 if cost <= _LIGHT else 2 if cost <= 24 else 1
-        return self.code.target.lanes(widest) * min(registers, most)
+        groups = (len(op.order) for op in work if isinstance(op, Shuffle))
+        return max(self.code.target.lanes(widest) * min(registers, most), 1, *groups)
 
     def pacer(self, laps: int, length: int, step: int) -> Pacer:
         streams, self.streams = self.streams, []

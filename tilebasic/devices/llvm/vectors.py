@@ -300,6 +300,15 @@ class Ramp(Vector):
     def last(self) -> Vector:
         return self.first + _wrap(self.step * (self.width - 1))
 
+    def __and__(self, other: "Operand") -> Vector:
+        number = self.like(other).number
+        if self.is_aligned and number is not None:
+            if number % self.width == 0:
+                return self.first & number
+            if 0 < number < self.width:
+                return Ramp(self.like(0), 1, self.width) & number
+        return super().__and__(other)
+
     def __xor__(self, other: "Operand") -> Vector:
         number = self.like(other).number
         if not self.is_aligned or number is None:

@@ -5,11 +5,11 @@ from functools import partial
 
 from tilebasic.devices.gpu import layouts
 from tilebasic.devices.gpu.emit import casts, elements, functions, packed, ptx
-from tilebasic.devices.gpu.emit.code import B32, B64, Register
+from tilebasic.devices.gpu.emit.code import B32, B64, Code, Register
 from tilebasic.devices.gpu.emit.state import HeldTile, State
 from tilebasic.devices.gpu.ops import QuickDivide, RoundToTf32, ShiftedExp
 from tilebasic.ir import ops
-from tilebasic.ir.core import Op
+from tilebasic.ir.core import Op, Value
 from tilebasic.semantics.dtypes import I32, I64, U32, U64, DType
 
 _LONGEST_CHAIN = 64
@@ -53,6 +53,9 @@ def emit_map(s: State, op: ops.Map) -> None:
     if op.result in s.fusable:
         _each(s, op, partial(code.fmul, flags=functions.FUSABLE))
         return
+    if op.function == "mod" and dtype is I64 and _is_wrapped_index(s, *op.args):
+        _each(s, op, partial(_wrapped_index, code))
+        return
     indices = [value for value in (*op.args, op.result) if value.dtype is I64]
     is_narrow = dtype is I64 and s.facts.fits_32_bits(*indices)
     if dtype is I64:
@@ -69,6 +72,20 @@ def emit_map(s: State, op: ops.Map) -> None:
     _each(s, op, in_32_bits if is_narrow else partial(functions.apply, code, op.function, dtype))
     if dtype.is_integer and op.function not in ("select", "xor"):
         _lengthen_chain(s, op)
+
+
+def _is_wrapped_index(s: State, index: Value, period: Value) -> bool:
+    """Whether 32 bits hold both but for the index's sign, as with `(r - 1) MOD N`."""
+    x, n, most = s.facts.range(index), s.facts.range(period), U32.limits[1]
+    return n.low != n.high and min(x.low + most, n.low) >= 0 and max(x.high, n.high) <= most
+
+
+def _wrapped_index(code: Code, index: Register, period: Register) -> Register:
+    """Below 0, `x MOD n` is `n - 1 - (NOT x) MOD n`. A 64-bit division is a long subroutine."""
+    sign, n = code.trunc(code.ashr(index, B64(63)), B32), code.trunc(period, B32)
+    n = code.intrinsic("umax", n, B32(1))
+    rest = code.urem(code.xor(code.trunc(index, B32), sign), n)
+    return code.zext(code.add(code.xor(rest, sign), code.and_(n, sign)), B64)
 
 
 def _lengthen_chain(s: State, op: ops.Map | ops.Cast) -> None:

@@ -26,6 +26,7 @@ _STEEPEST = 1 << 16
 _LARGEST = 1 << 60  # of a value at position 0
 _LEAST_MODULUS = 16  # below which a piece is too short to be of use
 _WIDEST_HALO = 32
+_ANCHOR = 8  # a lane past the halo of most stencils, and within all but the narrowest edge tiles
 _DEEPEST = 48
 
 
@@ -67,6 +68,18 @@ class Lines:
                 line = self._derive(value.op, depth)
             self._lines[value] = line if line and abs(line.slope) <= _STEEPEST else None
         return self._lines[value]
+
+    def of_lanes(self, index: Value) -> Line | None:
+        """Of a tile with one long axis, if a position means the same in every tile behind it."""
+        waiting, seen = [index], {index}
+        while waiting:
+            value = waiting.pop()
+            if value.size not in (1, index.size) or max(value.shape, default=1) != value.size:
+                return None
+            later = {x for x in (value.op.operands if value.op else ()) if x.shape} - seen
+            seen |= later
+            waiting += later
+        return self.of(index)
 
     def at(self, line: Line, position: Value) -> Value:
         b = self.b
@@ -210,6 +223,23 @@ class Lines:
         is_ahead = b.map("lt", self._anchor, crossing)
         first = Limit(b.map("select", is_ahead, -_FAR, crossing), False)
         return first, Limit(b.map("select", is_ahead, crossing, _FAR), True)
+
+
+def lines_along(rewriter: Rewriter, length: int, is_at_hand: Callable[[Value], bool]) -> Lines:
+    """For a lane's position along an axis, with the scalars that the new kernel has so far."""
+    b = rewriter.b
+
+    def given(value: Value) -> Line | None:
+        if isinstance(value.op, ops.Iota):
+            return Line(b.constant(0), int(value.size > 1))
+        return Line(rewriter.new(value)) if not value.shape and is_at_hand(value) else None
+
+    return Lines(rewriter, b.constant(min(_ANCHOR, length // 2)), given)
+
+
+def unbroadcast(value: Value) -> Value:
+    """The scalar, or the tile of the same rank, that a value repeats."""
+    return value.op.source if isinstance(value.op, ops.Broadcast) else value
 
 
 def _preference(line: Line) -> tuple[bool, bool]:
