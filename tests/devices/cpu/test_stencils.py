@@ -15,7 +15,7 @@ STENCILS = {
     "far and at run time": "SHIFTED(X(i, j), d, -70) + SHIFTED(X(i, j), 0, d)",
     "positions": "SHIFTED(X(i, j), 0, 1) + (j * 24 + ARANGE(24)) MOD 3 + SUM(X[i, 0 TO 7])",
     "the cut": "SHIFTED(X(i, j), 0, 1) + ARANGE(24) + j",
-    "a kept tile": "MAX(MIN(SHIFTED(X(i, j), 1, 1), X(i, j)) ALONG 0) + X[i * 4, j * 24 - 1 TO j * 24 + 22]",
+    "a kept tile": "MAX(MIN(SHIFTED(X(i, j), 1, 1), X(i, j)) ALONG 0) + SHIFTED(X(i, j), 0, -1)",
     "own indices": "X[COLUMN((i * 4 + ARANGE(4) + H - 1) MOD H), ABS(j * 24 + ARANGE(24) - 2)]",
 }
 SHAPES = [(9, 101), (3, 7), (2, 33)]
