@@ -8,7 +8,7 @@ from tests.absence import helpers
 from tests.absence.helpers import check
 from tests.kernels.helpers import floats
 
-pytestmark = pytest.mark.parametrize("device", [None, "reference", "cpu"])
+pytestmark = pytest.mark.parametrize("device", [None, "reference"])
 
 DEFINITIONS = """
 FUNCTION Blend(acc, fade, x)

@@ -39,6 +39,11 @@ PATHS = {
         "Y[TID] = 10 * n + i",
         10 * (TID + 1) + TID % 3 + 1,
     ),
+    "a tuple, and an iteration that some skip": (
+        "t = (0, 1)\nFOR i = 0 TO 3\nIF i = TID THEN CONTINUE FOR\n"
+        "t = (t[0] + i, t[1] * 2)\nNEXT\nY[TID] = t[0] + t[1]",
+        [14, 13, 12, 11, 22, 22, 22, 22],
+    ),
     "an exit from the kernel": ("IF TID > 5 THEN EXIT KERNEL\nY[TID] = 1", TID <= 5),
     "shared memory": (
         "SHARED S(8) AS I64\nS[TID] = TID : SYNC\nY[TID] = S[7 - TID] + SHUFFLE(TID, TID XOR 1)",

@@ -79,6 +79,7 @@ def test_absent_lanes_stay_absent(device):
     check(device, lines, {"B": packed}, [values.max(), values.mean(), 0xCD, 0x9F])
 
 
+@pytest.mark.slow
 def test_a_product_with_4_bit_weights(device):
     source = """
     KERNEL Product(X(M, K), Codes(K \\ 2, N), Scales(N), OUT Y(M, N) AS F32)
@@ -98,6 +99,7 @@ def test_a_product_with_4_bit_weights(device):
 
 
 @one_emulator
+@pytest.mark.slow
 def test_products_of_two_narrow_types(device):
     inputs = {
         "e4": floats(16, 32, dtype="F8E4M3"),

@@ -86,12 +86,14 @@ def test_a_literal_may_be_a_kernels_constant():
     assert printed(in_kernel("CONST W = [1, 2, 1] / 4\nPRINT SUM(W)")) == "1"
 
 
+@pytest.mark.slow
 def test_a_typed_maker_in_a_hot_loop():
     text = "t = 0\nFOR i = 1 TO 500 : t += RANDOM(F64, 1, i) : NEXT\n"
     assert printed(f"{text}PRINT CLOSE(t, SUM(RANDOM(F64, 1, ARANGE(1, 501))))") == "TRUE"
 
 
 @one_emulator
+@pytest.mark.slow
 def test_random_numbers(device):
     source = """
     FUNCTION Draws(i)
@@ -157,3 +159,11 @@ def test_filtering():
 )
 def test_errors(text, message):
     assert message in failure(text).message
+
+
+@pytest.mark.slow
+def test_scalars_in_a_hot_loop_agree_with_arrays():
+    text = "ROUND(x / 7, 2) + POPCOUNT(x) + HYPOT(x, 3) + LOG1P(ABS(x))"
+    text += " + ERFC(x / 99) + ISINF(1 / x)"
+    loop = f"DIM Y(600) AS F64\nFOR x = -300 TO 299 : Y[x + 300] = {text} : NEXT"
+    assert printed(f"{loop}\nx = ARANGE(-300, 300) : PRINT CLOSE(Y, F64({text}))") == "TRUE"

@@ -20,6 +20,7 @@ def whole_range(dtype):
 
 
 @pytest.mark.parametrize(("name", "tolerance"), [("F32", 1e-5), ("F64", 1e-13)])
+@pytest.mark.slow
 def test_relative_error(device, name, tolerance):
     dtype = TYPES[name]
     x = whole_range(dtype)

@@ -67,6 +67,7 @@ def test_continue_needs_its_loop():
 
 
 @one_emulator
+@pytest.mark.slow
 def test_online_softmax_with_its_state_in_a_tuple(device):
     source = """
     FUNCTION Absorb(state, x)

@@ -39,6 +39,7 @@ def test_mxfp4_at_ragged_sizes(device):
     assert_equal(kernel(MXFP4, device)(*arguments), expected, 1e-6)
 
 
+@pytest.mark.slow
 def test_torch_tensors_of_the_mx_types():
     torch = pytest.importorskip("torch")
     arguments, expected = mxfp4_case()
@@ -76,6 +77,7 @@ def spread(scale, shape):
         ("F64", "F64", "F64", (2, 4), None),
     ],
 )
+@pytest.mark.slow
 def test_other_types_and_blocks(device, first, second, kind, left_blocks, right_blocks):
     source = """
     FUNCTION Scaled(a, b, sa, sb)
@@ -107,6 +109,7 @@ def test_a_scale_that_is_computed_from_absent_lanes_is_skipped():
 
 
 @one_emulator
+@pytest.mark.slow
 def test_casts_of_e8m0(device):
     source = """
     KERNEL K(Every(256), X(N), OUT Wide(256) AS F64, OUT Whole(256) AS U8, OUT Y(N) AS F8E8M0)

@@ -1,6 +1,7 @@
 """SMS, in each place where a kernel or its caller may want it."""
 
 import numpy as np
+import pytest
 
 import tilebasic as tb
 from tests.kernels.helpers import integers, one_emulator
@@ -33,6 +34,7 @@ def test_a_persistent_kernel_and_a_function_that_splits(device):
         assert np.array_equal(counts, [2 * device.processors] * (device.processors + 1))
 
 
+@pytest.mark.slow
 def test_explain_makes_the_choices_of_a_gpu(capsys):
     source = f"{SOURCE}\nFUNCTION Say()\nPRINT DEVICE$; SMS > 1\nRETURN Count(1)\nEND FUNCTION"
     tb.compile(source, device="reference").Say.explain()

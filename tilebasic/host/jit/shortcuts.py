@@ -22,6 +22,7 @@ _INTEGERS = (np.int32, np.int64)
 _to_i64 = partial(add, np.int64(0))  # ten times as quick as a cast
 _MATHS = {
     **{name: name.lower() for name in ("SIN", "COS", "TAN", "SINH", "COSH", "TANH", "ERF")},
+    **{name: name.lower() for name in ("ASIN", "ACOS", "ERFC", "EXPM1", "LOG1P", "LOG10")},
     "SQR": "sqrt",
     "EXP": "exp",
     "EXP2": "exp2",
@@ -57,6 +58,12 @@ def _rounding(function: Callable[[float], int]) -> Callable[..., object]:
     return lambda x: math.copysign(function(x), x)
 
 
+def _to_places(x: float, digits: int) -> float:
+    scale = 10.0**digits
+    is_usual = 0 <= digits <= 22 and abs(x * scale) < 2**52
+    return math.copysign(round(x * scale) / scale, x) if is_usual else _unusual()
+
+
 def _unusual() -> float:
     raise ValueError
 
@@ -76,6 +83,7 @@ def _middle(s: str, start: int, count: int) -> object:
 # The C library may differ from NumPy in the last bit, so the interpreter always takes these.
 MATHS: dict[tuple[str | type, ...], Callable[..., float]] = {
     **{("ATAN2", *types): math.atan2 for types in product(_NUMBERS, repeat=2)},
+    **{("HYPOT", *types): math.hypot for types in product(_NUMBERS, repeat=2)},
     **{(name, kind): getattr(math, f) for name, f in _MATHS.items() for kind in _NUMBERS},
 }
 
@@ -102,6 +110,9 @@ SHORTCUTS: Shortcuts = {
     ("FLOOR", float): _rounding(math.floor),
     ("CEIL", float): _rounding(math.ceil),
     ("ROUND", float): _rounding(round),
+    ("ROUND", float, int): _to_places,
+    ("POPCOUNT", int): lambda x: (x % 2**64).bit_count(),
+    **_each("ISINF", math.isinf, (*_NUMBERS, *_FLOATS)),
     **_each("CLAMP", lambda *xs: _clamp(*map(float, xs)), (float,), _NUMBERS, _NUMBERS),
     **{("WHERE", bool, kind, kind): _where for kind in (*_NUMBERS, *_FLOATS, *_INTEGERS)},
     **_each("RSQRT", lambda x: 1 / math.sqrt(x), _NUMBERS),

@@ -200,12 +200,16 @@ class PausedBlock:
         if paths:
             self.active = reduce(np.logical_or, (path.threads for path in paths))
             keys = {key: None for path in paths for key in path.variables}
-            self.evaluator.frame.variables = {key: self._merged(key, paths) for key in keys}
+            self.evaluator.frame.variables = {
+                key: self._merged(key, [path.variables.get(key) for path in paths], paths)
+                for key in keys
+            }
 
-    def _merged(self, key: str, paths: Sequence[ThreadPath]) -> Any:
-        values = [path.variables.get(key) for path in paths]
+    def _merged(self, key: str, values: Sequence[Any], paths: Sequence[ThreadPath]) -> Any:
         if all(joins.same(values[0], value) for value in values):
             return values[0]
+        if _are_alike_tuples(values):
+            return tuple(self._merged(key, items, paths) for items in zip(*values, strict=True))
         if not all(value is None or joins.is_numeric(value) for value in values):
             return reduce(lambda x, y: x if joins.same(x, y) else joins.join_static(x, y), values)
         slot = joins.slot_for(values, {})
@@ -223,14 +227,18 @@ class PausedBlock:
 
     def widen(self, key: str, goal: Any) -> None:
         """Gives a variable the type and shape that the whole kernel has for it here."""
-        now, goal = self.variables.get(key), joins.held(goal)
+        if key in self.variables:
+            self.variables[key] = self._widened(key, self.variables[key], joins.held(goal))
+
+    def _widened(self, key: str, now: Any, goal: Any) -> Any:
+        if _are_alike_tuples((now, goal)):
+            return tuple(self._widened(key, *pair) for pair in zip(now, goal, strict=True))
         if joins.is_numeric(now) and isinstance(goal, Value | Weak):
             slot = joins.slot_for([now, goal], {})
             if isinstance(slot, joins.Slot):  # unless a typed line gave it another shape
                 packed = self.lower(lambda: slot.pack(self.builder, now))
-                self.variables[key] = slot.unpack(
-                    packed, self.evaluator.flow.spellings.get(key, "")
-                )
+                return slot.unpack(packed, self.evaluator.flow.spellings.get(key, ""))
+        return now
 
     # ------------------------------------------------------------ looking
 
@@ -301,6 +309,10 @@ def _may_wait(kernel: Kernel) -> bool:
     """For another block or thread, which takes a WHILE that reads memory."""
     loops = (op for op in kernel.walk() if isinstance(op, ops.While))
     return any(op.effect & Effect.READ for loop in loops for op in loop.body.walk())
+
+
+def _are_alike_tuples(values: Sequence[Any]) -> bool:
+    return all(type(x) is tuple and len(x) == len(values[0]) for x in values)
 
 
 def _parts(value: Any) -> Iterator[Any]:
