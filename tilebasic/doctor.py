@@ -12,7 +12,7 @@ import numpy as np
 from tilebasic import api
 from tilebasic.atomic import check_writable, writing
 from tilebasic.devices import DEVICE_NAMES
-from tilebasic.devices.cuda.discovery import driver_version, why_no_gpu
+from tilebasic.devices.cuda.discovery import driver_mismatch, driver_version, why_no_gpu
 from tilebasic.errors import TileBasicError
 from tilebasic.folders import cache_folder
 from tilebasic.runtime.devices import find_device, why_no_compiler
@@ -90,6 +90,8 @@ def _try_device(name: str, ordinal: int = 0) -> str:
 def _try_gpus() -> str:
     if reason := why_no_compiler() or why_no_gpu():
         return f"not usable: {reason}"
+    if mismatch := driver_mismatch():
+        raise TileBasicError(mismatch)
     lines: list[str] = []
     while why_no_gpu(len(lines)) is None:
         lines.append(_try_device("gpu", len(lines)))

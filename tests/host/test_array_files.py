@@ -231,3 +231,10 @@ def test_saving_makes_no_copy_of_the_array(kind):
         assert tracemalloc.get_traced_memory()[1] < 1.5 * (16 << 20)
     finally:
         tracemalloc.stop()
+
+
+def test_a_type_newer_than_the_library_is_not_called_damage():
+    header = b'{"a": {"dtype": "F3_E1M1", "shape": [8], "data_offsets": [0, 3]}}'
+    Path("a.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + bytes(3))
+    error = error_of('X = LOADARRAY("a.safetensors")')
+    assert "F3_E1M1" in error and "upgrade safetensors" in error and "damaged" not in error

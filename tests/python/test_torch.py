@@ -15,6 +15,7 @@ from torch.autograd import forward_ad
 
 import tilebasic as tb
 from tests.test_api import ONE_KERNEL, ROOT, SOURCE
+from tilebasic.runtime.libraries import Torch
 
 EXAMPLES = ROOT / "programs" / "python"
 
@@ -208,3 +209,9 @@ def test_two_ranks_share_a_matmul():
     done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert done.stdout == "300 x 1001 times 1001 x 200 on 2 ranks (cpu): right\n"
+
+
+def test_an_old_torch_is_refused_by_name(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.4.1+cu121"))
+    with pytest.raises(tb.TileBasicError, match=r"needs torch 2\.5 or later, and this is 2\.4\.1"):
+        Torch()

@@ -74,3 +74,17 @@ def test_a_producer_on_a_gpu_hears_of_the_default_stream_and_is_waited_for(monke
     x = Producer(np.ones(2), device=(2, 0))
     tb.compile(SOURCE, device).Copy(x)
     assert x.streams == [1] and waits  # 1 is the legacy default stream, and 0 is not allowed
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.float32, np.float64])
+def test_a_reversed_axis_as_cupy_gives_it(copy, dtype):
+    x = np.arange(6, dtype=dtype).reshape(2, 3)[:, ::-1]
+    strides = np.array([step % 2**64 // x.itemsize for step in x.strides], np.int64)
+    assert copy(Producer(x, strides=strides.ctypes.data)).tolist() == [[2, 1, 0], [5, 4, 3]]
+
+
+@pytest.mark.parametrize("stride", [2**59, -(2**59)])
+def test_strides_that_leave_all_memory_are_refused(copy, stride):
+    strides = np.int64([stride])
+    with pytest.raises(tb.TileBasicError, match="no memory holds"):
+        copy(Producer(np.ones(4), strides=strides.ctypes.data))

@@ -6,6 +6,7 @@ holds up to three copies of what it writes.
 
 import json
 import math
+import re
 from collections.abc import Collection, Mapping
 from typing import IO, Any, NamedTuple
 
@@ -31,8 +32,14 @@ class _Entry(NamedTuple):
 def names(file: IO[bytes]) -> Collection[str]:
     import safetensors
 
-    with safetensors.safe_open(file.name, framework="numpy") as checked:
-        return list(checked.keys())
+    try:
+        with safetensors.safe_open(file.name, framework="numpy") as checked:
+            return list(checked.keys())
+    except safetensors.SafetensorError as error:
+        if not (unknown := re.search(r"unknown variant `(\w+)`", str(error))):
+            raise
+        message = f"{file.name} has an array of {unknown[1]}, a type that safetensors does not know"
+        raise TileBasicError(message, hint="pip install --upgrade safetensors") from None
 
 
 def _read_header(file: IO[bytes]) -> tuple[dict[str, _Entry], object]:

@@ -111,7 +111,12 @@ def borrow(array: Any, stream: int | None) -> ArrayRef:
         raise TileBasicError(f"TileBASIC has no type for elements of {name}")
     shape = tuple(tensor.shape[: tensor.ndim])
     strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else dense_strides(shape)
+    # CuPy divides a negative stride in bytes as if it were unsigned, so -1 comes as 2 ** 62 - 1.
+    strides = tuple(ctypes.c_int64(step * dtype.size).value // dtype.size for step in strides)
     address = (tensor.data or 0) + tensor.byte_offset
+    low, high = (address + end * dtype.size for end in reach(shape, strides))
+    if min(shape, default=0) < 0 or low < 0 or high >= 1 << 63:
+        raise TileBasicError(f"no memory holds an array of shape {shape} and strides {strides}")
     return ArrayRef(
         address, dtype, shape, strides, capsule, bool(flags & (_READ_ONLY | _IS_COPIED))
     )

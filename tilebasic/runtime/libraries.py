@@ -27,6 +27,8 @@ _UNSEEN_BY_JIT = (
     " it is called from a torch.library operator or an autograd.Function"
 )
 
+_OLDEST_TORCH = "2.5"
+
 
 class Held(Allocation):
     """Device memory that belongs to another library's object."""
@@ -195,6 +197,11 @@ class Torch(Library):
     def __init__(self) -> None:
         super().__init__("torch")
         self.module = torch = sys.modules["torch"]
+        if torch.__version__ < _OLDEST_TORCH:  # which compares as a version
+            message = (
+                f"TileBASIC needs torch {_OLDEST_TORCH} or later, and this is {torch.__version__}"
+            )
+            raise TileBasicError(message, hint="upgrade torch, or pass NumPy arrays")
         self.torch_types = {
             t: getattr(torch, t.numpy_name) for t in DType if hasattr(torch, t.numpy_name)
         }

@@ -255,7 +255,10 @@ class CudaDriver(Driver):
             launch()
             self.call(cu.cuEventRecord, stop, self.streams[stream])
             wait()
-            return float(self.call(cu.cuEventElapsedTime, start, stop)) / 1e3
+            # The bindings would call its second version, which came with CUDA 12.8.
+            elapsed = ctypes.c_float()
+            self.retry("cuEventElapsedTime", [ctypes.addressof(elapsed), int(start), int(stop)])
+            return elapsed.value / 1e3
 
     def clocks(self) -> Clocks:
         core = self._attribute(_Device.CU_DEVICE_ATTRIBUTE_CLOCK_RATE)  # in kHz

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from tilebasic.devices.cuda.target import Target
 
 _OLDEST_DRIVER = 12000  # CUDA 12.0, the first to read PTX 8.0
-_FIRST_WITH_PTX_86 = 12070
+_FIRST_WITH_PTX_81, _FIRST_WITH_PTX_86 = 12010, 12070
 _NOT_INITIALIZED, _STUB_LIBRARY, _NO_DEVICE = 3, 34, 100
 _NO_DRIVER = "no NVIDIA driver was found: install one, or use the cpu device"
 
@@ -45,6 +45,20 @@ def driver_version() -> str:
     return _dotted(_ask(_started_library().cuDriverGetVersion))
 
 
+def driver_mismatch() -> str | None:
+    """What is wrong, and its cure, if cuda-bindings is for a later CUDA than the driver."""
+    from importlib import metadata
+
+    bindings, driver = metadata.version("cuda-bindings"), driver_version()
+    needed, present = (int(version.partition(".")[0]) for version in (bindings, driver))
+    if needed <= present:
+        return None
+    return (
+        f"cuda-bindings {bindings} needs a driver for CUDA {needed}, and this one is for {driver}:"
+        f" update the driver, or pip install 'cuda-bindings<{present + 1}'"
+    )
+
+
 def _dotted(version: int) -> str:
     return f"{version // 1000}.{version % 1000 // 10}"
 
@@ -59,6 +73,8 @@ def target_for(capability: int, shared_bytes: int, driver: int) -> "Target":
     target = TARGETS.get(f"sm_{capability}a") or TARGETS[f"sm_{portable}"]
     if target.has_wgmma and driver < _FIRST_WITH_PTX_86:
         target = replace(target, ptx_version=TARGETS["sm_90"].ptx_version)
+    if driver < _FIRST_WITH_PTX_81:  # which sm_89 needs for F8
+        target = replace(TARGETS["sm_86"] if capability == 89 else target, ptx_version=80)
     return replace(target, shared_bytes=shared_bytes)
 
 

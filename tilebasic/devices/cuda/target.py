@@ -25,6 +25,11 @@ class Target:
         return self.has_bf16_atomics and self.ptx_version >= 81
 
     @property
+    def parameter_bytes(self) -> int:
+        """The most that a kernel may have."""
+        return 32_764 if self.ptx_version >= 81 else 4_352
+
+    @property
     def has_unbounded_tma(self) -> bool:
         """Whether a tensor map may describe more memory than there is, wherever the code runs."""
         return self.arch.endswith("a") and not self.tma_prefetches
@@ -37,7 +42,7 @@ class Target:
 
 _SM_90 = Target(
     "sm_90",
-    80,
+    81,
     227 << 10,
     has_f8=True,
     has_tf32_rounding=True,
@@ -52,8 +57,8 @@ _SM_120 = replace(_SM_100, arch="sm_120", ptx_version=87, shared_bytes=99 << 10)
 TARGETS = {
     target.arch: target
     for target in (
-        Target("sm_80", 80, 163 << 10),
-        Target("sm_86", 80, 99 << 10),
+        Target("sm_80", 81, 163 << 10),
+        Target("sm_86", 81, 99 << 10),
         Target("sm_89", 81, 99 << 10, has_f8=True),
         _SM_90,
         replace(
