@@ -7,8 +7,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-import safetensors.torch
-import torch
 from PIL import Image
 
 from tests.command import error_of, output_of
@@ -43,10 +41,12 @@ def test_a_view_is_saved_as_its_elements():
     np.testing.assert_array_equal(safetensors.numpy.load_file("b.safetensors")["array"], GRID.T)
 
 
-@pytest.mark.parametrize(
-    "dtype", [torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2, torch.int64], ids=str
-)
-def test_safetensors_keeps_each_type(dtype):
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2", "int64"])
+def test_safetensors_keeps_each_type(name):
+    torch = pytest.importorskip("torch")  # which the run on the lowest versions lacks
+    import safetensors.torch
+
+    dtype = getattr(torch, name)
     tensor = torch.from_numpy(GRID).to(dtype)
     safetensors.torch.save_file({"a": torch.ones(3), "b": tensor}, "a.safetensors")
     copied("a.safetensors", "b.safetensors", "b")
