@@ -90,8 +90,8 @@ def _to_multiple(b: Builder, x: Numeric, unit: int) -> Numeric:
         return b.weakened(b.map("mul", x, 0), weak)
     times, rest = b.map("floordiv", x, unit), b.map("mod", x, unit)
     goes_up = b.map("lt", unit // 2, b.map("add", rest, b.map("and", times, 1)))
-    times = b.weakened(b.map("add", times, b.cast(goes_up, dtype)), weak)
-    return operators.arithmetic(b, "mul", times, unit)
+    times = b.map("add", times, b.cast(goes_up, dtype))
+    return operators.arithmetic(b, "mul", b.weakened(times, weak), unit)
 
 
 _float_function("SQR", "sqrt", "The square root.", "2.25", "1.5", aliases=("SQRT",))
