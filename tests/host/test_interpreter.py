@@ -54,7 +54,7 @@ def test_a_loop_whose_body_moves_its_counter_needs_no_help_from_its_step():
         ("x = Map(ARANGE(3), SQR)", 1, "Map: the result is a float"),
         ("DO\nLOOP", 1, "WHILE … WEND"),
         ("SELECT CASE 1", 1, "ELSEIF"),
-        ("A = [1, 2]", 1, "READ A()"),
+        ("A = [1 2]", 1, "[[1, 2], [3, 4]]"),
         ("PRINT 1\nx = MatMul(ONES(2, 3), ONES(4, 2))", 2, "error: MatMul: the first factor"),
         ("x = Softmax(ARANGE(3))", 1, "Softmax: X must hold floats"),
         ("KERNEL K(X(4))\nGRID 1\nPRINT Softmax(X)\nEND KERNEL\nK(ONES(4))", 3, "cannot launch"),

@@ -240,12 +240,8 @@ def test_a_sum_of_bytes_is_done_in_32_bits():
 @pytest.mark.parametrize(
     ("first", "second"),
     [
-        ("I8(-100)", "U8(200)"),
-        ("U16(60000)", "I16(-30000)"),
         ("I32(2000000000)", "I8(100)"),
         ("I32(16777217)", "F32(1)"),
-        ("BF16(1E30)", "F8E4M3(2)"),
-        ("BF16(1E30)", "F16(1.001)"),
         ("F16(2)", "F32(1E30)"),
         ("F32(2)", "F64(1E300)"),
     ],
@@ -255,6 +251,20 @@ def test_the_cast_that_a_product_suggests_gives_the_right_answer(first, second):
     cast = failure(setup + "PRINT a @ b").hint.split("(…)")[0].split()[-1]
     product = f"p = {cast}(a) @ {cast}(b) : PRINT p = CAST(F64(a) @ F64(b), TYPEOF(p)); "
     assert printed(f"{setup}{product}ALL({cast}(a) = a AND {cast}(b) = b)") == "TRUETRUE"
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("I8(-100)", "U8(200)"),
+        ("U16(60000)", "I16(-30000)"),
+        ("BF16(1E30)", "F8E4M3(2)"),
+        ("BF16(1E30)", "F16(1.001)"),
+    ],
+)
+def test_two_narrow_types_need_no_cast(first, second):
+    setup = f"a = FULL({first}, 2) : b = FULL({second}, 2) : p = a @ b"
+    assert printed(f"{setup} : PRINT p = CAST(F64(a) @ F64(b), TYPEOF(p))") == "TRUE"
 
 
 EDGES = """
