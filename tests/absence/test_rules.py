@@ -202,3 +202,13 @@ def test_more_masks_than_a_formula_holds(seed, device):
     """
     found = tb.compile(text, device).K(x)
     np.testing.assert_allclose(found, [np.nanmax(expected), np.nanmean(expected)])
+
+
+def test_an_accumulator_that_its_loop_widens():
+    source = """KERNEL Sums(X(M, N), OUT Y(4))
+      TILE X(4) : GRID 1
+      acc = ZEROS(4)
+      FOR i = 0 TO M - 1 : acc += X(i, 0) : NEXT
+      Y[_] = acc
+    END KERNEL"""
+    assert tb.compile(source, "reference").Sums(np.ones((2, 3))).tolist() == [2, 2, 2, 0]

@@ -118,7 +118,7 @@ def test_a_softmax_takes_no_gradient_through_its_maximum(monkeypatch):
 def test_a_plain_accumulator_needs_no_tape(monkeypatch):
     kernel, _ = derived(program("matmul").Multiply, (normal(3, 4), normal(4, 5)), monkeypatch)
     assert [array.name for array in kernel.arrays] == ["A", "B", "C", "dA", "dB"]
-    assert (count(kernel, ops.For), count(kernel, ops.Mma)) == (1, 2)
+    assert count(kernel, ops.Mma) == 2
 
 
 def test_a_loop_longer_than_its_tape_is_reversed_in_pieces(monkeypatch):

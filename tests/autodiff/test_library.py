@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import tilebasic as tb
+from tilebasic.folders import data_folder
 
 
 def normal(*shape):
@@ -84,3 +85,48 @@ def test_an_entry(name):
     torch.manual_seed(0)
     for args in ENTRIES[name]():
         check(getattr(std, name), args)
+
+
+def heads(rows):
+    return normal(1, 2, rows, 8)
+
+
+PROGRAMS = {
+    "add.VectorAdd": lambda: (normal(1031), normal(1031)),
+    "attention.Attend": lambda: (heads(133), heads(133), heads(133), True),
+    "heat.Diffuse": lambda: (normal(19, 70), 0.2),
+    "ladder.ByTiles": lambda: (normal(70, 35), normal(35, 67)),
+    "matmul.Multiply": lambda: (normal(130, 70), normal(70, 261)),
+    "nbody.Gravity": lambda: (normal(3, 71), normal(71)),
+    "quantised.Quantise": lambda: (normal(150, 67),),
+    "quantised.QuantisedMatMul": lambda: (
+        normal(5, 150),
+        below(256, 128, 67).byte(),
+        normal(2, 67),
+    ),
+    "rows.RowNorm": lambda: (normal(13, 37), normal(37), normal(37)),
+    "rows.RowSoftmax": lambda: (normal(13, 37),),
+    "streams.Flip": lambda: (normal(70, 67),),
+    "streams.Plus": lambda: (normal(4099), normal(4099)),
+    "train.Layer": lambda: (normal(70, 2), normal(2, 5), normal(5)),
+    "python/swiglu.Forward": lambda: (normal(3, 347), normal(3, 347)),
+    "python/swiglu.Backward": lambda: (normal(3, 347), normal(3, 347), normal(3, 347)),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_program(name):
+    torch.manual_seed(0)
+    file, kernel = name.split(".")
+    check(getattr(tb.load(data_folder("programs") / f"{file}.tbas"), kernel), PROGRAMS[name]())
+
+
+@pytest.mark.slow
+def test_the_programs_whose_results_are_always_f32():
+    a, b, x = normal(5, 131), normal(131, 7), normal(9001)
+    product = tb.load(data_folder("programs") / "splitk.tbas").SplitMatMul(a, b, 2)
+    total = tb.load(data_folder("programs") / "streams.tbas").Total(x)
+    ours, theirs = product.square().sum() * total, (a @ b).square().sum() * x.sum()
+    found, expected = (torch.autograd.grad(y, (a, b, x)) for y in (ours, theirs))
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=0.1)

@@ -126,15 +126,13 @@ def test_training(run, device):
     assert (np.diff(losses) < 0).all() and right[0] < 60 and right[-1] > 90
 
     kernels, labels = tb.load(path_of("train"), device), integers(600, low=0, high=2, dtype="I64")
-    early, w, bias = floats(600, 64), floats(64, 3), floats(3)
-    tracked = [exact(array).requires_grad_() for array in (early, w, bias)]
-    logits = tracked[0].relu() @ tracked[1] + tracked[2]
-    functional.cross_entropy(logits, torch.from_numpy(labels)).backward()
-    grad, x = kernels.LossBackward(logits.detach().float().numpy(), labels), early.clip(0)
-    assert_close(kernels.InputBackward(x, w, grad), tracked[0].grad, "F32")
-    steps = kernels.Descend(x, grad, -1.0)
-    assert_close(steps[0], tracked[1].grad, "F32")
-    assert_close(steps[1], tracked[2].grad, "F32")
+    arrays = floats(600, 2), floats(2, 64), floats(64), floats(64, 3), floats(3)
+    x, w1, b1, w2, b2 = tracked = [exact(array).requires_grad_() for array in arrays]
+    functional.cross_entropy((x @ w1 + b1).relu() @ w2 + b2, torch.from_numpy(labels)).backward()
+    for ours, theirs in zip(
+        kernels.Losses.backward(1 / 600, *arrays, labels), tracked, strict=True
+    ):
+        assert_close(ours, theirs.grad, "F32")
 
 
 def test_the_manual_lists_every_program():

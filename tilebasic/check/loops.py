@@ -28,7 +28,7 @@ from tilebasic.operations.marks import KnownLanes
 from tilebasic.operations.subscripts import broadcasts_to
 from tilebasic.semantics.dtypes import I64, U64
 from tilebasic.syntax import ast
-from tilebasic.values.core import NUMERIC, Extent, Numeric, dtype_of, is_known, shape_of
+from tilebasic.values.core import NUMERIC, Extent, Numeric, dtype_of, is_known, is_weak, shape_of
 
 _T = TypeVar("_T")
 _MOST_PASSES = 24  # over one loop, after which its variables' marks are carried whole
@@ -278,6 +278,8 @@ class Loops:
             value, filled = variables[key], marks.packed()[0]
             # Masking them once, here, lets the loop leave them unmasked.
             if body.holds and (edges := masks.bounding_edges(filled)):
+                if not is_weak(first) and dtype_of(first) is not dtype_of(value):
+                    first = b.convert(first, dtype_of(value))  # the loop has widened it
                 value = b.kept(value, masks.both(*map(masks.of, edges)), first)
             number = b.constant_of(b.typed(first, dtype_of(value)))
             known = None if number is None else KnownLanes(number, masks.others(filled))
