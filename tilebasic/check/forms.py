@@ -107,7 +107,9 @@ def _is_small(form: Form) -> bool:
 
 def _polynomial(op: Op, operands: tuple[Form, ...]) -> Form | None:
     match op:
-        case ops.Cast(source) if source.dtype is I32:
+        case ops.Cast(source) if source.dtype is I32 or (
+            source.dtype.is_integer and source.dtype.is_narrow
+        ):
             return operands[0]
         case ops.Map("add"):
             return add(*operands)

@@ -190,7 +190,10 @@ def _bounds(b: Builder, x: Slice, extent: Extent) -> tuple[Extent, Extent, Exten
 
     def bound(part: Term, sign: int) -> Extent:
         if part is not WHOLE_AXIS:
-            return _scalar_index(b, b.scalar(part, "a slice's bound"))
+            number = b.scalar(part, "a slice's bound")
+            if b.guesses_types and not is_known(number) and dtype_of(number).is_float:
+                raise WrongType("a slice's length depends on types that are given at launch")
+            return _scalar_index(b, number)
         is_last, last = b.index("lt", 0, b.index("mul", step, sign)), b.index("sub", extent, 1)
         if is_known(is_last):
             return last if is_last else 0
