@@ -161,10 +161,10 @@ def experts(tokens: int, gathered: bool, count: int = 64, k: int = 2048, n: int 
         tops[bm] = slots[bm][::bm].contiguous()
         owners[bm] = chosen[tops[bm]].int()
 
-    def run(bm: int, bn: int, bk: int, ahead: int = 0) -> Tensor:
+    def run(bm: int, bn: int, bk: int) -> Tensor:
         tile = {"BM": bm, "BN": bn, "BK": bk}
         if gathered:
-            _kernels().FusedMoe(x, w, slots[bm], owners[bm], y, Top=top, Ahead=ahead, **tile)
+            _kernels().FusedMoe(x, w, slots[bm], owners[bm], y, Top=top, **tile)
         else:
             _kernels().GroupedMatMul(x, w, tops[bm], owners[bm], ends, y, **tile)
         return y
@@ -189,7 +189,6 @@ def experts(tokens: int, gathered: bool, count: int = 64, k: int = 2048, n: int 
     if not gathered:
         peers["grouped_mm"] = lambda: torch._grouped_mm(x, w.mT, ends)
         return Contest(ours, peers, answer, _TOLERANCE)
-    ours["ours_ahead"] = best_of(partial(run, ahead=1), tiles)
     unscattered = {"grouped_mm": lambda: torch._grouped_mm(x[sources], w.mT, ends)}
     return Contest(ours, peers, answer, _TOLERANCE, asides=unscattered)
 
