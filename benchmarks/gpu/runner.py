@@ -51,7 +51,8 @@ _JOBS |= {
 }
 _WARM_UP_SECONDS = 150
 _JOB_SECONDS = 40
-_MODEL_SECONDS = 300  # `torch.compile` takes most of them
+_LONG_JOB_SECONDS = 300
+_LONG_JOBS = ("gpt2", "llama", "training/gated_attention")  # their peers compile for minutes
 _MAX_CHILDREN = 16  # each holds a CUDA context and one workload's arrays
 _FORK = multiprocessing.get_context("fork")
 
@@ -74,6 +75,7 @@ def run(chosen: Sequence[str], quick: bool) -> Iterator[Row]:
     if not torch.cuda.device_count():
         sys.exit("error: torch finds no CUDA GPU; try --device cpu")
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # a daemon can have no children
+    os.environ.setdefault("FLA_CACHE_RESULTS", "0")  # or it keeps what it timed on a busy GPU
     _compile_in_parallel([name for name in chosen if name in CONTESTS], quick)
     waiting = [name for name in chosen if name != "compile"]
     while waiting:
@@ -152,7 +154,7 @@ def _run_some(waiting: list[str], quick: bool) -> Iterator[Row]:
 
 
 def _receive(results: Connection, name: str) -> tuple[list[Row], bool]:
-    seconds = _MODEL_SECONDS if name.startswith(("gpt2", "llama")) else _JOB_SECONDS
+    seconds = _LONG_JOB_SECONDS if name.startswith(_LONG_JOBS) else _JOB_SECONDS
     failure = f"no result in {seconds} s"
     try:
         if results.poll(seconds):
