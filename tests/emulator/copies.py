@@ -112,12 +112,12 @@ def wait(i):
 
 # ---------------------------------------------------------------- tensor maps
 
-_MAP = struct.Struct("<4sQBBB8s5Q4Q5H")
+_MAP = struct.Struct("<4sQBBB8s5Q4Q5H5B")
 _MAGIC = b"tmap"
 _SUMMED = {"FLOAT32": np.float32, "FLOAT16": np.float16, "BFLOAT16": ml_dtypes.bfloat16}
 
 
-def encode_tensor_map(pointer, layout, number_type=""):
+def encode_tensor_map(pointer, layout, number_type="", steps=(1,) * 5):
     """Holds the layout to the rules of cuTensorMapEncodeTiled. The format is our own."""
     width, extents, strides, box, swizzle = layout
     rank, row = len(extents), box[0] * width
@@ -127,6 +127,7 @@ def encode_tensor_map(pointer, layout, number_type=""):
         (all(0 < n <= 1 << 32 for n in extents), "extents from 1 to 2**32"),
         (all(0 <= n < 1 << 40 and n % 16 == 0 for n in strides), "strides in 16s, under 2**40"),
         (all(0 < n <= 256 for n in box), "box extents from 1 to 256"),
+        (all(0 < n <= 8 for n in steps), "steps from 1 to 8"),
         (row % 16 == 0, "box rows of a multiple of 16 bytes"),
         (swizzle in (0, 32, 64, 128), "a swizzle of 0, 32, 64 or 128 bytes"),
         (swizzle in (0, row), "box rows as wide as the swizzle (narrower ones are not emulated)"),
@@ -134,7 +135,7 @@ def encode_tensor_map(pointer, layout, number_type=""):
         if not rule:
             raise Fault(f"a tensor map needs {message}: {layout}")
     padding = (0,) * (5 - rank)
-    axes = (*extents, *padding, *strides, *padding, *box, *padding)
+    axes = (*extents, *padding, *strides, *padding, *box, *padding, *steps[:rank], *padding)
     return _MAP.pack(_MAGIC, pointer, width, rank, swizzle, number_type.encode(), *axes).ljust(
         128, b"\0"
     )
@@ -165,8 +166,9 @@ class _Box:
         extents, strides = np.array(axes[:rank]), np.array([self.width, *axes[5 : 4 + rank]])
         if stores:  # the hardware clips a row only to a multiple of 16 bytes
             extents[0] = aligned(extents[0], 16 // self.width)
-        box = tuple(axes[9 : 9 + rank])
-        indices = _box_indices(box) + np.array(corner)[:, None]
+        steps = np.array(axes[14 : 14 + rank])
+        box = tuple((-(-np.array(axes[9 : 9 + rank]) // steps)).tolist())
+        indices = _box_indices(box) * steps[:, None] + np.array(corner)[:, None]
         self.inside = ((indices >= 0) & (indices < extents[:, None])).all(0)
         self.addresses = pointer + (strides @ indices)[self.inside]
         self.size = math.prod(box) * self.width

@@ -82,12 +82,13 @@ def _launch(configuration, function, parameters, extra):
 def _encode(target, dtype, rank, pointer, extents, strides, box, steps, *options):
     interleave, swizzle, promotion, fill = options
     require(target % 64 == 0, "a tensor map must be aligned to 64 bytes")
-    require((steps[:rank], interleave, fill) == ([1] * rank, 0, 0) and promotion < 4, "options")
+    require((steps[0], interleave, fill) == (1, 0, 0) and promotion < 4, "options")
     floats = {6: "FLOAT16", 7: "FLOAT32", 9: "BFLOAT16", 11: "TFLOAT32"}
     width = {0: 1, 1: 2, 2: 4, 4: 8, 6: 2, 7: 4, 9: 2, 11: 4}[dtype]
     swizzle = (0, 32, 64, 128)[swizzle]
     layout = width, extents[:rank], strides[: rank - 1], box[:rank], swizzle
-    ctypes.memmove(target, encode_tensor_map(pointer or 0, layout, floats.get(dtype, "")), 128)
+    encoded = encode_tensor_map(pointer or 0, layout, floats.get(dtype, ""), steps[:rank])
+    ctypes.memmove(target, encoded, 128)
 
 
 @_entry_point(IS_CAPTURING, _ADDRESS, _UINTS)

@@ -69,3 +69,14 @@ def vote(i):
 @decodes("bar.warp.sync", collective=True)
 def converge(i):
     return _members(i)
+
+
+@decodes("elect.sync", collective=True)
+def elect(i):
+    check, write = _members(i), writer(i, i.operands[0].removeprefix("_|"), PRED)
+
+    def step(w):
+        check(w)
+        return write(w, LANES == 0)
+
+    return step

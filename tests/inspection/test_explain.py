@@ -155,3 +155,11 @@ def test_nothing_runs_and_narrow_terminals_are_respected(tmp_path, monkeypatch, 
 def test_a_library_function_and_a_dead_branch(tmp_path, no_assembler):
     out = output(tmp_path, "EXPLAIN RmsNorm(ONES(1, 200), ONES(200))")
     assert "KERNEL ShortNorm" in out and "a constant condition rules this out" in out
+
+
+@hopper
+def test_a_precomputed_operand_is_named_with_its_workspace(device, no_assembler):
+    source = MULTIPLY.replace("A(BID(0), s)", "F16(A(BID(0), s) * 2)")
+    for size, words in ((256, "A is loaded by TMA"), (4096, "workspace of 33,554,432 bytes")):
+        square = np.empty((size, size), np.float16)
+        assert words in said(explain(for_gpu(call_of(source, square, square), device)), 5)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.kernels.helpers import assert_equal, floats, integers, kernel, one_emulator
+from tests.kernels.helpers import TYPES, assert_equal, floats, integers, kernel, one_emulator
 
 pytestmark = one_emulator
 
@@ -274,3 +274,43 @@ def test_a_view_that_slides_sees_what_the_last_iteration_stored(device):
         expected[i : i + 128] = expected[i : i + 128] * 2 + 1
     kernel(source, device)(a)
     assert_equal(a, expected)
+
+
+@pytest.mark.parametrize("dtype", ["I32", "I64", "U8"])
+def test_a_slice_may_start_at_a_loaded_integer(device, dtype):
+    source = """
+    KERNEL Mark(Tops(M), OUT C(N))
+      GRID M
+      top = Tops[BID]
+      C[top TO top + 3] = ARANGE(4) + 1
+    END KERNEL
+    """
+    marks = np.zeros(11, np.float32)
+    kernel(source, device)(np.array([6, 1], TYPES[dtype]), marks)
+    assert marks.tolist() == [0, 1, 2, 3, 4, 0, 1, 2, 3, 4, 0]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "step", "length"), [("F16", 2, 104), ("F32", 2, 101), ("U8", 4, 112), ("F16", 4, 8)]
+)
+def test_stepped_slices_that_interleave(device, dtype, step, length):
+    """Each row's groups of `step` are reversed, in a copy that stops one short of the row's end."""
+    source = """
+    KERNEL Reverse(X(M, N), OUT Y(M, N), CONST Gap, count)
+      GRID CDIV(M, 4), CDIV(N, 32)
+      VIEW From = X[_, 0 TO count - 1] : VIEW Into = Y[_, 0 TO count - 1]
+      PAD From = 7, Into = 0
+      top = BID(0) * 4 : at = BID(1) * 32
+      {stores}
+    END KERNEL
+    """
+    part = "[top TO top + 3, at + {} TO at + 31 STEP Gap]".format
+    stores = (f"Into{part(n)} = From{part(step - 1 - n)}" for n in range(step))
+    reverse = kernel(source.format(stores="\n".join(stores)), device)
+    x = integers(6, length, low=10, high=99, dtype=dtype)
+    for count in (length, length - 1):
+        padded = np.full((6, 128), 7, x.dtype)
+        padded[:, :count] = x[:, :count]
+        expected = padded.reshape(6, -1, step)[..., ::-1].reshape(6, -1)[:, :length].copy()
+        expected[:, count:] = 0
+        assert_equal(reverse(x, Gap=step, count=count), expected)

@@ -207,3 +207,85 @@ def test_a_failed_check_ends_a_while_whose_block_has_a_producer(device):
     """
     with pytest.raises(TileBasicError, match=r"BID\(0\) <> 1"):
         kernel(source, device)(small(128, 16), small(16, 16))
+
+
+@pytest.mark.parametrize("last", [0, 2, 99])
+def test_a_loop_that_exits_early_has_loaded_ahead_in_vain(device, scale, last):
+    source = """
+    KERNEL Some(A(M, K), B(K, N), Gain(K), Last(1), OUT C(M, N) AS F32)
+      TILE A(64, 16), B(16, 16), Gain(16), C(64, 16)
+      acc = 0
+      FOR s = 0 TO TILES(A, 1) - 1
+        acc = MMA(A(BID(0), s), B(s, BID(1)), acc) + SUM(Gain(s))
+        IF s = Last[0] THEN EXIT FOR
+      NEXT
+      C(BID(0), BID(1)) = acc - MAX(acc ALONG 0)
+    END KERNEL
+    """
+    a, b, gain = small(64 * scale, 80), small(80, 16 * scale), small(80, dtype="F32")
+    used = 16 * (last + 1)
+    sums = (product(a[:, :used], b[:used]) + gain[:used].sum()).reshape(scale, 64, -1)
+    expected = (sums - sums.max(1, keepdims=True)).reshape(64 * scale, -1)
+    assert_equal(kernel(source, device)(a, b, gain, np.int32([last])), expected)
+
+
+@pytest.mark.parametrize("step", [2, 3])
+def test_a_patch_that_steps_from_before_its_array(device, scale, step):
+    source = """
+    KERNEL Strided(X(N, H, W, 16), F(3, 16, 16), OUT Y(N, Down, Across, 16) AS F32, CONST Gap)
+      TILE Y(8, 8, 16), F(16, 16)
+      PAD X = 0
+      acc = 0
+      FOR d = 0 TO 2
+        top = BID(1) * 8 * Gap + d - 1 : left = BID(2) * 8 * Gap - d
+        patch = X[BID(0), top TO top + 7 * Gap STEP Gap, left TO left + 7 * Gap STEP Gap, _]
+        acc = MMA(RESHAPE(patch, 64, 16), F(d, 0, 0), acc)
+      NEXT
+      Y(BID(0), BID(1), BID(2), 0) = RESHAPE(acc, 8, 8, 16)
+    END KERNEL
+    """
+    x, f = small(scale, 19, 13, 16), small(3, 16, 16)
+    y, padded = (
+        np.zeros((scale, 10, 7, 16), np.float32),
+        np.pad(x, [(0, 0), (1, 20), (2, 20), (0, 0)]),
+    )
+    kernel(source, device)(x, f, y, Gap=step)
+    taps = (padded[:, d::step, 2 - d :: step][:, :10, :7] for d in range(3))
+    assert_equal(y, sum(map(product, taps, f)))
+
+
+def test_a_view_of_four_axes_whose_start_moves(device, scale):
+    source = """
+    KERNEL Dilated(X(B, H, T, 16), W(16, 16), Heads(H), OUT Y(B, H, 2, 64, 16) AS F32)
+      GRID B, H, 2
+      VIEW Mine = X[_, _, BID(2) TO T - 1 STEP 2, _]
+      TILE Mine(64, 16) PAD 0
+      acc = 0
+      FOR s = 0 TO 1
+        acc = MMA(Mine(BID(0), Heads[BID(1)], s, 0), W[_, _], acc)
+      NEXT
+      Y[BID(0), BID(1), BID(2), _, _] = acc
+    END KERNEL
+    """
+    x, w = small(scale, 2, 151, 16), small(16, 16)
+    padded = np.pad(x, [(0, 0), (0, 1), (0, 105), (0, 0)])[:, [2, 0]]
+    expected = product(padded.reshape(scale, 2, 2, 64, 2, 16).sum(2).swapaxes(2, 3), w)
+    assert_equal(kernel(source, device)(x, w, np.int32([2, 0])), expected)
+
+
+def test_tiles_that_are_named_by_ranges_of_indices(device, scale):
+    source = """
+    KERNEL Ranges(A(M, K), B(N, K), OUT C(N, M) AS F32)
+      GRID CDIV(M, 64), CDIV(N, 24)
+      PAD A = 0, B = 0, C = 0
+      rows = BID(0) * 64 + ARANGE(64) : columns = BID(1) * 24 + ARANGE(24)
+      terms = ARANGE(16) - 8 : acc = 0
+      FOR s = 0 TO K \\ 16 + 1
+        acc += A[COLUMN(rows), terms] @ B[columns, COLUMN(terms)]
+        terms += 16
+      NEXT
+      C[columns, COLUMN(rows)] = acc
+    END KERNEL
+    """
+    a, b = small(72 * scale, 40), small(30 * scale, 40)
+    assert_equal(kernel(source, device)(a, b), product(b, a.T))

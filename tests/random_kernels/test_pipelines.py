@@ -3,12 +3,13 @@
 Operands are -1, 0 or 1, so every right answer is exact.
 """
 
+import contextlib
 import random
 
 import numpy as np
 import pytest
 
-from tests.devices.gpu.scheduling import verifying
+from tests.devices.gpu.scheduling import precomputing_all, verifying
 from tests.emulator import emulated_gpu
 from tests.kernels.helpers import assert_equal, integers, kernel
 from tests.random_kernels.compare import open_device
@@ -51,6 +52,7 @@ class Writer:
         return self.pick(
             *usual,
             f"A[Rows(BID(0)), {columns}]",
+            f"G[COLUMN(Rows(BID(0)) AND 7), {step} * T + ARANGE(T)]",
             f"A[BID(0) TO BID(0) + 2 * BM - 1 STEP 2, {columns}]",
             f"A[0 TO BM - 1, {step} TO {step} + 2 * T - 1 STEP 2]",
             f"{self.pick('Part', 'Head')}(BID(0), {at})",
@@ -63,6 +65,7 @@ class Writer:
         return self.pick(
             *usual,
             f"TRANSPOSE(B({at}, 0))",
+            f"B[{at} * 8 - 8 + ARANGE(T), COLUMN(ARANGE(T))]",
             f"F16(-B({at}, 0))",
             f"F16(W({at}, BID(1)))",
             f"B[Rows[{at} * T + ARANGE(T)], 0 TO T - 1]",
@@ -97,7 +100,10 @@ class Writer:
         fresh = self.pick([], [f"right = B({counter}, BID(1))"])
         body = [*fresh, *self.block([*counters, counter])]
         if self.random.random() < 0.2 and not any("EXIT" in line for line in body):
-            test, step = self.pick("<= {}", "* 2 <= 2 * ({})").format(stop), f"{counter} += 1"
+            test, step = (
+                self.pick("<= {}", "* 2 <= 2 * ({})", "<= {} AND MAX(p) < 9").format(stop),
+                f"{counter} += 1",
+            )
             return [f"{counter} = 0", f"WHILE {counter} {test}", *body, step, "WEND"]
         return [f"FOR {counter} = 0 TO {stop}", *body, "NEXT"]
 
@@ -132,7 +138,8 @@ def check(seed, device, most_tiles):
     rows = integers(max(tile["BM"] * down, k), low=-2, high=m + 1)
     arguments = a, g, b, codes, scale, rows, integers(8, low=0, high=LAST), -1, LAST
     print(source, tile)
-    expected, actual = (kernel(source, each)(*arguments, **tile) for each in ("reference", device))
+    with precomputing_all() if seed % 2 else contextlib.nullcontext():
+        expected, actual = (kernel(source, x)(*arguments, **tile) for x in ("reference", device))
     assert_equal(np.stack(actual), np.stack(expected))
 
 

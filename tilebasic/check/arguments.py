@@ -53,6 +53,13 @@ class ArrayArgument(NamedTuple):
         None  # of 8-bit integers: whether products along an axis may overflow I32
     )
 
+    @property
+    def is_in_vectors(self) -> bool:
+        """Whether its rows start and end at multiples of 16 bytes."""
+        counts = [stride or n for stride, n in zip(self.strides, self.extents, strict=True)]
+        sizes = [self.alignment, *(count.divisor * self.dtype.size for count in counts)]
+        return self.strides.count(None) == 1 and min(sizes) >= LARGEST_DIVISOR
+
     @classmethod
     def of(
         cls,

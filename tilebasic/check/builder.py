@@ -5,6 +5,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -320,7 +321,7 @@ class IrBuilder(Builder):
         pad = self.value(padding)
         if _is_box(place) and not (array.pad_mode and stencils.may_overhang(place)):
             view, origin, box, order = self._box(place, shape)
-            loaded = self.ir.value(ops.Load(view, origin, box, pad))
+            loaded = self.ir.value(ops.Load(view, origin, box, pad, stepped=self._stepped(place)))
             in_memory = sorted(order)
             kept = self.ir.reshape(loaded, tuple(box[at] for at in in_memory))
             result = self.ir.permute(kept, [in_memory.index(at) for at in order])
@@ -346,6 +347,14 @@ class IrBuilder(Builder):
     def atomic(self, kind: str, array: Array, indices: Sequence[Data], *values: Data) -> Data:
         view, lanes = self._lanes(array, indices, shape_of(values[0]))
         return self.ir.value(ops.Atomic(view, kind, lanes, *self.values(values)))
+
+    def _stepped(self, place: Place) -> ops.Stepped | None:
+        steps = [part.step for part in place.ranges]
+        if not all(type(step) is int and step > 0 for step in steps) or set(steps) == {1}:
+            return None
+        whole = [x._replace(step=1) if isinstance(x, Range) else x for x in place.subscripts]
+        dense = replace(place, subscripts=tuple(whole))
+        return self._box(dense, cast(Shape, tuple(steps)))[:3]
 
     def _box(self, place: Place, shape: Shape) -> tuple[View, tuple[Value, ...], Shape, Shape]:
         """The view, the box's origin and extents in it, and its axis for each of the place's."""

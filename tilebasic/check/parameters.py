@@ -138,7 +138,8 @@ class ParameterBinder:
             for axis, facts in enumerate(argument.strides)
         ]
         memory = core.ArrayMemory(
-            name.text, argument.dtype, argument.group, argument.alignment, argument.small
+            *(name.text, argument.dtype, argument.group, argument.alignment, argument.small),
+            is_in_vectors=argument.is_in_vectors,
         )
         self.b.precision.has_f64 |= argument.dtype is F64
         if argument.is_long is not None:

@@ -1,7 +1,7 @@
 """What the runtime needs of a device."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilebasic.ir.core import Kernel, Number, Shape
@@ -22,6 +22,10 @@ class ArrayRef(NamedTuple):
     readonly: bool = False
 
 
+Workspace = Callable[[int], ArrayRef]  # gives so many bytes, which last for one call's launches
+Launch = tuple["Executable", Sequence[ArrayRef]]
+
+
 class Executable(ABC):
     """A compiled kernel. Its arguments follow the kernel's `arrays` and `scalars`.
 
@@ -39,6 +43,12 @@ class Executable(ABC):
     def record(self, tape: "Tape", arrays: Sequence[ArrayRef], scalars: Sequence[Any]) -> None:
         """Add a launch to a tape. Any number may be a `Symbol`. This way calls back into Python."""
         tape.stop(self.launch, arrays, scalars, tape.stream)
+
+    def launches(
+        self, arrays: Sequence[ArrayRef], scalars: Sequence[Any], workspace: Workspace
+    ) -> list[Launch]:
+        """The fastest way to do one launch at these sizes. All take the same scalars."""
+        return [(self, arrays)]
 
 
 class Allocation(ABC):

@@ -4,13 +4,18 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Flag, auto
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 from tilebasic.errors import Span
 from tilebasic.semantics.dtypes import DType
 
 Shape = tuple[int, ...]
 Number = int | float
+Item = TypeVar("Item")
+
+
+def with_item(items: tuple[Item, ...], place: int, item: Item) -> tuple[Item, ...]:
+    return (*items[:place], item, *items[place + 1 :])
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +92,8 @@ class ArrayMemory:
     group: int  # arrays that may overlap share a group
     alignment: int  # the first element's address is a multiple of this many bytes
     small: bool  # each element is less than 2**31 elements from the first
+    # Any aligned 16 bytes that hold one of its elements hold nothing but its elements.
+    is_in_vectors: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)

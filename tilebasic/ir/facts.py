@@ -131,12 +131,12 @@ class Facts:
             return True
         if left.dtype is not I64:
             return False
-        gap = _combine(self._linear(right), self._linear(left), -1)
+        gap = _combine(self.linear(right), self.linear(left), -1)
         return self._is_never_negative(_combine(gap, {None: slack}, -1), _PROOF_DEPTH)
 
     def difference(self, left: Value, right: Value) -> int | None:
         """`left - right` of two I64s, if it is a constant."""
-        gap = _combine(self._linear(left), self._linear(right), -1)
+        gap = _combine(self.linear(left), self.linear(right), -1)
         return None if any(gap) else gap.get(None, 0)
 
     def _derive(self, value: Value) -> ValueRange | None:
@@ -158,7 +158,7 @@ class Facts:
                 return _range_of_map(function, *map(self.range, args))
         return None
 
-    def _linear(self, value: Value, depth: int = _FORM_DEPTH) -> Linear:
+    def linear(self, value: Value, depth: int = _FORM_DEPTH) -> Linear:
         known = self.range(value)
         if known.low == known.high:
             return {None: known.low}
@@ -166,12 +166,12 @@ class Facts:
             return {value: 1}
         match value.op:
             case ops.Broadcast(source) if not source.shape:
-                return self._linear(source, depth - 1)
+                return self.linear(source, depth - 1)
             case ops.Map("add" | "sub" as function, (a, b)):
                 sign = 1 if function == "add" else -1
-                return _combine(self._linear(a, depth // 2), self._linear(b, depth // 2), sign)
+                return _combine(self.linear(a, depth // 2), self.linear(b, depth // 2), sign)
             case ops.Map("mul", (a, b)) if (factor := ops.constant_of(b)) is not None:
-                return _combine({}, self._linear(a, depth - 1), int(factor))
+                return _combine({}, self.linear(a, depth - 1), int(factor))
         return {value: 1}
 
     def _is_never_negative(self, form: Linear, depth: int) -> bool:
@@ -194,11 +194,11 @@ class Facts:
         if term in self._counters:
             start, stop = self._counters[term]
             if upper:
-                yield _combine(self._linear(stop), {None: -1})
+                yield _combine(self.linear(stop), {None: -1})
             elif start:
-                yield self._linear(start)
+                yield self.linear(start)
         elif isinstance(term.op, ops.Map) and term.op.function == ("min" if upper else "max"):
-            yield from map(self._linear, term.op.args)
+            yield from map(self.linear, term.op.args)
 
 
 def _range_of_map(function: str, *args: ValueRange) -> ValueRange | None:

@@ -1,6 +1,6 @@
 """The ops of the tile IR. Nothing converts or broadcasts unless that is its whole job."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import ClassVar
 
@@ -123,6 +123,9 @@ class Take(Op):
 # ---------------------------------------------------------------- memory
 
 
+Stepped = tuple[View, tuple[Value, ...], Shape]
+
+
 @dataclass(eq=False)
 class Access(Op):
     """An op on the memory of a view, which has at least one axis."""
@@ -134,14 +137,21 @@ class Access(Op):
 class Load(Access):
     """The box of `shape` (an extent for each axis of the view) whose first element is `origin`.
 
-    What lies outside the view reads as the scalar `pad`.
+    What lies outside the view reads as the scalar `pad`. A stepped slice has a view of its own, so
+    `stepped` may name the same elements in a plainer one: by that view, an origin, and the steps.
     """
 
     origin: tuple[Value, ...]
     shape: Shape
     pad: Value
+    stepped: Stepped | None = field(default=None, kw_only=True)
 
     effect: ClassVar[Effect] = Effect.READ
+
+    @property
+    def part_names(self) -> tuple[str, ...]:
+        names = self.__match_args__
+        return (*names[:3], "stepped", *names[3:]) if self.stepped else names
 
     def result_types(self) -> tuple[Type, ...]:
         return (Type(self.view.array.dtype, self.shape),)

@@ -20,6 +20,7 @@ def format_kernel(
         lines.append(f"  threads {kernel.threads}")
     for array in kernel.arrays:
         facts = f"group={array.group} alignment={array.alignment} small={array.small}"
+        facts += " in_vectors" * array.is_in_vectors
         lines.append(f"  array {array.name}: {array.dtype} {facts}")
     for scalar in kernel.scalars:
         facts = f"low={scalar.low} high={scalar.high} divisor={scalar.divisor}"

@@ -18,7 +18,7 @@ from tilebasic.devices.base import ArrayRef, Device, Executable
 from tilebasic.devices.tape import FIRST_INPUT, Frame, Tape
 from tilebasic.errors import TileBasicError
 from tilebasic.ir.core import Shape
-from tilebasic.ir.symbols import Integer, NeedsValues, Symbol, pinned
+from tilebasic.ir.symbols import Integer, NeedsValues, Symbol, compute, pinned
 from tilebasic.operations.builder import flatten
 from tilebasic.operations.symbolic import pinned_value, unwrapped
 from tilebasic.runtime import copying, hazards, native, tuning
@@ -75,6 +75,7 @@ class Recorder:
         self._tape = Tape(len(described.words))
         self._given: list[_Unplaced] = []
         self._new: list[_Unplaced] = []
+        self._workspace: HostArray | None = None
         self._launches, self.lookups = 0, Lookups()
         self._words = enumerate(described.words, FIRST_INPUT)
         self._numbers = iter(described.numbers)
@@ -160,8 +161,20 @@ class Recorder:
             writes = call.variants.signature.arrays[key].is_out
             fills = writes and groups.count(group) == 1 and not lowered.needs_zeros(key, shape)
             references.append(self._use(arrays[key], shape, strides, writes, fills))
-        self._start(executable, references, call.scalars(lowered))
+        scalars = call.scalars(lowered)
+        with compiling:
+            launches = executable.launches(references, scalars, self._take_workspace)
+        for code, given in launches:
+            self._start(code, given, scalars)
         return tuple(arrays[key] for key in call.outputs)
+
+    def _take_workspace(self, size: int) -> ArrayRef:
+        """All the plan's launches share one, which is as large as any of them needs."""
+        if not self._workspace:
+            self._workspace = self.new_array(U8, (size,), (1,), zeroed=False)
+        memory = movable(self._workspace)
+        memory.size = cast(int, compute("max", memory.size, size))
+        return self._use(self._workspace, (size,), (1,), writes=True, fills=False)
 
     def _copy(self, array: HostArray) -> HostArray:
         shape = array.shape

@@ -169,10 +169,53 @@ def test_a_counting_while_becomes_a_for():
     assert only(roles(passes.last)[1], "bulkload") == "bulkload bulkload"
 
 
+def test_a_loop_with_an_exit_is_pipelined_and_awaits_its_last_copies():
+    passes = product(edit=lambda text: text.replace("NEXT", "IF MAX(acc) > 9 THEN EXIT FOR\nNEXT"))
+    assert "5: A is loaded 3 iterations ahead" in passes.notes
+    order = only(passes["expand_loops"], "for", "while", "copy", "awaitcopies")
+    assert order == "for copy copy while awaitcopies copy copy awaitcopies"
+
+
+def test_what_no_iteration_changes_is_hoisted():
+    passes = product(GATHERED, "B(0, BID(1))")
+    kinds = "for", "load", "gather", "if"
+    assert only(passes["round_extents"], *kinds) == "for load gather load"
+    assert only(passes["hoist_invariants"], *kinds) == "load load if for gather"
+
+
+def test_a_check_of_indices_is_skipped_by_a_scalar_test():
+    passes = product("A[COLUMN(Rows(BID(0))), s * 64 + ARANGE(64)]")
+    assert (
+        only(passes["guard_masks"], "for", "if", "numberedcheck", "mma").replace("numbered", "")
+        == "if check for if check mma"
+    )
+
+
+def test_indices_that_count_up_are_a_box():
+    rows, terms = "BID(0) * 128 + ARANGE(128)", "s * 64 + ARANGE(64)"
+    right, end = f"B[COLUMN({terms}), {rows}]", f"C[{rows}, COLUMN(ARANGE(128))] = acc"
+    passes = product(f"TRANSPOSE(A[{rows}, COLUMN({terms})])", right, f"GRID 4\n{end}")
+    assert only(passes["find_boxes"], "gather", "load", "scatter", "store") == "load load store"
+    assert "A is loaded by TMA" in passes.notes and "B is loaded by TMA" in passes.notes
+
+
+def test_mma_sync_lags_a_step_and_finishes_after_the_loop():
+    order = only(product(arch="sm_80").last, "for", "multiply", "laggingmultiply", "store")
+    assert order == "for for laggingmultiply laggingmultiply store"
+
+
 def test_two_warpgroups_play_ping_pong_between_products():
     passes = product("F16(EXP(A(BID(0), s) @ B[0 TO 63, 0 TO 63]))")
     order = only(passes["ping_pong"], "pingpongwait", "pingpongsignal", "multiply")
     assert order.replace("pingpong", "") == "wait multiply signal wait multiply signal"
+
+
+def test_stepped_slices_become_whole_vectors():
+    even, odd = "[BID, 0 TO 1023 STEP 2]", "[BID, 1 TO 1023 STEP 2]"
+    passes = stream("PAD X = 0, Y = 0", f"Y{even} = X{odd}", f"Y{odd} = X{even}")
+    assert only(passes["widen_stepped"], "if", "store") == "if store store store"
+    assert "[1x1024] = load X" in passes["widen_stepped"]
+    assert not only(passes.last, "convert", "take", "scratchspace")
 
 
 def test_a_load_in_a_loop_with_a_barrier_is_carried_in_registers():

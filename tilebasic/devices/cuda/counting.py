@@ -5,7 +5,8 @@
       at += 64                          x = A[at TO at + 63]
 
 Only loops that load tiles are changed. A FOR does not look at the stop flag, so a WHILE becomes one
-only if its bounds fit 32 bits.
+only if its bounds fit 32 bits. Any other, such as a FOR with an EXIT, stays a WHILE, and is given a
+counter as its first carried value.
 """
 
 from collections.abc import Sequence
@@ -40,11 +41,25 @@ def _invariant(value: Value, loop: Loop) -> Value | None:
     return None if value in inside else value
 
 
+def _if_it_goes_on(value: Value, loop: Loop) -> Value:
+    """What a loop yields if there is a next iteration. An EXIT leaves its counter alone."""
+    tests = [loop.body.yields[0]] if isinstance(loop, ops.While) else []
+    for test in tests:
+        match test.op, value.op:
+            case ops.Map("and", parts), _:
+                tests += parts
+            case ops.Map("not", (stops,)), ops.Map("select", (asked, _, no)) if asked is stops:
+                return no
+            case _, ops.Map("select", (Value(op=ops.Map("not", (asked,))), _, no)) if asked is test:
+                return no
+    return value
+
+
 def _inductions(loop: Loop) -> dict[Value, _Induction]:
     """The carried integers that grow by the same amount in each iteration."""
     found: dict[Value, _Induction] = {}
     for init, arg, after, _ in ops.carried_by(loop):
-        match after.op:
+        match _if_it_goes_on(after, loop).op:
             case ops.Map("add", (left, right)) if arg.dtype.is_integer and arg in (left, right):
                 if step := _invariant(right if left is arg else left, loop):
                     found[arg] = _Induction(init, step)
@@ -60,7 +75,8 @@ class _Counting(Rewriter):
     def rewrite(self, op: Op) -> Sequence[Value]:
         if isinstance(op, ops.For) and op in self.found:
             return self._counted(op, self.new(op.start), self.new(op.stop))
-        if isinstance(op, ops.While) and op in self.found and (trips := self._trips(op)):
+        if isinstance(op, ops.While) and op in self.found:
+            trips = self._trips(op)
             return self._counted(op, self.b.constant(0), trips)
         return self.copy(op)
 
@@ -85,7 +101,7 @@ class _Counting(Rewriter):
             return trips
         return b.map("select", self.new(loop.condition), b.map("max", trips, 1), 0)
 
-    def _counted(self, loop: Loop, start: Value, stop: Value) -> Sequence[Value]:
+    def _counted(self, loop: Loop, start: Value, stop: Value | None) -> Sequence[Value]:
         b, span = self.b, loop.span
         carried = [arg for _, arg, _, _ in ops.carried_by(loop)]
         with b.inside(block_of(Type(I64), *(arg.type for arg in carried))) as body:
@@ -99,5 +115,10 @@ class _Counting(Rewriter):
             if isinstance(loop, ops.For):
                 body.yields = self.inline(loop.body, (counter, *args))
             else:
-                body.yields = self.inline(loop.body, args)[1:]
-        return b.emit(ops.For(start, stop, tuple(map(self.new, loop.inits)), body, span=span))
+                again, *nexts = self.inline(loop.body, args)
+                body.yields = (*(() if stop else (again, b.map("add", counter, 1))), *nexts)
+        inits = tuple(map(self.new, loop.inits))
+        if stop:
+            return b.emit(ops.For(start, stop, inits, body, span=span))
+        assert isinstance(loop, ops.While)
+        return b.emit(ops.While(self.new(loop.condition), (start, *inits), body, span=span))[1:]

@@ -185,7 +185,9 @@ class GpuExecutable(Executable):
             compute("select", compute("lt", 1, extent), stride, 16 // size) * size
             for extent, stride in zip(extents[1:], strides, strict=True)
         ]
-        lists = extents, [*steps, 0], _halves(spec.box), _halves([1] * rank)
+        gaps = spec.steps or (1,) * rank
+        reach = [n * gap for n, gap in zip(spec.box, gaps, strict=True)]
+        lists = extents, [*steps, 0], _halves(reach), _halves(gaps)
         encoded: Symbol = (tape.address(tape.block([], TENSOR_MAP_BYTES // 8 + 7)) + 63) & -64
         self._call(
             tape,

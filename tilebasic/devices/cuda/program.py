@@ -71,6 +71,7 @@ class TensorMap:
     number_type: str = ""
     # The GPU may prefetch from it, which some drivers allow even where its memory has gaps.
     prefetches: bool = False
+    steps: tuple[int, ...] = ()  # if given, a box has elements this far apart along each axis
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ class _Rounding(Rewriter):
             case ops.Load(_, _, shape):
                 load = op.with_operands(new)
                 view = self._clip(load.view, load.origin, shape)
-                return b.emit(replace(load, view=view, shape=rounded(shape)))
+                return b.emit(replace(load, view=view, shape=rounded(shape), stepped=None))
             case ops.Store(_, _, value):
                 store = op.with_operands(new)
                 return b.emit(

@@ -15,12 +15,15 @@ from tilebasic.devices.gpu.passes.allocation import allocate_shared_memory
 from tilebasic.devices.gpu.passes.arithmetic import cheapen_arithmetic
 from tilebasic.devices.gpu.passes.assignment import assign_layouts
 from tilebasic.devices.gpu.passes.block_order import choose_persistence, order_blocks
+from tilebasic.devices.gpu.passes.boxes import find_boxes
 from tilebasic.devices.gpu.passes.buffers import interleave_copies, place_buffers
 from tilebasic.devices.gpu.passes.caching import choose_evictions
 from tilebasic.devices.gpu.passes.engines import choose_engines
 from tilebasic.devices.gpu.passes.expansion import expand_loops
 from tilebasic.devices.gpu.passes.fetching import fetch_loads
 from tilebasic.devices.gpu.passes.gathers import mask_gathers
+from tilebasic.devices.gpu.passes.hoisting import hoist_invariants
+from tilebasic.devices.gpu.passes.lagging import lag_multiplies
 from tilebasic.devices.gpu.passes.masks import guard_masks
 from tilebasic.devices.gpu.passes.multiplies import count_warps, place_multiplies, widen_f8
 from tilebasic.devices.gpu.passes.ordering import order_atomics, place_barriers
@@ -28,6 +31,7 @@ from tilebasic.devices.gpu.passes.packing import pack_arithmetic
 from tilebasic.devices.gpu.passes.ping_pong import ping_pong
 from tilebasic.devices.gpu.passes.specialisation import specialise_warps
 from tilebasic.devices.gpu.passes.stages import assign_stages
+from tilebasic.devices.gpu.passes.stepping import widen_stepped
 from tilebasic.devices.gpu.passes.stores import store_by_tma
 from tilebasic.devices.gpu.passes.tf32 import find_tf32
 from tilebasic.devices.gpu.passes.waits import place_waits
@@ -39,7 +43,7 @@ from tilebasic.devices.numbering import number_reports
 from tilebasic.ir.core import Kernel
 from tilebasic.ir.passes import COMMON_PASSES
 from tilebasic.ir.simplify import simplify
-from tilebasic.ir.threads import WARP, require_shared
+from tilebasic.ir.threads import WARP, require_shared, shared_offsets
 
 Pass = Callable[[ScheduledKernel], Kernel]
 
@@ -49,8 +53,11 @@ PASSES: list[Pass] = [
     scalarise_combiners,
     *COMMON_PASSES,
     count_loops,
+    find_boxes,
     round_extents,  # from here on every extent is a power of two
     simplify,
+    widen_stepped,
+    hoist_invariants,
     mask_gathers,
     find_tf32,
     find_rearrangements,
@@ -74,6 +81,7 @@ PASSES: list[Pass] = [
     expand_loops,
     place_buffers,
     interleave_copies,
+    lag_multiplies,
     place_waits,
     place_barriers,
     ping_pong,
@@ -84,8 +92,11 @@ PASSES: list[Pass] = [
 
 
 def fit_threads(kernel: ScheduledKernel) -> ScheduledKernel:
+    """Counts a thread kernel's warps, and gives its SHARED arrays their offsets."""
     require_shared(kernel, kernel.target.shared_bytes, f"on {kernel.target.arch}")
-    return replace(kernel, warps=launched_threads(kernel) // WARP)
+    offsets, size = shared_offsets(kernel)
+    warps = launched_threads(kernel) // WARP
+    return replace(kernel, warps=warps, shared_arrays=offsets, shared_bytes=size)
 
 
 THREAD_PASSES: list[Pass] = [
@@ -126,10 +137,13 @@ def emit(kernel: ScheduledKernel) -> Emitted:
 
 
 def compile_kernel(kernel: Kernel, target: Target) -> Compiled:
-    scheduled = lower_kernel(kernel, target)
+    return finish(lower_kernel(kernel, target))
+
+
+def finish(scheduled: ScheduledKernel) -> Compiled:
     emitted = emit(scheduled)
     program = Program(
-        ptx=to_ptx(emitted.llvm, target, unroll=bool(kernel.threads)),
+        ptx=to_ptx(emitted.llvm, scheduled.target, unroll=bool(scheduled.threads)),
         threads=emitted.threads,
         shared_bytes=emitted.shared_bytes,
         tensor_maps=tuple(scheduled.tensor_maps),

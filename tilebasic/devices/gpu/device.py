@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict
 from typing import Any
 
+from tilebasic.devices.base import Executable
 from tilebasic.devices.cache import cached
 from tilebasic.devices.cuda.device import CudaDevice
 from tilebasic.devices.cuda.discovery import open_device
@@ -16,13 +17,29 @@ from tilebasic.semantics.dtypes import DType
 class GpuDevice(CudaDevice):
     name = "gpu"
 
-    def compile(self, kernel: Kernel) -> GpuExecutable:
+    def compile(self, kernel: Kernel) -> Executable:
+        """If an operand may be worth precomputing, the code waits for a launch's sizes."""
+
+        def build() -> bytes:
+            from tilebasic.devices.gpu.compiler import finish, lower_kernel
+
+            scheduled = lower_kernel(kernel, self.target)
+            return b"" if scheduled.has_detours else encode_program(finish(scheduled).program)
+
+        if program := cached("gpu", kernel, repr(self.target), build):
+            return self.load(kernel, decode_program(program))
+        from tilebasic.devices.gpu.precomputing.launching import Precomputer
+
+        return Precomputer(kernel, self.target, self.compile_whole)
+
+    def compile_whole(self, kernel: Kernel) -> GpuExecutable:
         def build() -> bytes:
             from tilebasic.devices.gpu.compiler import compile_kernel
 
             return encode_program(compile_kernel(kernel, self.target).program)
 
-        return self.load(kernel, decode_program(cached("gpu", kernel, repr(self.target), build)))
+        program = cached("gpu", kernel, f"{self.target} whole", build)
+        return self.load(kernel, decode_program(program))
 
 
 def open_gpu(ordinal: int = 0) -> GpuDevice:

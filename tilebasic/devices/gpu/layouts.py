@@ -158,6 +158,15 @@ class RegisterLayout:
         moves = dict(zip(olds, bits_of(mask), strict=True))
         return self.mapped(images_of((bit, moves.get(bit, bit)) for bit in bits_of(self.bits)))
 
+    def holding(self, bits: Sequence[int], spare: Sequence[int]) -> "RegisterLayout | None":
+        """With `bits` in registers, if their lanes can take the first `spare` bits instead."""
+        free = [bit for bit in spare if bit & self.registers and bit not in bits]
+        moved = [bit for bit in bits if not bit & self.registers]
+        if len(moved) > len(free) or not set(moved) <= set(self.lanes):
+            return None
+        trades = dict(zip(moved, free, strict=False))
+        return RegisterLayout.of(self.bits + 1, [trades.get(bit, bit) for bit in self.threads])
+
     def run_in_registers(self, shape: Shape, axis: int) -> int:
         """How many neighbours along an axis one thread holds."""
         others = [bit for bit in axis_bits(shape, axis) if not bit & self.registers]

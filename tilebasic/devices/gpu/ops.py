@@ -1,7 +1,7 @@
 """The ops that the GPU's passes add to the tile IR."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from itertools import accumulate
 from typing import ClassVar
@@ -136,6 +136,11 @@ class Transfer(ops.Access):
     at: tuple[Value, ...]
     shape: Shape
     pad: Value
+    stepped: ops.Stepped | None = field(default=None, kw_only=True)
+
+    @property
+    def part_names(self) -> tuple[str, ...]:
+        return self.__match_args__ + ("stepped",) * bool(self.stepped)
 
     @property
     def is_gather(self) -> bool:
@@ -146,7 +151,8 @@ class Transfer(ops.Access):
         """The op that would read the same elements into registers."""
         if self.is_gather:
             return ops.Gather(self.view, self.at, self.pad, span=self.span)
-        return ops.Load(self.view, self.at, self.shape, self.pad, span=self.span)
+        load = ops.Load(self.view, self.at, self.shape, self.pad, span=self.span)
+        return replace(load, stepped=self.stepped)
 
 
 class Engine(Enum):
@@ -170,9 +176,11 @@ class Fetch(Transfer):
 
     @classmethod
     def of(cls, read: ops.Load | ops.Gather, layout: SharedLayout, rounds: bool = False) -> "Fetch":
-        at = read.origin if isinstance(read, ops.Load) else read.indices
+        at, stepped = (
+            (read.origin, read.stepped) if isinstance(read, ops.Load) else (read.indices, None)
+        )
         shape = read.result_types()[0].shape
-        return cls(read.view, at, shape, read.pad, layout, rounds, span=read.span)
+        return cls(read.view, at, shape, read.pad, layout, rounds, span=read.span, stepped=stepped)
 
     def result_types(self) -> tuple[Type, ...]:
         return (SharedTile.of(Type(self.view.array.dtype, self.shape), self.layout),)
@@ -323,6 +331,24 @@ class Multiply(Op):
         return self.layout.mapped(self.to_acc)
 
 
+@dataclass(eq=False, kw_only=True)
+class LaggingMultiply(Multiply):
+    """On `mma.sync`, one step along the sum behind its reads of shared memory.
+
+    It first does the step whose fragments are `held`, and gives its own last step's in their place.
+    """
+
+    held: Value
+    only_finishes: bool  # after the loop, so it reads nothing
+
+    @property
+    def part_names(self) -> tuple[str, ...]:
+        return (*self.__match_args__, "held", "only_finishes")
+
+    def result_types(self) -> tuple[Type, ...]:
+        return self.acc.type, self.held.type
+
+
 def is_wgmma(op: Op) -> bool:
     return isinstance(op, Multiply) and op.unit is Unit.WGMMA
 
@@ -410,6 +436,7 @@ class Boxes:
     axes: tuple[int, ...]
     shape: Shape  # of the tile, with an extent for each axis of the view
     box: Shape  # the part of it that one instruction moves
+    steps: Shape  # between its elements, along each axis of the view
 
     def __str__(self) -> str:
         return f"map{self.tensor_map} axes={self.axes} box={self.box}"

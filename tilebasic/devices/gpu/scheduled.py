@@ -16,6 +16,7 @@ from tilebasic.devices.gpu.layouts import RegisterLayout, SharedLayout
 from tilebasic.errors import Span
 from tilebasic.ir.core import Block, Kernel, Op, Type, Value
 from tilebasic.ir.rewrite import Rewriter
+from tilebasic.ir.threads import OwnArray
 from tilebasic.semantics.dtypes import I32
 
 SHARED_ALIGNMENT = 1024  # the period of the widest swizzle
@@ -115,10 +116,12 @@ class ScheduledKernel(Kernel):
     order: BlockOrder = field(default_factory=BlockOrder)
     tensor_maps: list[TensorMap] = field(default_factory=list)
     is_persistent: bool = False  # each CUDA block stays, and takes one block after another
+    has_detours: bool = False  # some operand may be worth precomputing
     stages: int = 1  # of the deepest pipeline
     occupancy: int | None = None  # how many blocks an SM must have registers for
     atomics_order: bool = False  # whether atomics must acquire and release
     store_buffers: int = 0  # the offset of the shared memory that TMA stores pass through
+    shared_arrays: dict[OwnArray, int] = field(default_factory=dict)  # a thread kernel's offsets
     shared_bytes: int = 0
     notes: list[Note] = field(default_factory=list)
 

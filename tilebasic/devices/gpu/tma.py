@@ -8,10 +8,11 @@ coordinate off the address again, by a stride that makes the address wrap around
 own address must stay the array's, since TMA reads there for a box that is wholly outside.
 
 That leaves no edge for the view's start, so a tile that turns out to begin before such a view is
-loaded a row at a time.
+loaded a row at a time. A stepped slice needs none of this, as TMA can step through the whole array.
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from tilebasic.devices.cuda.program import TensorMap
@@ -22,7 +23,7 @@ from tilebasic.devices.gpu.ops import Boxes
 from tilebasic.devices.gpu.scheduled import ScheduledKernel
 from tilebasic.ir import ops
 from tilebasic.ir.builder import OpBuilder
-from tilebasic.ir.core import Shape, Value
+from tilebasic.ir.core import Shape, Value, with_item
 from tilebasic.ir.evaluate import Formula, formula_of
 from tilebasic.ir.facts import Facts
 
@@ -30,6 +31,7 @@ STORE_BOX_BYTES = 2048
 STORE_BYTES_PER_WARP = 2 * STORE_BOX_BYTES
 _MAX_AXES = 5
 _MAX_BOX = 256
+_MAX_STEP = 8
 _STRIDE_LIMIT = 1 << 40  # bytes
 _FAR = (1 << 64) // _STRIDE_LIMIT  # the coordinate of a varying view's last row
 _MIN_STORED_ROW_BYTES = 32
@@ -46,6 +48,7 @@ class BoxShape(NamedTuple):
     axes: tuple[int, ...]  # those that the tensor map needs, in the order of shared memory
     swizzle: int
     by_rows: int | None = None  # an axis along which the tile may start before a varying view
+    steps: Shape = ()
 
 
 class Described(NamedTuple):
@@ -64,14 +67,17 @@ class Describer:
         """The largest box that TMA lays out as `layout` does."""
         if not is_zero_bits(load.pad):
             raise Declined("TMA can pad only with zeros")
+        load, steps = self.as_mapped(OpBuilder(), load)
         axes, shape, size = self.axes(load), load.shape, layout.element_bytes
         is_swizzled = any(image.bit_count() > 1 for image in layout.offsets)
         box, used, bits = [1] * len(shape), [axes[0]], []
         for bit in sorted(layouts.bits_of(math.prod(shape) - 1), key=layout.offset):
             axis = next(axis for axis in axes if bit & layouts.axis_mask(shape, axis))
-            most = BANK_BYTES // size if is_swizzled and axis == axes[0] else _MAX_BOX
+            most = (
+                BANK_BYTES // size if is_swizzled and axis == axes[0] else _MAX_BOX // steps[axis]
+            )
             follows = bit == box[axis] * layouts.axis_step(shape, axis) and axis not in used[:-1]
-            if not follows or box[axis] == most:
+            if not follows or 2 * box[axis] > most:
                 break
             box[axis] *= 2
             used += [axis] * (axis != used[-1])
@@ -91,7 +97,7 @@ class Describer:
         has_rows = used[1:] == early and width == BANK_BYTES and box[used[-1]] == shape[used[-1]]
         if early and not (has_rows and is_swizzled):
             raise Declined("the view may start before the array")
-        return BoxShape(tuple(box), axes, width * is_swizzled, early[0] if early else None)
+        return BoxShape(tuple(box), axes, width * is_swizzled, early[0] if early else None, steps)
 
     def store_box(self, load: ops.Load, layout: RegisterLayout) -> BoxShape:
         """A box that one warp holds all of. The tile must not start before the view."""
@@ -111,6 +117,7 @@ class Describer:
 
     def axes(self, load: ops.Load) -> tuple[int, ...]:
         """The axes of the view that the tensor map needs, the one along memory first."""
+        load, _ = self.as_mapped(OpBuilder(), load)
         view, facts, run = load.view, self.facts, contiguity(load, self.facts)
         vector = VECTOR_BYTES // view.array.dtype.size
         if not run:
@@ -143,6 +150,34 @@ class Describer:
                 raise Declined("the view's rows may not end at multiples of 16 bytes")
         return axes
 
+    def as_mapped(self, b: OpBuilder, load: ops.Load) -> tuple[ops.Load, Shape]:
+        """The same elements in the view that suits a tensor map best, and their steps in it."""
+        every, run = tuple(range(len(load.shape))), contiguity(load, self.facts)
+        steps = (1,) * len(every)
+        if not (run and self._moves(load, every)):
+            return load, steps
+        if load.stepped and max(load.stepped[2]) <= _MAX_STEP and load.stepped[2][run.axis] == 1:
+            whole = ops.Load(*load.stepped[:2], load.shape, load.pad)
+            if not self._moves(whole, every):
+                return whole, load.stepped[2]
+        long = [axis for axis in every if load.shape[axis] > 1 and axis != run.axis]
+        if len(every) <= _MAX_AXES - 2 or not long:
+            return load, steps
+        # Such a map has few axes to spare, so those of one element become a part of its start.
+        view, origin = load.view, load.origin
+        for axis in (axis for axis in every if load.shape[axis] == 1):
+            at, extent, extents = origin[axis], view.extents[axis], view.extents
+            if ops.constant_of(extent) == 1 and ops.constant_of(at) == 0:
+                continue
+            if self.facts.range(at).low < 0 or not self.facts.at_most(at, extent, 1):
+                is_inside = b.map("and", b.map("le", 0, at), b.map("lt", at, extent))
+                at, rows = (b.map("select", is_inside, x, 0) for x in (at, extents[long[-1]]))
+                extents = with_item(extents, long[-1], rows)
+            offset = b.map("add", view.offset, b.map("mul", at, view.strides[axis]))
+            view = replace(view, offset=offset, extents=with_item(extents, axis, b.constant(1)))
+            origin = with_item(origin, axis, b.constant(0))
+        return ops.Load(view, origin, load.shape, load.pad), steps
+
     def _ragged(self, load: ops.Load, axes: tuple[int, ...]) -> list[int]:
         return [axis for axis in axes if formula_of(self.kernel, load.view.extents[axis]) is None]
 
@@ -150,13 +185,15 @@ class Describer:
         return bool(self._ragged(load, axes)) or formula_of(self.kernel, load.view.offset) is None
 
     def describe(self, b: OpBuilder, load: ops.Load, box: BoxShape, number_type: str) -> Described:
-        """Adds a tensor map to the kernel, and works out the tile's coordinates in it."""
+        """Adds a tensor map, and works out the coordinates in it of a load from `as_mapped`."""
+        steps = box.steps or (1,) * len(load.shape)
         view, dtype = load.view, load.view.array.dtype
         corner, extents, strides = (
             [values[axis] for axis in box.axes]
             for values in (load.origin, view.extents, view.strides)
         )
         offset, lengths = view.offset, [box.extents[axis] for axis in box.axes]
+        gaps = tuple(steps[axis] for axis in box.axes) if max(steps) > 1 else ()
         if self._moves(load, box.axes):
             step = VECTOR_BYTES // dtype.size
             start, offset = view.offset, b.constant(0)
@@ -187,10 +224,11 @@ class Describer:
             swizzle=box.swizzle,
             number_type=number_type,
             prefetches=self.kernel.target.tma_prefetches,
+            steps=gaps,
         )
         maps = self.kernel.tensor_maps
         maps += [tensor_map] * (tensor_map not in maps)
-        boxes = Boxes(maps.index(tensor_map), box.axes, load.shape, box.extents)
+        boxes = Boxes(maps.index(tensor_map), box.axes, load.shape, box.extents, steps)
         return Described(boxes, tuple(corner), tuple(extents))
 
     def _formula(self, value: Value) -> Formula:

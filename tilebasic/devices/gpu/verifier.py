@@ -65,9 +65,11 @@ def _layouts_agree(role: ScheduledKernel, op: Op) -> bool:
             return holds(source, role.layout(op.result).mapped(shrinking(shape, source.shape)))
         case ops.Permute(source, order):
             return holds(op.result, role.layout(source).mapped(permuting(source.shape, order)))
+        case gpu.LaggingMultiply(only_finishes=True):
+            return holds(op.acc, op.acc_layout) and same(op.acc, op.results[0])
         case gpu.Multiply(a, b, acc):
             operands = holds(a, op.a_layout) and holds(b, op.b_layout)
-            return operands and holds(acc, op.acc_layout) and same(acc, op.result)
+            return operands and holds(acc, op.acc_layout) and same(acc, op.results[0])
         case ops.For() | ops.While():
             return all(same(*flow) for flow in ops.carried_by(op))
         case ops.If(_, then, otherwise):

@@ -164,7 +164,7 @@ class BlockRun:
             if self.execution.observers:
                 self._tell_access(op, buffer, window.box_lanes(origin, shape))
             if isinstance(op, ops.Load):
-                return [window.load(origin, shape, *rest)]
+                return [window.load(origin, shape, rest[-1])]
             window.store(origin, *rest)
             return []
         lanes = window.lanes(indices)

@@ -17,7 +17,11 @@ from tilebasic.devices.gpu.units import Unit
 from tilebasic.errors import Source, Span, TileBasicError
 from tilebasic.inspection.calls import format_chosen, format_constant, format_grid, format_tiling
 from tilebasic.inspection.explain.compiling import GpuCall
-from tilebasic.inspection.explain.decisions import decisions, serialised_multiplies
+from tilebasic.inspection.explain.decisions import (
+    after_precomputing,
+    decisions,
+    serialised_multiplies,
+)
 from tilebasic.inspection.explain.listing import StageCode, listing
 from tilebasic.inspection.explain.placement import placements
 from tilebasic.inspection.recording import Recording, record
@@ -87,10 +91,10 @@ class Explanation(Drawable):
 
 
 def explain(gpu_call: GpuCall) -> Explanation:
-    kernel, target = gpu_call.variant.lowered.kernel, gpu_call.target
+    (kernel, precomputed), target = after_precomputing(gpu_call), gpu_call.target
     compiled = compile_kernel(kernel, target)
     layouts = Document(f"Where {kernel.name}'s tiles are", list(placements(compiled)), lines=11)
-    notes, code = list(decisions(compiled)), None
+    notes, code = [*precomputed, *decisions(compiled)], None
     with contextlib.suppress(TileBasicError):  # the assembler is an extra
         code = sass.assemble(compiled.program.ptx, target.arch)
     notes += serialised_multiplies(compiled, code) if code else ()

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tilebasic.devices.base import Device
+from tilebasic.devices.base import ArrayRef, Device
 from tilebasic.devices.cuda.device import CudaDevice
 from tilebasic.devices.tape import Tape
 from tilebasic.inspection.calls import KernelCall
@@ -16,10 +16,11 @@ from tilebasic.ir import ops
 from tilebasic.ir.core import Effect, Kernel
 from tilebasic.ir.rewrite import written_groups
 from tilebasic.runtime import native
-from tilebasic.runtime.arrays import movable
+from tilebasic.runtime.arrays import movable, reference_to, strided_array
 from tilebasic.runtime.binding import Call
 from tilebasic.runtime.storage import Placement
 from tilebasic.runtime.variants import Variant
+from tilebasic.semantics.dtypes import U8
 
 PATIENCE = 0.2  # seconds of runs for one measurement
 _INSTANT = 1e-9  # a GPU may give 0 for a launch with no blocks
@@ -42,6 +43,9 @@ class Rehearsal:
         parameters = self.bound.variants.signature.arrays
         self._written = {movable(x) for key, x in self._arrays.items() if parameters[key].is_out}
 
+    def _workspace(self, size: int) -> ArrayRef:
+        return reference_to(strided_array(U8, (size,), (1,), False), self._place, True)
+
     def measure(self, variant: Variant, only_once: bool = False) -> Timing:
         lowered, (device, stream, _) = variant.lowered, self._place
         executable, scalars = variant.executable(device), self.bound.scalars(lowered)
@@ -52,7 +56,10 @@ class Rehearsal:
 
         def run() -> float:
             found = references(self.bound, self._arrays, self._place)
-            executable.record(tape := Tape(0), [found[key] for key in lowered.arrays], scalars)
+            tape, given = Tape(0), [found[key] for key in lowered.arrays]
+            launches = executable.launches(given, scalars, self._workspace)
+            for code, arrays in launches:
+                code.record(tape, arrays, scalars)
             playback = tape.finish()
             frame = playback.check([])
             assert frame is not None

@@ -83,6 +83,7 @@ _EMITTERS: dict[type[Op], Callable[[State, Any], None]] = {
     gpu.HintedStore: memory.emit_write,
     gpu.RoundToTf32: values.emit_round_to_tf32,
     gpu.Multiply: multiply.emit_multiply,
+    gpu.LaggingMultiply: multiply.emit_multiply,
     gpu.Await: multiply.emit_await,
     gpu.PingPongWait: lambda s, _: multiply.wait_for_other(s),
     gpu.PingPongSignal: lambda s, _: multiply.signal_other(s),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 
 from tilebasic.devices.gpu import layouts, units
 from tilebasic.devices.gpu.emit import casts, elements, functions, ptx, shared
@@ -15,7 +16,7 @@ from tilebasic.devices.gpu.layouts import (
     subsets,
     union,
 )
-from tilebasic.devices.gpu.ops import Await, Multiply, PingPongWait
+from tilebasic.devices.gpu.ops import Await, LaggingMultiply, Multiply, PingPongWait
 from tilebasic.devices.gpu.units import COLUMNS, INSTRUCTIONS, Unit
 from tilebasic.ir import ops
 from tilebasic.semantics.dtypes import F64, I32
@@ -91,7 +92,7 @@ def emit_multiply(s: State, op: Multiply) -> None:
     acc = {index: given[place] for index, place in moved.items()}
     _UNITS[op.unit](s, op, _Product(s, op), acc)
     sums = {place: acc[index] for index, place in moved.items()}
-    s.tiles[op.result] = HeldTile(op.acc_layout, op.acc.dtype, sums)
+    s.tiles[op.results[0]] = HeldTile(op.acc_layout, op.acc.dtype, sums)
 
 
 def emit_await(s: State, op: Await) -> None:
@@ -157,29 +158,51 @@ def _by_warps(s: State, op: Multiply, product: _Product, acc: dict[int, Register
     shape, types = f"m{rows}n{COLUMNS}k{depth}", f"{sums}.{operand}.{operand}.{sums}"
     firsts = subsets(op.layout.registers & ~union(product.fragment(0, COLUMNS, rows)))
     halves = range(0, depth, 4 * units.per_word(op.dtype))
-    a_reader = None if isinstance(op.a_layout, RegisterLayout) else product.reader(True, depth)
-    b_reader = None if isinstance(op.b_layout, RegisterLayout) else product.reader(False, depth)
-    # Copies go out in the first half, so that they land in time even with two stages.
-    share = -(-len(s.deferred) // max(op.depth // depth // 2, 1))
-    for k in range(0, op.depth, depth):
+    rows_at = {product.a_index(first): first for first in firsts}
+    columns_at = list(dict.fromkeys(map(product.b_index, firsts)))
+    a_count, b_count = len(halves) * rows // 8, len(halves)  # words, for one instruction
+    only_finishes = isinstance(op, LaggingMultiply) and op.only_finishes
+    steps = range(0, 0 if only_finishes else op.depth, depth)
+    a_reader, b_reader = (
+        product.reader(is_a, depth) if steps and isinstance(layout, SharedLayout) else None
+        for is_a, layout in ((True, op.a_layout), (False, op.b_layout))
+    )
+
+    def fragments(k: int) -> list[Register]:
+        """The words of one step along the sum: A's for each 16 rows, and B's for each 8 columns."""
         a, a_k = (a_reader.read(k), 0) if a_reader else (s.tiles[op.a], k)
         b, b_k = (b_reader.read(product.b_index(0, k)), 0) if b_reader else (s.tiles[op.b], k)
-        for start in s.deferred[:share]:
-            start()
-        del s.deferred[:share]
-        row_starts = {product.a_index(first): first for first in firsts}
-        a_words = {at: product.a_words(a, first, a_k) for at, first in row_starts.items()}
-        b_words = {
-            at: product.words(
-                b, [at + product.b_index(0, b_k + half) for half in halves], product.columns
-            )
-            for at in dict.fromkeys(map(product.b_index, firsts))
-        }
-        for first in firsts:
+        starts = [at + product.b_index(0, b_k + half) for at in columns_at for half in halves]
+        words = [word for first in rows_at.values() for word in product.a_words(a, first, a_k)]
+        return words + product.words(b, starts, product.columns)
+
+    def multiply(words: list[Register], copies: int) -> None:
+        left = iter(words)
+        a = {at: [*islice(left, a_count)] for at in rows_at}
+        b = {at: [*islice(left, b_count)] for at in columns_at}
+        starts, s.deferred = s.deferred[:copies], s.deferred[copies:]
+        for done, first in enumerate(firsts):
+            due = -(-copies * (len(firsts) - 1 - done) // len(firsts))  # after this instruction
+            while len(starts) > due:
+                starts.pop(0)()
             indices = product.fragment(first, COLUMNS, rows)
-            words = a_words[product.a_index(first)], b_words[product.b_index(first)]
-            results = ptx.mma(s.code, shape, types, *words, [acc[index] for index in indices])
+            factors = a[product.a_index(first)], b[product.b_index(first)]
+            results = ptx.mma(s.code, shape, types, *factors, [acc[index] for index in indices])
             acc.update(zip(indices, results, strict=True))
+
+    # With two stages, copies go out in the first half, so that they land in time.
+    share = -(-len(s.deferred) // max(len(steps) // (1 if s.kernel.stages > 2 else 2), 1))
+    if not isinstance(op, LaggingMultiply):
+        for k in steps:
+            multiply(fragments(k), share)
+        return
+    held = blank = s.tiles[op.held].in_order()
+    for k in steps:
+        held, ready = fragments(k), held
+        multiply(ready, share)
+    if only_finishes:
+        multiply(held, 0)
+    s.define(op.results[1], [*held, *[B32(0)] * (len(blank) - len(held))])
 
 
 class _Descriptors:

@@ -1,9 +1,8 @@
 """Rings of shared memory with their mbarriers, and the copies that TMA does."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import product
-from typing import cast
 
 from tilebasic.devices.gpu import layouts
 from tilebasic.devices.gpu.emit import ptx, shared
@@ -60,13 +59,19 @@ class Pipeline:
             ptx.commit_copies(self.s.code)
             ptx.await_copies(self.s.code, 0)
 
-    def _filling(self, ring: Ring) -> AbstractContextManager[object]:
-        """Around what is done by those of the producer's threads that fill a ring."""
+    @contextmanager
+    def _filling(self, ring: Ring, slot: Register) -> Iterator[None]:
+        """Around what is done by those of the producer's threads that fill a slot.
+
+        Its warps take turns with TMA, since one that did it all would fall behind with its copies.
+        """
         if not (self.copiers and ring.tma_bytes):
-            return nullcontext()
+            yield
+            return
         code = self.s.code
-        is_first = code.masked_is(self.s.thread, self.copiers - 1, 0)
-        return cast(AbstractContextManager[object], code.if_then(is_first))
+        is_due = code.masked_is(code.xor(self.s.warp, slot), self.copiers // 32 - 1, 0)
+        with code.if_then(is_due), code.if_then(ptx.elect(code)):
+            yield
 
     def finish_stores(self) -> None:
         if any(isinstance(op, BulkStore) for op in self.s.kernel.walk()):
@@ -80,7 +85,7 @@ class Pipeline:
         if self.s.is_producer:
             # Its first lap waits for the phase before the first, which has always passed.
             parity = self.parities[ring] = code.and_(code.not_(lap), B32(1))
-            with self._filling(ring):
+            with self._filling(ring, slot):
                 if ring.tma_bytes:
                     ptx.await_phase(code, self._mbarrier(ring, slot, Signal.EMPTY), parity, False)
                 if ring.is_multicast:
@@ -105,7 +110,7 @@ class Pipeline:
     def emit_next_slot(self, op: NextSlot) -> None:
         code, ring, slot = self.s.code, op.ring, self._await_slot(op.ring)
         if self.s.is_producer and ring.tma_bytes:
-            with self._filling(ring):
+            with self._filling(ring, slot):
                 full = self._mbarrier(ring, slot, Signal.FULL)
                 ptx.expect_bytes(code, full, ring.tma_bytes, ring.is_multicast)
         if op.fences:
@@ -163,7 +168,7 @@ class Pipeline:
                 ptx.bulk_load(code, target, full, tensor_map, moved, space, receivers)
             return []
 
-        with self._filling(op.ring):
+        with self._filling(op.ring, s.scalar(op.slot)):
             if not op.is_multicast:
                 load(box_bits, B32(0), 0, None)
                 return
@@ -205,7 +210,11 @@ class Pipeline:
 
 def _steps(boxes: Boxes, index: int) -> list[int]:
     """An element's coordinates in the tensor map, from the corner. A view may add two more."""
-    return [*(coordinate(boxes.shape, axis, index) for axis in boxes.axes), 0, 0]
+    return [
+        *(coordinate(boxes.shape, axis, index) * boxes.steps[axis] for axis in boxes.axes),
+        0,
+        0,
+    ]
 
 
 def _bits_outside(boxes: Boxes) -> int:

@@ -181,6 +181,11 @@ def count_in_warp(code: Code, condition: Register) -> Register:
     return code.ctpop(votes)
 
 
+def elect(code: Code) -> Register:
+    """True in one lane. After any other test of a lane, `ptxas` would loop over lanes for TMA."""
+    return code.ptx("elect.sync _|$0, -1;", gives=[BIT])[0]
+
+
 def warp_barrier(code: Code) -> None:
     code.ptx("bar.warp.sync -1;")
 

@@ -181,8 +181,10 @@ class _Choices:
             vector = min(vector, atomic_lanes(op, self.target))
         return layouts.coalesced(shape, run.axis, vector, self.warps)
 
-    def _suits(self, layout: RegisterLayout, op: ops.Access) -> bool:
-        """Whether a warp's instruction would use at least half of each sector that it touches."""
+    def _suits(
+        self, layout: RegisterLayout, op: ops.Access, least: int = _SECTOR_BYTES // 2
+    ) -> bool:
+        """Whether a warp's instruction would use `least` bytes of each sector that it touches."""
         shape, run = shape_of(op), contiguity(op, self.facts)
         if not run or (layout.copies and layout.registers.bit_count() <= 3):
             return True
@@ -192,8 +194,6 @@ class _Choices:
             and covered * layouts.axis_step(shape, run.axis) in layout.lanes
         ):
             covered *= 2
-        # The tensor cores idle during an epilogue's scatter, so it is worth a conversion.
-        least = _SECTOR_BYTES // (1 if self.has_producer and isinstance(op, ops.Scatter) else 2)
         return covered == shape[run.axis] or covered * op.view.array.dtype.size >= least
 
     # ------------------------------------------------------------ backward
@@ -264,6 +264,20 @@ class _Choices:
                 return layout if self._suits(layout, op) else self._coalesced(op)
         return self._settle(op.result)
 
+    def _for_store(self, op: ops.Store | ops.Scatter, best: _Preference | None) -> RegisterLayout:
+        """A product's lanes trade with each other for whole vectors, so that no warp waits."""
+        if not best:
+            return self._coalesced(op)
+        run = contiguity(op, self.facts)
+        if run and best.is_firm and not self._suits(best.layout, op, _SECTOR_BYTES):
+            along = layouts.axis_bits(op.value.shape, run.axis)
+            traded = best.layout.holding(along[: layouts.log2(run.vector)], along)
+            if traded and self._suits(traded, op, _SECTOR_BYTES):
+                return traded
+            if self.has_producer and isinstance(op, ops.Scatter):  # the tensor cores idle meanwhile
+                return self._coalesced(op)
+        return best.layout if self._suits(best.layout, op) else self._coalesced(op)
+
     def _for_writing(self, op: ToShared) -> RegisterLayout:
         """A tile that is read along another axis is best read a few rows to a thread."""
         shape, size, best = op.source.shape, op.source.dtype.size, self._best([op.source])
@@ -297,10 +311,7 @@ class _Choices:
             case ops.Print():
                 return {tile: self._usual([tile]) for tile in tiles}
             case ops.Store() | ops.Scatter():
-                best = self._best(tiles)
-                layout = (
-                    best.layout if best and self._suits(best.layout, op) else self._coalesced(op)
-                )
+                layout = self._for_store(op, self._best(tiles))
             case ToShared():
                 layout = self._for_writing(op)
             case ops.Reduce() | ops.Check():

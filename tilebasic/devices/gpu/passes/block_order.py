@@ -59,4 +59,6 @@ def _order(kernel: Kernel, repeated: list[Fetch], produced: list[Fetch]) -> Bloc
     # Blocks that share loads wait for each other, which is dear if their loops wait for memory.
     looped = (op for op, loops in in_loops(kernel.body) if loops and not isinstance(op, Fetch))
     is_steady = not any(isinstance(op, ops.Access | LoadShared) for op in looped)
+    # Their producers meet behind a fence, which would wait for all the cp.async under way.
+    is_steady &= not any(fetch.engine is Engine.PRODUCER for fetch in repeated)
     return BlockOrder(banded, best if pays and is_steady else None)

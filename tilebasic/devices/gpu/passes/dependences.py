@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from tilebasic.devices.gpu.ops import ARITHMETIC, Ahead, Convert
 from tilebasic.ir import ops
-from tilebasic.ir.core import Block, Kernel, Op, Value
+from tilebasic.ir.core import Block, Kernel, Op, Type, Value
 from tilebasic.ir.deadcode import needed_by
 from tilebasic.ir.evaluate import SCALAR_OPS
+from tilebasic.semantics.dtypes import I64
 
 RENAMING = (ops.Broadcast, ops.Reshape, ops.Permute)
 ELEMENTWISE = (ops.Map, ops.Cast, ops.Bitcast, *ARITHMETIC)
@@ -39,7 +40,18 @@ def can_run_early(op: Op, written: set[int]) -> bool:
     return isinstance(op, (*SCALAR_OPS, *ARITHMETIC, *RENAMING, ops.Iota, Convert, Ahead))
 
 
-def early_steps(loop: ops.For, op: Op, written: set[int]) -> list[Op] | None:
+def counter_of(loop: Loop) -> tuple[Value, Value] | None:
+    """The value that grows by 1 in each iteration, and its first. A WHILE may have none."""
+    if isinstance(loop, ops.For):
+        return loop.body.args[0], loop.start
+    for init, arg, after, _ in ops.carried_by(loop)[:1]:
+        match after.op:
+            case ops.Map("add", (left, step)) if left is arg and arg.type == Type(I64):
+                return (arg, init) if ops.constant_of(step) == 1 else None
+    return None
+
+
+def early_steps(loop: Loop, op: Op, written: set[int]) -> list[Op] | None:
     """The body's ops that make an op's operands, if those follow from the loop's counter alone."""
     if op not in loop.body.ops:
         return None
@@ -50,7 +62,8 @@ def early_steps(loop: ops.For, op: Op, written: set[int]) -> list[Op] | None:
                 return None
             needed.update(earlier.operands)
             found.append(earlier)
-    return found[::-1] if needed.isdisjoint(loop.body.args[1:]) else None
+    carried = loop.body.args[1:] if counter_of(loop) else loop.body.args
+    return found[::-1] if needed.isdisjoint(carried) else None
 
 
 def producer_can_do(kernel: Kernel, jobs: Sequence[Op], written: set[int], tiles: bool) -> bool:

@@ -10,6 +10,8 @@ and once in the body for a later one. A value in registers is carried to the nex
                                       yield %next
 
 A fetch becomes an asynchronous copy into a ring of buffers, with one wait in each iteration.
+A WHILE's loads start whether their iteration will run or not, which is safe since they are masked
+to their views. The copies that are under way when it ends are awaited, and never used.
 """
 
 from collections.abc import Sequence
@@ -25,13 +27,13 @@ from tilebasic.devices.gpu.ops import (
     TileAt,
     pack,
 )
-from tilebasic.devices.gpu.passes.dependences import Read, early_steps
+from tilebasic.devices.gpu.passes.dependences import Loop, Read, counter_of, early_steps
 from tilebasic.devices.gpu.passes.specialisation import drop_unused
 from tilebasic.devices.gpu.scheduled import ScheduledKernel, shared_type
 from tilebasic.ir import ops
 from tilebasic.ir.builder import OpBuilder, block_of
 from tilebasic.ir.core import Block, Op, Type, Value
-from tilebasic.semantics.dtypes import I32, I64
+from tilebasic.semantics.dtypes import BOOL, I32, I64
 
 _NOTHING_WRITTEN: set[int] = set()  # `stages` has seen to that
 
@@ -44,7 +46,7 @@ def expand_loops(kernel: ScheduledKernel) -> ScheduledKernel:
     return kernel
 
 
-def carry(loop: ops.For, init: Value, arg: Value | None = None) -> Value:
+def carry(loop: Loop, init: Value, arg: Value | None = None) -> Value:
     """Make a loop carry one more value, and give it as the body sees it. The body must yield it."""
     arg = arg or Value(init.type)
     arg.op = None
@@ -59,7 +61,8 @@ def _expand(block: Block) -> None:
     for op in block.ops:
         for inner in op.blocks:
             _expand(inner)
-        if isinstance(op, ops.For):
+        fetches = []
+        if isinstance(op, Loop):
             b.span = op.span
             if fetches := [x for x in _markers(op) if isinstance(x.source.op, Fetch)]:
                 _through_ring(b, op, fetches)
@@ -67,14 +70,16 @@ def _expand(block: Block) -> None:
             while markers := _markers(op):
                 _through_registers(b, op, markers[-1])
         b.block.ops.append(op)
+        if fetches and isinstance(op, ops.While):
+            b.emit(AwaitCopies(0))
     block.ops = b.block.ops
 
 
-def _markers(loop: ops.For) -> list[Ahead]:
+def _markers(loop: Loop) -> list[Ahead]:
     return [op for op in loop.body.ops if isinstance(op, Ahead)]
 
 
-def _steps(loop: ops.For, ends: Sequence[Op]) -> list[Op]:
+def _steps(loop: Loop, ends: Sequence[Op]) -> list[Op]:
     needed = {step for op in ends for step in early_steps(loop, op, _NOTHING_WRITTEN) or ()}
     return [op for op in loop.body.ops if op in needed]
 
@@ -89,33 +94,46 @@ def _repeat(b: OpBuilder, steps: Sequence[Op], values: dict[Value, Value], marks
             values[op.result].type = op.result.type
 
 
-def _within(b: OpBuilder, loop: ops.For, index: Value) -> Value:
+def _counter(b: OpBuilder, loop: Loop) -> tuple[Value, Value]:
+    """With its first value. In a WHILE that has none, no early load depends on it."""
+    return counter_of(loop) or (b.constant(0), b.constant(0))
+
+
+def _may_run(b: OpBuilder, loop: Loop, index: Value) -> Value:
+    return b.map("lt", index, loop.stop) if isinstance(loop, ops.For) else b.constant(True, BOOL)
+
+
+def _within(b: OpBuilder, loop: Loop, index: Value, counter: Value) -> Value:
     """A later iteration's counter if it will run, and else this one's. Views are safe at both."""
-    return b.map("select", b.map("lt", index, loop.stop), index, loop.body.args[0])
+    return b.map("select", _may_run(b, loop, index), index, counter)
 
 
-def _through_registers(b: OpBuilder, loop: ops.For, marker: Ahead) -> None:
-    counter, value, steps = loop.body.args[0], marker.result, _steps(loop, [marker])
+def _through_registers(b: OpBuilder, loop: Loop, marker: Ahead) -> None:
+    (counter, start), value, steps = _counter(b, loop), marker.result, _steps(loop, [marker])
     with b.inside(Block()) as runs:
-        _repeat(b, steps, first := {counter: loop.start}, marks=False)
+        _repeat(b, steps, first := {counter: start}, marks=False)
         runs.yields = (first[marker.source],)
     with b.inside(Block()) as skips:
         skips.yields = (b.constant(0, value.dtype, value.shape),)
         skips.yields[0].type = value.type
-    carry(loop, b.value(ops.If(b.map("lt", loop.start, loop.stop), runs, skips)), value)
+    carry(loop, b.value(ops.If(_may_run(b, loop, start), runs, skips)), value)
     with b.inside(Block()) as early:
-        following = {counter: _within(b, loop, b.map("add", counter, 1))}
+        following = {counter: _within(b, loop, b.map("add", counter, 1), counter)}
         _repeat(b, steps, following, marks=True)
     place = loop.body.ops.index(marker)
     loop.body.ops[place : place + 1] = early.ops
     loop.body.yields += (following[marker.source],)
 
 
-def _through_ring(b: OpBuilder, loop: ops.For, markers: list[Ahead]) -> None:
+def _through_ring(b: OpBuilder, loop: Loop, markers: list[Ahead]) -> None:
     """Fills the first slots in `b`'s block, and makes the body keep the ring full."""
     fetches = [fetch for marker in markers if isinstance(fetch := marker.source.op, Fetch)]
     offsets, slot_bytes = pack([fetch.result for fetch in fetches])
-    counter, distance, steps = loop.body.args[0], markers[0].distance, _steps(loop, fetches)
+    (counter, first), distance, steps = (
+        _counter(b, loop),
+        markers[0].distance,
+        _steps(loop, fetches),
+    )
     ring = b.value(Allocate((distance + 1) * slot_bytes))
     reads = any(isinstance(op, Read) for op in steps)
 
@@ -130,9 +148,9 @@ def _through_ring(b: OpBuilder, loop: ops.For, markers: list[Ahead]) -> None:
             )
 
     with b.inside(block_of(Type(I64))) as prologue:
-        index = b.map("add", loop.start, prologue.args[0])
+        index = b.map("add", first, prologue.args[0])
         slot = b.map("mul", b.cast(prologue.args[0], I32), slot_bytes)
-        when = b.map("lt", index, loop.stop)
+        when = _may_run(b, loop, index)
         with b.inside(Block() if reads else prologue) as guarded:
             start(index, slot, when, False)
         if reads:
@@ -141,7 +159,7 @@ def _through_ring(b: OpBuilder, loop: ops.For, markers: list[Ahead]) -> None:
     b.emit(ops.For(b.constant(0), b.constant(distance), (), prologue))
 
     last_slot = distance * slot_bytes
-    slot, freed = (carry(loop, b.constant(first, I32)) for first in (0, last_slot))
+    slot, freed = (carry(loop, b.constant(at, I32)) for at in (0, last_slot))
     rest, loop.body.ops = [op for op in loop.body.ops if op not in (*fetches, *markers)], []
     with b.inside(loop.body):
         # Once all have this iteration's tiles, all are done with the last one's slot.
@@ -151,9 +169,8 @@ def _through_ring(b: OpBuilder, loop: ops.For, markers: list[Ahead]) -> None:
         for marker, offset in zip(markers, offsets, strict=True):
             b.adopt(TileAt(base, offset, shared_type(marker.result)), marker.result)
         index = b.map("add", counter, distance)
-        start(
-            _within(b, loop, index) if reads else index, freed, b.map("lt", index, loop.stop), True
-        )
+        safe = _within(b, loop, index, counter) if reads else index
+        start(safe, freed, _may_run(b, loop, index), True)
         b.emit(CommitCopies())
         loop.body.ops += rest
         following = b.map("add", slot, slot_bytes)

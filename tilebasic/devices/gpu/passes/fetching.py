@@ -16,7 +16,6 @@ from tilebasic.devices.gpu.layouts import BANK_BYTES, SharedLayout
 from tilebasic.devices.gpu.ops import Fetch, LoadShared, Multiply, ToShared, pack
 from tilebasic.devices.gpu.passes.dependences import Read, early_steps, in_loops, producer_can_do
 from tilebasic.devices.gpu.scheduled import SHARED_ALIGNMENT, ScheduledKernel, ScheduledRewriter
-from tilebasic.ir import ops
 from tilebasic.ir.core import Op, Value
 from tilebasic.ir.deadcode import needed_by
 from tilebasic.ir.facts import Facts
@@ -54,7 +53,7 @@ def _choose(kernel: ScheduledKernel) -> dict[Op, Fetch]:
             chosen[read] = twin
             continue
         by_producer = kernel.target.has_tma and producer_can_do(kernel, [read], written, True)
-        is_early = isinstance(loop, ops.For) and early_steps(loop, read, written) is not None
+        is_early = loop and early_steps(loop, read, written) is not None
         # The producer's rings may differ in depth. The consumers' own have two stages or none.
         size = max(fetch.layout.size, SHARED_ALIGNMENT) * (1 if by_producer else 2)
         if (by_producer or is_early) and async_copy_bytes(read, facts) and size <= room:

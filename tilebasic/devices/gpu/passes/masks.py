@@ -5,6 +5,8 @@ indices (a ragged edge, a diagonal, a window) is all true in most iterations, an
 when. With `cols = j * 128 + ARANGE(128)`:
 
     WHERE(cols < T, s, -INF)   ->   IF j * 128 + 127 < T THEN s ELSE WHERE(cols < T, s, -INF)
+
+A check of such indices is skipped in the same way.
 """
 
 from collections.abc import Sequence
@@ -43,6 +45,11 @@ class _MaskGuards(Rewriter):
                         masked.yields = (self.b.map("select", *chosen),)
                     kept = Block(yields=(self.new(yes if keeps_yes else no),))
                     return self.b.emit(ops.If(certain, kept, masked))
+            case ops.Check(condition) if op in self.hot and condition.shape:
+                if certain := self._always(condition, True, _MAX_DEPTH):
+                    with self.b.inside(Block()) as checked:
+                        self.b.emit(op.with_operands(self._recompute))
+                    return self.b.emit(ops.If(certain, Block(), checked))
         return self.copy(op)
 
     def _recompute(self, old: Value) -> Value:
@@ -61,6 +68,8 @@ class _MaskGuards(Rewriter):
                 return self._always(source, truth, depth - 1)
             case ops.Map("not", (source,)):
                 return self._always(source, not truth, depth - 1)
+            case ops.Map("select", (_, yes, no)) if ops.constant_of(no) == truth:
+                return self._always(yes, truth, depth - 1)
             case ops.Map("and" | "or" as function, args):
                 left, right = (self._always(arg, truth, depth - 1) for arg in args)
                 if left and right:

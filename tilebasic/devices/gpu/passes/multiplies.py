@@ -108,7 +108,7 @@ class _Placing(ScheduledRewriter):
     def __init__(self, kernel: ScheduledKernel) -> None:
         super().__init__(kernel)
         self.operands = operands = Operands(kernel)
-        self.is_flipped = operands.are_flipped
+        self.is_flipped, kernel.has_detours = operands.are_flipped, operands.has_detours()
         self.whole_rows = any(not operands.sources[op.a].is_plain for op in operands.products)
         # Each value that is wanted in shared memory, and its address there in each form.
         self.addresses: dict[Value, dict[_SharedForm, Value | None]] = defaultdict(dict)

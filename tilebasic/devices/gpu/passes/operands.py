@@ -6,13 +6,20 @@ cheaper to compute the transposed product, `TRANSPOSE(b) @ TRANSPOSE(a)`. That i
 """
 
 from collections.abc import Iterator
+from enum import Enum, auto
 from typing import NamedTuple
 
 from tilebasic.devices.gpu import layouts, tma, units
-from tilebasic.devices.gpu.addressing import async_copy_bytes, contiguity
-from tilebasic.devices.gpu.layouts import Images
+from tilebasic.devices.gpu.addressing import async_copy_bytes, contiguity, is_zero_bits
+from tilebasic.devices.gpu.layouts import VECTOR_BYTES, Images
 from tilebasic.devices.gpu.ops import RoundToTf32
-from tilebasic.devices.gpu.passes.dependences import ELEMENTWISE, RENAMING, Read, in_loops
+from tilebasic.devices.gpu.passes.dependences import (
+    ELEMENTWISE,
+    RENAMING,
+    Read,
+    in_loops,
+    uses_within,
+)
 from tilebasic.devices.gpu.scheduled import ScheduledKernel
 from tilebasic.devices.gpu.units import INSTRUCTIONS
 from tilebasic.ir import ops
@@ -22,6 +29,15 @@ from tilebasic.ir.rewrite import written_groups
 from tilebasic.semantics.dtypes import F32, F64
 
 _LEAST_WGMMA_COLUMNS = 16
+
+
+class Detour(Enum):
+    """How an operand reaches the tensor cores, if not by the GPU's best copy."""
+
+    COPIED_BY_THREADS = auto()
+    COMPUTED_IN_REGISTERS = auto()
+    THROUGH_SHARED_MEMORY = auto()  # after it is computed
+    IN_SMALL_PIECES = auto()
 
 
 class OperandSource(NamedTuple):
@@ -54,7 +70,7 @@ class Operands:
         run = contiguity(op, self.facts) if isinstance(op, Read) else None
         step = layouts.axis_step(tile.shape, run.axis) if run else 1
         is_transposed = layouts.apply(images, step) == layouts.axis_step(operand.shape, -2)
-        rounds = [type(step) for step in steps] == [RoundToTf32] and self._suits_tma(op)
+        rounds = [type(step) for step in steps] == [RoundToTf32] and self.suits_tma(op)
         is_plain = (rounds or not steps) and self._can_fetch(op)
         return OperandSource(tile, images, is_transposed, is_plain, rounds)
 
@@ -64,7 +80,7 @@ class Operands:
             return False
         return isinstance(op, ops.Load) or async_copy_bytes(op, self.facts) > 0
 
-    def _suits_tma(self, op: Op | None) -> bool:
+    def suits_tma(self, op: Op | None) -> bool:
         try:
             return isinstance(op, ops.Load) and bool(
                 tma.Describer(self.kernel, self.facts).axes(op)
@@ -76,6 +92,28 @@ class Operands:
         """Whether `wgmma` can read it as it is fetched: in 16 bits, or along the summed axis."""
         source = self.sources[operand]
         return source.is_plain and (operand.dtype.size == 2 or source.is_transposed != is_left)
+
+    def detour(self, mma: ops.Mma, operand: Value, is_left: bool) -> Detour | None:
+        """Only for what a loop gives the tensor cores, and makes from loads and indices alone."""
+        if not self.loops[mma] or why_not_tensor_cores(mma) or _needs_earlier_work(operand):
+            return None
+        target, source = self.kernel.target, self.sources[operand]
+        is_wgmma, read = target.has_wgmma and not self.why_not_wgmma(mma), source.tile.op
+        if isinstance(read, Read):
+            run = contiguity(read, self.facts)
+            if not run or run.vector * read.result.dtype.size < VECTOR_BYTES:
+                return Detour.IN_SMALL_PIECES
+        if not (self.is_direct(operand, is_left) if is_wgmma else source.is_plain):
+            in_registers = is_left or self.are_flipped
+            return Detour.COMPUTED_IN_REGISTERS if in_registers else Detour.THROUGH_SHARED_MEMORY
+        assert isinstance(read, Read)
+        if not is_zero_bits(read.pad):
+            return Detour.THROUGH_SHARED_MEMORY
+        return Detour.COPIED_BY_THREADS if target.has_tma and not self.suits_tma(read) else None
+
+    def has_detours(self) -> bool:
+        sides = ((mma, x, x is mma.a) for mma in self.products for x in (mma.a, mma.b))
+        return any(self.detour(*side) for side in sides)
 
     def _leaves(self, operand: Value) -> Iterator[Value]:
         """The tiles from which it is computed lane by lane."""
@@ -113,6 +151,18 @@ class Operands:
 
     def why_not_wgmma(self, mma: ops.Mma) -> str:
         return _why_not_wgmma(mma, *self.rows_and_columns(mma))
+
+
+def _needs_earlier_work(tile: Value) -> bool:
+    """Whether it is made from a product, or from a tile that a loop carries."""
+    pending, seen = [tile], set()
+    while pending:
+        if (value := pending.pop()) not in seen and value.shape:
+            seen.add(value)
+            if not value.op or isinstance(value.op, ops.Mma | ops.For | ops.While):
+                return True
+            pending += uses_within(value.op)
+    return False
 
 
 def _inputs(tile: Value) -> list[Value]:

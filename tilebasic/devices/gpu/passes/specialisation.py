@@ -12,7 +12,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from tilebasic.devices.gpu import tma
 from tilebasic.devices.gpu.addressing import async_copy_bytes
@@ -43,7 +43,7 @@ from tilebasic.devices.gpu.scheduled import (
 from tilebasic.devices.gpu.units import WARPGROUP
 from tilebasic.ir import ops
 from tilebasic.ir.builder import block_of
-from tilebasic.ir.core import Block, Effect, Op, Type, Value
+from tilebasic.ir.core import Block, Effect, Op, Type, Value, with_item
 from tilebasic.ir.deadcode import axes_behind, keep_only, needed_by
 from tilebasic.ir.facts import Facts
 from tilebasic.ir.rewrite import written_groups
@@ -51,7 +51,7 @@ from tilebasic.semantics.dtypes import BOOL, I32, I64
 
 _FEW_SUMS = 128  # for each consumer
 _ONE_WARPS_COPIES = 128  # in all, for one iteration
-Item = TypeVar("Item")
+_MOST_CHECKED = 256  # lanes of a check that one warp takes on
 
 
 class _Feed(NamedTuple):
@@ -81,7 +81,10 @@ def specialise_warps(kernel: ScheduledKernel) -> ScheduledKernel:
     # The producer has time to spare, so it takes the checks too. It takes all or none, so that the
     # first to fail is the one reported.
     checks = [op for op in kernel.walk() if isinstance(op, ops.Check)]
-    takes_checks = producer_can_do(kernel, checks, written_groups(kernel), bool(copying))
+    written, has_tiles = written_groups(kernel), any(op.condition.size > 1 for op in checks)
+    is_light = all(op.condition.size <= _MOST_CHECKED for op in checks)
+    takes_checks = producer_can_do(kernel, checks, written, bool(copying) or is_light)
+    copying = copying or int(takes_checks and has_tiles)
     body = _Producing(describer, feeds).copy_block(kernel.body, None)
     jobs = (NextSlot, BulkLoad, Copy, FillSlot, *[ops.Check] * takes_checks)
     roots = [op for op in body.walk() if isinstance(op, jobs)]
@@ -94,7 +97,7 @@ def specialise_warps(kernel: ScheduledKernel) -> ScheduledKernel:
         ]
     drop_unused(kernel)
 
-    registers = _share_registers(kernel, copies)
+    registers = _share_registers(kernel, copies or copying)
     producer = Producer(body, copying, WARPGROUP if registers else copying or 1, registers, rings)
     axis = kernel.order.cluster_axis if any(ring.is_multicast for ring in rings) else None
     return replace(kernel, producer=producer, order=replace(kernel.order, cluster_axis=axis))
@@ -190,7 +193,7 @@ class _Producing(ScheduledRewriter):
             return self.copy(op)
         b, feed, fetch = self.b, self.feeds[op], op.with_operands(self.new)
         if feed.box and isinstance(read := fetch.read, ops.Load):
-            self._bulk_load(read, feed.box, self._buffer(op), op)
+            self._bulk_load(self.describer.as_mapped(b, read)[0], feed.box, self._buffer(op), op)
         elif feed.is_last:  # a slot's copies go together
             for old in (old for old, other in self.feeds.items() if other.ring is feed.ring):
                 new, always = old.with_operands(self.new), b.constant(True, BOOL)
@@ -218,18 +221,16 @@ class _Producing(ScheduledRewriter):
         with b.inside(Block()) as whole:
             self._bulk_load(load, box, buffer, fetch)
         with b.inside(block_of(Type(I64))) as one_row:
-            (row,), shape = one_row.args, _with(load.shape, axis, 1)
-            origin = _with(load.origin, axis, b.map("add", load.origin[axis], row))
+            (row,), shape = one_row.args, with_item(load.shape, axis, 1)
+            origin = with_item(load.origin, axis, b.map("add", load.origin[axis], row))
             bits = bits_of(math.prod(load.shape) - 1 & ~axis_mask(load.shape, axis))
             kind = SharedTile.of(Type(load.pad.dtype, shape), fetch.layout.through(tuple(bits)))
             start = b.map("add", base, b.map("mul", b.cast(row, I32), box.swizzle))
-            box = box._replace(extents=_with(box.extents, axis, 1))
+            box = box._replace(extents=with_item(box.extents, axis, 1))
             part = b.value(TileAt(start, feed.offset, kind))
-            self._bulk_load(replace(load, origin=origin, shape=shape), box, part, fetch)
+            self._bulk_load(
+                replace(load, origin=origin, shape=shape, stepped=None), box, part, fetch
+            )
         with b.inside(Block()) as by_rows:
             b.emit(ops.For(b.constant(0), b.constant(load.shape[axis]), (), one_row))
         b.emit(ops.If(b.map("le", 0, load.origin[axis]), whole, by_rows))
-
-
-def _with(items: tuple[Item, ...], place: int, item: Item) -> tuple[Item, ...]:
-    return (*items[:place], item, *items[place + 1 :])

@@ -21,7 +21,6 @@ from tilebasic.devices.gpu.scheduled import (
     ScheduledKernel,
     Signal,
 )
-from tilebasic.ir import ops
 from tilebasic.ir.core import Op, Value
 from tilebasic.ir.facts import Facts
 from tilebasic.ir.rewrite import written_groups
@@ -67,7 +66,7 @@ class _Buffers:
 
     def is_early(self, op: Op) -> bool:
         loop = self.loops[op][-1] if self.loops[op] else None
-        return isinstance(loop, ops.For) and early_steps(loop, op, self.written) is not None
+        return loop is not None and early_steps(loop, op, self.written) is not None
 
     def scratch_bytes(self) -> int:
         """The most that is needed beside the stages. The consumers' own end with their loop."""
@@ -183,12 +182,10 @@ class _Choosing:
     def _why_not(self, op: Read | Fetch, loop: Loop) -> str:
         if op.view.array.group in self.written:
             return "the kernel writes that memory: read one array, and write another"
-        if not isinstance(loop, ops.For):
-            return "a WHILE's next iteration may not run: write it as a FOR"
         if op not in loop.body.ops:
-            return "it is under an IF: load it before the IF"
+            return "it is under an IF, or after an EXIT: load it before that"
         if (steps := early_steps(loop, op, self.written)) is None:
-            return "its address depends on earlier work: compute it from the FOR's counter"
+            return "its address depends on earlier work: compute it from the loop's counter"
         if isinstance(op, Fetch) or self.role.hints.stages == 1:
             if op not in self.fetches:
                 return self._why_one_stage()

@@ -11,13 +11,14 @@ from functools import cache, reduce
 
 from tilebasic.devices.gpu import tma
 from tilebasic.devices.gpu.ops import BulkStore, Convert
+from tilebasic.devices.gpu.passes.boxes import as_box
 from tilebasic.devices.gpu.passes.dependences import Loop, in_loops
 from tilebasic.devices.gpu.passes.specialisation import drop_unused
 from tilebasic.devices.gpu.passes.stages import leaves_two_stages
 from tilebasic.devices.gpu.scheduled import ScheduledKernel
 from tilebasic.ir import ops
 from tilebasic.ir.builder import OpBuilder
-from tilebasic.ir.core import Block, Op, Shape, Value
+from tilebasic.ir.core import Block, Op, Value
 from tilebasic.ir.facts import Facts
 from tilebasic.semantics.dtypes import BF16, F16, F32
 
@@ -65,13 +66,15 @@ class _Storing:
         elif op.kind != "add" or dtype not in _NUMBER_TYPES:
             raise tma.Declined("it does only sums of F32, F16 and BF16")
         else:
-            origin, shape = _as_box(b, op)
+            if not (found := as_box(b, op)) or found.order != tuple(sorted(found.order)):
+                raise tma.Declined("its indices are not a tile's")
+            origin, shape, _ = found
             sharers = [x for x in sharers if not (isinstance(x, ops.Atomic) and x.kind == "add")]
         if sharers or (has_atomics and self.kernel.atomics_order):
             raise tma.Declined("a later access may have to see it")
         if not self.fits:
             raise tma.Declined("the shared memory is needed for the loads")
-        load = ops.Load(op.view, origin, shape, op.value)
+        load, _ = self.describer.as_mapped(b, ops.Load(op.view, origin, shape, op.value))
         value, layout = op.value, self.kernel.layout
         with suppress(tma.Declined):  # a tile need not change its layout for TMA's sake
             if isinstance(value.op, Convert) and not layout(value.op.source).copies:
@@ -119,32 +122,3 @@ def _moves_on(store: ops.Store, loop: Loop) -> bool:
         return False
     paces = zip(map(pace, store.origin), store.value.shape, strict=True)
     return any(step and abs(step) >= length for step, length in paces)
-
-
-def _as_box(b: OpBuilder, op: ops.Atomic) -> tuple[tuple[Value, ...], Shape]:
-    """The origin and shape of the box that an atomic's indices run through, in row-major order."""
-    starts, axes = zip(*(_ramp(b, index) for index in op.indices), strict=True)
-    shape = op.value.shape
-    if [at for at in axes if at is not None] != [at for at, n in enumerate(shape) if n > 1]:
-        raise tma.Declined("its indices are not a tile's")
-    return starts, tuple(1 if axis is None else shape[axis] for axis in axes)
-
-
-def _ramp(b: OpBuilder, index: Value) -> tuple[Value, int | None]:
-    """An index as a scalar, plus each lane's coordinate along one axis or none."""
-    if index.size == 1:
-        return b.reshape(index, ()), None
-    match index.op:
-        case ops.Iota():
-            return b.constant(0), 0
-        case ops.Broadcast(source):
-            return _ramp(b, source)
-        case ops.Reshape(source, shape) if source.size in shape:
-            start, axis = _ramp(b, source)
-            if axis is None or source.shape[axis] == source.size:
-                return start, None if axis is None else shape.index(source.size)
-        case ops.Map("add", (left, right)):
-            (first, axis), (second, other) = _ramp(b, left), _ramp(b, right)
-            if axis is None or other is None:
-                return b.map("add", first, second), other if axis is None else axis
-    raise tma.Declined("its indices are not a tile's")

@@ -30,7 +30,7 @@ def emit_thread_kernel(kernel: ScheduledKernel) -> Emitted:
     body.reports.exits.finish(copies=0)
     count = launched_threads(kernel)
     text = with_attributes(str(module), kernel, count)
-    return Emitted(text, count, body.memory.shared_bytes, s.places)
+    return Emitted(text, count, kernel.shared_bytes, s.places)
 
 
 def _coordinates(s: State) -> list[Register]:

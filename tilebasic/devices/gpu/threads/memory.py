@@ -26,7 +26,7 @@ class ThreadMemory:
         self.starts = {
             array: code.inttoptr(at, pointer) for array, at in s.parameters.arrays.items()
         }
-        offsets, self.shared_bytes = threads.shared_offsets(s.kernel)
+        offsets = s.kernel.shared_arrays
         for array in threads.declared(s.kernel):
             if array.is_shared:
                 start = code.gep(code.module.globals["shared"], [B32(0), B32(offsets[array])])
