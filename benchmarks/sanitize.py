@@ -1,8 +1,8 @@
 """python -m benchmarks.sanitize: compute-sanitizer on our kernels, on a GPU.
 
-The benchmark kernels run at ragged sizes under memcheck and racecheck, and then many times with no
-tool, to see that the bits never change. The conformance suite, random kernels and mutated programs
-run under memcheck. The exit status is 1 if anything is found.
+The benchmark kernels run at ragged sizes under memcheck and racecheck, and those outside the field
+then many times with no tool, to see that the bits never change. The conformance suite, random
+kernels and mutated programs run under memcheck. The exit status is 1 if anything is found.
 """
 
 import argparse
@@ -16,9 +16,10 @@ from typing import NamedTuple
 
 from benchmarks.cases import CASES, MANY, ODD, RAGGED
 from tilebasic.devices.cuda.discovery import why_no_gpu
+from tilebasic.devices.cuda.program import ENTRY
 from tilebasic.devices.gpu.device import open_gpu
 
-PARTS = ("control", "conformance", "random", "fuzz", "kernels")
+PARTS = ("control", "conformance", "random", "fuzz", "kernels", "field")
 _SPARE_SECONDS = 180
 _SEEDS_APART = 1_000_000
 _SANITIZER = (
@@ -28,6 +29,8 @@ _SANITIZER = (
 )
 _MEMCHECK = (*_SANITIZER, "--padding", "4096")  # so that an overrun cannot land in a neighbour
 _RACECHECK = (*_SANITIZER, "--tool", "racecheck")
+_OURS = ("--kernel-name", f"kne={ENTRY}")
+_UNPOOLED = ("env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1")  # so that each tensor has bounds of its own
 
 
 class Job(NamedTuple):
@@ -51,6 +54,14 @@ def _jobs(part: str, options: argparse.Namespace) -> Iterator[Job]:
     elif part == "fuzz":
         run = f"tests.fuzz --gpu --minutes {seconds / 60}"
         yield from (Job(f"fuzz from {s}", _MEMCHECK, f"{run} --seed {s}") for s in seeds)
+    elif part == "field":
+        from benchmarks.gpu.ragged import CONTESTS
+
+        shares = options.jobs // 2 or 1
+        for share in range(shares):
+            run = " ".join(["benchmarks.gpu.ragged", *[*CONTESTS][share::shares]])
+            yield Job(f"memcheck of the field, part {share}", (*_UNPOOLED, *_MEMCHECK, *_OURS), run)
+            yield Job(f"racecheck of the field, part {share}", (*_RACECHECK, *_OURS), run)
     else:
         for name in CASES:
             yield Job(f"memcheck {name}", _MEMCHECK, f"{here} {name}")
