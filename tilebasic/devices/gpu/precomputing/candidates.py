@@ -18,7 +18,7 @@ from tilebasic.devices.gpu.passes.gathers import mask_gathers
 from tilebasic.devices.gpu.passes.operands import Detour, Operands
 from tilebasic.devices.gpu.passes.stepping import widen_stepped
 from tilebasic.devices.gpu.passes.tf32 import find_tf32
-from tilebasic.devices.gpu.precomputing.spaces import TileSpace, Spaces, Unforeseeable
+from tilebasic.devices.gpu.precomputing.spaces import Spaces, TileSpace, Unforeseeable
 from tilebasic.devices.gpu.scheduled import ScheduledKernel
 from tilebasic.errors import Span
 from tilebasic.ir import ops
