@@ -66,7 +66,7 @@ def test_sorted(std, shape, descending, dtype):
 
 
 @quick
-def test_runs_that_do_not_interleave(std):
+def test_rows_that_are_already_in_order(std):
     for x in (np.arange(9000.0), -np.arange(9000.0), np.full(9000, np.nan)):
         check(std.Sorted(x), x, False)
 
@@ -110,6 +110,6 @@ def test_top_k_of_scattered_rows(std):
 
 @slow
 @pytest.mark.devices("sm_90a")
-def test_merging_on_the_emulator(std):
-    x = scattered(floats(1, 8300, dtype="F16"))
+def test_a_radix_sort_on_the_emulator(std):
+    x = scattered(floats(1, 4300, dtype="F16"))
     check(std.Sorted(x), x, False)
