@@ -2,7 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-slow lint docs reference hooks vscode
+SITE_TOOLS := $(VENV)/.run playground/node_modules/.package-lock.json
+BUILD_SITE = $(BIN)/python playground/tools/build.py $(if $(COURSE),--course "$(COURSE)")
+PORT ?= 8000
+
+.PHONY: site playground lint-site test-site run test test-slow lint docs reference hooks vscode
 
 run: $(VENV)/.run
 	$(BIN)/tilebasic programs/matmul.tbas
@@ -25,6 +29,18 @@ lint: $(VENV)/.lint
 docs: $(VENV)/.docs
 	$(BIN)/python docs/site/build.py
 
+site: $(SITE_TOOLS)
+	$(BUILD_SITE)
+
+playground: $(SITE_TOOLS)
+	$(BUILD_SITE) --serve $(PORT)
+
+lint-site: playground/node_modules/.package-lock.json
+	cd playground && npm run --silent lint
+
+test-site: site
+	cd playground && PYTHON="$(abspath $(BIN))/python" npm test --silent
+
 reference: $(VENV)/.run
 	$(BIN)/python docs/generate.py
 
@@ -33,6 +49,9 @@ vscode: $(VENV)/.run
 
 hooks: $(VENV)/.lint
 	$(BIN)/pre-commit install
+
+playground/node_modules/.package-lock.json: playground/package-lock.json
+	cd playground && npm ci --ignore-scripts
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -138,7 +138,8 @@ def test_the_drawn_tree_is_the_real_one():
     drawn = set(drawn_tree())
     tops = {"tilebasic", *(path.partition("/")[0] for path in drawn)} - {"tests"}
     files = [path for top in tops for path in ROOT.glob(f"{top}/**/[!.]*.*")]
-    folders = {path.parent for path in files if "__pycache__" not in path.parts}
+    made = {"__pycache__", "node_modules"}
+    folders = {path.parent for path in files if not made & set(path.parts)}
     real = {f"{folder.relative_to(ROOT).as_posix()}/" for folder in folders} | {"tests/"}
     real |= {f"tilebasic/{path.name}" for path in ROOT.glob("tilebasic/[!_]*.py")}
     assert drawn == real, "docs/architecture.md draws the tree"

@@ -15,7 +15,7 @@ concurrency:
 jobs:
   ci:
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
         with:
@@ -24,12 +24,33 @@ jobs:
         with:
           python-version: "3.11"
           cache: pip
+      - uses: actions/setup-node@v5
+        with:
+          node-version: "22"
+          cache: npm
+          cache-dependency-path: playground/package-lock.json
       # .ci/run installs actionlint with it.
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
       - run: .ci/run
-      - uses: actions/upload-artifact@v4
+      - run: cp -r build/site build/docs/playground
+      - uses: actions/upload-pages-artifact@v4
         with:
-          name: manual
           path: build/docs
+
+  # The manual, with the playground under playground/. In the repository's settings, the source of
+  # Pages must be GitHub Actions.
+  publish:
+    if: github.event_name == 'push'
+    needs: ci
+    runs-on: ubuntu-latest
+    permissions:
+      pages: write
+      id-token: write
+    environment:
+      name: github-pages
+      url: ${{ steps.deploy.outputs.page_url }}
+    steps:
+      - id: deploy
+        uses: actions/deploy-pages@v4

@@ -20,6 +20,8 @@ from tilebasic.render.streams import page_display
 from tilebasic.repl.help import help_index, pages_on, written_pages
 from tilebasic.syntax import words
 
+_COLUMNS = 48  # of a lesson's picture
+
 
 def content_of(course: Course) -> dict[str, object]:
     return {
@@ -65,7 +67,8 @@ def _picture(lesson: Lesson) -> str:
 
     def add(figure: Drawable, caption: str = "") -> None:
         add_printed()
-        parts.append(html.fragment(figure.document(), is_styled=False) + to_html(caption))
+        parts.append(html.fragment(figure.document(), is_styled=False, columns=_COLUMNS))
+        parts.append(to_html(caption))
 
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         token = page_display.set(add)

@@ -70,12 +70,16 @@ class Screen(Console):
     def send_file(self, name: str, data: bytes) -> None:
         self.send("file", json.dumps({"name": name, "base64": base64.b64encode(data).decode()}))
 
+    def html(self, drawable: Drawable) -> str:
+        """A table's cells have more padding here than in a terminal."""
+        return fragment(drawable.document(), is_styled=False, columns=self.columns * 4 // 5)
+
     def show(self, drawable: Drawable) -> None:
         self.findings += (finding.as_error() for finding in getattr(drawable, "findings", ()))
         if self.stepper():
             self._steps.append(drawable)
         else:
-            self.send("html", fragment(drawable.document(), is_styled=False))
+            self.send("html", self.html(drawable))
 
     def _draw_steps(self) -> None:
         parts, self._steps = self._steps, []
@@ -88,7 +92,7 @@ class Screen(Console):
         if (stepper := self.stepper()) and len(events) == len(parts):
             parts = [progress_of(stepper, events)]
         for part in parts:
-            self._send("html", fragment(part.document(), is_styled=False))
+            self._send("html", self.html(part))
 
     # As the prompt's console
 

@@ -18,9 +18,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tilebasic.browser.screen import Kind, Screen
-from tilebasic.course.answer import Deadline
 from tilebasic.course.folder import Course
-from tilebasic.course.grader import SECONDS_A_CASE, Case, Verdict, grade
+from tilebasic.course.grader import Case, Verdict, grade
 from tilebasic.course.verdicts import details, headline
 from tilebasic.editors.diagnostics import find_errors
 from tilebasic.editors.project import Project
@@ -30,7 +29,6 @@ from tilebasic.host.loading import load
 from tilebasic.host.program import run_program
 from tilebasic.inspection.statements import handlers
 from tilebasic.render.document import Document
-from tilebasic.render.html import fragment
 from tilebasic.repl.listing import Listing
 from tilebasic.repl.session import Session
 from tilebasic.runtime.launcher import Launcher
@@ -43,7 +41,6 @@ if TYPE_CHECKING:
 
 Reply = dict[str, object]
 
-_SLOWER = 4  # a browser's allowance on the grader's time limit
 _PROGRAM = re.compile(r"[^/\\\0]+\.t?bas", re.IGNORECASE)
 
 
@@ -121,13 +118,13 @@ class Server:
     def _check(self, lesson: str, name: str, text: str) -> Reply:
         found = self._course.find(lesson)
         try:
-            verdict = grade(found, parse(text, name), deadline=Deadline(_SLOWER * SECONDS_A_CASE))
+            verdict = grade(found, parse(text, name))
         except Exception as error:
             verdict = Verdict([Case()], [TileBasicError.of(error)])
         return {
             "passed": verdict.has_passed,
             "headline": headline(found, verdict),
-            "html": fragment(Document("", list(details(verdict))), is_styled=False),
+            "html": self._screen.html(Document("", list(details(verdict)))),
             "marks": _marks(verdict.errors[:1], name) + _marks(verdict.errors[1:], name, "warning"),
         }
 

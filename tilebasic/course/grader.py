@@ -12,6 +12,7 @@ import contextlib
 import io
 import math
 import random
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -40,7 +41,7 @@ from tilebasic.semantics.formatting import format_shape
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Routine, Term, describe
 
-SECONDS_A_CASE = 3.0
+SECONDS_A_CASE = 15.0 if sys.platform == "emscripten" else 3.0  # a browser is slower
 _MOST_BLOCKS = 100_000
 _MOST_BEYOND = 1 << 16
 # An answer may leave zeros as they are, or correct for padding afterwards. So these findings only

@@ -30,6 +30,7 @@ from tilebasic.render.shapes import FONT_SIZE, Box, Dot, Drawing, Figure, Stroke
 
 _SPACE = Space(columns=140, lines=32, across=512, down=512)
 _DOTS_SIDE, _LEAST_SIDE = 384, 24  # in pixels
+_WIDEST_CAPTION = 19  # characters, over a narrower picture
 _MOST_LISTED = 16  # lines beside a step
 _MOST_LINKS = 256  # groups that light up, in one table
 _STYLE = """
@@ -49,14 +50,15 @@ _STYLE = """
 & .row { display: flex; flex-wrap: wrap; gap: .6em 1.6em; margin: .4em 0; }
 & .card { border: 1px solid #8886; border-radius: 6px; padding: .4em .8em; min-width: 0; }
 & figure { margin: 0; max-width: 100%; overflow-x: auto; }
-& figcaption, & small { display: block; width: 0; min-width: max(100%, 11em); }
+& figcaption, & small { display: block; width: 0; min-width: max(100%, var(--caption, 15ch)); }
+& figcaption { font-size: 13px; margin-bottom: 2px; }
 & small, & th { opacity: .75; }
 & table { border-collapse: separate; border-spacing: 1px; table-layout: auto; margin: 0; }
 & tr { background: none !important; }
 & td, & th { padding: 1px 5px; text-align: right; font-weight: normal; white-space: pre; }
-& td { border-radius: 2px; }
+& td { border-radius: 2px; box-sizing: content-box; min-width: var(--cell); }
 & .blank { background: #8882; }
-& .cut { padding: 2px; }
+& .cut { padding: 2px; min-width: 0; }
 & img { display: block; max-width: none; margin: 2px 0; image-rendering: pixelated; }
 & svg { display: block; max-width: 100%; height: auto; }
 & .ramp { display: inline-block; width: 8em; height: .9em; margin: 0 .4em; }
@@ -65,10 +67,10 @@ _STYLE = """
 STYLE = (_STYLE + pickers.STYLE).replace("&", ".tilebasic.tilebasic")
 
 
-def fragment(document: Section, is_styled: bool = True) -> str:
-    """A page that has `STYLE` already need not be given it again."""
+def fragment(document: Section, is_styled: bool = True, columns: int = _SPACE.columns) -> str:
+    """A page that has `STYLE` already need not be given it again. `columns` are of text."""
     style = f"<style>{STYLE}</style>" * is_styled
-    return f'<div class="tilebasic">{style}{_block(document)}</div>'
+    return f'<div class="tilebasic">{style}{_block(document, columns)}</div>'
 
 
 def page(document: Section) -> str:
@@ -90,28 +92,29 @@ def _element(tag: str, content: str, kind: str = "") -> str:
     return f'<{tag} class="{kind}">{content}</{tag}>' if kind else f"<{tag}>{content}</{tag}>"
 
 
-def _block(block: DocumentBlock) -> str:
+def _block(block: DocumentBlock, columns: int) -> str:
     match block:
         case Explorer():
             return _explorer(block)
         case Steps():
-            return _steps(block)
+            return _steps(block, columns)
         case Section(title, blocks):
-            return _element("section", _text("h4", title) + "\n".join(map(_block, blocks)))
+            parts = (_block(each, columns) for each in blocks)
+            return _element("section", _text("h4", title) + "\n".join(parts))
         case str():
             return _text("p", block) or _element("div", "", "gap")
         case Verbatim(text, style, wraps, figure):
             # HTML drops a line feed that opens a <pre>, and gives no height to an empty last line.
             lines = _text("pre", f"\n{text}\n", style + " wraps" * wraps)
-            return _block(figure) if figure else lines
+            return _block(figure, columns) if figure else lines
         case Hanging(lead, text, style):
             return _element("div", _text("span", lead) + _text("span", text, style), "hanging")
         case LineChart() | BarChart():
             return _svg(lay_out(block))
         case Cards(cards):
-            faces = (_text("div", title) + _block(list(panels)) for title, panels in cards)
+            faces = (_text("div", title) + _block(list(panels), columns) for title, panels in cards)
             return _element("div", "".join(_element("div", x, "card") for x in faces), "row")
-    return _element("div", "".join(map(_panel, block)), "row")
+    return _element("div", "".join(_panel(panel, columns) for panel in block), "row")
 
 
 def _explorer(block: Explorer) -> str:
@@ -120,15 +123,16 @@ def _explorer(block: Explorer) -> str:
         figures = (_text("figcaption", x.title) + pickers.lit_map(x) for x in maps)
         row = _element("div", "".join(_element("figure", x) for x in figures), "row")
         choices.append(pickers.Choice(label, title, _text("div", title, "strong") + row))
-    key = " &ensp;".join(pickers.swatch(group) + escape(x) for x, group in block.key.items())
-    caption = _element("p", f"{escape(block.caption)} &ensp;{key}")
+    key = "&ensp; ".join(pickers.meaning(text, group) for text, group in block.key.items())
+    caption = _element("p", f"{escape(block.caption)}&ensp; {key}")
     return caption + pickers.picker(choices, "explorer", block.columns, previews=True)
 
 
-def _steps(block: Steps) -> str:
+def _steps(block: Steps, columns: int) -> str:
     choices = []
     for number, (line, blocks, is_next) in enumerate(block.steps, 1):
-        said = "".join(map(_block, blocks)) + _text("small", "This line runs next." * is_next)
+        said = "".join(_block(each, columns) for each in blocks)
+        said += _text("small", "This line runs next." * is_next)
         view = _element("div", _listing(block, line) + _element("div", said), "beside")
         choices.append(pickers.Choice(str(line), f"step {number}, line {line}", view))
     if len(choices) <= 1:
@@ -172,11 +176,16 @@ def _figure(figure: Figure) -> str:
     return f'<text x="{x:.1f}" y="{y:.1f}" dy=".35em" text-anchor="{anchor}">{escape(text)}</text>'
 
 
-def _panel(panel: Panel) -> str:
-    grid = panel.fit(_SPACE)
+def _panel(panel: Panel, columns: int) -> str:
+    """Rows wrap to fit the page. A table that cannot wrap scrolls, rather than lose elements."""
+    grid = panel.fit(_SPACE._replace(columns=columns))
+    if columns < _SPACE.columns and (grid.is_dots or not grid.is_complete):
+        grid = panel.fit(_SPACE)
     body = _dots(grid) if grid.is_dots else _table(grid)
     notes = (_scale(grid.scale) if grid.scale else "") + _text("small", grid.remark)
-    return _element("figure", _text("figcaption", panel.title) + body + notes)
+    words = min(max(len(panel.title), len(grid.remark)), _WIDEST_CAPTION)
+    widths = f"--caption:{words}ch;--cell:{grid.cell_width - 1}ch"
+    return f'<figure style="{widths}">{_text("figcaption", panel.title)}{body}{notes}</figure>'
 
 
 def _table(grid: CellGrid) -> str:

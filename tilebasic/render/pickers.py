@@ -28,9 +28,10 @@ STYLE = """
 & .buttons label:has(:checked) { background: #2468c0; color: #fff; }
 & .buttons label:has(:focus-visible) { outline: 2px solid #3080dc; outline-offset: 1px; }
 & .buttons input { float: left; opacity: 0; width: 0; height: 0; margin: 0; }
-& .views { flex: 1 1 18em; min-width: 0; }
+& .views { flex: 1 1 auto; min-width: 0; }
 & .views > * { display: none; }
 & .views .row { margin: .2em 0; }
+& .meaning { white-space: nowrap; }
 & .key { display: inline-block; width: .85em; height: .85em; margin: 0 .35em -.08em 0;
   border-radius: 2px; }
 & .steps { flex-direction: column; flex-wrap: nowrap; }
@@ -39,15 +40,16 @@ STYLE = """
 & .steps .buttons::before, & .steps .buttons::after,
 & .steps label:has(+ * :checked)::before, & .steps label:has(:checked) + *::before {
   position: absolute; top: 0; left: 0; width: 62px; border-radius: 4px; content: "Back";
-  font: 600 12px/26px system-ui, sans-serif; text-align: center; }
+  font: 600 12px/26px var(--sans, system-ui, sans-serif); text-align: center; }
 & .steps .buttons::before, & .steps .buttons::after { background: #8883; opacity: .5; }
 & .steps .buttons::after, & .steps label:has(:checked) + *::before { content: "Step"; left: 66px; }
 & .steps label::before { background: #2468c0; color: #fff; z-index: 1; }
-& .beside { display: flex; flex-wrap: wrap; gap: .6em 1.6em; align-items: start; }
-& .beside > * { flex: 1 1 14em; min-width: 0; }
-& .beside > .listing { flex: 0 1 auto; padding: .3em 0; border: 1px solid #8884;
-  border-radius: 6px; display: grid; }
-& .listing > * { padding: 0 .8em 0 .4em; border-left: 3px solid transparent; }
+& .beside { margin: .3em 0; display: flex; flex-wrap: wrap; gap: .6em 1.6em; align-items: start; }
+& .beside > * { flex: 1 1 auto; min-width: 0; margin: 0; }
+& .beside > .listing { flex: 9 1 19em; max-width: max-content; padding: .3em 0; display: grid;
+  border: 1px solid #8884; border-radius: 6px; font-size: 12px; }
+& .listing > * { padding: 0 .8em 0 calc(.4em + 7ch); text-indent: -7ch; white-space: pre-wrap;
+  border-left: 3px solid transparent; }
 & .listing > mark { color: inherit; background: #3080dc2c; border-color: #3080dc; }
 & .listing i { font-style: normal; opacity: .55; }
 """
@@ -85,8 +87,10 @@ def picker(
     )
 
 
-def swatch(group: int) -> str:
-    return f'<span class="key" style="background:#{distinct(group).tobytes().hex()}"></span>'
+def meaning(text: str, group: int) -> str:
+    """An entry in the key to a map's colours."""
+    swatch = f'<span class="key" style="background:#{distinct(group).tobytes().hex()}"></span>'
+    return f'<span class="meaning">{swatch}{escape(text)}</span>'
 
 
 def lit_map(sketch: Sketch) -> str:

@@ -23,6 +23,7 @@ from tilebasic.values.core import dtype_of
 _MOST_ROWS = 8
 _MOST_RUNS = 4
 _PIPED_WIDTH = 90
+_BRACKETS = " (in brackets)"  # in text, where a picture leaves the cells blank
 MARGIN = " " * 9  # of what a line did, under the line
 
 
@@ -39,9 +40,13 @@ class StepEvent(Drawable):
     def document(self) -> Document:
         """A sentence wraps. The rows of numbers under it have been made to fit."""
         first, _, rest = self.text.partition("\n")
-        blocks = [Verbatim(first, wraps=self.kind not in ("line", "next", "answer"))]
+        figure = _figure_of(self.value) if rest else None
+        heading = figure and Document("", [Verbatim(first.replace(_BRACKETS, ""))])
+        blocks = [
+            Verbatim(first, wraps=self.kind not in ("line", "next", "answer"), figure=heading)
+        ]
         if rest:
-            blocks.append(Verbatim(rest, wraps=False, figure=_figure_of(self.value)))
+            blocks.append(Verbatim(rest, wraps=False, figure=figure))
         return Document("", blocks)
 
 
@@ -72,7 +77,7 @@ def format_plain(value: Any, width: int | None) -> str:
         return ("({})" if absent[at] else "{}").format(format_element(numbers[at]))
 
     grid, _ = format_grid(np.arange(value.size).reshape(value.shape), width, text_of)
-    return f"{heading}, with {absent.sum():,} absent (in brackets)\n{grid}"
+    return f"{heading}, with {absent.sum():,} absent{_BRACKETS}\n{grid}"
 
 
 def _by_thread(value: ByThread, width: int) -> str:
