@@ -22,7 +22,7 @@ from tilebasic.runtime import tuning
 from tilebasic.runtime.devices import find_device
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.runtime.storage import Placement
-from tilebasic.semantics.dtypes import F8E4M3, F16, F32, I8
+from tilebasic.semantics.dtypes import F8E4M3, F16, F32, F64, I8
 
 # The first alternative, which is the untuned choice, has far more to do than the second.
 SLOW_FIRST = """\
@@ -101,6 +101,9 @@ def test_a_gpus_figures_are_within_its_limits(device):
         ("sm_90a", 132, 1.83, F16, 989),
         ("sm_90a", 132, 1.83, F8E4M3, 1979),
         ("sm_90a", 132, 1.98, F32, 66.9),
+        ("sm_80", 108, 1.41, F64, 9.75),
+        ("sm_90a", 132, 1.98, F64, 33.5),
+        ("sm_89", 128, 2.52, F64, None),
         ("sm_89", 128, 2.52, F16, None),
         ("sm_100", 148, 1.83, F16, None),
     ],
@@ -108,7 +111,7 @@ def test_a_gpus_figures_are_within_its_limits(device):
 def test_a_gpus_peak_is_the_published_one_or_none(arch, processors, gigahertz, dtype, teraflops):
     gpu = Mock(GpuDevice, target=TARGETS[arch], processors=processors, driver=Mock())
     gpu.driver.clocks.return_value = Clocks(gigahertz * 1e9, 0)
-    limit = arithmetic_limit(gpu, Mock(a=Mock(dtype=dtype), tf32=False))
+    limit = arithmetic_limit(gpu, Mock(product=Mock(a=Mock(dtype=dtype), tf32=False)))
     assert (limit and limit.rate / 1e12) == (teraflops and pytest.approx(teraflops, rel=0.002))
 
 

@@ -112,6 +112,31 @@ def test_heat(run, device):
     assert_close(tb.load(path_of("heat"), device).Diffuse(plate, 0.2), expected, "F32")
 
 
+def test_wave(run, device):
+    first, _, last = map(int, re.findall(r" (\d+)", run("wave")))
+    assert first == last > 0 and Image.open("wave.png").size == (48, 48)  # nothing leaves
+    start = now = before = floats(5, 9, 70, dtype="F64")
+    for _ in range(3):
+        around = sum(np.roll(now, step, axis) for axis in range(3) for step in (1, -1))
+        now, before = 2 * now - before + 0.09 * (around - 6 * now), now
+    assert_equal(tb.load(path_of("wave"), device).Wave(start, 3, 0.3, "wrap"), now, atol=1e-12)
+
+
+def test_denoise(run):
+    def windows(x, radius):
+        side = 2 * radius + 1
+        return np.lib.stride_tricks.sliding_window_view(np.pad(x, radius, "edge"), (side, side))
+
+    picture = integers(21, 70, low=0, high=255, dtype="U8")
+    Image.fromarray(picture).save("in.png")
+    run("denoise", "--input", "Picture=in.png", "--output", "Clean=clean.png")
+    median, squares = np.median(windows(picture, 1), (2, 3)), np.arange(-3, 4) ** 2
+    near = windows(median, 3)
+    gaps = np.add.outer(squares, squares) / 4 + (near - median[..., None, None]) ** 2 / 400
+    expected = np.average(near, (2, 3), np.exp(-gaps / 2))
+    assert_equal(np.array(Image.open("clean.png"), float), expected, atol=0.501)
+
+
 def test_nbody(run, device):
     _, radii, energies = table(run("nbody")).T
     assert radii[-1] < 0.6 * radii[0] and np.ptp(energies) < 1e-3 * abs(energies[0])

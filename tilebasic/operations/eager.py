@@ -230,7 +230,7 @@ class EagerBuilder(Builder):
         elif _exact(x) and (not x.temporary or x.readonly):
             x = self.array(np.asanyarray(self.load_all(x)))
         elif not x.temporary or x.readonly:
-            source, x = x, host_array(self.zeros(x.shape, x.dtype))
+            source, x = x, self.empty(x.shape, x.dtype)
             x = replace(x, coordinates=source.coordinates)
             if not self._copy(x, source):
                 x.numpy(write=True)[...] = source.numpy()

@@ -15,6 +15,7 @@ from tilebasic.runtime.devices import find_device
 from tilebasic.runtime.locks import compiling
 from tilebasic.runtime.plans import LaunchPlan, PlanTable
 from tilebasic.runtime.purity import only_launches
+from tilebasic.runtime.repeats import Repeat, repeat_key
 from tilebasic.runtime.storage import Placement, Storage
 from tilebasic.runtime.variants import current_variants
 from tilebasic.runtime.words import Description, Located, is_bare
@@ -25,6 +26,8 @@ from tilebasic.values.core import HostArray, Routine
 if TYPE_CHECKING:
     from tilebasic.devices.tape import Frame
     from tilebasic.runtime.recorder import DryRun, Recorder
+
+_MOST_REPEATS = 64  # for each kernel
 
 Made = tuple[HostArray, ...]  # the OUT arrays that a call left out
 
@@ -88,11 +91,19 @@ class Launcher:
                 return made
         variants = (self.settled.variants_of if self.settled else current_variants)(routine)
         given = (*args, *keywords.values(), *over)
+        place, repeats = self.place, variants.plans.repeats
+        key = (parts := repeat_key(given)) and (place.device, len(over), *parts, *keywords)
+        if key and (repeat := repeats.get(key)) and (frame := repeat.frame_for(given, place)):
+            return repeat.plan.run(frame, place.stream, self._make) or ()
         values = [x if type(x) is HostArray else as_argument(x) for x in given]
-        device = self.place.device
+        device = place.device
         described = Description(values, partial(_locate, device, {}))
         found = find_plan(variants.plans, routine, keywords, described, device, _launch, len(over))
         assert found, "a kernel's launch can always be recorded"
+        if key:
+            if len(repeats) >= _MOST_REPEATS:
+                repeats.clear()
+            repeats[key] = Repeat(found[0], given, described.words) if key in repeats else None
         return self._run(*found, described.arrays) or ()
 
     def may_record(self, routine: Routine) -> bool:

@@ -84,6 +84,7 @@ class PlanTable:
         self._plans: dict[Hashable, tuple[LaunchPlan, ...]] = {}  # the last to be used is first
         self._misses: dict[Hashable, int] = {}
         self.lookups = Lookups()
+        self.repeats: dict[Hashable, Any] = {}  # see `repeats.py`
         self.routes: list[object] = []  # the same plans, as `native.py` finds them
         _tables[id(self)] = self
 
@@ -113,7 +114,7 @@ class PlanTable:
         return patience < misses <= _EAGER_RECORDINGS or misses % _EAGER_RECORDINGS == 0
 
     def clear(self) -> None:
-        for part in (self._plans, self._misses, self.lookups, self.routes):
+        for part in (self._plans, self._misses, self.lookups, self.routes, self.repeats):
             part.clear()
 
 

@@ -16,6 +16,8 @@ term, or tell the user why they cannot.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import cached_property
+from itertools import count
 from types import EllipsisType
 from typing import (
     TYPE_CHECKING,
@@ -44,6 +46,7 @@ if TYPE_CHECKING:
 MAX_AXES = 8
 
 _T = TypeVar("_T")
+_serials = count()
 
 # From a name in upper case to a top-level constant's value or a `Routine`; None if there is none.
 Resolver = Callable[[str], "Term | None"]
@@ -166,6 +169,23 @@ class HostArray(Array):
     def has_marks(self) -> bool:
         """Whether some of its storage's elements may be absent."""
         return not (self.storage.marks is None or isinstance(self.storage.marks, int))
+
+    @cached_property
+    def serial(self) -> int:
+        """Two arrays with the same one are the same elements, seen in the same way."""
+        return next(_serials)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it can be written, and its elements are all that its storage has."""
+        storage = self.storage
+        return not (self.readonly or storage.exact or (storage.marks and self.has_marks))
+
+    def moved_to(self, name: str) -> Self:
+        """As another variable holds it. `dataclasses.replace` would take ten times as long."""
+        moved = object.__new__(type(self))
+        vars(moved).update(vars(self), name=name, tile=None, pad=None, pad_mode=None)
+        return moved
 
     def numpy(self, write: bool = False) -> np.ndarray:
         """Its elements on the host, with no copy."""

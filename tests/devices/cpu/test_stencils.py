@@ -153,3 +153,28 @@ def test_a_window_along_a_short_axis(value):
     END KERNEL"""
     x = numbers((5, 41), np.float32) - 40
     agree(source, CpuDevice(), [x, np.zeros_like(x)])
+
+
+@pytest.mark.parametrize("pad", ["5", '"wrap"'])
+def test_blocks_merge_along_two_axes(pad):
+    source = f"""KERNEL K(X(D, H, W), OUT Y(D, H, W))
+      TILE X(2, 4, 16) PAD {pad}, Y(2, 4, 16) : i = BID(0) : j = BID(1) : k = BID(2)
+      v = SHIFTED(X(i, j, k), 1, -1, 0) - SHIFTED(X(i, j, k), 0, 1, -1)
+      Y(i, j, k) = v + COLUMN(j * 4 + ARANGE(4))
+    END KERNEL"""
+    arrays = [numbers(shape, np.float32) for shape in [(3, 141, 19), (5, 7, 37)]]
+    agree(source, CpuDevice(threads=2), *([x, np.zeros_like(x)] for x in arrays))
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((1, 100), "f8"), ((16, 1024), "f4"), ((3, 64), "i8")]
+)
+def test_sorted_rows(cpu, shape, dtype):
+    source = f"""KERNEL K(X(M, N), OUT Y(M, N))\nTILE X{shape}, Y{shape}
+    Y(BID, 0) = SORT(X(BID, 0) ALONG 1)\nEND KERNEL"""
+    x = np.random.default_rng(0).normal(0, 99, shape).astype(dtype)
+    if x.dtype.kind == "f":
+        x[:, :6] = np.nan, 0.0, np.inf, -0.0, -np.inf, np.nan
+    actual = tb.compile(source, device=cpu).K(x)
+    np.testing.assert_array_equal(actual, np.sort(x))
+    assert np.signbit(actual).sum() == np.signbit(x).sum()

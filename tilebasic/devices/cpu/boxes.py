@@ -133,14 +133,24 @@ class _Streamed:
             (start + offsets.first).store(value, offsets.width, around_cache=is_streamed)
 
 
-def _streamed(box: ViewBox, memory: MemRef, may_stream: Vector) -> MemRef | _Streamed:
+def _streams(box: ViewBox, memory: MemRef, shares: int = 1) -> Vector | None:
+    """Whether to write around the cache, if the kernel moves `shares` arrays of this size."""
     size = memory.start.dtype.size
     if not box.code.target.is_x86 or box.shape[box.lane] * size < _STREAMED_ROW:
-        return memory
+        return None
     steps = (stride * size for axis, stride in enumerate(memory.strides) if axis != box.lane)
     is_aligned = (reduce(operator.or_, steps, memory.start.address) & 15).equals(0)
-    is_large = reduce(operator.mul, box.extents) >= _STREAMED_BYTES // size
-    return _Streamed(memory, may_stream & is_aligned & is_large)
+    return is_aligned & (reduce(operator.mul, box.extents) >= _STREAMED_BYTES // shares // size)
+
+
+def _rows_stream(
+    box: ViewBox, start: Vector, stop: Vector, reads: Sequence[RowRead]
+) -> Vector | None:
+    """Every vector of a row must be aligned, the last one too."""
+    size, arrays = box.memory.start.dtype.size, {read.op.view.array for read in reads}
+    suits = start.equals(0) & (stop * size >= _STREAMED_ROW // 2) & (stop * size & 15).equals(0)
+    streams = _streams(box, box.memory, 1 + len(arrays))
+    return streams and streams & suits
 
 
 def _store_by_rows(
@@ -149,18 +159,14 @@ def _store_by_rows(
     """Only the inside part is computed. It goes straight to the array if that spoils no input."""
     extents: Extents = box.shape
     if isinstance(op, MergedStore):
-        extents = replaced(extents, box.lane, tiles.merged * op.step)
+        for (axis, step), count in zip(op.steps, tiles.merged, strict=True):
+            extents = replaced(extents, axis, count * step)
     starts, stops = box.inside_part(extents)
     region = Region(box.shape, box.memory, starts, stops, may_repeat=True, store=op)
     shared = [read for read in reads if read.op.view.array.group == op.view.array.group]
     if not shared:
-        streamed = _streamed(box, box.memory, starts[box.lane].equals(0))
-        rows.fill(
-            tiles,
-            region._replace(interior=None if streamed is box.memory else streamed),
-            op.value,
-            reads,
-        )
+        streams = _rows_stream(box, starts[box.lane], stops[box.lane], reads)
+        rows.fill(tiles, region._replace(streams=streams), op.value, reads)
         return
     is_direct = reduce(operator.and_, (_is_same_place(tiles, box, read) for read in shared))
     region = region._replace(memory=box.or_else(is_direct, spare), may_repeat=False)
@@ -194,7 +200,9 @@ def store(tiles: Tiles, op: ops.Store) -> None:
         # often a power of two apart, would not stay for.
         if box.has_contiguous_rows and not tiles.is_crossed(value):
             is_inside = box.is_inside()
-            tiles.fill(_streamed(box, box.or_else(is_inside, spare), is_inside), value)
+            memory = box.or_else(is_inside, spare)
+            streams = _streams(box, memory)
+            tiles.fill(_Streamed(memory, streams & is_inside) if streams else memory, value)
             with tiles.code.when(~is_inside):
                 box.copy_inside(box.memory, spare, value.shape)
             return

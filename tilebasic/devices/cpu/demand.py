@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tilebasic.devices.cpu.axes import source_axes
+from tilebasic.devices.cpu.ops import RowGather
 from tilebasic.ir import ops
 from tilebasic.ir.core import Kernel, Op, Value
 from tilebasic.ir.evaluate import SCALAR_OPS
@@ -98,6 +99,13 @@ def _demands(op: Op, edges: dict[Value, Edges]) -> Iterator[tuple[Value, Edges]]
     match op:
         case ops.Map() | ops.Cast() | ops.Bitcast() | ops.Gather():
             yield from ((value, own) for value in op.operands if value.shape)
+        case RowGather(_, rows, columns):
+            for row in (row for row in rows if row.shape):
+                yield (
+                    row,
+                    tuple(edge if n > 1 else None for edge, n in zip(own, row.shape, strict=True)),
+                )
+            yield from _entirely([columns])
         case ops.Take(source, indices):
             yield from ((index, own) for index in indices)
             yield from _entirely([source])

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tilebasic.devices.cpu import atomics, boxes, folds, indexed, product, rows
-from tilebasic.devices.cpu.axes import lane_axis, source_axes
+from tilebasic.devices.cpu.axes import source_axes
 from tilebasic.devices.cpu.code import CpuCode
 from tilebasic.devices.cpu.demand import edge_ops, find_edges
 from tilebasic.devices.cpu.functions import cost_of, elementwise
@@ -119,7 +119,7 @@ class _CpuEmitter:
                 code.give(0)
             self.reporter = Reporter(tiles, self.member, block)
             tiles.scalars.update(zip(kernel.body.args, coordinates, strict=True))
-            following = self._coordinates(block + tiles.merged)
+            following = self._coordinates(block + 1)
             tiles.next = dict(zip(kernel.body.args, following, strict=True))
             self._spend(kernel.body)
             for op in self.early:
@@ -134,17 +134,20 @@ class _CpuEmitter:
         if not store:
             yield from ((block, self._coordinates(block)) for block in code.count(first, stop))
             return
-        most, following = (
-            store.value.shape[lane_axis(store.value.shape)] // store.step,
-            Variable(first),
-        )
+        following = Variable(first)
         with code.repeat() as done:
             block = following.value
             code.jump_if(block >= stop, done)
-            coordinates = self._coordinates(block)
-            in_row = tiles.scalars[self.kernel.grid[-1]] - coordinates[-1]
-            tiles.merged = in_row.at_most(stop - block).at_most(most)
-            following.value = block + tiles.merged
+            coordinates, count, is_whole = self._coordinates(block), code.constant(1), None
+            grid = zip(self.kernel.grid[::-1], coordinates[::-1], store.steps, strict=False)
+            tiles.merged = []
+            for extent, at, (axis, step) in grid:
+                left = (tiles.scalars[extent] - at).at_most((stop - block) / count)
+                along = left.at_most(store.value.shape[axis] // step)
+                along = is_whole.choose(along, 1) if is_whole else along
+                tiles.merged.append(along)
+                count, is_whole = count * along, along.equals(tiles.scalars[extent])
+            following.value = block + count
             yield block, coordinates
 
     def _coordinates(self, block: Vector) -> list[Vector]:

@@ -13,18 +13,20 @@ is counted in the next block instead. BID(1) has 1, ARANGE(64) along the row has
 above has 0. Only sums, constant multiples and comparisons may be given values that drift.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tilebasic.devices.cpu.axes import lane_axis, replaced, source_axes
+from tilebasic.devices.cpu.axes import lane_axis, replaced, row_axis, source_axes
 from tilebasic.devices.cpu.ops import MergedStore
 from tilebasic.ir import ops
-from tilebasic.ir.core import Effect, Kernel, Op, Value
+from tilebasic.ir.core import Effect, Kernel, Op, Shape, Value
 from tilebasic.ir.evaluate import SCALAR_OPS
 from tilebasic.ir.rewrite import Rewriter
+from tilebasic.ir.simplify import simplify
 from tilebasic.semantics.dtypes import I64
 
 _ROW_BYTES = 16384
+_ROWS = 128
 _MOST_OPS = 4000
 
 Use = tuple[Value, int | None]  # a value, and its axis that runs along the merged rows, if any
@@ -38,14 +40,25 @@ def merge_blocks(kernel: Kernel) -> Kernel:
     )
     if not stores or has_other_effects or len(body) > _MOST_OPS:
         return kernel
-    lengths = {op.value.shape[lane_axis(op.value.shape)] for op in stores}
     size = max(op.view.array.dtype.size for op in body if isinstance(op, ops.Access))
-    length = lengths.pop()
-    factor = _ROW_BYTES // (length * size)
-    if lengths or length == 1 or factor < 2:
+    if not (wide := _merged(kernel, -1, lane_axis, _ROW_BYTES // size)):
         return kernel
-    merger = _Merger(kernel, length, factor)
-    return merger.run() if merger.is_sound() else kernel
+    # A plane's rows follow one another in memory, so a tile of few of them is also made taller.
+    has_planes = all(sum(n > 1 for n in op.value.shape) > 2 for op in stores)
+    return (has_planes and len(kernel.grid) > 1 and _merged(wide, -2, row_axis, _ROWS)) or wide
+
+
+def _merged(
+    kernel: Kernel, grid_axis: int, tile_axis: Callable[[Shape], int | None], most: int
+) -> Kernel | None:
+    """With up to `most` lanes along each store's `tile_axis`."""
+    stores = (op for op in kernel.body.ops if isinstance(op, ops.Store))
+    axes = {op: tile_axis(op.value.shape) or 0 for op in stores}
+    length, *others = {op.value.shape[axis] for op, axis in axes.items()}
+    if others or length == 1 or most < 2 * length:
+        return None
+    merger = _Merger(kernel, axes, length, most // length)
+    return simplify(merger.run()) if merger.is_sound(kernel.body.args[grid_axis]) else None
 
 
 def _operand_uses(op: Op, axis: int | None) -> list[Use] | None:
@@ -60,13 +73,15 @@ def _operand_uses(op: Op, axis: int | None) -> list[Use] | None:
 
 
 class _Merger(Rewriter):
-    def __init__(self, kernel: Kernel, length: int, factor: int) -> None:
+    def __init__(
+        self, kernel: Kernel, stores: dict[ops.Store, int], length: int, factor: int
+    ) -> None:
         super().__init__(kernel)
-        self.length, self.factor = length, factor
+        self.stores, self.length, self.factor = stores, length, factor
         self.axes: dict[Value, dict[int | None, None]] = {}  # the ways in which each value is used
         self.wide: dict[Use, Value] = {}
 
-    def is_sound(self) -> bool:
+    def is_sound(self, coordinate: Value) -> bool:
         uses: dict[tuple[Op, int | None], list[Use]] = {}
         for op in reversed(self.kernel.body.ops):
             if isinstance(op, ops.Check):  # its message may come from the first block
@@ -77,7 +92,7 @@ class _Merger(Rewriter):
                 uses[op, axis] = found
                 for value, own in found:
                     self.axes.setdefault(value, {})[own] = None
-        drifts: dict[Use, int] = {(self.kernel.body.args[-1], None): 1}
+        drifts: dict[Use, int] = {(coordinate, None): 1}
         for (op, axis), found in reversed(uses.items()):
             drift = self._drift(op, axis, [drifts.get(use, 0) for use in found])
             if drift is None:
@@ -87,7 +102,7 @@ class _Merger(Rewriter):
 
     def _axes_of(self, op: Op) -> list[int | None]:
         if isinstance(op, ops.Store):
-            return [lane_axis(op.value.shape)]
+            return [self.stores[op]]
         return list({axis: None for result in op.results for axis in self.axes.get(result, ())})
 
     def _drift(self, op: Op, axis: int | None, given: Sequence[int]) -> int | None:
@@ -125,7 +140,8 @@ class _Merger(Rewriter):
         length = self.length * self.factor
         match wide:
             case ops.Store(view, origin, value):
-                self.b.emit(MergedStore(view, origin, value, self.length))
+                earlier = wide.steps if isinstance(wide, MergedStore) else ()
+                self.b.emit(MergedStore(view, origin, value, (*earlier, (axis, self.length))))
                 return
             case ops.Iota():
                 wide = ops.Iota(length)

@@ -56,12 +56,13 @@ class InteriorFor(ops.For):
 
 @dataclass(eq=False)
 class MergedStore(ops.Store):
-    """The stores of neighbouring blocks, of which each has `step` lanes of every row.
+    """The stores of neighbouring blocks.
 
     How many blocks there are is known only at run time. The rest of the tile is not stored.
     """
 
-    step: int
+    # For the grid's last axis, and perhaps the one before: the tile's axis, and one block's lanes.
+    steps: tuple[tuple[int, int], ...]
 
 
 @dataclass(eq=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from tilebasic.devices.cpu.axes import lane_axis
 from tilebasic.devices.cpu.checked import trust_checks
 from tilebasic.devices.cpu.fusion import FusionPlan
 from tilebasic.devices.cpu.gathers import find_row_gathers
@@ -27,7 +28,7 @@ _AFTER_MERGING: list[Pass] = [narrow_integers, find_row_gathers, split_loops, tr
 def prepare(simplified: Kernel) -> FusionPlan:
     """The plan, for the kernel that the passes leave."""
     kernel = _run(_BEFORE_MERGING, number_reports(simplified))
-    if (merged := _run([merge_blocks], kernel)) is not kernel:
+    if (merged := merge_blocks(kernel)) is not kernel:
         plan = _planned(merged)
         if _keeps_no_long_rows(plan):
             return plan
@@ -53,4 +54,5 @@ def _keeps_no_long_rows(plan: FusionPlan) -> bool:
     if not all(isinstance(op, MergedStore) and op in plan.row_reads for op in stores):
         return False
     kept = {value for op in body for value in op.results} - plan.fused
-    return not any(max(stores[0].value.shape) in value.shape for value in kept)
+    shape = stores[0].value.shape
+    return not any(shape[lane_axis(shape)] in value.shape for value in kept)

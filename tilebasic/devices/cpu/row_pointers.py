@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 from tilebasic.devices.cpu.axes import lane_axis, replaced
 from tilebasic.devices.cpu.indexed import inside
-from tilebasic.devices.cpu.memory import Index, MemRef, Pointer, Writable
+from tilebasic.devices.cpu.memory import Index, MemRef, Pointer
 from tilebasic.devices.cpu.row_loads import MARGIN, Row, RowLoad, Subscript
 from tilebasic.devices.cpu.row_reads import Axes
 from tilebasic.devices.cpu.tiles import Tiles
 from tilebasic.devices.llvm.vectors import Variable, Vector
 from tilebasic.ir import ops
 from tilebasic.ir.core import Shape, Type, Value, View
-from tilebasic.semantics.dtypes import U8
+from tilebasic.semantics.dtypes import BOOL, U8
 
 Pointers = dict[Row, Pointer]
 
@@ -32,7 +32,7 @@ class Region(NamedTuple):
     starts: Sequence[Vector]
     stops: Sequence[Vector]
     may_repeat: bool  # computing a lane again gives the same, since no input is being replaced
-    interior: Writable | None = None  # a better way to write the interior's vectors
+    streams: Vector | None = None  # whether whole vectors are written around the cache
     store: ops.Store | None = None  # whose edges these are
 
     def has_edges_of(self, origin: Value, extent: Value, axis: int) -> bool:
@@ -139,31 +139,32 @@ class RowPointers:
             pointers[row] = memory.start + tiles.scalars[row.start]
             for view_axis, value, _ in (x for x in row.subscripts if not x.value.shape):
                 pointers[row] += tiles.scalars[value] * memory.strides[view_axis]
-        return self._loops((self.code.zero,) * len(self.region.shape), pointers, self.is_wide, -1)
+        zeros = (self.code.zero,) * len(self.region.shape)
+        return self._loops(zeros, pointers, self.code.constant(True, BOOL), -1)
 
     def _loops(
-        self, index: Index, pointers: Pointers, is_plain: Vector, axis: int
+        self, index: Index, pointers: Pointers, are_inside: Vector, axis: int
     ) -> Iterator[RowAt]:
         """Applies the subscripts that are known once `axis` has its position, and goes inwards."""
         code, scalars, region = self.code, self.tiles.scalars, self.region
         position = index[axis] if axis >= 0 else code.zero
         if axis in self.spans:
-            is_plain &= _is_among(position, self.spans[axis])
+            are_inside &= _is_among(position, self.spans[axis])
         for view, subscript in (pair for pair in self.subscripts if pair[1].level == axis):
             at = position
             if subscript.value.shape:
                 at = self._subscript_at(subscript, index)
-                is_plain &= inside([at], [scalars[view.extents[subscript.view_axis]]])
+                are_inside &= inside([at], [scalars[view.extents[subscript.view_axis]]])
             step = at * scalars[view.strides[subscript.view_axis]]
             rows = (row for row in pointers if row.view == view and subscript in row.subscripts)
             pointers = pointers | {row: pointers[row] + step for row in rows}
         axis += 1
         if axis == self.lane:
-            yield self._redirected(index, pointers, is_plain)
+            yield self._redirected(index, pointers, are_inside)
             return
         for at in code.count(region.starts[axis], region.stops[axis]):
             inner = replaced(index, axis, at) if region.shape[axis] > 1 else index
-            yield from self._loops(inner, pointers, is_plain, axis)
+            yield from self._loops(inner, pointers, are_inside, axis)
 
     def _subscript_at(self, subscript: Subscript, index: Index) -> Vector:
         tiles, value, own = self.tiles, subscript.value, moved(self.tiles, index, subscript.axes)
@@ -171,23 +172,22 @@ class RowPointers:
             tiles.at(value, own) if value.shape else reduce(operator.add, own, tiles.scalars[value])
         )
 
-    def _redirected(self, index: Index, pointers: Pointers, is_plain: Vector) -> RowAt:
+    def _redirected(self, index: Index, pointers: Pointers, are_inside: Vector) -> RowAt:
         code, scalars = self.code, self.tiles.scalars
-        vectors, elements = (
-            {r: Variable(x.address) for r, x in pointers.items()} for _ in range(2)
-        )
-        are_safe = (_is_among(pointers[row].address, safe) for row, safe in self.safe.items())
-        with code.when(~reduce(operator.and_, are_safe, is_plain), rarely=True):
+        addresses = {row: Variable(pointer.address) for row, pointer in pointers.items()}
+        with code.when(~are_inside, rarely=True):
             self._fill_padding()
-            for row, pointer in pointers.items():
+            for row, address in ((r, x) for r, x in addresses.items() if r.subscripts):
                 place = [self._subscript_at(subscript, index) for subscript in row.subscripts]
                 extents = [scalars[row.view.extents[x.view_axis]] for x in row.subscripts]
-                for is_inside in code.branches(inside(place, extents)) if place else [True]:
-                    if is_inside:
-                        self._copy_if_unsafe(row, pointer, vectors[row])
-                    else:
-                        vectors[row].value = elements[row].value = self.padding[row.pad].address
-        return RowAt(index, _pointers(vectors.items()), _pointers(elements.items()))
+                padding = self.padding[row.pad].address
+                address.value = inside(place, extents).choose(address.value, padding)
+        elements = _pointers(addresses.items())
+        are_safe = (_is_among(pointers[row].address, safe) for row, safe in self.safe.items())
+        with code.when(~reduce(operator.and_, are_safe, self.is_wide), rarely=True):
+            for row, pointer in elements.items():
+                self._copy_if_unsafe(row, pointer, addresses[row])
+        return RowAt(index, _pointers(addresses.items()), elements)
 
     def _fill_padding(self) -> None:
         for pad, pointer in self.padding.items():
@@ -199,7 +199,10 @@ class RowPointers:
     def _copy_if_unsafe(self, row: Row, pointer: Pointer, address: Variable) -> None:
         (first, end), copy = self._reach(row), self.copies[row]
         low, high = (edge - pointer.address for edge in self.hulls[row.view])
-        with self.code.when((first < low) | (high < end), rarely=True):
+        is_unsafe = (first < low) | (high < end)
+        if row.subscripts:
+            is_unsafe &= pointer.address.differs(self.padding[row.pad].address)
+        with self.code.when(is_unsafe):
             first, end = (edge.at_least(first).at_most(end) for edge in (low, high))
             (copy.to(U8) + first).copy_from(pointer.to(U8) + first, (end - first).at_least(0))
             address.value = copy.address

@@ -72,7 +72,9 @@ class _RowNest:
         gathers = [run for run in self.runs if run.gather]
         self.columns = {run: scratch(Type(I64, room)) for run in gathers}
         self.lanes = {run: scratch(Type(I64, room)) for run in gathers}  # the first, and the end
-        self.spare = scratch(Type(value.dtype, (self.width,)))
+        self.spare, nowhere = (scratch(Type(value.dtype, (self.width,))) for _ in range(2))
+        self.late_address = Variable(nowhere.address)
+        self.late_vector = Variable(self.code.constant(0, value.dtype).spread(self.width))
 
     def _ends(self, run: Run) -> tuple[Vector, Vector]:
         if run.gather:
@@ -93,6 +95,7 @@ class _RowNest:
                 target = self.region.memory.start + self.region.memory.offset(row.place)
                 interior, edge = (partial(f, row, target) for f in (self._interior, self._edge))
                 self._along_row(first, end, interior, edge)
+            self._flush()
 
     def _along_row(
         self,
@@ -124,10 +127,23 @@ class _RowNest:
             self._key(x, index): partial(self._read, x, row, position) for x in self.loads
         }
         result, tiles.readers = tiles.at(self.value, index), {}
-        if self.region.interior:
-            self.region.interior.write(index, result)
-        else:
-            (target + position).store(result, self.width)
+        self._write(target, index, result)
+
+    def _write(self, target: Pointer, index: Index, vector: Vector) -> None:
+        """Each vector is stored after the next has been loaded.
+
+        Large arrays often start at the same place in a page. A CPU then takes the load of
+        `X[i - 1]` to depend on the store of `Y[i - 1]` just before it, and makes it wait.
+        """
+        self._flush()
+        self.late_address.value = (target + index[self.lane].first).address
+        self.late_vector.value = vector
+
+    def _flush(self) -> None:
+        target, streams = Pointer.at(self.late_address.value, self.value.dtype), self.region.streams
+        may_stream = streams and self.width * self.value.dtype.size % 16 == 0
+        for is_streamed in self.code.branches(streams) if may_stream else [False]:
+            target.store(self.late_vector.value, around_cache=is_streamed)
 
     def _read(self, load: RowLoad, row: RowAt, position: Vector) -> Vector:
         return (row.vectors[load.row] + position + load.offset).load(self.width)
@@ -181,7 +197,7 @@ class _RowNest:
         is_whole = self.rows.is_wide if self.region.may_repeat else wanted <= self.stop - width
         for is_stored_whole in self.code.branches(is_whole):
             if is_stored_whole:
-                (target + position).store(result, width)
+                self._write(target, index, result)
             else:
                 self.spare.store(result, width)
                 self._copy_few(

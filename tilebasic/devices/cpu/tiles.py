@@ -47,7 +47,7 @@ class Tiles:
         self.successors: dict[Value, Stream] = {}  # of loads: the box to be loaded next
         self.streams: list[Stream] = []  # for the next loop nest to fetch
         self.readers: dict[tuple[Value, Index], Callable[[], Vector]] = {}  # see `rows.py`
-        self.merged = code.constant(1)  # how many blocks are being run as one
+        self.merged: list[Vector] = []  # how many blocks run as one, from the grid's last axis
         self._edges = edges
 
     # ------------------------------------------------------------ memory

@@ -416,6 +416,8 @@ class StepTranslator(ExpressionTranslator):
         s, nodes = self.source, [step.value]
         if len(step.targets) > 1 and isinstance(step.value, ast.Tuple):
             nodes = list(step.value.items)
+            if self._swapped(step.targets, nodes):
+                return
         values = [self.value(node) for node in nodes]
         if len(step.targets) > len(nodes):
             values = self._unpacked(values[0], step.targets)
@@ -431,6 +433,25 @@ class StepTranslator(ExpressionTranslator):
         else:  # an exit between two stores repeats the first, with the same value
             for target, x in zip(step.targets, list(map(s.held, values)), strict=True):
                 self._store(target, x)
+
+    def _swapped(self, targets: Sequence[ast.Expr], items: Sequence[ast.Expr]) -> bool:
+        """`A, B = B, A` on arrays, which moves them and copies nothing."""
+        s, names = self.source, [x for x in (*targets, *items) if isinstance(x, ast.Name)]
+        new, old = names[: len(targets)], names[len(targets) :]
+        keys = {name.key for name in new}
+        if not len(targets) == len(items) == len(old) == len(keys) or keys != {x.key for x in old}:
+            return False
+        if any(self.seen(key) != {HostArray} or key[-1] in "%$" for key in keys):
+            return False
+        self.needs_frame, arrays = True, [self.variable(name.key).code for name in old]
+        s.exit_if(f"not {s.name(frozenset(keys))}.isdisjoint(evaluator.frame.borrowed)")
+        s.exit_if(f"not ({' and '.join(f'{array}.is_plain' for array in arrays)})")
+        moved = (f"{x}.moved_to({s.name(name.text)})" for x, name in zip(arrays, new, strict=True))
+        s.add(f"{', '.join(self.local(name.key) for name in new)} = {', '.join(moved)}")
+        for name in new:  # an exit leaves arrays as the frame has them
+            s.add(f"variables[{s.name(name.key)}] = {self.local(name.key)}")
+        s.add("evaluator.views.clear()")
+        return True
 
     def _scalar(self, x: Operand) -> Operand:
         """A tuple that holds arrays is the evaluator's, which knows when they need no copy."""

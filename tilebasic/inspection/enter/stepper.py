@@ -168,7 +168,7 @@ class Stepper:
         array = block.variables.get(expression.key) if isinstance(expression, ast.Name) else None
         if isinstance(array, Array) and array.tile:
             shape, pad = block.plain((array.shape, array.pad))
-            return Tiled(value.reshape(shape), array.tile, pad)
+            return Tiled(value.reshape(shape), array.tile, array.pad_mode or pad)
         if not isinstance(value, ByThread):
             return value
         numbers = value.numbers
@@ -258,6 +258,8 @@ class _Narrator:
         text = f"{array.name} is {format_shape(shape)} {array.dtype}"
         if array.tile:
             text += f", in {format_tiling(shape, array.tile)}"
+        if array.pad_mode:
+            return f"{text}, padded by {array.pad_mode}"
         return text if pad is None else f"{text}, padded with {self._text(pad)}"
 
 

@@ -20,7 +20,7 @@ from tilebasic.render.document import Document, format_of
 from tilebasic.render.panels import Either, Heat, Labels, Panel, Photo, spell_number
 from tilebasic.semantics.formatting import format_shape, format_value
 from tilebasic.syntax import ast
-from tilebasic.values.core import HostArray, describe, dtype_of
+from tilebasic.values.core import HostArray, PadMode, describe, dtype_of
 from tilebasic.values.nested_arrays import coordinate_texts
 
 _MOST_PLANES = 4
@@ -82,7 +82,7 @@ def _(value: HostArray, name: str = "") -> Document:
         texts = texts.reshape(len(texts), -1, order="F") if texts.ndim > 2 else texts
         title = f"{name}: " * bool(name) + f"{format_shape(value.shape)} coordinates"
         return Document(title, [[Labels("", texts, np.full(texts.shape, -1))]])
-    return picture_of(Tiled(value.numpy(), value.tile, value.pad), name)
+    return picture_of(Tiled(value.numpy(), value.tile, value.pad_mode or value.pad), name)
 
 
 @picture_of.register
@@ -139,7 +139,9 @@ def _tiling(elements: NDArray[Any], tile: Shape, pad: Any, name: str) -> Documen
     counts = tile_counts(shape, tile)
     title = f"{_title(elements, name)}, in {format_tiling(shape, tile)}"
     lines, rest = [], "is absent"
-    if pad is not None:
+    if isinstance(pad, PadMode):
+        rest = f"is read by {pad} and is not written"
+    elif pad is not None:
         rest = f"reads as {format_value(pad)} and is not written"
     for axis, (n, length) in enumerate(zip(shape, lengths, strict=True)):
         if n % length:

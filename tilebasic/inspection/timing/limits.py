@@ -10,7 +10,7 @@ import numpy as np
 
 from tilebasic.devices.base import Device
 from tilebasic.devices.cuda.device import CudaDevice
-from tilebasic.ir import ops
+from tilebasic.inspection.timing.work import Work
 from tilebasic.semantics.dtypes import F32, F64
 
 # Operations in a cycle of one SM, at two for each multiply-add. The tensor cores' are for
@@ -18,6 +18,7 @@ from tilebasic.semantics.dtypes import F32, F64
 # not published, so no share is given.
 _TENSOR_PER_CYCLE = {"sm_80": 2048, "sm_90": 4096}
 _F32_PER_CYCLE_ON_SM_80, _F32_PER_CYCLE = 128, 256
+_F64_PER_CYCLE = {"sm_80": 64, "sm_90": 128}
 _COPIED_BYTES = 64 << 20
 _MATRIX_SIDE = 768
 
@@ -36,16 +37,24 @@ def memory_limit(device: Device) -> Limit | None:
     return Limit(clocks.bytes_per_second, "the memory's limit")
 
 
-def arithmetic_limit(device: Device, product: ops.Mma | None) -> Limit | None:
-    dtype = product.a.dtype if product else F32
+def arithmetic_limit(device: Device, work: Work) -> Limit | None:
+    product = work.product
+    dtype = product.a.dtype if product else F64 if work.is_f64 else F32
     if not isinstance(device, CudaDevice):
         wide = F64 if dtype is F64 else F32
         return Limit(_matmul_rate(wide.numpy_name), f"the limit for NumPy's {wide} product")
     clocks = device.driver.clocks()
-    if clocks is None or dtype.size == 8:
+    if clocks is None:
         return None
     arch = device.target.arch.removesuffix("a")
     cycles = clocks.cycles_per_second * device.processors
+    if dtype.size == 8:
+        is_known = dtype is F64 and arch in _F64_PER_CYCLE
+        return (
+            Limit(cycles * _F64_PER_CYCLE[arch], "the limit for F64 without tensor cores")
+            if is_known
+            else None
+        )
     if not (product and (product.tf32 or dtype.size < 4)):
         plain = _F32_PER_CYCLE_ON_SM_80 if arch == "sm_80" else _F32_PER_CYCLE
         return Limit(cycles * plain, "the limit without tensor cores")

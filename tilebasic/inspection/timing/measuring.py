@@ -86,7 +86,7 @@ def measure(call: KernelCall, place: Placement, only_once: bool = False) -> Meas
         bytes=work.bytes,
         operations=work.operations,
         memory_limit=memory_limit(device) if work.bytes else None,
-        compute_limit=arithmetic_limit(device, work.product) if work.operations else None,
+        compute_limit=arithmetic_limit(device, work) if work.operations else None,
     )
 
 

@@ -17,6 +17,7 @@ from tilebasic.ir import ops
 from tilebasic.ir.core import ArrayMemory, Block, Effect, Kernel, Number, Op, Shape, Value
 from tilebasic.ir.evaluate import SCALAR_OPS, evaluate_op, evaluate_setup
 from tilebasic.ir.scaled_mma import expand_scaled_mma
+from tilebasic.semantics.dtypes import F64, DType
 
 _MOST_BLOCKS = 8192  # of a larger grid, a sample is followed
 _MOST_TRIPS = 64  # likewise of a longer loop
@@ -27,6 +28,7 @@ class Work(NamedTuple):
     bytes: int  # no element counts more than once for reading and once for writing
     operations: int | None  # by MMA if there is one, or else on floats; None if the data decides
     product: ops.Mma | None
+    is_f64: bool  # most of the operations on floats are
 
 
 def count_work(kernel: Kernel, scalars: Sequence[Number], shapes: Sequence[Shape]) -> Work:
@@ -39,14 +41,16 @@ def count_work(kernel: Kernel, scalars: Sequence[Number], shapes: Sequence[Shape
         for (array, _), count in counter.elements.items()
     )
     product = next((op for op in kernel.walk() if isinstance(op, ops.Mma)), None)
-    operations = counter.multiplied if product else counter.computed
-    return Work(moved, round(operations) if operations < _UNKNOWN_TRIPS else None, product)
+    operations = counter.multiplied if product else sum(counter.computed.values())
+    total = round(operations) if operations < _UNKNOWN_TRIPS else None
+    return Work(moved, total, product, 2 * counter.computed[F64] > sum(counter.computed.values()))
 
 
 class _Counter:
     def __init__(self, kernel: Kernel, scalars: Sequence[Number]) -> None:
         self.elements: dict[tuple[ArrayMemory, Effect], float] = defaultdict(float)
-        self.multiplied = self.computed = 0.0
+        self.multiplied = 0.0
+        self.computed: dict[DType, float] = defaultdict(float)
         self._known: dict[Value, Any] = dict(evaluate_setup(kernel, scalars))
         self._inside: dict[Value, list[Any]] = {}  # how much of each axis is not padding
         grid = [int(self._known[extent]) for extent in kernel.grid]
@@ -115,9 +119,9 @@ class _Counter:
             depth = np.minimum(self._extents(op.a)[-1], self._extents(op.b)[-2])
             self.multiplied += total([2, depth, *extents])
         elif isinstance(op, ops.Reduce | ops.Scan) and op.args[0].dtype.is_float:
-            self.computed += total(self._extents(op.args[0]))
+            self.computed[op.args[0].dtype] += total(self._extents(op.args[0]))
         elif isinstance(op, ops.Map) and op.result.dtype.is_float and op.function != "select":
-            self.computed += total(extents)
+            self.computed[op.result.dtype] += total(extents)
 
     def _inside_extents(self, op: Op) -> list[Any]:
         match op:

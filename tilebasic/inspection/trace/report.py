@@ -29,6 +29,7 @@ _SKETCH_LINES = 8
 _BLOCK_LINES = 36  # for all the blocks that are drawn
 _MOST_SPOTS = (12, 16)  # rows and columns of blocks to point at
 _COLOURS = {"read": 0, "written": 1, "both": 4}
+_HALO, _HALO_COLOUR = 4, 2  # its code in a sketch, and its colour
 _MOST_LISTED = 3  # tiles that are named one by one
 
 
@@ -106,7 +107,13 @@ def _explorer(parts: list[ArrayTraffic], grid: Shape) -> Explorer:
     if len(numbers) < count:
         caption += f" These are {len(numbers)} of the {count:,}."
     still = list(_blocks(parts, grid))
-    return Explorer("", still, caption=caption, key=_COLOURS, spots=spots, columns=columns)
+    has_halo = _has_halo(parts, [block_coordinates(number, grid) for number in numbers])
+    key = _COLOURS | ({"halo": _HALO_COLOUR} if has_halo else {})
+    return Explorer("", still, caption=caption, key=key, spots=spots, columns=columns)
+
+
+def _has_halo(parts: list[ArrayTraffic], blocks: list[Shape]) -> bool:
+    return any(part.halo(block) for part in parts for block in blocks)
 
 
 def _blocks(parts: list[ArrayTraffic], grid: Shape) -> Iterator[DocumentBlock]:
@@ -120,7 +127,8 @@ def _blocks(parts: list[ArrayTraffic], grid: Shape) -> Iterator[DocumentBlock]:
         for part in parts
     )
     cell = "each tile" if is_small else "each tile, or for neighbours if they do not all fit"
-    yield f"A cell for {cell}: r is read, W is written, and B is both."
+    halo = " h is the halo, of which a little is read." * _has_halo(parts, blocks)
+    yield f"A cell for {cell}: r is read, W is written, and B is both.{halo}"
     yield Cards([Card(format_block(b), [_sketch(part, b) for part in parts]) for b in blocks])
     if count > most:
         yield f"The other {count - most:,} are not drawn."
@@ -129,6 +137,9 @@ def _blocks(parts: list[ArrayTraffic], grid: Shape) -> Iterator[DocumentBlock]:
 def _sketch(part: ArrayTraffic, block: Shape) -> Sketch:
     read, written = (sorted(who.get(block, ())) for who in (part.readers, part.writers))
     codes = np.zeros(math.prod(part.counts), np.uint8)
+    halo = part.halo(block) - set(written)
+    read = [tile for tile in read if tile not in halo]
+    codes[list(halo)] = _HALO
     codes[read] |= 1
     codes[written] |= 2
     words = [
@@ -138,9 +149,14 @@ def _sketch(part: ArrayTraffic, block: Shape) -> Sketch:
     ]
     if read and read == written:
         words = [f"updates {_name_tiles(part, read)}"]
-    title = ", ".join(words) or f"none of {part.name}"
-    groups = (-1, *_COLOURS.values())
-    return Sketch(title, codes.reshape(-1, part.counts[-1]), ".rWB", groups, _SKETCH_LINES)
+    title = ", ".join(words) + " and a halo" * bool(halo) or f"none of {part.name}"
+    groups = (
+        -1,
+        *_COLOURS.values(),
+        _HALO_COLOUR,
+        *_COLOURS.values(),
+    )  # neighbours' codes are ORed
+    return Sketch(title, codes.reshape(-1, part.counts[-1]), ".rWBhrWB", groups, _SKETCH_LINES)
 
 
 def _name_tiles(part: ArrayTraffic, tiles: list[int]) -> str:

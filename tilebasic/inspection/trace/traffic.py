@@ -1,6 +1,7 @@
 """Counts what a launch reads and writes, and notes which tiles each block touches."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -30,6 +31,8 @@ class ArrayTraffic:
     written: int = 0
     readers: Touched = field(default_factory=dict, repr=False)
     writers: Touched = field(default_factory=dict, repr=False)
+    # By block: how many elements of each tile it has read, each as often as it was.
+    amounts: dict[Shape, Counter[int]] = field(default_factory=dict, repr=False)
 
     @classmethod
     def of(cls, array: WatchedArray) -> Self:
@@ -45,6 +48,24 @@ class ArrayTraffic:
         """Of tiles, along each axis."""
         return tile_counts(self.shape, self.tile)
 
+    def halo(self, block: Shape) -> set[int]:
+        """The tiles that a block reads a little of, around one that it reads more than once."""
+        amounts = self.amounts.get(block)
+        if not amounts or not self.declared_tile:
+            return set()
+        ((centre, most),) = amounts.most_common(1)
+        middle = np.unravel_index(centre, self.counts)
+        axes = zip(middle, self.tile, self.shape, strict=True)
+        if most <= math.prod(min(length, n - at * length) for at, length, n in axes):
+            return set()
+
+        def is_beside(tile: int) -> bool:
+            axes = zip(np.unravel_index(tile, self.counts), middle, self.counts, strict=True)
+            return all(abs(at - own) in (0, 1, count - 1) for at, own, count in axes)
+
+        others = {tile for tile, amount in amounts.items() if 2 * amount <= most}
+        return others if len(others) == len(amounts) - 1 and all(map(is_beside, others)) else set()
+
 
 class Traffic(Observer):
     def __init__(self, launch: WatchedLaunch) -> None:
@@ -58,9 +79,12 @@ class Traffic(Observer):
             return
         index = np.unravel_index(self._launch.array_of(op).numbers(lanes.places), part.shape)
         coordinates = [at // length for at, length in zip(index, part.tile, strict=True)]
-        tiles = np.unique(np.ravel_multi_index(coordinates, part.counts)).tolist()
+        numbers = np.ravel_multi_index(coordinates, part.counts)
+        tiles, amounts = (x.tolist() for x in np.unique(numbers, return_counts=True))
         if op.effect & Effect.READ:
             part.read += count
+            own = part.amounts.setdefault(run.coordinates, Counter())
+            own.update(dict(zip(tiles, amounts, strict=True)))
             part.readers.setdefault(run.coordinates, set()).update(tiles)
         if op.effect & Effect.WRITE:
             part.written += count
