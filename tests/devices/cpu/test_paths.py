@@ -92,10 +92,10 @@ END FUNCTION
 """
 
 
-def integers(*shape, order="C"):
+def integers(*shape, order="C", dtype=np.float32):
     """They end at a page that may not be touched."""
     values = np.random.default_rng(shape).integers(-9, 10, shape)
-    array = fenced(values.size, np.dtype(np.float32), "after").reshape(shape, order=order)
+    array = fenced(values.size, np.dtype(dtype), "after").reshape(shape, order=order)
     array[...] = values
     return array
 
@@ -107,6 +107,17 @@ def test_products_of_few_rows_and_of_many(cpu, tile, order):
     for rows in (1, 2, 3, 13, 17, 35):
         a = integers(rows, 100)
         np.testing.assert_array_equal(times(a, b, *tile), a @ b + 1)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", [DType.F32, DType.BF16], ids=str)
+def test_edge_tiles_of_a_product_are_read_no_further_than_the_arrays(order, dtype):
+    times = tb.compile(SOURCE, device="cpu").Times
+    for m, k, n in np.random.default_rng(0).integers(1, 45, (60, 3)) * 2 + 1:
+        a, b = integers(m, k, dtype=dtype.numpy), integers(k, n, order=order, dtype=dtype.numpy)
+        c = np.empty((m, n), np.float32)
+        times(a, b, c, 40, 72, 44)
+        np.testing.assert_array_equal(c, a.astype(np.float32) @ b.astype(np.float32) + 1)
 
 
 @pytest.mark.parametrize("order", "CF")

@@ -43,10 +43,9 @@ class ViewBox:
         self.memory = MemRef(array.start + array.offset(self._origin), array.strides)
         self.has_contiguous_rows = shape[self.lane] == 1 or array.strides[self.lane].number == 1
 
-    def is_inside(self, unread: int | None = None) -> Vector:
-        """It may overhang the view's end along the axis `unread`."""
-        needed = self.shape if unread is None else replaced(self.shape, unread, 0)
-        axes = zip(self._origin, self._room, needed, strict=True)
+    def is_inside(self, needed: Extents = ()) -> Vector:
+        """All of it, or as much as is needed along each axis."""
+        axes = zip(self._origin, self._room, needed or self.shape, strict=True)
         return reduce(operator.and_, ((origin >= 0) & (room >= n) for origin, room, n in axes))
 
     def inside_part(self, wanted: Extents) -> tuple[list[Vector], list[Vector]]:
@@ -86,14 +85,15 @@ def _foresee(tiles: Tiles, op: ops.Load, strides: tuple[Vector, ...]) -> None:
     if later != [tiles.scalars[value] for value in place]:
         array = MemRef(tiles.arrays[op.view.array] + offset, strides)
         box = MemRef(array.start + array.offset(tuple(origin)), strides)
-        tiles.successors[op.result] = Stream.of(box, op.shape)
+        room = [tiles.scalars[n] - at for n, at in zip(op.view.extents, origin, strict=True)]
+        tiles.successors[op.result] = Stream.of(box, op.shape, room)
 
 
-def load(tiles: Tiles, op: ops.Load, unread: int | None = None) -> MemRef:
-    """Along the axis `unread`, nothing will read the tile past the view's end."""
+def load(tiles: Tiles, op: ops.Load, needed: Extents = ()) -> MemRef:
+    """`needed` is how much of each axis has to be inside, if nothing reads the rest's overhang."""
     code, result = tiles.code, op.result
     box = ViewBox(tiles, op.view, op.origin, op.shape)
-    spare, is_inside = tiles.allocate(result, result.type), box.is_inside(unread)
+    spare, is_inside = tiles.allocate(result, result.type), box.is_inside(needed)
 
     if box.has_contiguous_rows:
         _foresee(tiles, op, box.memory.strides)
@@ -198,7 +198,8 @@ def store(tiles: Tiles, op: ops.Store) -> None:
             return
         # A transposition writes a little of many rows at a time, which an array's cache lines,
         # often a power of two apart, would not stay for.
-        if box.has_contiguous_rows and not tiles.is_crossed(value):
+        is_short = box.shape[box.lane] * value.dtype.size <= LINE
+        if box.has_contiguous_rows and (is_short or not tiles.is_crossed(value)):
             is_inside = box.is_inside()
             memory = box.or_else(is_inside, spare)
             streams = _streams(box, memory)

@@ -14,6 +14,7 @@ from tilebasic.devices.cpu import atomics, boxes, folds, indexed, product, rows
 from tilebasic.devices.cpu.axes import source_axes
 from tilebasic.devices.cpu.code import CpuCode
 from tilebasic.devices.cpu.demand import edge_ops, find_edges
+from tilebasic.devices.cpu.factors import needed_inside
 from tilebasic.devices.cpu.functions import cost_of, elementwise
 from tilebasic.devices.cpu.fusion import FusionPlan
 from tilebasic.devices.cpu.memory import MemRef, Pointer, ScratchAllocator, Struct
@@ -325,8 +326,7 @@ class _CpuEmitter:
             case ops.For() | ops.While() | ops.If():
                 self._control(op)
             case ops.Load():
-                unread = product.unread_overhang(self.plan, op)
-                tiles.kept[op.result] = boxes.load(tiles, op, unread)
+                tiles.kept[op.result] = boxes.load(tiles, op, needed_inside(tiles, op))
             case ops.Store():
                 boxes.store(tiles, op)
             case InBoundsScatter(view, indices, value):

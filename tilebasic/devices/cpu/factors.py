@@ -1,15 +1,21 @@
-"""One MMA of a batch, as the loops of `product` and `few_rows` read it."""
+"""One MMA of a batch, as the loops of `product` and `few_rows` read it.
 
+Those loops read only the rows and columns whose sums are wanted, and only as far along K as the
+arrays go. So a factor's edge tile is used where it lies, with no padded copy: 256 x 256 tiles cost a
+20 x 30 matrix no more than tiles of its own size would.
+"""
+
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from tilebasic.devices.cpu.axes import lane_axis, source_axes
+from tilebasic.devices.cpu.axes import lane_axis, replaced, source_axes
 from tilebasic.devices.cpu.demand import Edge
 from tilebasic.devices.cpu.fusion import FusionPlan
 from tilebasic.devices.cpu.memory import Index, MemRef
 from tilebasic.devices.cpu.prefetch import Pacer
-from tilebasic.devices.cpu.tiles import Tiles
+from tilebasic.devices.cpu.tiles import Extents, Tiles
 from tilebasic.devices.llvm.casts import cast
-from tilebasic.devices.llvm.vectors import Vector
+from tilebasic.devices.llvm.vectors import Vector, ramp
 from tilebasic.ir import ops
 from tilebasic.ir.core import Value
 
@@ -43,6 +49,18 @@ def _trace(value: Value, axis: int) -> LoadedFactor | None:
     return None
 
 
+def needed_inside(tiles: Tiles, load: ops.Load) -> Extents:
+    """How much of each axis must be inside the view, for a load to be used where it lies."""
+    plan, value = tiles.plan, load.result
+    while len(users := plan.users[value]) == 1 and not plan.fused.isdisjoint(users[0].results):
+        value = users[0].result
+    if len(users) == 1 and isinstance(op := users[0], ops.Mma) and value is not op.acc:
+        for factor in loaded_factors(op):
+            if factor.load is load:
+                return replaced(tiles.wanted(load.result), factor.axis, 0)
+    return load.shape
+
+
 def runs_along_k(plan: FusionPlan, b: Value) -> bool:
     grain = plan.crossed.get(b) if b in plan.fused else None
     return (lane_axis(b.shape) if grain is None else grain) == len(b.shape) - 2
@@ -56,11 +74,27 @@ class Factors:
         self.vector = self.code.target.lanes(self.dtype.size)
         self.m, self.k, self.n = *op.a.shape[-2:], op.b.shape[-1]
         # How much of each of those axes matters. Past the depth, both factors hold zeros.
-        self.rows, self.columns = tiles.wanted(op.result)[-2:]
+        self.rows, self.columns = map(self.code.index, tiles.wanted(op.result)[-2:])
         self.depth = self.code.constant(self.k)
         for factor in loaded_factors(op)[:1]:
             extent, origin = (tiles.scalars[value] for value in factor.edge)
             self.depth = extent.intrinsic("ssub.sat", origin).at_most(self.k).at_least(0)
+
+    def spans(self, count: Vector, *sizes: int) -> Iterator[tuple[Vector, int]]:
+        """The starts and sizes of chunks that cover exactly `count`: the largest that fit first."""
+        if count.number is not None:
+            yield from self.code.chunks(int(count.number), sizes[0])
+            return
+        done = self.code.zero
+        for size in sizes:
+            whole = count & -size
+            yield from ((first, size) for first in self.code.count(done, whole, size))
+            done = whole
+
+    def across(self, width: int) -> Iterator[Vector]:
+        """Vectors of the wanted columns."""
+        sizes = (size for size in dict.fromkeys((width, min(width, 4), 1)) if size <= self.n)
+        return (ramp(*span) for span in self.spans(self.columns, *sizes))
 
     def read(self, value: Value, row: Vector, column: Vector) -> Vector:
         """In the accumulator's type."""

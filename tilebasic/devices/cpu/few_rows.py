@@ -23,20 +23,23 @@ _LONG_COLUMN = 2048  # bytes
 def scaled_rows(factors: Factors) -> None:
     code, op, width = factors.code, factors.op, 2 * factors.vector
     for row in code.count(0, factors.rows):
-        for columns in code.vectors(factors.n, width):
+        for columns in code.vectors(factors.n, width, needed=factors.columns):
             factors.write(row, columns, factors.read(op.acc, row, columns))
-        for first, count in code.chunks(factors.k, _STREAMS, needed=factors.depth):
-            ks = [first + step for step in range(count)]
-            scales = [factors.read(op.a, row, k) for k in ks]
-            for columns in code.vectors(factors.n, width, needed=factors.columns):
-                total = factors.target.read((*factors.batch, row, columns))
-                for k, scale in zip(ks, scales, strict=True):
-                    total = scale.times_plus(factors.read(op.b, k, columns), total)
-                factors.write(row, columns, total)
+    for first, count in factors.spans(factors.depth, _STREAMS, 1):
+        ks = [first + step for step in range(count)]
+        for top, height in factors.spans(factors.rows, min(factors.m, 2), 1):
+            rows = [top + step for step in range(height)]
+            scales = [[factors.read(op.a, row, k) for k in ks] for row in rows]
+            for columns in factors.across(width // height):
+                lines = [factors.read(op.b, k, columns) for k in ks]
+                for row, own in zip(rows, scales, strict=True):
+                    total = factors.target.read((*factors.batch, row, columns))
+                    for scale, line in zip(own, lines, strict=True):
+                        total = scale.times_plus(line, total)
+                    factors.write(row, columns, total)
 
 
 def dot_products(factors: Factors, most_rows: int) -> None:
-    """Reads nothing of either factor past their depth."""
     with factors.tiles.temporary(Type(factors.dtype, (most_rows, factors.k))) as strip:
         _DotProducts(factors, strip).emit()
 
@@ -72,21 +75,16 @@ class _DotProducts:
         is_long = factors.k * self.b.dtype.size >= _LONG_COLUMN
         prefetched = () if is_long else (self.op.b,)
         pacer = factors.pacer(math.ceil(factors.n / _STREAMS), self.step, *prefetched)
-        gap = (code.index(factors.columns) + (_STREAMS - 1)) / _STREAMS
-        gap = gap.at_most(factors.n // _STREAMS)
+        gap = factors.columns / _STREAMS
         for left in code.count(0, gap) if factors.n >= _STREAMS else ():
+            pacer.start_lap()
             self._columns([left + gap * step for step in range(_STREAMS)], pacer)
-        if rest := factors.n % _STREAMS:
-            self._columns(list(map(code.constant, range(factors.n - rest, factors.n))), pacer)
+        for column in code.count(_rounded_down(factors.columns, _STREAMS), factors.columns):
+            self._columns([column], factors.pacer(1, self.step))
 
     def _columns(self, columns: list[Vector], pacer: Pacer) -> None:
-        rows = self.code.index(self.factors.rows)
-        paired = _rounded_down(rows, 2)
-        pacer.start_lap()
-        for top in self.code.count(0, paired, 2):
-            self._patch([top, top + 1], columns, pacer)
-        for top in self.code.count(paired, rows):
-            self._patch([top], columns, pacer)
+        for top, height in self.factors.spans(self.factors.rows, min(self.factors.m, 2), 1):
+            self._patch([top + step for step in range(height)], columns, pacer)
 
     def _patch(self, rows: list[Vector], columns: list[Vector], pacer: Pacer) -> None:
         code, factors, width = self.code, self.factors, self.factors.vector
@@ -111,8 +109,8 @@ class _DotProducts:
                 b = _joined([factors.read(self.b, k, column) for column in columns])
                 totals.value = factors.read(self.op.a, row, k).times_plus(b, totals.value)
             for place, column in enumerate(columns):
-                total = factors.read(self.op.acc, row, column) + totals.value.lane(place)
-                factors.write(row, column, total)
+                before = factors.read(self.op.acc, row, column)
+                factors.write(row, column, before + totals.value.lane(place))
 
     def _halves(self, ks: Vector, column: Vector) -> tuple[Vector, ...]:
         factors, width = self.factors, self.factors.vector

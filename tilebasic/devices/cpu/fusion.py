@@ -26,6 +26,7 @@ from tilebasic.semantics.dtypes import I64
 ELEMENTWISE = (ops.Map, ops.Cast, ops.Bitcast)
 _IN_STEP = (*ELEMENTWISE, Shuffle)  # these read their operands at the vector that they compute
 _RECOMPUTED_COST = 2  # no more than it costs to store a vector and load it again
+_CONVERSION_COST = 6
 _MAX_DEPTH = 80  # of a fused expression, which is emitted by recursion
 
 
@@ -150,6 +151,8 @@ class FusionPlan:
                 return 0
             case ops.Mma(a) if operand is a:
                 return 0
+            case ops.Mma(_, b) if operand is b:  # it is read once, or once for two rows
+                return _CONVERSION_COST
             case ops.Mma() | ops.Permute():
                 return _RECOMPUTED_COST
         return 0 if self.blocks[user] is not self.blocks[operand.op] else inherited

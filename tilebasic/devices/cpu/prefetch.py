@@ -26,16 +26,18 @@ class Stream(NamedTuple):
     rows: int
     row_step: Vector
     row_bytes: int
+    end: Vector  # of the rows that are in the array. To prefetch an unmapped page is slow.
 
     @staticmethod
-    def of(memory: MemRef, shape: Shape) -> "Stream":
+    def of(memory: MemRef, shape: Shape, room: Sequence[Vector]) -> "Stream":
         """Of a box with contiguous rows. Past its last two long axes, only the first slice."""
         lane, size = lane_axis(shape), memory.start.dtype.size
         down = row_axis(shape)
         rows, step = (
             (1, memory.strides[lane]) if down is None else (shape[down], memory.strides[down])
         )
-        return Stream(memory.start.to(U8), rows, step * size, shape[lane] * size)
+        end = step.like(1) if down is None else room[down].at_most(rows)
+        return Stream(memory.start.to(U8), rows, step * size, shape[lane] * size, end)
 
 
 class Pacer:
@@ -56,14 +58,14 @@ class Pacer:
             self._runs = [run for stream in self._streams for run in self._share(stream, lap)]
 
     def _share(self, stream: Stream, lap: Vector) -> list[tuple[Pointer, int]]:
-        start, rows, row_step, row_bytes = stream
+        start, rows, row_step, row_bytes, end = stream
         count = math.ceil(rows / self._laps)
         splits = max(self._laps // rows, 1).bit_length() - 1
         size = math.ceil(row_bytes / (1 << splits))
         pace = math.ceil(size / self._length)
         if count * math.ceil(pace * self._step / LINE) > _MOST_PER_ITERATION:
             return []
-        row, piece = ((lap >> splits) * count).at_most(rows - count), lap & (1 << splits) - 1
+        row, piece = ((lap >> splits) * count).at_most(end - count), lap & (1 << splits) - 1
         first = start + (row * row_step + piece * size)
         runs = [(first + row_step * later, pace) for later in range(count)]
         for run, _ in runs:

@@ -6,23 +6,25 @@ FMAs. With only a few rows, packing would cost more than it saves, and `few_rows
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from tilebasic.devices.cpu import few_rows
-from tilebasic.devices.cpu.factors import Factors, loaded_factors, runs_along_k
+from tilebasic.devices.cpu.factors import Factors, runs_along_k
 from tilebasic.devices.cpu.fusion import FusionPlan
 from tilebasic.devices.cpu.memory import Index, MemRef, Pointer
 from tilebasic.devices.cpu.prefetch import Pacer
 from tilebasic.devices.cpu.tiles import Tiles
+from tilebasic.devices.cpu.transpose import transposed
 from tilebasic.devices.llvm.casts import cast
 from tilebasic.devices.llvm.vectors import Variable, Vector, ramp
 from tilebasic.ir import ops
 from tilebasic.ir.core import Type
 
-_FEW_ROWS = 2
+_FEW_ROWS = 8
 _FEW_DOT_ROWS = 16  # packing a B that runs along K transposes it, which costs more
 _LONG_DOT = 32  # terms, enough to repay adding a vector's lanes
+_FEW_PANELS = 4
 _UNROLLED = 4  # steps along K
 
 
@@ -48,7 +50,7 @@ def multiply(tiles: Tiles, op: ops.Mma) -> MemRef:
     for batch in tiles.code.nest(tiles.wanted(op.result)[:-2]):
         factors = Factors(tiles, op, target, batch)
         cases: Iterable[bool] = [factors.m <= few]
-        if factors.m > few and isinstance(factors.rows, Vector):
+        if factors.m > few and factors.rows.number is None:
             cases = tiles.code.branches(factors.rows <= few)
         for are_few in cases:
             if not are_few:
@@ -66,18 +68,6 @@ def _few_rows(plan: FusionPlan, op: ops.Mma) -> int:
     if n == 1:
         return m
     return _FEW_DOT_ROWS if runs_along_k(plan, op.b) and k >= _LONG_DOT else _FEW_ROWS
-
-
-def unread_overhang(plan: FusionPlan, load: ops.Load) -> int | None:
-    """An axis along which nothing reads the load past its view's end, so that it needs no copy."""
-    value = load.result
-    while len(users := plan.users[value]) == 1 and not plan.fused.isdisjoint(users[0].results):
-        value = users[0].result
-    if len(users) != 1 or not isinstance(op := users[0], ops.Mma) or value is op.acc:
-        return None
-    if op.a.shape[-2] > _few_rows(plan, op) or not runs_along_k(plan, op.b) or op.a is op.b:
-        return None
-    return next((x.axis for x in loaded_factors(op) if x.load is load), None)
 
 
 class _PackedProduct:
@@ -104,30 +94,64 @@ class _PackedProduct:
         ):
             panels = _Panels(room.start, k + 1, width)
             self._pack(panels)
-            pacer = factors.pacer(m // height * count, _UNROLLED, op.a, op.b)
-            for top, rows in code.chunks(m, height, needed=factors.rows):
+            # Waiting for a strip of A costs less than prefetching it, if many panels use it.
+            awaited = (op.b,) if count > _FEW_PANELS else (op.a, op.b)
+            pacer = factors.pacer(m // height * count, _UNROLLED, *awaited)
+            for top, rows in self._strips(height):
                 left_side = self._left_side(top, rows, strip)
                 for left, size in code.chunks(n, width, needed=factors.columns):
                     pacer.start_lap()
                     self._patch(left_side, panels, top, rows, ramp(left, size), pacer)
 
+    def _strips(self, height: int) -> Iterator[tuple[Vector, int]]:
+        """The first row and the height of each patch. The last row may not be wanted."""
+        code, rows, m = self.code, self.factors.rows, self.factors.m
+        if rows.number is not None:
+            yield from code.chunks(m, height)
+            return
+        tall = rows / height * height
+        yield from ((top, height) for top in code.count(0, tall, height))
+        yield from ((top, 2) for top in code.count(tall, rows, 2))
+
+    def _rows(self, top: Vector, count: int) -> list[Vector]:
+        """A row that is not wanted repeats the one before."""
+        rows = [top + step for step in range(count)]
+        return [*rows[:-1], rows[-1].at_most(self.factors.rows - 1)] if count == 2 else rows
+
     def _pack(self, panels: _Panels) -> None:
         code, factors, b = self.code, self.factors, self.op.b
         if factors.tiles.is_crossed(b) and runs_along_k(factors.tiles.plan, b):
-            factors.tiles.fill_across(panels, b, (*factors.batch, code.zero, code.zero))
+            self._pack_transposed(panels)
             return
-        for k in code.count(0, factors.k):
-            for columns in code.vectors(factors.n, panels.width, needed=factors.columns):
+        whole = factors.columns & -panels.width
+        for k in code.count(0, factors.depth):
+            if factors.columns.number is None:  # scratch may hold subnormals, which are slow
+                with code.when(whole < factors.columns):
+                    panels.place(k, whole).store(0, panels.width)
+            for columns in factors.across(panels.width):
                 panels.write((k, columns), factors.read(b, k, columns))
+
+    def _pack_transposed(self, panels: _Panels) -> None:
+        """Reads squares along K, and writes them along N. A column that is not wanted repeats."""
+        code, factors, b = self.code, self.factors, self.op.b
+        side, last = min(8, factors.vector), factors.columns - 1
+        for left, width in code.chunks(factors.n, side, needed=factors.columns):
+            columns = [(left + step).at_most(last) for step in range(width)]
+            for first, height in factors.spans(factors.depth, side, 1):
+                reads = ((*factors.batch, ramp(first, height), column) for column in columns)
+                square = [factors.tiles.at(b, at).spread(height) for at in reads]
+                for step, vector in enumerate(transposed(square, side)):
+                    panels.write((first + step, ramp(left, width)), vector)
 
     def _left_side(self, top: Vector, count: int, strip: MemRef) -> MemRef | None:
         """Rows of A that need converting are converted once, for all the panels."""
         factors = self.factors
         if self.op.a.dtype is factors.dtype:
             return None
-        for row in self.code.count(0, count):
-            for ks in self.code.vectors(factors.k, 2 * factors.vector):
-                strip.write((row, ks), factors.read(self.op.a, top + row, ks))
+        for place in self.code.count(0, count):
+            row = (top + place).at_most(factors.rows - 1)
+            for span in factors.spans(factors.depth, factors.vector, 1):
+                strip.write((place, ramp(*span)), factors.read(self.op.a, row, ramp(*span)))
         return strip
 
     def _patch(
@@ -140,11 +164,12 @@ class _PackedProduct:
         pacer: Pacer,
     ) -> None:
         code, factors, op = self.code, self.factors, self.op
-        rows = [top + step for step in range(count)]
+        rows = self._rows(top, count)
         sums = [Variable(factors.read(op.acc, row, columns)) for row in rows]
         panel = panels.start + columns.first * panels.depth
-        for first, steps in code.chunks(factors.k, _UNROLLED, needed=factors.depth):
-            pacer.advance(first)
+        for first, steps in factors.spans(factors.depth, _UNROLLED, 1):
+            if steps == _UNROLLED:
+                pacer.advance(first)
             for k in (first + step for step in range(steps)):
                 b = (panel + k * panels.width).load(columns.width)
                 for place, (row, total) in enumerate(zip(rows, sums, strict=True)):
