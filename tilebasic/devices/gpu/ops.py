@@ -76,7 +76,7 @@ class IntegerField(Op):
     """`width` bits of an integer from `shift` on, plus `addend`, as an exact F32, F16 or BF16."""
 
     source: Value
-    shift: int
+    shift: Value  # I32, with the source's shape
     width: int
     is_signed: bool
     addend: int

@@ -39,17 +39,12 @@ def _pairing_bit(s: State, value: Value) -> int:
     return 0
 
 
-def _each_pair(
-    s: State,
-    op: Packed | IntegerField,
-    function: Callable[..., Register],
-    halves: Callable[[Register], Register],
-) -> None:
+def _each_pair(s: State, op: Packed | IntegerField, function: Callable[..., Register]) -> None:
+    """`function` makes a word of the result from two lanes of each operand."""
     code, order, result = s.code, in_pairs(s, op.result), op.result
     registers: dict[int, Register] = {}
     for pair in zip(order[::2], order[1::2] or order, strict=True):
-        operands = ([halves(s.tiles[x].registers[at]) for at in pair] for x in op.operands)
-        word = function(*(elements.pack(code, two, U16)[0] for two in operands))
+        word = function(*([s.tiles[x].registers[at] for at in pair] for x in op.operands))
         registers.update(zip(pair, elements.unpack(code, [word], result.dtype, 2), strict=True))
     s.tiles[result] = HeldTile(s.layout(result), result.dtype, registers)
 
@@ -70,7 +65,8 @@ def add(code: Code, dtype: DType, a: Register, b: Register, sign: int = 1) -> Re
 def emit_packed(s: State, op: Packed) -> None:
     code, dtype = s.code, op.result.dtype
 
-    def combine(a: Register, b: Register) -> Register:
+    def combine(*operands: list[Register]) -> Register:
+        a, b = (elements.pack(code, two, U16)[0] for two in operands)
         match op.function:
             case "mul":
                 return _fma(code, dtype, [a, b, _twice(-0.0, dtype)])
@@ -78,7 +74,7 @@ def emit_packed(s: State, op: Packed) -> None:
                 return add(code, dtype, a, b, 1 if op.function == "add" else -1)
         return ptx.compute(code, f"{op.function}.NaN.{dtype.name.lower()}x2", B32, a, b)
 
-    _each_pair(s, op, combine, lambda half: half)
+    _each_pair(s, op, combine)
 
 
 def emit_integer_field(s: State, op: IntegerField) -> None:
@@ -87,18 +83,20 @@ def emit_integer_field(s: State, op: IntegerField) -> None:
     sign = (op.is_signed << op.width) // 2  # inverting that bit adds it
     mask, rest = (1 << op.width) - 1, op.addend - base - sign
 
-    def raised(word: Register, mask: int, bits: Register) -> Register:
-        return ptx.and_xor(code, code.lshr(word, B32(op.shift)), B32(mask), bits)
-
-    def single(value: Register) -> Register:
-        bits = raised(code.zext(value, B32), mask, code.bitcast(FLOAT(base + sign), B32))
+    def single(value: Register, shift: Register) -> Register:
+        moved = code.lshr(code.zext(value, B32), shift)
+        bits = ptx.and_xor(code, moved, B32(mask), code.bitcast(FLOAT(base + sign), B32))
         return code.fadd(code.bitcast(bits, FLOAT), FLOAT(rest))
 
-    def pair(word: Register) -> Register:
-        both = raised(word, mask * 0x10001, _twice(base + sign, dtype))
+    def pair(values: list[Register], shifts: list[Register]) -> Register:
+        (word,) = elements.pack(code, [code.resize(x, B16, signed=False) for x in values], U16)
+        # If the two shifts are equal, LLVM makes all this one of them.
+        low, high = (code.lshr(word, shift) for shift in shifts)
+        moved = code.or_(code.and_(low, B32(0xFFFF)), code.and_(high, B32(-0x10000)))
+        both = ptx.and_xor(code, moved, B32(mask * 0x10001), _twice(base + sign, dtype))
         return add(code, dtype, _twice(rest, dtype), both)
 
     if dtype is F32:
-        s.define(op.result, [*map(single, s.tiles[op.source].in_order())])
+        s.define(op.result, [*map(single, *(s.tiles[x].in_order() for x in op.operands))])
     else:
-        _each_pair(s, op, pair, lambda value: code.resize(value, B16, signed=False))
+        _each_pair(s, op, pair)

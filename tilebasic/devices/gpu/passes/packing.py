@@ -20,7 +20,7 @@ from tilebasic.ir.core import Kernel, Op, Value
 from tilebasic.ir.facts import Facts
 from tilebasic.ir.rewrite import Rewriter, users_of
 from tilebasic.semantics.casts import cast
-from tilebasic.semantics.dtypes import BF16, F8_LARGEST, F16, F32, DType
+from tilebasic.semantics.dtypes import BF16, F8_LARGEST, F16, F32, I32, DType
 
 FRACTION_BITS = {F16: 10, BF16: 7, F32: 23}
 _FUNCTIONS = ("add", "sub", "mul", "min", "max")
@@ -87,8 +87,11 @@ class _Packing(Rewriter):
         is_signed = low < 0
         width = max(high, ~low).bit_length() + is_signed
         if old.size > 1 and 1 << width <= base and abs(addend) + (is_signed << width) // 2 <= base:
-            source, shift = _field(old, width, dtype.bits)
+            source, shifts = self._field(old, width, dtype.bits)
             if dtype is not F32 or source.dtype.is_narrow:  # only 32 bits convert at full rate
+                shift = b.constant(0, I32, old.shape)
+                for term in shifts:
+                    shift = b.map("add", shift, b.cast(self.new(term), I32))
                 field = IntegerField(self.new(source), shift, width, is_signed, addend, dtype)
                 return b.value(field)
         if dtype is not F32 and (wide := self._from_integer(old, addend, F32)):
@@ -96,21 +99,21 @@ class _Packing(Rewriter):
         wide = b.cast(self.new(old), F32)
         return b.map("add", wide, addend) if addend else wide
 
+    def _field(self, value: Value, width: int, room: int) -> tuple[Value, list[Value]]:
+        """A tile whose `width` bits from a shift on are a value's lowest, and that shift's terms.
 
-def _field(value: Value, width: int, room: int) -> tuple[Value, int]:
-    """A tile whose `width` bits from a shift on are a value's lowest, and that shift.
-
-    They lie within its lowest `room` bits.
-    """
-    shift = 0
-    while isinstance(op := value.op, ops.Cast | ops.Map) and op.operands[0].dtype.is_integer:
-        source, number = op.operands[0], int(ops.constant_of(op.operands[-1]) or 0)
-        if isinstance(op, ops.Cast):
-            if shift + width > min(source.dtype.bits, value.dtype.bits):
+        They lie within its lowest `room` bits. A shift may differ from lane to lane, as UNPACK's do.
+        """
+        shifts, least, most = [], 0, 0
+        while isinstance(op := value.op, ops.Cast | ops.Map) and op.operands[0].dtype.is_integer:
+            source, (low, high, _) = op.operands[0], self.facts.range(op.operands[-1])
+            if isinstance(op, ops.Cast):
+                if most + width > min(source.dtype.bits, value.dtype.bits):
+                    break
+            elif op.function == "shr" and low >= 0 and high <= room - width - most:
+                shifts.append(op.args[1])
+                least, most = least + low, most + high
+            elif op.function != "and" or low != high or ~low % (1 << most + width) >> least:
                 break
-        elif op.function == "shr" and 0 < number <= room - width - shift:
-            shift += number
-        elif op.function != "and" or (~number >> shift) % (1 << width):
-            break
-        value = source
-    return value, shift
+            value = source
+        return value, shifts
