@@ -1,5 +1,6 @@
 """Checks a call's arguments, and works out what its kernel is specialised on."""
 
+import copy
 import itertools
 import math
 from collections import defaultdict
@@ -140,16 +141,34 @@ class Call:
         self.given = signature.match(args, keywords, lambda x: isinstance(x, HostArray))
         given = {key: _described(value, device) for key, value in self.given.items()}
         binding = signature.bind({key: by_mode(value) for key, value in given.items()}, self.sms)
-        groups = _overlapping(given, {key for key, p in signature.arrays.items() if p.is_out})
+        self._groups = _overlapping(given, {key for key, p in signature.arrays.items() if p.is_out})
         self.values: Mapping[str, Any] = binding.values
         self.outputs = {key: _new_output(output, given) for key, output in binding.outputs.items()}
-        self.arrays: dict[str, DescribedArray] = {}  # as the kernel sees them
+        self.unflattened: dict[str, DescribedArray] = {}
         for key, parameter in signature.arrays.items():
             if key in self.values:  # it is optional, and the kernel is compiled for its absence
                 continue
             array = self.outputs.get(key) or given[key]
             _check_array(array, parameter.name.text, variants.routine.name, parameter.is_out)
-            self.arrays[key] = _flat(array) if key in signature.flat else array
+            self.unflattened[key] = array
+        pairs = self.unflattened.items()
+        self._describe({key: _flat(x) if key in signature.flat else x for key, x in pairs})
+
+    def as_vectors(self) -> "Call":
+        """The same call, with each of its arrays, all dense, flattened in the order of memory."""
+        other = copy.copy(self)
+        other.outputs = dict(self.outputs)
+        other._describe(
+            {
+                key: replace(array, shape=(math.prod(array.shape),), strides=(1,))
+                for key, array in self.arrays.items()
+            }
+        )
+        return other
+
+    def _describe(self, arrays: dict[str, DescribedArray]) -> None:
+        signature, groups = self.variants.signature, self._groups
+        self.arrays = arrays  # as the kernel sees them
         divisors, numbers = _divisors_that_matter(signature, self.arrays), dict[str, int]()
         self.arguments: dict[str, Argument] = {}
         for parameter in signature.parameters:

@@ -25,6 +25,7 @@ from tilebasic.runtime import copying, hazards, native, tuning
 from tilebasic.runtime.arrays import is_whole_storage, movable
 from tilebasic.runtime.binding import Call
 from tilebasic.runtime.locks import compiling
+from tilebasic.runtime.memory_order import in_memory_order
 from tilebasic.runtime.plans import ArrayUse, LaunchPlan, Lookups, NewArray
 from tilebasic.runtime.purity import only_launches
 from tilebasic.runtime.stack import deep_stack
@@ -146,6 +147,7 @@ class Recorder:
         device = self.device
         with compiling:
             call = Call(current_variants(routine), args, keywords, over, device)
+            call = in_memory_order(call)
             variant = tuning.choose(call, device)
             self.lookups.update(call.variants.lookups)
             if spoilt := hazards.inputs_to_copy(call, variant):
