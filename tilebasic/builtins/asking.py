@@ -20,7 +20,6 @@ from tilebasic.values.core import (
     describe,
     dtype_of,
     is_number,
-    is_weak,
     shape_of,
 )
 
@@ -170,8 +169,9 @@ def cdiv(builder: Builder, a: Term, b: Term) -> Term:
     if builder.in_kernel and dtype_of(a) is I64 and is_number(b) and b > 0:
         return binary("\\", binary("+", a, binary("-", b, 1)), b)  # as TILES has it
     down = binary("\\", a, b)
-    inexact = builder.convert(binary("<>", binary("MOD", a, b), 0), dtype_of(down))
-    return binary("+", down, builder.weakened(inexact, is_weak(down)))
+    # Not a comparison with 0, which would split a launch plan's sizes into multiples and the rest.
+    rest = operators.keeping_type(builder, "abs", binary("MOD", a, b))
+    return binary("+", down, operators.keeping_type(builder, "min", rest, 1))
 
 
 @builtin(
