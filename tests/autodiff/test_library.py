@@ -23,7 +23,7 @@ WIDE = 16391
 std = tb.std
 ENTRIES = {
     "Add": lambda: [(normal(3, 7), transposed(3, 7))],
-    "Conv2D": lambda: [(normal(2, 3, 6, 7), normal(5, 3, 2, 3))],
+    "Conv2D": lambda: [(normal(2, 3, 6, 7), normal(5, 3, 2, 3), (2, 1), 1, normal(5))],
     "CrossEntropy": lambda: [
         (normal(2, 3, 11), torch.tensor([[1, -100, 10], [0, 4, 4]])),
         (normal(4, WIDE), torch.tensor([0, WIDE - 1, -100, 9000])),

@@ -21,6 +21,10 @@ from tilebasic.syntax.parser import parse
 CALLS = """
 MatMul(Low(37, 70), Low(70, 45)) ; MatMul(Low(70), Low(70, 45)) ; MatMul(Low(2, 9, 7), Low(2, 7, 5))
 Linear(Low(37, 70), Low(70, 45), Low(45), Sigmoid) ; Conv2D(Low(1, 3, 9, 10), Low(5, 3, 3, 2))
+Conv2D(Low(2, 3, 9, 10), Low(5, 3, 3, 2), 2, 1) ; GroupedMatMul(Low(9, 7), Low(2, 7, 5), [2, 8])
+0 : Codes, Scales = QuantiseI4(Low(70, 45)) : Y = QuantisedLinear(Low(70), Codes, Scales)
+0 : Codes, Scales = QuantiseI8(Low(70, 45)) : Y = QuantisedLinear(Low(5, 70), Codes, Scales)
+0 : A, S = QuantiseRowsF8(Low(3, 70)) : B, T = QuantiseF8(Low(70, 9)) : C = ScaledMatMul(A, S, B, T)
 Attention(Low(1, 2, 70, 24), -Low(1, 1, 90, 24), Low(1, 1, 90, 24))
 Attention(Low(1, 1, 70, 24), -Low(1, 1, 90, 24), Low(1, 1, 90, 24), TRUE)
 Attention(Low(1, 2, 1, 24), -Low(1, 1, 600, 24), Low(1, 1, 600, 24), Bias := Low(600))

@@ -39,7 +39,6 @@ CALLS = [
     ("MatMul", half(3, 100, 64), half(3, 64, 72)),
     ("Linear", half(2, 50, 64), half(64, 72), half(72), tb.std.Gelu),
     ("Attention", *half(3, 2, 2, 100, 64), True),
-    ("Conv2D", half(2, 3, 9, 9), half(4, 3, 3, 3)),
     ("Softmax", half(3, 5, 1000)),
     ("Softmax", half(3, 50257)),
     ("CrossEntropy", half(3, 1000), ids(3)),
@@ -75,6 +74,10 @@ def test_one_launch_with_no_interpreting_and_no_zeroing(call):
 
 
 SEVERAL_LAUNCHES = [
+    ("Conv2D", half(2, 3, 10, 10), half(8, 3, 3, 3)),
+    ("MatMul", half(64, 30000), half(30000, 72)),
+    ("QuantisedLinear", half(3, 256), np.empty((64, 72), np.uint16), half(2, 72)),
+    ("GroupedMatMul", half(3, 64), half(2, 64, 72), ids(2)),
     ("SumAll", half(3, 16384)),
     ("PrefixSum", half(3, 20000)),
     ("TopK", half(3, 5000), 4),

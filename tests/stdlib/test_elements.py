@@ -117,3 +117,10 @@ def test_dropout_keeps_the_right_share(std):
     assert set(first) == {0, 4} and 0.9 < first.mean() < 1.1 and (first != second).any()
     with pytest.raises(tb.TileBasicError, match="between 0 and 1"):
         std.Dropout(x, 1.5, 1)
+
+
+@compiled
+@pytest.mark.parametrize("shape", [(3001, 2, 2), (40, 3, 17), (5001, 3), (2, 9001)], ids=str)
+def test_transposed_with_a_short_side(std, shape):
+    x = floats(*shape)
+    np.testing.assert_array_equal(std.Transposed(x), x.swapaxes(-1, -2))

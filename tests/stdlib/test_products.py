@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from torch.nn import functional
 
 import tilebasic as tb
@@ -87,24 +88,24 @@ def test_linear_of_narrow_weights_stored_by_rows(std, m, k, n, dtype):
     assert_close(std.Linear(x, w[:, :k].T, None, tb.std.Relu, residual), expected, dtype)
 
 
+@everywhere
+@pytest.mark.parametrize("ends", [[], [0, 5, 5, 70, 75], [77]], ids=str)
+def test_grouped(std, ends):
+    x, w = floats(77, 40, dtype="F16"), floats(len(ends), 24, 40, dtype="F16", seed=1)
+    expected = torch.zeros(77, 24)
+    for start, end, matrix in zip([0, *ends], ends, w, strict=False):
+        expected[start:end] = exact(x[start:end]) @ exact(matrix).T
+    actual = std.GroupedMatMul(x, w.transpose(0, 2, 1), np.array(ends, np.int32))
+    assert_close(actual, expected, "F16")
+
+
 @compiled
 @pytest.mark.parametrize(
-    ("pictures", "filters", "dtype"),
-    [
-        ((0, 2, 4, 4), (3, 2, 1, 1), "F32"),
-        ((1, 1, 1, 1), (1, 1, 1, 1), "F64"),
-        ((2, 19, 23, 131), (140, 19, 3, 5), "F16"),
-    ],
-    ids=str,
+    ("m", "groups", "dtype"), [(0, 3, "F32"), (3000, 5, "BF16"), (500, 300, "F32")]
 )
-def test_convolution(std, pictures, filters, dtype):
-    x, w = floats(*pictures, dtype=dtype), floats(*filters, dtype=dtype, seed=1)
-    assert_close(std.Conv2D(x, w), functional.conv2d(exact(x), exact(w)), dtype)
-
-
-@everywhere
-def test_convolution_of_scattered_arrays(std):
-    x, w = scattered(floats(2, 3, 9, 12, dtype="F16")), scattered(floats(5, 3, 2, 3, dtype="F16"))
-    assert_close(std.Conv2D(x, w), functional.conv2d(exact(x), exact(w)), "F16")
-    with pytest.raises(tb.TileBasicError, match="larger than a picture"):
-        std.Conv2D(w, x)
+def test_grouped_of_many_rows_or_groups(std, m, groups, dtype):
+    x, w = scattered(floats(m, 33, dtype=dtype)), floats(groups, 33, 270, dtype=dtype, seed=1)
+    owners = np.sort(np.random.default_rng(0).integers(groups, size=m))
+    ends = np.bincount(owners, minlength=groups).cumsum()
+    pairs = zip(exact(x).tensor_split(ends[:-1].tolist()), exact(w), strict=True)
+    assert_close(std.GroupedMatMul(x, w, ends), torch.cat([a @ b for a, b in pairs]), dtype)
