@@ -22,7 +22,7 @@ MISTAKES = {
     "QuantiseI8(ONES(4))": "W must be a matrix, but is 4",
     "QuantisedLinear(ONES(4), ONES(4, 3), ONES(3))": "Codes must be a matrix from QuantiseI4",
     "QuantisedLinear(ONES(4), I8(ONES(4, 3)), ONES(4))": "Scales is 4, which does not suit Codes",
-    "QuantisedLinear(ONES(200), U16(ONES(32, 3)), ONES(1, 3))": "200 columns, but the second has 128",
+    "QuantisedLinear(ONES(200), U16(ONES(32, 3)), ONES(1, 3))": "but the second has 128 rows",
     "ScaledMatMul(ONES(1, 4), ONES(1, 1), ONES(4, 3), ONES(1, 1))": "matrices of F8E4M3",
     f"Attention({HEADS}, {HEADS}, ONES(2, 4))": "last axes, but are 1 x 1 x 2 x 4 and 2 x 4",
     f"Attention(ONES(1, 1, 2, 8), {HEADS}, {HEADS})": "Q and K must agree in their last axes",

@@ -44,6 +44,8 @@ def _is_lane_wise(lowered: Lowered) -> bool:
             boxes.add((view.extents, op.origin, shape))
         elif isinstance(op, ops.Broadcast | ops.Reshape) and not op.source.shape:
             scalars.append(op.source)
-        elif op.blocks or op.effect != Effect.NONE or (any(x.shape for x in op.results) and not isinstance(op, ops.LANE_WISE)) or (any(x.shape for x in op.operands) and not op.result.shape):
-            return False
+        elif not isinstance(op, ops.LANE_WISE):
+            has_tiles = any(value.shape for value in (*op.operands, *op.results))
+            if has_tiles or op.blocks or op.effect != Effect.NONE:
+                return False
     return len(boxes) == 1 and not axes_behind(kernel, [], scalars)

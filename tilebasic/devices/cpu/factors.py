@@ -1,8 +1,8 @@
 """One MMA of a batch, as the loops of `product` and `few_rows` read it.
 
 Those loops read only the rows and columns whose sums are wanted, and only as far along K as the
-arrays go. So a factor's edge tile is used where it lies, with no padded copy: 256 x 256 tiles cost a
-20 x 30 matrix no more than tiles of its own size would.
+arrays go. So a factor's edge tile is used where it lies, with no padded copy: 256 x 256 tiles cost
+a 20 x 30 matrix no more than tiles of its own size would.
 """
 
 from collections.abc import Iterator

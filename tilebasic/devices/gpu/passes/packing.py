@@ -102,7 +102,7 @@ class _Packing(Rewriter):
     def _field(self, value: Value, width: int, room: int) -> tuple[Value, list[Value]]:
         """A tile whose `width` bits from a shift on are a value's lowest, and that shift's terms.
 
-        They lie within its lowest `room` bits. A shift may differ from lane to lane, as UNPACK's do.
+        They lie within its lowest `room` bits. A shift may differ between lanes, as UNPACK's do.
         """
         shifts, least, most = [], 0, 0
         while isinstance(op := value.op, ops.Cast | ops.Map) and op.operands[0].dtype.is_integer:
