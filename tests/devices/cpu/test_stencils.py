@@ -178,3 +178,29 @@ def test_sorted_rows(cpu, shape, dtype):
     actual = tb.compile(source, device=cpu).K(x)
     np.testing.assert_array_equal(actual, np.sort(x))
     assert np.signbit(actual).sum() == np.signbit(x).sum()
+
+
+@pytest.mark.parametrize(
+    ("pad", "value"),
+    [
+        ("5", "SHIFTED(X(i, j, 0), 1, -1, 0) + SHIFTED(X(i, j, 0), 0, 0, 1) * (ARANGE(3) + 1)"),
+        ('"reflect"', "SHIFTED(X(i, j, 0), -1, 2, 0) + MAX(SHIFTED(X(i, j, 0), 0, -1, 0) ALONG 2)"),
+        ('"wrap"', "SHIFTED(X(i, j, 0), 0, -2, 0) - SHIFTED(X(i, j, 0), 1, 1, 0)"),
+    ],
+)
+def test_interleaved_pixels(pad, value):
+    source = f"""KERNEL K(X(H, W, 3), OUT Y(H, W, 3))
+      TILE X(2, 16, 3) PAD {pad}, Y(2, 16, 3) : i = BID(0) : j = BID(1)
+      Y(i, j, 0) = {value}
+    END KERNEL"""
+    arrays = [numbers((3, width, 3), np.uint8) for width in (37, 3)]
+    agree(source, CpuDevice(), *([x, np.zeros_like(x)] for x in arrays))
+
+
+def test_pixels_that_are_not_packed_get_code_of_their_own():
+    source = """KERNEL K(X(H, W, 3), OUT Y(H, W, 3) AS U8)\nTILE X(2, 16, 3), Y(2, 16, 3)
+    Y(BID(0), BID(1), 0) = X(BID(0), BID(1), 0) + 1\nEND KERNEL"""
+    kernel = tb.compile(source, device=CpuDevice()).K
+    for channels in (3, 5, 3):
+        x = numbers((3, 37, channels), np.uint8)[..., :3]
+        assert (kernel(x) == x + 1).all()

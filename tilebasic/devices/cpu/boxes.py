@@ -71,10 +71,8 @@ class ViewBox:
         """The box's own memory if `is_direct`, and otherwise the spare."""
         address = is_direct.choose(self.memory.start.address, spare.start.address)
         strides = (
-            packed if n == 1 or axis == self.lane else is_direct.choose(own, packed)
-            for axis, (n, own, packed) in enumerate(
-                zip(self.shape, self.memory.strides, spare.strides, strict=True)
-            )
+            packed if n == 1 or own.number == packed.number else is_direct.choose(own, packed)
+            for n, own, packed in zip(self.shape, self.memory.strides, spare.strides, strict=True)
         )
         return MemRef(Pointer.at(address, spare.start.dtype), tuple(strides))
 

@@ -38,10 +38,10 @@ class CpuDevice(Device):
         return f"{_processor_name()}, {self.target.vectors}, {threads}"
 
     def compile(self, kernel: Kernel) -> Executable:
-        from tilebasic.devices.cpu.executable import CpuExecutable
+        from tilebasic.devices.cpu.executable import executable_for
         from tilebasic.ir.passes import optimise
 
-        return CpuExecutable(optimise(kernel), self.target, self.processors)
+        return executable_for(optimise(kernel), self.target, self.processors)
 
 
 def _chosen_threads() -> int | None:

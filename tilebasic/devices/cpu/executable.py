@@ -3,7 +3,9 @@
 import ctypes
 import heapq
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
 from itertools import takewhile
 from typing import Any
 
@@ -11,6 +13,7 @@ from tilebasic.devices import reports
 from tilebasic.devices.base import ArrayRef, Executable
 from tilebasic.devices.cache import cached
 from tilebasic.devices.cpu import jit
+from tilebasic.devices.cpu.pixels import pixel_strides
 from tilebasic.devices.cpu.pool import Pool, cells, idle_pool, library
 from tilebasic.devices.cpu.protocol import DECLINED
 from tilebasic.devices.cpu.target import CpuTarget, host_target
@@ -18,6 +21,7 @@ from tilebasic.devices.tape import Tape, as_word
 from tilebasic.errors import TileBasicError
 from tilebasic.ir.core import Kernel, Number
 from tilebasic.ir.evaluate import evaluate_grid
+from tilebasic.ir.simplify import simplify
 
 _HEADER = struct.Struct("<Q")  # of a cache entry: the bytes of scratch. Object code follows.
 
@@ -27,6 +31,42 @@ def _build(kernel: Kernel, target: CpuTarget) -> bytes:
 
     text, scratch_bytes = emit_kernel(kernel, target)
     return _HEADER.pack(scratch_bytes) + jit.object_code(text, target)
+
+
+def executable_for(kernel: Kernel, target: CpuTarget, threads: int) -> Executable:
+    build = partial(CpuExecutable, target=target, threads=threads)
+    strides = pixel_strides(kernel)
+    return _ByPacking(kernel, strides, build) if strides else build(kernel)
+
+
+def with_packed_pixels(kernel: Kernel, strides: Mapping[int, int]) -> Kernel:
+    """`strides` has the values of some scalars, by their places."""
+    scalars = (
+        replace(x, low=strides[at], high=strides[at]) if at in strides else x
+        for at, x in enumerate(kernel.scalars)
+    )
+    return simplify(replace(kernel, scalars=tuple(scalars)))
+
+
+class _ByPacking(Executable):
+    """Compiles a kernel on pixels when it is launched, and it is known whether they are packed."""
+
+    def __init__(
+        self, kernel: Kernel, strides: Mapping[int, int], build: Callable[[Kernel], Executable]
+    ) -> None:
+        self._strides = strides
+        self._built = cache(lambda x: build(with_packed_pixels(kernel, strides) if x else kernel))
+
+    def _suiting(self, scalars: Sequence[Any]) -> Executable:
+        return self._built(all(scalars[at] == n for at, n in self._strides.items()))
+
+    def record(self, tape: Tape, arrays: Sequence[ArrayRef], scalars: Sequence[Any]) -> None:
+        self._suiting(scalars).record(tape, arrays, scalars)
+
+    def launch(
+        self, arrays: Sequence[ArrayRef], scalars: Sequence[Number], stream: int = 0
+    ) -> None:
+        self._suiting(scalars).launch(arrays, scalars, stream)
 
 
 class CpuExecutable(Executable):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from tilebasic.devices.cpu import maths
 from tilebasic.devices.cpu.code import CpuCode
-from tilebasic.devices.cpu.ops import Shuffle
+from tilebasic.devices.cpu.ops import Interleave, Shuffle
 from tilebasic.devices.llvm.casts import cast
 from tilebasic.devices.llvm.vectors import Variable, Vector, type_name
 from tilebasic.ir import ops
@@ -150,7 +150,7 @@ def cost_of(op: Op) -> int:
         case ops.Cast(source, dtype):
             is_plain = source.dtype.bits > 8 and dtype in (F32, F64)
             return 1 if is_plain or not (source.dtype.is_float or dtype.is_float) else 6
-        case ops.Take() | ops.Gather():
+        case ops.Take() | ops.Gather() | Interleave():
             return 16
         case Shuffle():
             return 5

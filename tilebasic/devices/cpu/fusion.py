@@ -14,7 +14,7 @@ from collections.abc import Hashable, Iterable
 
 from tilebasic.devices.cpu.axes import lane_axis, source_axes
 from tilebasic.devices.cpu.functions import cost_of
-from tilebasic.devices.cpu.ops import RowGather, Shuffle
+from tilebasic.devices.cpu.ops import Interleave, RowGather, Shuffle
 from tilebasic.devices.cpu.row_reads import choose_row_reads
 from tilebasic.ir import ops
 from tilebasic.ir.contraction import fusable_products
@@ -69,7 +69,10 @@ class FusionPlan:
     def _can_fuse(self, op: Op) -> bool:
         if isinstance(op, ops.Gather):  # it may be put off only if nothing writes what it reads
             return op.view.array.group not in self.written
-        return isinstance(op, (*_IN_STEP, ops.Iota, ops.Take)) or source_axes(op) is not None
+        return (
+            isinstance(op, (*_IN_STEP, ops.Iota, ops.Take, Interleave))
+            or source_axes(op) is not None
+        )
 
     def _consider(self, op: Op) -> None:
         if not (self._can_fuse(op) and op.result.shape):

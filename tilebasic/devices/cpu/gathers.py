@@ -7,7 +7,8 @@ X, and its columns step by 1 until the clamp takes hold. It becomes a `RowGather
 from collections.abc import Sequence
 
 from tilebasic.devices.cpu.axes import SHORTEST_ROW, lane_axis, replaced, swap
-from tilebasic.devices.cpu.ops import RowGather
+from tilebasic.devices.cpu.ops import Interleave, RowGather
+from tilebasic.devices.cpu.pixels import in_channels
 from tilebasic.ir import ops
 from tilebasic.ir.affine import lines_along, unbroadcast
 from tilebasic.ir.core import Kernel, Op, Value, View
@@ -36,12 +37,17 @@ class _RowFinder(Rewriter):
             return None
         if any(row.shape and row.shape[along] > 1 for row in rows):
             return None
-        lines = lines_along(self, length, lambda scalar: True)
-        if not (line := lines.of_lanes(columns)) or line.slope != 1:
+        pixels, count = columns, 1
+        match columns.op.source.op if isinstance(columns.op, ops.Reshape) else columns.op:
+            case Interleave() as interleave:
+                pixels, count = interleave.source, interleave.count
+        lines = lines_along(self, pixels.size, lambda scalar: True)
+        if not (line := lines.of_lanes(pixels)) or line.slope != 1:
             return None
         view = op.with_operands(self.new).view
-        inside = lines.within(line, view.extents[unit])
-        low, high = lines.interval(inside, b.constant(0), b.constant(length))
+        inside = lines.within(line, b.map("floordiv", view.extents[unit], count))
+        ends = lines.interval(inside, b.constant(0), b.constant(pixels.size))
+        start, low, high = (in_channels(b, x, count) for x in (line.start, *ends))
         axes = (*(axis for axis in range(len(op.indices)) if axis != unit), unit)
         extents, strides = (tuple(x[axis] for axis in axes) for x in (view.extents, view.strides))
         order = swap(len(shape), along, lane_axis(shape))
@@ -49,7 +55,7 @@ class _RowFinder(Rewriter):
             View(view.array, view.offset, extents, strides),
             tuple(b.permute(self.new(row), order if row.shape else ()) for row in rows),
             b.reshape(self.new(columns), (length,)),
-            line.start,
+            start,
             low,
             high,
             replaced(replaced(shape, along, shape[order[along]]), order[along], length),

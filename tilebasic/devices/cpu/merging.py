@@ -17,7 +17,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tilebasic.devices.cpu.axes import lane_axis, replaced, row_axis, source_axes
-from tilebasic.devices.cpu.ops import MergedStore
+from tilebasic.devices.cpu.ops import Interleave, MergedStore
 from tilebasic.ir import ops
 from tilebasic.ir.core import Effect, Kernel, Op, Shape, Value
 from tilebasic.ir.evaluate import SCALAR_OPS
@@ -65,7 +65,7 @@ def _operand_uses(op: Op, axis: int | None) -> list[Use] | None:
     """None if the op moves lanes along the axis, or mixes them."""
     if axis is None:
         return [(operand, None) for operand in op.operands]
-    if isinstance(op, (*SCALAR_OPS, ops.Iota, ops.Load, ops.Gather, ops.Store)):
+    if isinstance(op, (*SCALAR_OPS, ops.Iota, Interleave, ops.Load, ops.Gather, ops.Store)):
         return [(operand, axis if operand.shape else None) for operand in op.operands]
     if (axes := source_axes(op)) is not None:
         return [(op.operands[0], axes.index(axis) if axis in axes else None)]
@@ -107,8 +107,8 @@ class _Merger(Rewriter):
 
     def _drift(self, op: Op, axis: int | None, given: Sequence[int]) -> int | None:
         match op:
-            case ops.Iota():
-                return 0 if axis is None else -self.length
+            case ops.Iota(length):
+                return 0 if axis is None else -length
             case ops.Load(view) | ops.Store(view) if axis is not None:
                 origin = 1 + 2 * len(view.extents) + axis
                 return (
@@ -137,14 +137,15 @@ class _Merger(Rewriter):
     def _widen(self, op: Op, axis: int) -> None:
         uses = dict(_operand_uses(op, axis) or ())
         wide = op.with_operands(lambda x: self.wide.get((x, uses[x])) or self.new(x))
-        length = self.length * self.factor
         match wide:
             case ops.Store(view, origin, value):
                 earlier = wide.steps if isinstance(wide, MergedStore) else ()
                 self.b.emit(MergedStore(view, origin, value, (*earlier, (axis, self.length))))
                 return
-            case ops.Iota():
-                wide = ops.Iota(length)
+            case ops.Iota(length):
+                wide = ops.Iota(length * self.factor)
             case ops.Load() | ops.Broadcast() | ops.Reshape():
-                wide = replace(wide, shape=replaced(wide.shape, axis, length))
+                wide = replace(
+                    wide, shape=replaced(wide.shape, axis, wide.shape[axis] * self.factor)
+                )
         self.wide[op.result, axis] = self.b.value(wide)

@@ -74,3 +74,14 @@ class Shuffle(Op):
 
     def result_types(self) -> tuple[Type, ...]:
         return (self.source.type,)
+
+
+@dataclass(eq=False)
+class Interleave(Op):
+    """The columns of some pixels' channels. With 2 of each, (5, 9) gives (10, 11, 18, 19)."""
+
+    source: Value  # I64, with one axis
+    count: int
+
+    def result_types(self) -> tuple[Type, ...]:
+        return (Type(self.source.dtype, (self.source.size * self.count,)),)

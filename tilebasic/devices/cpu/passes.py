@@ -11,6 +11,7 @@ from tilebasic.devices.cpu.merging import merge_blocks
 from tilebasic.devices.cpu.narrowing import narrow_integers
 from tilebasic.devices.cpu.ops import MergedStore
 from tilebasic.devices.cpu.orient import orient
+from tilebasic.devices.cpu.pixels import flatten_pixels
 from tilebasic.devices.cpu.planes import split_planes
 from tilebasic.devices.cpu.reorient import reorient
 from tilebasic.devices.cpu.shuffles import find_shuffles, unroll_networks
@@ -21,7 +22,7 @@ from tilebasic.ir.simplify import simplify
 
 Pass = Callable[[Kernel], Kernel]
 
-_BEFORE_MERGING: list[Pass] = [unroll_networks, unroll_networks, split_planes]
+_BEFORE_MERGING: list[Pass] = [flatten_pixels, unroll_networks, unroll_networks, split_planes]
 _AFTER_MERGING: list[Pass] = [narrow_integers, find_row_gathers, split_loops, trust_checks]
 
 

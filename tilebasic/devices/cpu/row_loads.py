@@ -66,9 +66,14 @@ def described(read: RowRead) -> RowLoad:
         lane = lane_axis(op.shape)
         run = Run(op.origin[lane], op.view.extents[lane], None)
         subscripts = [Subscript(at, x, (axes[at],)) for at, x in enumerate(op.origin) if at != lane]
-    start, offset = run.start, 0
-    if isinstance(start.op, ops.Map) and start.op.function == "add":
-        number = ops.constant_of(start.op.args[1])
-        if number is not None and abs(number) <= MARGIN:
-            start, offset = start.op.args[0], int(number)
+    start, offset = _with_offset(run.start)
     return RowLoad(read, Row(op.view, tuple(subscripts), start, op.pad), run, offset)
+
+
+def _with_offset(column: Value) -> tuple[Value, int]:
+    """As a scalar and a small constant."""
+    if isinstance(column.op, ops.Map) and column.op.function == "add":
+        number = ops.constant_of(column.op.args[1])
+        if number is not None and abs(number) <= MARGIN:
+            return column.op.args[0], int(number)
+    return column, 0

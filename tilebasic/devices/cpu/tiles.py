@@ -17,7 +17,7 @@ from tilebasic.devices.cpu.demand import Edges
 from tilebasic.devices.cpu.functions import cost_of, elementwise
 from tilebasic.devices.cpu.fusion import FusionPlan
 from tilebasic.devices.cpu.memory import LINE, Index, MemRef, Pointer, ScratchAllocator, Writable
-from tilebasic.devices.cpu.ops import InBoundsGather, Shuffle
+from tilebasic.devices.cpu.ops import InBoundsGather, Interleave, Shuffle
 from tilebasic.devices.cpu.prefetch import Pacer, Stream
 from tilebasic.devices.cpu.transpose import transposed
 from tilebasic.devices.llvm.vectors import Vector, ramp
@@ -25,6 +25,7 @@ from tilebasic.ir import ops
 from tilebasic.ir.core import ArrayMemory, Op, Type, Value, View
 from tilebasic.semantics.dtypes import I64
 
+_FARTHEST_PIXEL = 1 << 60  # beyond any array, and yet its channels' columns do not overflow
 _LIGHT = 4  # instructions for a vector
 ABREAST = 4  # streams of memory that a light loop reads at once
 
@@ -124,6 +125,10 @@ class Tiles:
                 return self.unaliased(view).read(operands(indices))
             case ops.Gather(view, indices, pad):
                 return indexed.gather(self.window(view), operands(indices), self.scalars[pad])
+            case Interleave(source, count):
+                pixel = index[0] / count
+                column = self.at(source, (pixel,), known).at_least(-1).at_most(_FARTHEST_PIXEL)
+                return (column - pixel) * count + index[0]
             case Shuffle(source, order):
                 width, size = index[lane_axis(source.shape)].width, len(order)
                 places = [start + at for start in range(0, width, size) for at in order]
