@@ -2,6 +2,9 @@
 
 A test that takes `device` runs on every device, or on those that its `devices` mark names.
 Choose among them with `-k`: `pytest tests/kernels -k sm_90a`.
+
+What runs on `gpu` in the conformance suite runs on `tileir` too. With `--assemble`, those tests
+run on a stand-in for `tileir` alone, which needs `tileiras` but no GPU.
 """
 
 import os
@@ -9,10 +12,20 @@ import os
 import pytest
 
 from tilebasic.devices.cuda.discovery import why_no_gpu
+from tilebasic.devices.tileir.assembler import find_tool
 from tilebasic.runtime.devices import find_device
 
 EMULATED = ("sm_80", "sm_90a")
 DEVICES = ("reference", "cpu", *EMULATED, "gpu")
+CONFORMANCE = ("kernels",)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--assemble",
+        metavar="ARCH,...",
+        help="assemble the conformance suite with tileiras, for each of these architectures",
+    )
 
 
 def pytest_configure(config):
@@ -25,13 +38,23 @@ def pytest_generate_tests(metafunc):
         return
     only = metafunc.definition.get_closest_marker("devices")
     names = only.args if only else DEVICES
-    cases = [pytest.param(name, marks=pytest.mark.gpu if name == "gpu" else ()) for name in names]
+    is_conformance = "gpu" in names and metafunc.definition.path.parent.name in CONFORMANCE
+    if metafunc.config.getoption("assemble"):
+        names = ["assembled"] * (is_conformance or "tileir" in names)
+    elif is_conformance:
+        names = [*names, "tileir"]
+    real = {"gpu": pytest.mark.gpu, "tileir": [pytest.mark.gpu, pytest.mark.tileir]}
+    cases = [pytest.param(name, marks=real.get(name, ())) for name in names]
     metafunc.parametrize("device", cases, indirect=True)
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (reason := why_no_gpu()):
         pytest.skip(reason)
+    if item.get_closest_marker("tileir") and not find_tool("tileiras"):
+        if item.config.getoption("assemble"):
+            pytest.fail("tileiras was not found")
+        pytest.skip("the tileir extra is not installed")
 
 
 @pytest.fixture
@@ -40,6 +63,12 @@ def device(request):
         from tests.emulator import emulated_gpu
 
         return emulated_gpu(request.param)
+    if request.param == "assembled":
+        from tests.devices.tileir.assembling import Assembling
+
+        only = request.node.get_closest_marker("devices")
+        runner = "cpu" if only and "reference" not in only.args else "reference"
+        return Assembling(*request.config.getoption("assemble").split(","), runner=runner)
     return find_device(request.param)
 
 

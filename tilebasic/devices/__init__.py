@@ -1,3 +1,3 @@
 """What a device is (`base.py`), and the devices: each turns IR into something launchable."""
 
-DEVICE_NAMES = ("gpu", "cpu", "reference")
+DEVICE_NAMES = ("gpu", "tileir", "cpu", "reference")

@@ -68,6 +68,10 @@ def _open(name: str, ordinal: int) -> Device:
         from tilebasic.devices.gpu.device import open_gpu
 
         return open_gpu(ordinal)
+    if name == "tileir":
+        from tilebasic.devices.tileir.device import open_tileir
+
+        return open_tileir(ordinal)
     if name == "cpu":
         from tilebasic.devices.cpu.device import CpuDevice
 

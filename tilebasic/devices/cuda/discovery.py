@@ -31,10 +31,11 @@ def open_device(kind: type[_Device], ordinal: int = 0) -> _Device:
     return cast(_Device, _devices[kind, ordinal])
 
 
-def why_no_gpu(ordinal: int = 0) -> str | None:
+def why_no_gpu(ordinal: int = 0, oldest_driver: int = _OLDEST_DRIVER) -> str | None:
     """None if `open_device` will work. It makes no context, which would take time and memory."""
     try:
         _usable_capability(ordinal)
+        _started_library(oldest_driver)
     except TileBasicError as error:
         return error.message
     return None
@@ -107,7 +108,7 @@ def _usable_capability(ordinal: int) -> int:
     return 10 * major + minor
 
 
-def _started_library() -> ctypes.CDLL:
+def _started_library(oldest: int = _OLDEST_DRIVER) -> ctypes.CDLL:
     try:
         library = ctypes.CDLL(LIBRARY)
     except OSError:
@@ -121,10 +122,10 @@ def _started_library() -> ctypes.CDLL:
         other = f"the NVIDIA driver does not start (error {result}): see what nvidia-smi says"
         raise TileBasicError(causes.get(result, other))
     version = _ask(library.cuDriverGetVersion)
-    if version < _OLDEST_DRIVER:
+    if version < oldest:
         raise TileBasicError(
-            f"the NVIDIA driver is for CUDA {_dotted(version)}, and TileBASIC needs 12.0 or later:"
-            " update the driver, or use the cpu device"
+            f"the NVIDIA driver is for CUDA {_dotted(version)}, and TileBASIC needs"
+            f" {_dotted(oldest)} or later: update the driver, or use the cpu device"
         )
     return library
 

@@ -1,0 +1,1 @@
+"""The `tileir` device: our IR to NVIDIA's Tile IR, which `tileiras` compiles."""
