@@ -13,6 +13,7 @@ import pytest
 
 from tilebasic.devices.cuda.discovery import why_no_gpu
 from tilebasic.devices.tileir.assembler import find_tool
+from tilebasic.errors import TileBasicError
 from tilebasic.runtime.devices import find_device
 
 EMULATED = ("sm_80", "sm_90a")
@@ -55,6 +56,16 @@ def pytest_runtest_setup(item):
         if item.config.getoption("assemble"):
             pytest.fail("tileiras was not found")
         pytest.skip("the tileir extra is not installed")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    try:
+        return (yield)
+    except TileBasicError as error:
+        if "Tile IR has no threads" in error.message:
+            pytest.skip(error.message)
+        raise
 
 
 @pytest.fixture

@@ -15,14 +15,16 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import ClassVar
 
+import numpy as np
+
 from tilebasic.ir import ops
 from tilebasic.ir.core import Block, Effect, Kernel, Op, Shape, Type, Value, View
 from tilebasic.ir.facts import Facts
 from tilebasic.ir.rewrite import Rewriter
 from tilebasic.semantics.dtypes import BOOL, I32, I64
 
-# As the bytecode numbers them.
-_PADDINGS = {"0.0": 0, "-0.0": 1, "nan": 2, "inf": 3, "-inf": 4}
+# As the bytecode numbers them, after 0 for zeros.
+_PADDINGS = {"-0.0": 1, "nan": 2, "inf": 3, "-inf": 4}
 _SMALLEST_VIEW = 32  # lanes
 
 
@@ -186,6 +188,7 @@ def _limits(extent: Value) -> Iterator[Value]:
 
 def _padding(load: ops.Load) -> int | None:
     number = ops.constant_of(load.pad)
-    if number is None or (number and load.pad.dtype.bits == 8):  # not every F8 has the others
+    if number is None:
         return None
-    return _PADDINGS.get(repr(float(number)))
+    is_zero = not any(np.asarray(number, load.pad.dtype.numpy).tobytes())
+    return 0 if is_zero else _PADDINGS.get(repr(number)) if load.pad.dtype.bits > 8 else None

@@ -5,14 +5,15 @@ from collections.abc import Callable
 
 from tilebasic.devices.cuda.combiners import scalarise_combiners
 from tilebasic.devices.cuda.counting import count_loops
-from tilebasic.devices.cuda.numbering import number_reports
 from tilebasic.devices.cuda.rearranging import find_rearrangements
 from tilebasic.devices.cuda.rounding import round_extents
+from tilebasic.devices.numbering import number_reports
 from tilebasic.devices.tileir.addressing import choose_addressing
 from tilebasic.devices.tileir.assembler import Rejected, assemble
 from tilebasic.devices.tileir.expansion import expand
 from tilebasic.devices.tileir.folds import unroll_folds
 from tilebasic.devices.tileir.lowering import Bytecode, write_bytecode
+from tilebasic.devices.tileir.scaled import keep_scaled_products
 from tilebasic.errors import DoesNotFit, TileBasicError
 from tilebasic.ir.core import Kernel
 from tilebasic.ir.passes import COMMON_PASSES
@@ -33,6 +34,7 @@ PORTABLE_PASSES: list[Pass] = [
 ]
 PASSES: list[Pass] = [
     number_reports,
+    keep_scaled_products,
     *PORTABLE_PASSES,
     choose_addressing,
     find_rearrangements,

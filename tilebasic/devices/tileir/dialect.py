@@ -19,7 +19,7 @@ from tilebasic.devices.tileir.bytecode import (
     signed,
 )
 from tilebasic.ir.core import Number, Shape
-from tilebasic.semantics.dtypes import BOOL, I32, U8, U16, U32, U64, DType
+from tilebasic.semantics.dtypes import BOOL, F8E8M0, I32, U8, U16, U32, U64, DType
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,9 @@ class TileWriter(ModuleWriter):
         if isinstance(element, PointerTo):
             return self.types.add(TypeTag.POINTER, 0, self.element_type(element.target))
         if isinstance(element, DType):
+            is_float = element.is_float and element is not F8E8M0  # which we hold as its bits
             integer = "I1" if element is BOOL else f"I{element.bits}"
-            element = TypeTag[element.name if element.is_float else integer]
+            element = TypeTag[element.name if is_float else integer]
         return self.types.add(element)
 
     def tile_type(self, element: Element, shape: Shape) -> int:

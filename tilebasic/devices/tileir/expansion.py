@@ -22,6 +22,7 @@ from tilebasic.semantics.dtypes import (
     BOOL,
     F8_LARGEST,
     F8E5M2,
+    F8E8M0,
     F16,
     F32,
     F64,
@@ -46,8 +47,8 @@ class _Expansion(Rewriter):
                 return (formula(b, *map(new, args)),)
             case ops.Take(source, indices):
                 return (self._take(new(source), [*map(new, indices)]),)
-            case ops.Cast(x, to) if to.is_float and to.is_narrow:
-                return (self._to_narrow_float(new(x), to),)
+            case ops.Cast(x, to):
+                return (self._cast(new(x), to),)
             case ops.Mma(left, right, acc) if not _is_native(left.dtype, acc.dtype):
                 return (self._multiply(new(left), new(right), new(acc)),)
         return self.copy(op)
@@ -70,9 +71,20 @@ class _Expansion(Rewriter):
                 indices[axis] = self.b.constant(0, shape=index.shape)
         return self.b.value(ops.Take(source, tuple(indices)))
 
-    def _to_narrow_float(self, x: Value, to: DType) -> Value:
+    def _cast(self, x: Value, to: DType) -> Value:
         b, f = self.b, self.b.map
+        if x.dtype is F8E8M0:  # its least is a subnormal F32
+            code = b.cast(b.bitcast(x, U8), U32)
+            power = b.bitcast(f("max", f("shl", code, 23), 1 << 22), F32)
+            x = f("select", f("eq", code, 255), math.nan, power)
+        if not (to.is_float and to.is_narrow):
+            return b.cast(x, to)
         x = b.cast(x, F32) if is_safe_in_f32(x.dtype, to) else self._round_to_odd(x)
+        if to is F8E8M0:
+            size = f("abs", x)
+            code = f("min", f("shr", f("add", b.bitcast(size, U32), 1 << 22), 23), 254)
+            code = f("select", f("lt", size, 1.5 * 2.0**-127), 0, code)
+            return b.bitcast(b.cast(f("select", f("ne", x, x), 255, code), U8), to)
         if to not in F8_LARGEST:
             return b.cast(x, to)
         largest = F8_LARGEST[to]
@@ -97,7 +109,7 @@ class _Expansion(Rewriter):
 
     def _multiply(self, left: Value, right: Value, acc: Value) -> Value:
         b, rank = self.b, len(acc.shape)
-        left, right = b.cast(left, acc.dtype), b.cast(right, acc.dtype)
+        left, right = self._cast(left, acc.dtype), self._cast(right, acc.dtype)
         if acc.dtype.is_float:
             return b.value(ops.Mma(left, right, acc))
 

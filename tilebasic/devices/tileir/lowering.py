@@ -8,14 +8,15 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
-from tilebasic.devices.cuda.numbering import NumberedCheck, NumberedPrint
 from tilebasic.devices.cuda.program import ENTRY
 from tilebasic.devices.cuda.rearranging import Rearrange
+from tilebasic.devices.numbering import NumberedCheck, NumberedPrint
 from tilebasic.devices.tileir.arithmetic import NEAREST
 from tilebasic.devices.tileir.bytecode import Opcode, TypeTag
 from tilebasic.devices.tileir.dialect import UNSIGNED, PointerTo, TileType, TileValue, Values
 from tilebasic.devices.tileir.memory import Accesses, stored_as
 from tilebasic.devices.tileir.reports import SITE, Reports
+from tilebasic.devices.tileir.scaled import MxMma
 from tilebasic.devices.tileir.shuffles import LOCKED, Scratch, rearrange
 from tilebasic.devices.tileir.state import KernelWriter
 from tilebasic.devices.tileir.tuning import BAND, choose_hints, order_blocks
@@ -141,7 +142,7 @@ class _Lowering:
                 return folded
             case ops.Scan((x,), axis, str(function)):
                 return w.scan(function, w.get(x, self.working_type(op.result)), axis)
-            case ops.Mma():
+            case ops.Mma() | MxMma():
                 return self._multiply(op)
             case NumberedCheck():
                 return self.reports.check(op)
@@ -171,18 +172,21 @@ class _Lowering:
                 return w.map("fma", *terms)
         return w.map(function, *args)
 
-    def _multiply(self, op: ops.Mma) -> TileValue:
-        w, (*batch, _, _) = self.w, op.acc.shape
-        lead = (math.prod(batch),) if math.prod(batch) > 1 else ()
-        a, b, acc = (w.reshape(w.get(x), (*lead, *x.shape[-2:])) for x in (op.a, op.b, op.acc))
-        if op.tf32:
+    def _multiply(self, op: ops.Mma | MxMma) -> TileValue:
+        w, batch = self.w, math.prod(op.result.shape[:-2])
+        lead = (batch,) if batch > 1 else ()
+        a, b, acc, *scales = (w.reshape(w.get(x), (*lead, *x.shape[-2:])) for x in op.operands)
+        if isinstance(op, ops.Mma) and op.tf32:
             a, b = (w.value(Opcode.FTOF, (TypeTag.TF32, x.shape), NEAREST, x) for x in (a, b))
-        if acc.dtype.is_float:
+        if scales:
+            scales = [w.bitcast(x, TypeTag.F8E8M0) for x in scales]
+            product = w.value(Opcode.MMAF_SCALED, acc.type, a, b, acc, *scales)
+        elif acc.dtype.is_float:
             product = w.value(Opcode.MMAF, acc.type, 0, a, b, acc)
         else:
             signs = a.dtype.is_signed, b.dtype.is_signed
             product = w.value(Opcode.MMAI, acc.type, *signs, a, b, acc)
-        return w.reshape(product, op.acc.shape)
+        return w.reshape(product, op.result.shape)
 
     # ------------------------------------------------------------ control flow
 
@@ -229,7 +233,7 @@ class _Lowering:
             return self._restored(keys, w.count(start, stop, inits, iteration))
         # A `for` cannot end early, but only a `for` is pipelined.
         runs = self.reports.unless_failed(f("lt", start, stop))
-        if SITE in keys and not any(isinstance(inner, ops.Mma) for inner in op.walk()):
+        if SITE in keys and not any(isinstance(inner, ops.Mma | MxMma) for inner in op.walk()):
             return self._restored(keys, w.repeat(runs, [start, *inits], unless_failed)[1:])
         return self._restored(
             keys, w.count(start, f("select", runs, stop, start), inits, iteration)

@@ -8,8 +8,8 @@ then a few selects, and leaves a pipelined loop without a branch.
 import math
 from collections.abc import Callable, Hashable, Sequence
 
-from tilebasic.devices.cuda.numbering import NumberedCheck, NumberedPrint
 from tilebasic.devices.cuda.program import PRINT_BYTES, Signals, Status
+from tilebasic.devices.numbering import NumberedCheck, NumberedPrint
 from tilebasic.devices.tileir.dialect import UNSIGNED, TileValue, Values
 from tilebasic.devices.tileir.memory import Scope, atomic, load, store, stored_as
 from tilebasic.devices.tileir.state import KernelWriter

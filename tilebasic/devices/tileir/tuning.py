@@ -4,6 +4,7 @@ import math
 from itertools import permutations
 from typing import NamedTuple
 
+from tilebasic.devices.tileir.scaled import MxMma
 from tilebasic.ir import ops
 from tilebasic.ir.core import Kernel
 from tilebasic.ir.deadcode import axes_behind
@@ -21,7 +22,7 @@ class BlockOrder(NamedTuple):
 
 
 def choose_hints(kernel: Kernel) -> dict[str, int]:
-    products = [op.result.size for op in kernel.walk() if isinstance(op, ops.Mma)]
+    products = [op.result.size for op in kernel.walk() if isinstance(op, ops.Mma | MxMma)]
     largest = max((x.size for op in kernel.walk() for x in op.results), default=1)
     if kernel.hints.warps:
         warps = kernel.hints.warps
@@ -39,7 +40,7 @@ def order_blocks(kernel: Kernel) -> BlockOrder:
     loops = [
         loop
         for loop in kernel.walk()
-        if isinstance(loop, ops.For) and any(isinstance(op, ops.Mma) for op in loop.walk())
+        if isinstance(loop, ops.For) and any(isinstance(op, ops.Mma | MxMma) for op in loop.walk())
     ]
     if steering := axes_behind(kernel, [], [loop.stop for loop in loops]):
         return BlockOrder(reversed_axis=max(steering))
