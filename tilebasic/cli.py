@@ -155,7 +155,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--debug", action="store_true", help="check every launch for races and other faults")
     add("--input", metavar="NAME=VALUE", help="answer an INPUT; for an array, a file", **pairs)
     add("--output", metavar="NAME=FILE", help="write an OUTPUT to an array file", **pairs)
-    add("--dump", metavar="DIR", help="write each launched kernel's .ir, .schedule, .ll and .ptx")
+    add("--dump", metavar="DIR", help="write each launched kernel at each stage of compiling")
     add("--arch", help=f"the GPU that --dump compiles for; default: {_DEFAULT_ARCH}")
     add("--course", metavar="DIR", help="with learn: a teacher's own folder of lessons")
     add("--check", action="store_true", help="with format: only list the files that would change")
@@ -304,9 +304,11 @@ def _run(path: str, options: argparse.Namespace, parser: argparse.ArgumentParser
     if dump:
         from tilebasic.inspection.calls import KernelCall
 
-        launcher.observers.append(
-            lambda *call: dump(KernelCall.of(*call).kernel_on(launcher.place.device))
-        )
+        def observe(*call: Any) -> None:
+            device = launcher.place.device
+            dump(KernelCall.of(*call).kernel_on(device), device.name)
+
+        launcher.observers.append(observe)
     debugger = None
     if options.debug:
         from tilebasic.inspection.debug.report import Debugger

@@ -11,7 +11,6 @@ import numpy as np
 
 from tilebasic import api
 from tilebasic.atomic import check_writable, writing
-from tilebasic.devices import DEVICE_NAMES
 from tilebasic.devices.cuda.discovery import driver_mismatch, driver_version, why_no_gpu
 from tilebasic.errors import TileBasicError
 from tilebasic.folders import cache_folder
@@ -19,7 +18,7 @@ from tilebasic.runtime.devices import find_device, why_no_compiler
 
 _NEEDED = "numpy llvmlite lark ml_dtypes pillow platformdirs prompt_toolkit rich safetensors"
 _FOR_A_GPU = "cuda-bindings cuda-pathfinder nvidia-nvvm"
-_OPTIONAL = "nvidia-cuda-nvcc nvidia-cuda-nvdisasm torch jax ipython"
+_OPTIONAL = "nvidia-cuda-nvcc nvidia-cuda-nvdisasm nvidia-cuda-tileiras torch jax ipython"
 _TRIAL = """
 KERNEL Trial(X(N), OUT Y(N))
   TILE X(32), Y(32)
@@ -35,8 +34,10 @@ def examine(version: str) -> int:
         print(f"{label:<11}{text}")
     checks: dict[str, Callable[[], str]] = {
         "cache": _try_cache,
-        **{name: partial(_try_device, name) for name in reversed(DEVICE_NAMES) if name != "gpu"},
+        "reference": partial(_try_device, "reference"),
+        "cpu": partial(_try_device, "cpu"),
         "gpu": _try_gpus,
+        "tileir": _try_tileir,
         "default": _default_device,
     }
     for label, check in checks.items():
@@ -96,3 +97,10 @@ def _try_gpus() -> str:
     while why_no_gpu(len(lines)) is None:
         lines.append(_try_device("gpu", len(lines)))
     return "\n".join([*lines, f"the driver is for CUDA {driver_version()}"])
+
+
+def _try_tileir() -> str:
+    from tilebasic.devices.tileir.device import why_no_tileir
+
+    reason = why_no_compiler() or why_no_tileir()
+    return f"not usable: {reason}" if reason else _try_device("tileir")

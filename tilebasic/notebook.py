@@ -89,7 +89,7 @@ class _Cells:
         self._functions: dict[str, _Redefinable] = {}
 
     def run(self, line: str, cell: str | None = None) -> None:
-        """%%tilebasic [--device gpu|cpu|reference]
+        """%%tilebasic [--device gpu|tileir|cpu|reference]
 
         Runs the cell as TileBASIC. It shares arrays, numbers and strings with Python by name, and
         Python can call its KERNELs, FUNCTIONs and SUBs. `%tilebasic` runs one line, such as HELP
@@ -246,7 +246,7 @@ def _device_of(line: str) -> str | None:
             return None
         case ["--device", name]:
             return check_device_name(name)
-    raise TileBasicError("%%tilebasic takes only --device gpu, cpu or reference")
+    raise TileBasicError("%%tilebasic takes only --device gpu, tileir, cpu or reference")
 
 
 def _names(*nodes: ast.Node) -> list[ast.Name]:

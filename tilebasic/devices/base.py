@@ -76,7 +76,7 @@ class Memory(ABC):
 
 
 class Device(ABC):
-    name: str  # "reference", "cpu" or "gpu"
+    name: str  # one of `DEVICE_NAMES`
     description: str  # for people: the processor's name
     processors: int  # how many blocks keep it busy: the SMs of a GPU, or the threads of a CPU
     has_threads = True  # if not, the reference device runs thread kernels for it

@@ -158,7 +158,8 @@ def explain(
             if launches.count > 1:
                 report.remark("")
             if stage:
-                report.add_part(listing(gpu_call.variant.lowered.kernel, gpu_call.target, stage))
+                kernel = gpu_call.variant.lowered.kernel
+                report.add_part(listing(kernel, gpu_call.target, stage, gpu_call.is_tileir))
             else:
                 report.add(explainer.explain(gpu_call))
         if not launch.caller:

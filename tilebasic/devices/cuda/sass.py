@@ -20,12 +20,12 @@ class MachineCode:
 
 def assemble(ptx: str, arch: str, with_lines: bool = False) -> MachineCode:
     """`with_lines` keeps the PTX's line numbers, as comments in the text."""
-    keep, show = (["-lineinfo"], ["-g"]) if with_lines else ([], [])
+    keep = ["-lineinfo"] * with_lines
     with tempfile.TemporaryDirectory() as folder:
         source, binary = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
         source.write_text(ptx, encoding="utf-8")
         report = _run("ptxas", "-v", *keep, f"-arch={arch}", str(source), "-o", str(binary)).stderr
-        text = _run("nvdisasm", "-c", *show, str(binary)).stdout
+        text = disassemble(binary.read_bytes(), with_lines)
 
     def total(words: str) -> int:
         return sum(map(int, re.findall(rf"(\d+) {words}", report)))
@@ -33,6 +33,12 @@ def assemble(ptx: str, arch: str, with_lines: bool = False) -> MachineCode:
     warnings = tuple(line for line in report.splitlines() if re.search(r"warning|\(C75", line))
     registers, spills, stack = map(total, ("registers", "bytes spill stores", "bytes stack frame"))
     return MachineCode(text, registers, spills, stack, warnings)
+
+
+def disassemble(cubin: bytes, with_lines: bool = False) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        (binary := Path(folder, "kernel.cubin")).write_bytes(cubin)
+        return _run("nvdisasm", "-c", *["-g"] * with_lines, str(binary)).stdout
 
 
 def _run(tool: str, *arguments: str) -> subprocess.CompletedProcess[str]:

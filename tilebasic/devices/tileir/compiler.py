@@ -32,30 +32,29 @@ PORTABLE_PASSES: list[Pass] = [
     expand,
     simplify,
 ]
-PASSES: list[Pass] = [
-    number_reports,
-    keep_scaled_products,
-    *PORTABLE_PASSES,
-    choose_addressing,
-    find_rearrangements,
-    simplify,
-]
+_LAST_PASSES: list[Pass] = [choose_addressing, find_rearrangements, simplify]
+_FIRST_WITH_SCALES = 100
 
 
-def prepare(kernel: Kernel) -> Kernel:
+def _capability(arch: str) -> int:
+    return int(arch.strip("sm_a"))
+
+
+def prepare(kernel: Kernel, arch: str) -> Kernel:
     if kernel.threads:
         raise TileBasicError(
             f"{kernel.name} is a thread kernel, and Tile IR has no threads",
             kernel.span,
             hint="run it on the gpu device",
         )
-    for each in PASSES:
+    keeping = [keep_scaled_products] * (_capability(arch) >= _FIRST_WITH_SCALES)
+    for each in (number_reports, *keeping, *PORTABLE_PASSES, *_LAST_PASSES):
         kernel = each(kernel)
     return kernel
 
 
 def to_bytecode(kernel: Kernel, arch: str, with_lines: bool = False) -> Bytecode:
-    return write_bytecode(prepare(kernel), int(arch.strip("sm_a")), with_lines)
+    return write_bytecode(prepare(kernel, arch), _capability(arch), with_lines)
 
 
 def compile_kernel(kernel: Kernel, arch: str) -> bytes:

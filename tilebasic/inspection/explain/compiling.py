@@ -1,14 +1,14 @@
 """Compiles a call for the GPU present, or else for Hopper, as a launch there would."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from tilebasic.devices.base import ArrayRef, Device, Executable
+from tilebasic.devices.cuda.device import CudaDevice
 from tilebasic.devices.cuda.discovery import why_no_gpu
 from tilebasic.devices.cuda.target import TARGETS, Target
 from tilebasic.devices.gpu.compiler import lower_kernel
-from tilebasic.devices.gpu.device import GpuDevice
 from tilebasic.errors import TileBasicError
 from tilebasic.evaluator.calls import is_in_library
 from tilebasic.inspection.calls import KernelCall
@@ -53,18 +53,22 @@ class GpuCall:
     variant: Variant
     target: Target
     description: str
+    is_tileir: bool
 
 
 def gpu_for(device: Device | None) -> Device:
     """`device` is the one in use, which serves if it is a GPU."""
-    return device if isinstance(device, GpuDevice) else _default_gpu()
+    return device if isinstance(device, CudaDevice) else _default_gpu()
 
 
 def for_gpu(call: KernelCall, device: Device | None = None) -> GpuCall:
     gpu = gpu_for(device)
-    assert isinstance(gpu, GpuDevice | _Imagined)
+    assert isinstance(gpu, CudaDevice | _Imagined)
     bound = call.bind(gpu)
-    return GpuCall(bound, tuning.choose(bound, gpu), gpu.target, gpu.description)
+    target, is_tileir = gpu.target, gpu.name == "tileir"
+    if is_tileir and isinstance(gpu, CudaDevice):
+        target = replace(target, arch=gpu.driver.arch)
+    return GpuCall(bound, tuning.choose(bound, gpu), target, gpu.description, is_tileir)
 
 
 def needs_results(function: Routine) -> bool:

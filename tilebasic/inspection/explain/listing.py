@@ -1,4 +1,4 @@
-"""EXPLAIN IR, SCHEDULE, LLVM, PTX and SASS: a stage's code, with the source's lines as comments."""
+"""EXPLAIN IR, SCHEDULE and the later stages: a stage's code, with the source's lines as comments."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -22,6 +22,9 @@ _Code = Iterator[tuple[str, int | None]]
 _IR_PLACE = re.compile(r"  ; (\d+)$")
 _LLVM_LOCATION = re.compile(r"^(!\d+) = !DILocation\(line: (\d+)", re.M)
 _LLVM_PLACE = re.compile(r",? !dbg (!\d+)")
+_TILE_IR_LINE = re.compile(r'^(#loc\d*) = loc\("\w+":(\d+)', re.M)
+_TILE_IR_LOCATION = re.compile(r"^(#loc\d*) = #cuda_tile\.di_loc<(#loc\d*)", re.M)
+_TILE_IR_PLACE = re.compile(r" loc\((#loc\d*|unknown)\)")
 _PTX_PLACE = re.compile(r"\s*\.loc\s+\d+ (\d+)")
 _PTX_NOISE = re.compile(
     r"\s*(\.file\s|\.section\s+\.debug|\$L__(tmp|func_\w+?)\d+:|// \w+ inline asm|$)"
@@ -44,12 +47,27 @@ class StageCode(Drawable):
         return Document("", blocks)
 
 
-def listing(kernel: Kernel, target: Target, stage: str) -> StageCode:
-    if stage not in ("IR", "SCHEDULE", "LLVM", "PTX", "SASS"):
-        raise TileBasicError(
-            f"there is no stage {stage}", hint="give IR, SCHEDULE, LLVM, PTX or SASS"
-        )
+def listing(kernel: Kernel, target: Target, stage: str, is_tileir: bool = False) -> StageCode:
+    """`is_tileir` says which compiler's machine code is meant."""
+    stages = ["IR", *([] if is_tileir else ["SCHEDULE", "LLVM", "PTX"]), "TILEIR", "SASS"]
+    if stage not in stages:
+        message = f"there is no stage {stage}" + " on the tileir device" * is_tileir
+        raise TileBasicError(message, hint=f"give {', '.join(stages[:-1])} or {stages[-1]}")
+    if stage == "TILEIR" or (stage == "SASS" and is_tileir):
+        return StageCode(list(_tile_ir_lines(kernel, target.arch, stage)))
     return StageCode(list(_lines(kernel, replace(target, marks_lines=True), stage)))
+
+
+def _tile_ir_lines(kernel: Kernel, arch: str, stage: str) -> Iterator[tuple[str, bool]]:
+    from tilebasic.devices.tileir.assembler import disassemble
+    from tilebasic.devices.tileir.compiler import assemble_with_lines, to_bytecode
+
+    bytecode = to_bytecode(kernel, arch, with_lines=True)
+    if stage == "TILEIR":
+        code = _tile_ir(disassemble(bytecode.data, with_lines=True))
+    else:
+        code = _sass(sass.disassemble(assemble_with_lines(kernel, bytecode, arch), with_lines=True))
+    return _beside(code, bytecode.places, "//")
 
 
 def _lines(kernel: Kernel, target: Target, stage: str) -> Iterator[tuple[str, bool]]:
@@ -100,6 +118,15 @@ def _llvm(module: str) -> _Code:
         if not text.startswith("!"):
             found = _LLVM_PLACE.search(text)
             yield _LLVM_PLACE.sub("", text).rstrip(), numbers.get(found[1]) if found else None
+
+
+def _tile_ir(module: str) -> _Code:
+    numbers = {name: int(line) for name, line in _TILE_IR_LINE.findall(module)}
+    numbers |= {name: numbers[line] for name, line in _TILE_IR_LOCATION.findall(module)}
+    for text in module.splitlines():
+        if text and not text.startswith("#"):
+            found = _TILE_IR_PLACE.findall(text) if "}" not in text else []
+            yield _TILE_IR_PLACE.sub("", text), numbers.get(found[-1]) if found else None
 
 
 def _ptx(module: str) -> _Code:
