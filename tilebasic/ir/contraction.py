@@ -17,6 +17,7 @@ from tilebasic.ir.core import Kernel, Op, Value
 from tilebasic.ir.rewrite import users_of
 
 _LINEAR = ("add", "sub", "mul", "div", "neg", "select", "min", "max")
+_STEPS = ("floor", "ceil", "round", "mod", "eq", "ne", "lt", "le")
 
 
 def fusable_products(kernel: Kernel) -> set[Value]:
@@ -73,3 +74,10 @@ def _flows(op: Op) -> Iterator[tuple[Value, Value]]:
             yield from zip(block.yields, op.results, strict=True)
     elif op.function in _LINEAR if isinstance(op, ops.Map) else len(op.operands) == 1:
         yield from ((operand, result) for operand in op.operands for result in op.results)
+
+
+def is_step(user: Op) -> bool:
+    """Whether the last bit of an operand can change the result by a whole unit."""
+    if isinstance(user, ops.Cast):
+        return not user.dtype.is_float
+    return isinstance(user, ops.Map) and user.function in _STEPS

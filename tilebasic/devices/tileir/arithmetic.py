@@ -25,6 +25,7 @@ _FLOAT: dict[str, _Form] = {
     **{name: (Opcode[f"{name.upper()}F"],) for name in ("neg", "abs", "rem")},
     **{name: (Opcode[name.upper()],) for name in ("floor", "ceil", "log", "log2", "pow", "atan2")},
     **{name: (Opcode[name.upper()],) for name in ("sin", "cos", "tan", "sinh", "cosh")},
+    "quick_div": (Opcode.DIVF, 0, _FULL),  # within two units in the last place
     "fma": (Opcode.FMA, 0, NEAREST),
     "sqrt": (Opcode.SQRT, 0, NEAREST),
     "rsqrt": (Opcode.RSQRT, 0),

@@ -7,6 +7,7 @@ from tilebasic.devices.cuda.combiners import scalarise_combiners
 from tilebasic.devices.cuda.counting import count_loops
 from tilebasic.devices.cuda.rearranging import find_rearrangements
 from tilebasic.devices.cuda.rounding import round_extents
+from tilebasic.devices.gpu.passes.masks import guard_masks
 from tilebasic.devices.numbering import number_reports
 from tilebasic.devices.tileir.addressing import choose_addressing
 from tilebasic.devices.tileir.assembler import Rejected, assemble
@@ -32,7 +33,7 @@ PORTABLE_PASSES: list[Pass] = [
     expand,
     simplify,
 ]
-_LAST_PASSES: list[Pass] = [choose_addressing, find_rearrangements, simplify]
+_LAST_PASSES: list[Pass] = [choose_addressing, find_rearrangements, simplify, guard_masks]
 _FIRST_WITH_SCALES = 100
 
 

@@ -22,9 +22,9 @@ from tilebasic.devices.tileir.state import KernelWriter
 from tilebasic.devices.tileir.tuning import BAND, choose_hints, order_blocks
 from tilebasic.errors import Span, TileBasicError
 from tilebasic.ir import ops
-from tilebasic.ir.contraction import fusable_products
+from tilebasic.ir.contraction import fusable_products, is_step
 from tilebasic.ir.core import Block, Kernel, Op, Value
-from tilebasic.semantics.dtypes import BOOL, I32, I64, U8, U64, DType
+from tilebasic.semantics.dtypes import BOOL, F32, I32, I64, U8, U64, DType
 
 _SHORT_LOOP = 1 << 16  # iterations
 
@@ -164,6 +164,9 @@ class _Lowering:
             dividend, divisor = map(w.facts.range, op.args)
             if dividend.low >= 0 and divisor.low > 0:
                 return w.truncating_divide(*args)[function == "mod"]
+        is_f32_tile = op.result.dtype is F32 and op.result.shape
+        if function == "div" and is_f32_tile and not any(map(is_step, w.users[op.result])):
+            return w.map("quick_div", *args)
         for at, product in enumerate(op.args):
             if product in self.fusable and product.op:
                 terms = [*(w.held[x] for x in product.op.operands), args[1 - at]]

@@ -27,6 +27,7 @@ from tilebasic.devices.tileir.dialect import (
     TileWriter,
     Values,
 )
+from tilebasic.devices.tileir.scaled import MxMma
 from tilebasic.devices.tileir.state import KernelWriter
 from tilebasic.ir import ops
 from tilebasic.ir.core import Effect, Op, Value
@@ -121,6 +122,7 @@ def atomic(
 class Accesses:
     def __init__(self, w: KernelWriter) -> None:
         self.w, self.written = w, written_groups(w.kernel)
+        self.multiplies = any(isinstance(op, ops.Mma | MxMma) for op in w.kernel.walk())
         self.narrow_sums = (F16, BF16) if w.capability >= 90 else (F16,)
         accesses = [op for op in w.kernel.walk() if isinstance(op, ops.Access)]
         reads = (x for op in accesses if op.view.array.group in self.written for x in op.results)
@@ -185,12 +187,21 @@ class Accesses:
         return w.emit(Opcode.LOAD_VIEW, [(dtype, op.shape), TOKEN], attributes, *operands)
 
     def _suits_tma(self, op: ViewAccess) -> bool:
-        size = op.view.array.dtype.size
-        rows = (
-            n for n, s in zip(op.steps, op.view.strides, strict=True) if ops.constant_of(s) == 1
+        """Each block builds its own tensor maps, which only a kernel that multiplies wins back."""
+        size, strides = op.view.array.dtype.size, map(ops.constant_of, op.view.strides)
+        rows = (step for step, stride in zip(op.steps, strides, strict=True) if stride == 1)
+        if not self.multiplies or self.tokens(op) or any(n * size % _TMA_ALIGNMENT for n in rows):
+            return False
+        return self._is_streamed(op.result) if op.results else not self.atomics_order
+
+    def _is_streamed(self, tile: Value) -> bool:
+        """tileiras 13.5 misreads a tile from TMA that is sliced, or passed through control flow."""
+        return all(
+            self._is_streamed(user.result)
+            if isinstance(user, ops.MOVES)
+            else isinstance(user, (ops.Mma, MxMma, *ops.LANE_WISE))
+            for user in self.w.users[tile]
         )
-        is_shared = bool(self.tokens(op)) or (self.atomics_order and isinstance(op, ViewStore))
-        return not is_shared and all(step * size % _TMA_ALIGNMENT == 0 for step in rows)
 
     def _view(self, op: ViewAccess, dtype: DType) -> Numbered:
         w, view = self.w, op.view

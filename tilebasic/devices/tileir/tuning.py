@@ -11,6 +11,7 @@ from tilebasic.ir.deadcode import axes_behind
 
 _WARP = 32
 _LANES_PER_THREAD = 32
+_LARGE_TILE = 1024  # which gives each thread of eight warps a vector of four
 _LARGE_PRODUCT = 128 * 128  # lanes of accumulators, which four warps cannot hold with the rest
 BAND = 8
 
@@ -29,7 +30,7 @@ def choose_hints(kernel: Kernel) -> dict[str, int]:
     elif products:
         warps = 8 if sum(products) > _LARGE_PRODUCT else 4
     else:
-        warps = max(largest // (_WARP * _LANES_PER_THREAD), 4)
+        warps = max(largest // (_WARP * _LANES_PER_THREAD), 8 if largest >= _LARGE_TILE else 4)
     hints = {"num_worker_warps_per_cta": 1 << int(math.log2(min(warps, 32)))}
     return hints | (
         {"occupancy": min(kernel.hints.occupancy, 32)} if kernel.hints.occupancy else {}

@@ -1,4 +1,4 @@
-"""EXPLAIN IR, SCHEDULE and the later stages: a stage's code, with the source's lines as comments."""
+"""EXPLAIN IR, SCHEDULE and the rest: a stage's code, with the source's lines as comments."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator

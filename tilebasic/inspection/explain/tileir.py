@@ -21,7 +21,7 @@ def notes(kernel: Kernel, arch: str) -> Iterator[tuple[Span | None, str]]:
             case PointerLoad(view, places) | PointerStore(view, places) if places.size > 1:
                 yield (
                     op.span,
-                    f"{view.array.name}: through a pointer for each lane, so never by TMA",
+                    f"{view.array.name}: through a pointer for each lane",
                 )
             case ops.Take():
                 yield op.span, "these indices send the tile through global memory, which is slow"

@@ -17,11 +17,10 @@ from collections.abc import Sequence
 
 from tilebasic.devices.gpu.ops import QuickDivide, ShiftedExp
 from tilebasic.ir import ops
+from tilebasic.ir.contraction import is_step
 from tilebasic.ir.core import Kernel, Op, Value
 from tilebasic.ir.rewrite import Rewriter, users_of
 from tilebasic.semantics.dtypes import F32
-
-_STEPS = ("floor", "ceil", "round", "mod", "eq", "ne", "lt", "le")
 
 
 def cheapen_arithmetic(kernel: Kernel) -> Kernel:
@@ -55,7 +54,7 @@ class _Arithmetic(Rewriter):
                 if self.multiplies and isinstance(shift.op, ops.Broadcast):
                     tile, scale = _scaled(left) or (left, 1.0)
                     return b.value(ShiftedExp((tile, shift), scale, function))
-            case ops.Map("div", (left, right)) if not any(map(_is_step, self.users[old])):
+            case ops.Map("div", (left, right)) if not any(map(is_step, self.users[old])):
                 if divisor := _moderate(right):
                     return b.map("mul", left, 1 / divisor)
                 return b.value(QuickDivide((left, right)))
@@ -78,10 +77,3 @@ def _scaled(value: Value) -> tuple[Value, float] | None:
 
 def _is_infinite(value: Value) -> bool:
     return math.isinf(ops.constant_of(value) or 0)
-
-
-def _is_step(user: Op) -> bool:
-    """Whether the last bit of an operand can change the result by a whole unit."""
-    if isinstance(user, ops.Cast):
-        return not user.dtype.is_float
-    return isinstance(user, ops.Map) and user.function in _STEPS
