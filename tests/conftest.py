@@ -30,6 +30,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if config.getoption("assemble") and not find_tool("tileiras"):
+        raise pytest.UsageError("--assemble needs the tileir extra")
     config.addinivalue_line("markers", "devices(*names): the only devices that a test runs on")
 
 
@@ -44,8 +46,9 @@ def pytest_generate_tests(metafunc):
         names = ["assembled"] * (is_conformance or "tileir" in names)
     elif is_conformance:
         names = [*names, "tileir"]
-    real = {"gpu": pytest.mark.gpu, "tileir": [pytest.mark.gpu, pytest.mark.tileir]}
-    cases = [pytest.param(name, marks=real.get(name, ())) for name in names]
+    gpu, tileir = pytest.mark.gpu, pytest.mark.tileir
+    needs = {"gpu": gpu, "tileir": [gpu, tileir], "assembled": tileir}
+    cases = [pytest.param(name, marks=needs.get(name, ())) for name in names]
     metafunc.parametrize("device", cases, indirect=True)
 
 
@@ -53,8 +56,6 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (reason := why_no_gpu()):
         pytest.skip(reason)
     if item.get_closest_marker("tileir") and not find_tool("tileiras"):
-        if item.config.getoption("assemble"):
-            pytest.fail("tileiras was not found")
         pytest.skip("the tileir extra is not installed")
 
 

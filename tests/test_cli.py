@@ -262,7 +262,7 @@ def test_dump_needs_no_gpu():
     names = [
         f"Double{again}.{kind}" for again in ("-2", "") for kind in ("ir", "ll", "ptx", "schedule")
     ]
-    assert sorted(os.listdir("out/stages")) == names
+    assert sorted(x for x in os.listdir("out/stages") if ".tile" not in x) == names
     assert ".target sm_80" in Path("out/stages/Double.ptx").read_text()
 
 

@@ -8,7 +8,6 @@ from tilebasic.ir import ops
 from tilebasic.ir.verifier import verify
 from tilebasic.runtime.devices import find_device
 
-ARCHITECTURES = ("sm_90", "sm_100", "sm_120")
 
 
 class Assembling(CudaDevice):
@@ -19,10 +18,12 @@ class Assembling(CudaDevice):
 
     def __init__(self, *architectures, runner="reference"):
         super().__init__(EmulatedDriver(sm_count=132), TARGETS["sm_90a"])
-        self.architectures, self.cubins = architectures, []
+        self.architectures, self.kernels, self.cubins = architectures, [], []
+        self.driver.arch = "sm_90"
         self.runner = find_device(runner)
 
     def compile(self, kernel):
+        self.kernels.append(kernel)
         self.cubins += [compile_kernel(kernel, arch) for arch in self.architectures]
         if not self.architectures:
             to_bytecode(kernel, "sm_90")
