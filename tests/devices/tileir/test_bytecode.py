@@ -50,7 +50,7 @@ def test_a_view_is_used_only_where_it_is_defined(read, step, kind, is_guarded):
 
 
 def test_a_thread_kernel_is_refused_at_its_line():
-    source = "\nTHREAD KERNEL K(OUT Y(32) AS I64)\nGRID 1 : BLOCK 32\nY[TID] = TID\nEND KERNEL"
+    source = "\nTHREAD KERNEL K(OUT Y(32) AS I64)\nGRID 1\nTHREADS 32\nY[TID] = TID\nEND KERNEL"
     with pytest.raises(tb.TileBasicError, match="Tile IR has no threads") as caught:
         kernel(source, Assembling())()
     assert caught.value.span.line == 2
