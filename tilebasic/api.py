@@ -8,6 +8,7 @@ from functools import cache, cached_property, lru_cache, partial
 from inspect import Signature
 from typing import TYPE_CHECKING, Any, Self
 
+from tilebasic.devices import GPU_DEVICES
 from tilebasic.devices.base import Device
 from tilebasic.errors import TileBasicError
 from tilebasic.evaluator.calls import blame_caller, is_in_library
@@ -38,7 +39,7 @@ DeviceName = str | Device | None
 def load(path: str | os.PathLike[str], device: DeviceName = None) -> "Definitions":
     """Read a file's KERNELs, FUNCTIONs and SUBs. None of its host statements run.
 
-    `device` is "gpu", "cpu" or "reference". Kernels are compiled when they are first called.
+    `device` is "gpu", "tileir", "cpu" or "reference". Kernels are compiled when first called.
     """
     return _definitions_of(parse_file(_path_text(path)), _checked(device))
 
@@ -319,7 +320,7 @@ def _checked(device: DeviceName) -> DeviceName:
     if device is None or isinstance(device, Device):
         return device
     name = check_device_name(device)
-    if name == "gpu":
+    if name in GPU_DEVICES:
         find_device(name)
     return name
 

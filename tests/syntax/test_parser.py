@@ -214,7 +214,7 @@ def test_files_as_people_save_them(change, tmp_path):
         ("SUB S\nEND SUB\nSUB s\nEND SUB", "3:5", "defined twice"),
         ("KERNEL K(A(N), a)\nEND KERNEL", "1:16", "names ignore case"),
         ("KERNEL K(OUT C)\nEND KERNEL", "1:10", "needs a shape"),
-        ("EXPLAIN ASM K(a)", "1:9", "IR, SCHEDULE, LLVM, PTX, SASS"),
+        ("EXPLAIN ASM K(a)", "1:9", "IR, SCHEDULE, LLVM, PTX, TILEIR, SASS"),
         ("x = " + "(" * 101 + "1" + ")" * 101, "1:105", "more than 100 deep"),
         ("IF a THEN\n" * 101, "101:1", "more than 100 deep"),
     ],

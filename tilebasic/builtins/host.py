@@ -143,7 +143,7 @@ def timer(b: EagerBuilder) -> float:
 @_declare(
     "Host",
     "DEVICE$",
-    "The name of the device that kernels are launched on.",
+    'Where kernels are launched: "gpu" (on the tileir device too), "cpu" or "reference".',
     'PRINT DEVICE$ = "abacus"',
     "FALSE",
     bare=True,

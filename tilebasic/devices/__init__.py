@@ -1,3 +1,4 @@
 """What a device is (`base.py`), and the devices: each turns IR into something launchable."""
 
-DEVICE_NAMES = ("gpu", "tileir", "cpu", "reference")
+GPU_DEVICES = ("gpu", "tileir")
+DEVICE_NAMES = (*GPU_DEVICES, "cpu", "reference")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilebasic.devices import GPU_DEVICES
 from tilebasic.devices.base import Device
 from tilebasic.ir.core import Shape
 from tilebasic.operations.eager import lengths_of
@@ -38,7 +39,8 @@ class HostBuilder(MarkingBuilder):
         return (self.imagined or self.launcher.place.device).processors
 
     def device_name(self) -> str:
-        return (self.imagined or self.launcher.place.device).name
+        name = (self.imagined or self.launcher.place.device).name
+        return "gpu" if name in GPU_DEVICES else name
 
     def _storage_of(self, flat: NDArray[Any]) -> StorageLike:
         return arrays.storage_of(flat)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tilebasic.builtins.host import DICE
+from tilebasic.devices import GPU_DEVICES
 from tilebasic.errors import TileBasicError
 from tilebasic.host.dialect import OneKernel, as_one_kernel, name_of
 from tilebasic.host.interpreter import Interpreter
@@ -20,7 +21,7 @@ from tilebasic.values.core import HostArray, Routine, describe
 
 def open_launcher(device: str | None) -> Launcher:
     """A device that was asked for and is missing is an error now, whether or not a kernel runs."""
-    may_be_missing = device == "gpu" or (device and why_no_compiler())
+    may_be_missing = device in GPU_DEVICES or (device and why_no_compiler())
     return Launcher(find_device(device) if may_be_missing else device)
 
 

@@ -424,7 +424,7 @@ class Inspect(Statement):
 
     word: str  # DEBUG ENTER TRACE EXPLAIN TIME TUNE SHOW
     call: Call
-    stage: str | None  # of EXPLAIN: IR SCHEDULE LLVM PTX SASS; of SHOW: BANKS SECTORS
+    stage: str | None  # of EXPLAIN: IR, PTX and so on; of SHOW: BANKS SECTORS
     at: tuple[Expr, ...]  # of ENTER
     over: tuple[Expr, ...]
     path: Expr | None  # for the picture of TRACE, EXPLAIN or SHOW

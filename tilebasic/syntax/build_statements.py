@@ -11,7 +11,7 @@ from tilebasic.syntax.lexer import Token, token_span
 from tilebasic.syntax.source import text_of
 
 Exprs = tuple[ast.Expr, ...]
-_STAGES = ("IR", "SCHEDULE", "LLVM", "PTX", "SASS")
+_STAGES = ("IR", "SCHEDULE", "LLVM", "PTX", "TILEIR", "SASS")
 _CHARTS, _SCALES = ("LINES", "BARS", "ROOFLINE"), ("LOGX", "LOGY")
 _Figure = tuple[ast.Expr, ast.String]
 _NAMED_DATA = {"INF": math.inf, "NAN": math.nan, "TRUE": True, "FALSE": False}

@@ -9,7 +9,6 @@ from tilebasic.ir.verifier import verify
 from tilebasic.runtime.devices import find_device
 
 
-
 class Assembling(CudaDevice):
     """Assembles each kernel for these architectures, or with none only writes its bytecode. Then
     `runner` runs what the portable passes make of it."""
