@@ -71,7 +71,7 @@ def test_nothing_traps_or_calls_malloc():
 
 
 def test_what_the_assembler_refuses_is_an_error_with_a_line():
-    with pytest.raises(DoesNotFit, match="sm_80.*f8E4M3FN") as caught:
+    with pytest.raises(DoesNotFit, match=r"sm_80.*f8E4M3FN") as caught:
         kernel(DOUBLE.replace("* 2", "* F8E4M3(X(BID))"), Assembling("sm_80"))(np.ones(4, "f"))
     assert caught.value.span.line in (1, 3)
 
