@@ -75,7 +75,8 @@ class _Lowering:
     def _coordinates(self) -> Values:
         w, f, order = self.w, self.w.map, order_blocks(self.w.kernel)
         extents = [w.get(extent, I32) for extent in w.kernel.grid]
-        rest, at = w.emit(Opcode.GET_TILE_BLOCK_ID, [(I32, ())] * 3)[0], {}
+        rest = w.emit(Opcode.GET_TILE_BLOCK_ID, [(I32, ())] * 3)[0]
+        at: dict[int, TileValue] = {}
         if order.banded:
             rows, columns = (extents[axis] for axis in order.banded)
             rest, within = w.truncating_divide(rest, f("mul", rows, columns))
@@ -100,7 +101,7 @@ class _Lowering:
         for op in block.ops:
             w.line = self._line(op.span) if op.span and self.with_lines else 0
             results = self._lower(op)
-            results = [results] if isinstance(results, TileValue) else results or ()
+            results = [results] if isinstance(results, TileValue) else results
             w.held.update(zip(op.results, results, strict=True))
         return [w.get(x) for x in block.yields]
 
@@ -110,7 +111,7 @@ class _Lowering:
             self.places.append(line)
         return self.places.index(line) + 1
 
-    def _lower(self, op: Op) -> TileValue | Values | None:
+    def _lower(self, op: Op) -> TileValue | Values:
         w, held = self.w, self.w.held
         match op:
             case ops.Constant(number):
@@ -145,9 +146,11 @@ class _Lowering:
             case ops.Mma() | MxMma():
                 return self._multiply(op)
             case NumberedCheck():
-                return self.reports.check(op)
+                self.reports.check(op)
+                return ()
             case NumberedPrint():
-                return self.reports.print(op)
+                self.reports.print(op)
+                return ()
             case ops.If():
                 return self._branch(op)
             case ops.For():
@@ -163,7 +166,7 @@ class _Lowering:
         if function in ("floordiv", "mod") and op.result.dtype.is_integer:
             dividend, divisor = map(w.facts.range, op.args)
             if dividend.low >= 0 and divisor.low > 0:
-                return w.truncating_divide(*args)[function == "mod"]
+                return w.truncating_divide(args[0], args[1])[function == "mod"]
         is_f32_tile = op.result.dtype is F32 and op.result.shape
         if function == "div" and is_f32_tile and not any(map(is_step, w.users[op.result])):
             return w.map("quick_div", *args)

@@ -29,7 +29,7 @@ _PTX_PLACE = re.compile(r"\s*\.loc\s+\d+ (\d+)")
 _PTX_NOISE = re.compile(
     r"\s*(\.file\s|\.section\s+\.debug|\$L__(tmp|func_\w+?)\d+:|// \w+ inline asm|$)"
 )
-_SASS_PLACE = re.compile(r'\s*//## File "[^"]*", line (\d+)')
+_SASS_PLACE = re.compile(r'\s*//## File "[^"]*\bkernel", line (\d+)')
 _SASS_CODE = re.compile(r"\s+/\*[0-9a-f]+\*/|\.L_x_\d+:")
 
 
