@@ -69,6 +69,6 @@ def assemble_with_lines(kernel: Kernel, bytecode: Bytecode, arch: str) -> bytes:
     try:
         return assemble(bytecode.data, arch, with_lines=True)
     except Rejected as error:
-        span = bytecode.places[error.line - 1] if error.line else kernel.span
+        span = dict(enumerate(bytecode.places, 1)).get(error.line, kernel.span)
         hint = "try smaller tiles, or the gpu device"
         raise DoesNotFit(f"for {arch}, {error.message}", span, hint=hint) from None

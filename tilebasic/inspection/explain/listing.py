@@ -29,7 +29,7 @@ _PTX_PLACE = re.compile(r"\s*\.loc\s+\d+ (\d+)")
 _PTX_NOISE = re.compile(
     r"\s*(\.file\s|\.section\s+\.debug|\$L__(tmp|func_\w+?)\d+:|// \w+ inline asm|$)"
 )
-_SASS_PLACE = re.compile(r'\s*//## File "[^"]*\bkernel", line (\d+)')
+_SASS_PLACE = re.compile(r'\s*//## File "[^"]*", line (\d+)')
 _SASS_CODE = re.compile(r"\s+/\*[0-9a-f]+\*/|\.L_x_\d+:")
 
 
@@ -67,7 +67,9 @@ def _tile_ir_lines(kernel: Kernel, arch: str, stage: str) -> Iterator[tuple[str,
         code = _tile_ir(disassemble(bytecode.data, with_lines=True))
     else:
         code = _sass(sass.disassemble(assemble_with_lines(kernel, bytecode, arch), with_lines=True))
-    return _beside(code, bytecode.places, "//")
+    # The assembler gives some instructions a line that we never did.
+    known = ((text, n if n and n <= len(bytecode.places) else None) for text, n in code)
+    return _beside(known, bytecode.places, "//")
 
 
 def _lines(kernel: Kernel, target: Target, stage: str) -> Iterator[tuple[str, bool]]:
