@@ -6,17 +6,21 @@ SITE_TOOLS := $(VENV)/.run playground/node_modules/.package-lock.json
 BUILD_SITE = $(BIN)/python playground/tools/build.py $(if $(COURSE),--course "$(COURSE)")
 PORT ?= 8000
 
-.PHONY: site playground lint-site test-site run test test-slow lint docs reference hooks vscode
+.PHONY: site playground lint-site test-site run test test-slow test-tileir lint docs reference hooks vscode
 
 run: $(VENV)/.run
 	$(BIN)/tilebasic programs/matmul.tbas
 
 test: $(VENV)/.test
 	$(BIN)/python -m compileall -q tilebasic  # many tests start Python, which may not cache it
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 -q -m "not slow"
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 -q -m "not slow and not tileir"
 
 test-slow: $(VENV)/.test
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 -q -m slow
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 -q -m "slow and not tileir"
+
+test-tileir: $(VENV)/.test $(VENV)/.tileir
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 -q -m tileir --assemble sm_90,sm_100/sm_120 \
+		tests/kernels tests/devices/tileir
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -60,6 +64,6 @@ $(VENV)/.run: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.docs: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.test $(VENV)/.lint $(VENV)/.docs $(VENV)/.tileir: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

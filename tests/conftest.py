@@ -8,6 +8,7 @@ run on a stand-in for `tileir` alone, which needs `tileiras` but no GPU.
 """
 
 import os
+import zlib
 
 import pytest
 
@@ -25,7 +26,8 @@ def pytest_addoption(parser):
     parser.addoption(
         "--assemble",
         metavar="ARCH,...",
-        help="assemble the conformance suite with tileiras, for each of these architectures",
+        help="assemble the conformance suite with tileiras, for these architectures;"
+        " A/B gives A to half the tests and B to the rest",
     )
 
 
@@ -80,7 +82,9 @@ def device(request):
 
         only = request.node.get_closest_marker("devices")
         runner = "cpu" if only and "reference" not in only.args else "reference"
-        return Assembling(*request.config.getoption("assemble").split(","), runner=runner)
+        choices = (x.split("/") for x in request.config.getoption("assemble").split(","))
+        turn = zlib.crc32(request.node.nodeid.encode())
+        return Assembling(*(x[turn % len(x)] for x in choices), runner=runner)
     return find_device(request.param)
 
 

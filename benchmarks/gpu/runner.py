@@ -30,12 +30,13 @@ from benchmarks.gpu import (
     serving,
     streams,
     threads,
+    tileir,
     training,
 )
 from benchmarks.gpu.contest import Contest, measure, warm_up
 from benchmarks.table import Row, describe_failure
 
-_FAMILIES = (streams, rows, matmul, attention, threads)
+_FAMILIES = (streams, rows, matmul, attention, threads, tileir)
 CONTESTS = {w.name: w.contest for family in _FAMILIES for w in family.WORKLOADS}
 CONTESTS |= {f"serving/{name}": make for name, make in serving.CONTESTS.items()}
 CONTESTS |= {f"training/{name}": make for name, make in training.CONTESTS.items()}

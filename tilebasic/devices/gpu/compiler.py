@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from tilebasic.devices.cuda.combiners import scalarise_combiners
 from tilebasic.devices.cuda.counting import count_loops
+from tilebasic.devices.cuda.masks import guard_masks
 from tilebasic.devices.cuda.program import Program
 from tilebasic.devices.cuda.rearranging import find_rearrangements
 from tilebasic.devices.cuda.rounding import round_extents
@@ -24,7 +25,6 @@ from tilebasic.devices.gpu.passes.fetching import fetch_loads
 from tilebasic.devices.gpu.passes.gathers import mask_gathers
 from tilebasic.devices.gpu.passes.hoisting import hoist_invariants
 from tilebasic.devices.gpu.passes.lagging import lag_multiplies
-from tilebasic.devices.gpu.passes.masks import guard_masks
 from tilebasic.devices.gpu.passes.multiplies import count_warps, place_multiplies, widen_f8
 from tilebasic.devices.gpu.passes.ordering import order_atomics, place_barriers
 from tilebasic.devices.gpu.passes.packing import pack_arithmetic

@@ -8,8 +8,8 @@ import math
 from collections.abc import Callable
 
 from tilebasic.devices.tileir.bytecode import Field, Opcode, Region
-from tilebasic.devices.tileir.dialect import TileValue, TileWriter, Values, resized
-from tilebasic.ir.core import Number
+from tilebasic.devices.tileir.dialect import TileValue, TileWriter, Values
+from tilebasic.ir.core import Number, with_item
 from tilebasic.semantics.dtypes import BOOL, F32, I32, U32, U64, DType
 from tilebasic.semantics.functions import identity
 
@@ -147,7 +147,7 @@ class Arithmetic(TileWriter):
         def fold(x: TileValue, start: bytes, body: Region) -> TileValue:
             kind = x.element, x.shape[:axis] + x.shape[axis + 1 :]
             (folded,) = self.emit(Opcode.REDUCE, [kind], axis, [start], [x], regions=[body])
-            return self.reshape(folded, resized(x.shape, axis, 1))
+            return self.reshape(folded, with_item(x.shape, axis, 1))
 
         return self._fold(function, x, fold) if x.shape[axis] > 1 else x
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from tilebasic.devices.cuda.combiners import scalarise_combiners
 from tilebasic.devices.cuda.counting import count_loops
+from tilebasic.devices.cuda.masks import guard_masks
 from tilebasic.devices.cuda.rearranging import find_rearrangements
 from tilebasic.devices.cuda.rounding import round_extents
-from tilebasic.devices.gpu.passes.masks import guard_masks
 from tilebasic.devices.numbering import number_reports
 from tilebasic.devices.tileir.addressing import choose_addressing
 from tilebasic.devices.tileir.assembler import Rejected, assemble

@@ -18,7 +18,7 @@ from tilebasic.devices.tileir.bytecode import (
     fixed,
     signed,
 )
-from tilebasic.ir.core import Number, Shape
+from tilebasic.ir.core import Number, Shape, with_item
 from tilebasic.semantics.dtypes import BOOL, F8E8M0, I32, U8, U16, U32, U64, DType
 
 
@@ -141,10 +141,10 @@ class TileWriter(ModuleWriter):
         """The lanes at an index along an axis, which stays, with size 1."""
         indices = [self.constant(0)] * len(x.shape)
         indices[axis] = self.constant(index) if isinstance(index, int) else index
-        return self.value(Opcode.EXTRACT, (x.element, resized(x.shape, axis, 1)), [x, *indices])
+        return self.value(Opcode.EXTRACT, (x.element, with_item(x.shape, axis, 1)), [x, *indices])
 
     def cat(self, a: TileValue, b: TileValue, axis: int) -> TileValue:
-        shape = resized(a.shape, axis, a.shape[axis] + b.shape[axis])
+        shape = with_item(a.shape, axis, a.shape[axis] + b.shape[axis])
         return self.value(Opcode.CAT, (a.element, shape), axis, a, b)
 
     def offset(self, pointer: TileValue, elements: TileValue | int) -> TileValue:
@@ -204,7 +204,3 @@ class TileWriter(ModuleWriter):
         carried = [condition, *inits]
         region, types = self.build([x.type for x in carried], iteration, Opcode.CONTINUE)
         return self.emit(Opcode.LOOP, types[1:], carried, regions=[region])
-
-
-def resized(shape: Shape, axis: int, extent: int) -> Shape:
-    return (*shape[:axis], extent, *shape[axis + 1 :])

@@ -12,10 +12,9 @@ long as any needs it.
 
 from collections.abc import Callable, Sequence
 
-from tilebasic.devices.tileir.dialect import resized
 from tilebasic.ir import ops
 from tilebasic.ir.builder import block_of
-from tilebasic.ir.core import Block, Kernel, Op, Shape, Type, Value
+from tilebasic.ir.core import Block, Kernel, Op, Shape, Type, Value, with_item
 from tilebasic.ir.rewrite import Rewriter
 from tilebasic.semantics.dtypes import I64
 
@@ -66,7 +65,7 @@ class _Unrolling(Rewriter):
         self, tiles: Sequence[Value], axis: int, count: int, lane: Callable[[Value], Value]
     ) -> list[Value]:
         """`count` lanes along the axis, where the i-th is each tile's `lane(i)`."""
-        shape = resized(tiles[0].shape, axis, count)
+        shape = with_item(tiles[0].shape, axis, count)
         indices = [self.b.iota(shape, other) for other in range(len(shape))]
         indices[axis] = lane(indices[axis])
         return [self.b.value(ops.Take(tile, tuple(indices))) for tile in tiles]

@@ -73,7 +73,7 @@ class Explanation(Drawable):
     _listing: Callable[[str], StageCode] = field(repr=False)
 
     def code(self, stage: str) -> StageCode:
-        """Of "IR", "SCHEDULE", "LLVM", "PTX" or "SASS"."""
+        """Of "IR", "SCHEDULE", "LLVM", "PTX", "TILEIR" or "SASS"."""
         with deep_stack():
             return self._listing(str(stage).upper())
 
@@ -91,6 +91,8 @@ class Explanation(Drawable):
 
 
 def explain(gpu_call: GpuCall) -> Explanation:
+    if gpu_call.is_tileir:
+        return _explain_tileir(gpu_call)
     (kernel, precomputed), target = after_precomputing(gpu_call), gpu_call.target
     compiled = compile_kernel(kernel, target)
     layouts = Document(f"Where {kernel.name}'s tiles are", list(placements(compiled)), lines=11)
@@ -103,6 +105,19 @@ def explain(gpu_call: GpuCall) -> Explanation:
     return Explanation(
         kernel.name, target.arch, gpu_call.description, lines, resources, layouts, stages
     )
+
+
+def _explain_tileir(gpu_call: GpuCall) -> Explanation:
+    from tilebasic.inspection.explain import tileir
+
+    lowered, target = gpu_call.variant.lowered, gpu_call.target
+    kernel, device = lowered.kernel, f"{gpu_call.description}, by Tile IR"
+    lines = _lines(gpu_call, [Note(*note) for note in tileir.notes(kernel, target.arch)])
+    resources = {"grid": format_grid(gpu_call.bound.grid(lowered))}
+    resources |= {"CHOOSE": format_chosen(lowered.chosen)} if lowered.chosen else {}
+    resources |= tileir.resources(kernel, target.arch)
+    stages = partial(listing, kernel, target, is_tileir=True)
+    return Explanation(kernel.name, target.arch, device, lines, resources, Document("", []), stages)
 
 
 def _lines(gpu_call: GpuCall, notes: list[Note]) -> list[ExplainedLine]:

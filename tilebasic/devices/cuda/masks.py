@@ -11,7 +11,6 @@ A check of such indices is skipped in the same way.
 
 from collections.abc import Sequence
 
-from tilebasic.devices.gpu.passes.dependences import RENAMING
 from tilebasic.ir import ops
 from tilebasic.ir.core import Block, Kernel, Op, Value
 from tilebasic.ir.facts import Facts
@@ -54,7 +53,7 @@ class _MaskGuards(Rewriter):
 
     def _recompute(self, old: Value) -> Value:
         """A copy of a mask's tile ops, so that only the branch that needs them runs them."""
-        if old.shape and isinstance(old.op, (ops.Map, ops.Iota, *RENAMING)):
+        if old.shape and isinstance(old.op, (ops.Map, ops.Iota, *ops.MOVES)):
             return self.b.value(old.op.with_operands(self._recompute))
         return self.new(old)
 
