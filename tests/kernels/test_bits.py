@@ -136,3 +136,21 @@ def test_products_of_two_narrow_types(device):
 )
 def test_errors(text, message):
     assert message in failure(f"PRINT {text}").message
+
+
+def test_unpacked_weights_stay_in_registers():
+    source = """
+    KERNEL Product(X(M, K), Codes(K \\ 2, N), OUT Y(N, M))
+      TILE X(16, 128), Codes(64, 64), Y(64, 16)
+      acc = 0
+      FOR s = 0 TO TILES(X, 1) - 1
+        w = F16(UNPACK(Codes(s, BID(0)), I4 ALONG 0))
+        acc = MMA(TRANSPOSE(w), TRANSPOSE(X(BID(1), s)), acc)
+      NEXT
+      Y(BID(0), BID(1)) = acc
+    END KERNEL
+    """
+    report = kernel(source, "reference").explain(
+        np.zeros((16, 512), "f2"), np.zeros((256, 64), "u1")
+    )
+    assert "wgmma" in str(report) and "goes through shared memory" not in str(report)

@@ -37,6 +37,10 @@ def test_one_operation_between_casts(device, name):
         "u AND 10": u & 10,
     }
     decoded |= {"(w AND 15) - (u AND 15)": (w & 15) - (u & 15), "(i SHR 6) AND 15": i >> 6 & 15}
+    fields = np.stack([u & 15, u >> 4], 1).ravel()
+    decoded |= {"((u AND 15) XOR 8) - 8": (u & 15 ^ 8) - 8, "(u SHR 4) XOR 8": u >> 4 ^ 8}
+    decoded |= {"UNPACK(u_in[128 TO 255], I4)": (fields[256:] ^ 8) - 8}
+    decoded |= {"UNPACK(w_in[0 TO 31], U4)": (w[:32, None] >> np.arange(0, 32, 4) & 15).ravel()}
     table |= {f"({text}) * a": np.float32(x) * a for text, x in decoded.items()}
     table = {text: x.astype(TYPES[name]) for text, x in table.items()}
     check_table(

@@ -108,14 +108,11 @@ def unpack(b: Builder, x: Term, format: Term, *, along: Term = -1) -> Data:
         hint = "the type tells how many values each holds: U8(x) holds two"
         raise WrongType(f"UNPACK needs integers of a stated type, not {describe(x)}", hint=hint)
     x, axis = _with_axis(b, b.typed(x), along)
-    if format == "I4":  # with its sign bit inverted, a value is 8 more
-        signs = int("88" * dtype_of(x).size, 16)
-        x = bit_fields.from_bits(b, b.map("xor", bit_fields.bits_of(b, x), signs), dtype_of(x))
     codes = b.cast(bit_fields.split(b, x, _NIBBLE, axis), I32)
     if format == "U4":
         return b.cast(codes, U8)
     if format == "I4":
-        return b.cast(b.map("sub", codes, 8), I8)
+        return b.cast(b.map("sub", b.map("xor", codes, 8), 8), I8)
     # The exponent's bias grows by 6. Codes 0 and 1 are subnormal, and become 0 and that alone.
     size, rebias = b.map("and", codes, 7), 6 << 3
     size = b.map("min", b.map("mul", size, rebias), b.map("add", b.map("shl", size, 2), rebias))

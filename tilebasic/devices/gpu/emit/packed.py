@@ -89,10 +89,17 @@ def emit_integer_field(s: State, op: IntegerField) -> None:
         return code.fadd(code.bitcast(bits, FLOAT), FLOAT(rest))
 
     def pair(values: list[Register], shifts: list[Register]) -> Register:
-        (word,) = elements.pack(code, [code.resize(x, B16, signed=False) for x in values], U16)
-        # If the two shifts are equal, LLVM makes all this one of them.
-        low, high = (code.lshr(word, shift) for shift in shifts)
-        moved = code.or_(code.and_(low, B32(0xFFFF)), code.and_(high, B32(-0x10000)))
+        halves = [code.resize(x, B16, signed=False) for x in values]
+        if values[0] is values[1]:  # what the upper field spills lies above the lower one
+            word = code.zext(halves[0], B32)
+            moved = code.or_(
+                code.lshr(word, shifts[0]), code.shl(word, code.sub(B32(16), shifts[1]))
+            )
+        else:
+            (word,) = elements.pack(code, halves, U16)
+            # If the two shifts are equal, LLVM makes all this one of them.
+            low, high = (code.lshr(word, shift) for shift in shifts)
+            moved = code.or_(code.and_(low, B32(0xFFFF)), code.and_(high, B32(-0x10000)))
         both = ptx.and_xor(code, moved, B32(mask * 0x10001), _twice(base + sign, dtype))
         return add(code, dtype, _twice(rest, dtype), both)
 

@@ -152,7 +152,7 @@ class _Placing(ScheduledRewriter):
             return unit is Unit.MMA and is_decoded and not layout.copies
         # The transpose of a product must cross warps, and can be read where it lands.
         source = self.operands.sources[operand]
-        is_product = not isinstance(source.tile.op, Read)
+        is_product = not (is_decoded or isinstance(source.tile.op, Read))
         return not (is_product and source.is_transposed and operand.dtype.size == 2)
 
     def _through_shared(self, unit: Unit, operand: Value, is_left: bool) -> _Route:

@@ -86,13 +86,17 @@ class _Packing(Rewriter):
                     return found
         is_signed = low < 0
         width = max(high, ~low).bit_length() + is_signed
-        if old.size > 1 and 1 << width <= base and abs(addend) + (is_signed << width) // 2 <= base:
-            source, shifts = self._field(old, width, dtype.bits)
+        bits, offset, half = old, addend, (1 << width) // 2
+        match old.op:  # a field whose top bit is inverted is a signed one, plus that bit
+            case ops.Map("xor", (inner, term)) if not is_signed and ops.constant_of(term) == half:
+                bits, offset, is_signed = inner, addend + half, True
+        if old.size > 1 and 1 << width <= base and abs(offset) + is_signed * half <= base:
+            source, shifts = self._field(bits, width, dtype.bits)
             if dtype is not F32 or source.dtype.is_narrow:  # only 32 bits convert at full rate
                 shift = b.constant(0, I32, old.shape)
                 for term in shifts:
                     shift = b.map("add", shift, b.cast(self.new(term), I32))
-                field = IntegerField(self.new(source), shift, width, is_signed, addend, dtype)
+                field = IntegerField(self.new(source), shift, width, is_signed, offset, dtype)
                 return b.value(field)
         if dtype is not F32 and (wide := self._from_integer(old, addend, F32)):
             return b.cast(wide, dtype)
