@@ -44,7 +44,7 @@ class Executable(ABC):
         """Add a launch to a tape. Any number may be a `Symbol`. This way calls back into Python."""
         tape.stop(self.launch, arrays, scalars, tape.stream)
 
-    def launches(
+    def split_launch(
         self, arrays: Sequence[ArrayRef], scalars: Sequence[Any], workspace: Workspace
     ) -> list[Launch]:
         """The fastest way to do one launch at these sizes. All take the same scalars."""

@@ -165,7 +165,7 @@ class Recorder:
             references.append(self._use(arrays[key], shape, strides, writes, fills))
         scalars = call.scalars(lowered)
         with compiling:
-            launches = executable.launches(references, scalars, self._take_workspace)
+            launches = executable.split_launch(references, scalars, self._take_workspace)
         for code, given in launches:
             self._start(code, given, scalars)
         return tuple(arrays[key] for key in call.outputs)

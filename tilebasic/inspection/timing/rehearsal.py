@@ -57,7 +57,7 @@ class Rehearsal:
         def run() -> float:
             found = references(self.bound, self._arrays, self._place)
             tape, given = Tape(0), [found[key] for key in lowered.arrays]
-            launches = executable.launches(given, scalars, self._workspace)
+            launches = executable.split_launch(given, scalars, self._workspace)
             for code, arrays in launches:
                 code.record(tape, arrays, scalars)
             playback = tape.finish()

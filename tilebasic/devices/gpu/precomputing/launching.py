@@ -35,7 +35,7 @@ class Precomputer(Executable):
     def record(self, tape: Tape, arrays: Sequence[ArrayRef], scalars: Sequence[Any]) -> None:
         self._whole.record(tape, arrays, scalars)
 
-    def launches(
+    def split_launch(
         self, arrays: Sequence[ArrayRef], scalars: Sequence[Any], workspace: Workspace
     ) -> list[Launch]:
         chosen = self._candidates.choose(scalars)
