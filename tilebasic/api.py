@@ -80,6 +80,8 @@ def sync() -> None:
 class JitFunction(ToolMethods):
     """A KERNEL, FUNCTION or SUB. Its results are arrays of the same library as its first array."""
 
+    _forward: "JitFunction | None" = None  # if it is another's `backward`
+
     def __init__(
         self, routine: Routine, device: DeviceName, owner: "Definitions | None" = None
     ) -> None:
@@ -102,6 +104,8 @@ class JitFunction(ToolMethods):
 
     def __reduce__(self) -> tuple[object, ...]:
         """One with no owner is from a notebook's cells."""
+        if self._forward:
+            return getattr, (self._forward, "backward")
         owner = self._owner
         recipe = owner._recipe if owner else recipes.of_cells(self.routine)
         return unpickle, (recipes.FORMAT, recipe, self._device, self.routine.name)
@@ -123,7 +127,7 @@ class JitFunction(ToolMethods):
         from tilebasic.host.backward.calls import backward_of
 
         function = JitFunction(self.routine.kept(backward_of), self._device, self._owner)
-        function._caller.differentiate = None
+        function._forward, function._caller.differentiate = self, None
         return function
 
     @cached_property

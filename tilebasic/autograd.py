@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 from tilebasic.errors import TileBasicError
 from tilebasic.evaluator.calls import match_arguments
+from tilebasic.evaluator.rules import keeper_of
 from tilebasic.host.backward import calls
-from tilebasic.host.backward.rules import keeper_of
 from tilebasic.host.backward.tape import second_derivative
 from tilebasic.host.writes import parameters_used
 from tilebasic.runtime.direct import NAMES, Flat, flattened, grouped, is_mark

@@ -113,6 +113,28 @@ def test_a_rule_replaces_the_derived_gradient():
     np.testing.assert_allclose(it.Cube.backward(B, A), 3 * A * A * B)
 
 
+def test_a_rule_holds_where_its_function_is_inlined_in_a_kernel():
+    source = """
+    FUNCTION Snap(x, by = 2) BACKWARD Straight : RETURN ROUND(x) : END FUNCTION
+    FUNCTION Straight(dy, x, by) : RETURN dy * by : END FUNCTION
+    FUNCTION Root(x) BACKWARD RootGradient FORWARD Root
+      r = x
+      WHILE ANY(ABS(r * r - x) > 1E-12) : r = (r + x / r) / 2 : WEND
+      RETURN r
+    END FUNCTION
+    FUNCTION RootGradient(dy, x, r) : RETURN dy / (2 * r) : END FUNCTION
+    KERNEL F(X(M, N), Gain(N), OUT Y(M, N))
+      TILE X(4, N), Y(4, N)
+      Y(BID, 0) = Snap(X(BID, 0) * Gain, by := 3) + Root(X(BID, 0) * Gain) + Snap(Gain)
+    END KERNEL
+    """
+    x, gain = np.abs(A) + 1, np.abs(normal(4)) + 1
+    dx, dgain = tb.compile(source, "reference").F.backward(B, x, gain)
+    slope = B * (3 + 0.5 / np.sqrt(x * gain))
+    np.testing.assert_allclose(dx, slope * gain)
+    np.testing.assert_allclose(dgain, (slope * x + 2 * B).sum(0))
+
+
 def kernel(body, kind="KERNEL"):
     return f"{kind} F(X(N), OUT Y(N))\n  TILE X(4), Y(4)\n{body}\nEND KERNEL"
 
@@ -165,7 +187,7 @@ def ruled(parameters, value, rule="BACKWARD G"):
         (ruled("dY", "dY"), 1, "G needs 2 parameters, not 1"),
         (ruled("dY, X", "dY, dY"), 1, "G returns 2 values, but F is given 1 float array"),
         (ruled("dY, X", "dY[0 TO 1]"), 1, "G returns an array of 2 F64 as the gradient of"),
-        (ruled("dY, X", "NONE"), 1, "X, for which G returns NONE, cannot be"),
+        (ruled("dY, X", "NONE"), 1, "G returns NONE as the gradient of"),
         (ruled("X", "X", "BACKWARD G FORWARD G"), 1, "G must return F's result, and then"),
     ],
 )

@@ -13,13 +13,14 @@ from tilebasic.autodiff.rules import RULES
 from tilebasic.folders import data_folder
 from tilebasic.ir import ops
 from tilebasic.ir.core import Op
+from tilebasic.ir.gradient_rule import WithRule
 from tilebasic.semantics.dtypes import BF16, F32, F64
 from tilebasic.semantics.functions import FUNCTIONS
 
 
 def test_every_op_and_function_has_a_rule_or_a_reason():
     kinds = {x for x in vars(ops).values() if inspect.isclass(x) and issubclass(x, Op)}
-    assert kinds - {Op, ops.Access} == set(RULES)
+    assert kinds - {Op, ops.Access} | {WithRule} == set(RULES)
     assert set(SLOPES) == set(FUNCTIONS)
     for name, slopes in SLOPES.items():
         assert slopes is FLAT or len(slopes.of) == FUNCTIONS[name].arity, name

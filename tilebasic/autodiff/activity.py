@@ -5,6 +5,7 @@ has a gradient depends smoothly on it. In `Y(BID) = X(BID) * EXP(W(BID))` with o
 tile of X and the product are active, and the EXP is not.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
@@ -14,6 +15,7 @@ from tilebasic.autodiff.rules import source_at, sources_of
 from tilebasic.autodiff.shifts import Use, cancelling_uses
 from tilebasic.ir import ops
 from tilebasic.ir.core import ArrayMemory, Effect, Kernel, Op, Value
+from tilebasic.ir.gradient_rule import WithRule
 
 Write = ops.Store | ops.Scatter | ops.Atomic
 Read = ops.Load | ops.Gather
@@ -69,6 +71,8 @@ class Activity:
             elif isinstance(op, ops.For | ops.While):
                 for before, inside, following, after in ops.carried_by(op):
                     yield from ((inside, before), (inside, following), (after, inside))
+            elif isinstance(op, WithRule):
+                yield from itertools.product(op.results, op.inputs)
             else:
                 captured = [x for inner in op.walk() if inner is not op for x in inner.operands]
                 sources = [*(x for _, x in self._operands(op)), *captured]

@@ -18,6 +18,7 @@ from tilebasic.autodiff.takes import take_along, through_take
 from tilebasic.ir import ops
 from tilebasic.ir.builder import OpBuilder
 from tilebasic.ir.core import Op, Value, View
+from tilebasic.ir.gradient_rule import WithRule
 from tilebasic.ir.tf32 import rounded_to_tf32, tf32_source
 from tilebasic.semantics.dtypes import BF16, BOOL
 
@@ -188,6 +189,7 @@ RULES: dict[type[Op], Rule | str] = {
     ops.ScaledMma: "a common pass has expanded it",
     ops.Atomic: "a sum is like a store, and activity.py refuses the others",
     **dict.fromkeys((ops.For, ops.If), "sweep.py reverses it"),
+    WithRule: "sweep.py inlines the program's own",
     ops.While: "activity.py refuses one that a gradient flows through",
     **dict.fromkeys((ops.Constant, ops.Iota), "it has no operands"),
     **dict.fromkeys((ops.Print, ops.Check), "it has no results"),

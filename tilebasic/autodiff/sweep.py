@@ -24,6 +24,7 @@ from tilebasic.autodiff.trips import TripBounds
 from tilebasic.ir import ops
 from tilebasic.ir.builder import block_of
 from tilebasic.ir.core import ArrayMemory, Block, Op, Type, Value
+from tilebasic.ir.gradient_rule import WithRule
 from tilebasic.ir.hazards.dependence import indices_of
 from tilebasic.ir.rewrite import Rewriter
 from tilebasic.semantics.dtypes import BOOL, I64
@@ -62,6 +63,8 @@ class Sweep(Rewriter):
         is_dropped = isinstance(op, ops.Check) and not self._keeps_checks
         if is_dropped or isinstance(op, ops.Store | ops.Scatter | ops.Print):
             return ()
+        if isinstance(op, WithRule):
+            return list(map(self.new, op.values))
         results = self.copy(op)
         copy = self.b.block.ops[-1]
         if isinstance(copy, ops.For):
@@ -81,6 +84,10 @@ class Sweep(Rewriter):
                 self._reverse_loop(op)
             elif isinstance(op, ops.If):
                 self._reverse_branch(op)
+            elif isinstance(op, WithRule):
+                shares = self.inline(op.rule, list(map(self._take, op.results)))
+                for value, share in zip(op.inputs, shares, strict=True):
+                    self._add(value, Gradient(share))
             elif isinstance(op, Write):
                 self._reverse_write(op)
             elif gradient := self._gradients.pop(op.result, None):

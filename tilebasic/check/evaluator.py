@@ -11,11 +11,13 @@ from tilebasic.check.flow import RETURNED, Flow
 from tilebasic.check.inlining import Inliner
 from tilebasic.check.joins import Conflict, Maybe
 from tilebasic.check.loops import Loops
+from tilebasic.check.rules import call_with_rule, launches
 from tilebasic.errors import Span, TileBasicError
 from tilebasic.evaluator.builtin import Builtin
 from tilebasic.evaluator.expressions import TYPES, each_array
 from tilebasic.evaluator.frame import Frame
 from tilebasic.evaluator.precedence import FIRST_RELEASE
+from tilebasic.evaluator.rules import rule_of
 from tilebasic.evaluator.statements import Evaluator
 from tilebasic.ir.core import Value
 from tilebasic.syntax import ast
@@ -24,6 +26,7 @@ from tilebasic.values.core import Array, Resolver, Routine, Term, Weak
 
 class KernelEvaluator(Evaluator):
     builder: KernelBuilder
+    is_for_gradient = False  # the kernel is about to be differentiated
 
     def __init__(self, builder: KernelBuilder, routine: Routine) -> None:
         self.resolved: dict[tuple[Resolver, str], Term | None] = {}  # the top-level names read
@@ -49,7 +52,15 @@ class KernelEvaluator(Evaluator):
         keywords: Mapping[str, Term],
         span: Span | None,
     ) -> Term | None:
-        return self._inliner.call(routine, self._resolver(routine), args, keywords, span)
+        def inline(callee: Routine, given: Sequence[Term]) -> Term | None:
+            return self._inliner.call(callee, self._resolver(callee), given, {}, span)
+
+        resolve, node = self._resolver(routine), routine.node
+        if self.is_for_gradient and node.rule and isinstance(node, ast.Function):
+            seen = Routine(node, resolve)
+            if not launches(rule_of(seen)):
+                return call_with_rule(self._inliner, inline, seen, args, keywords, span)
+        return self._inliner.call(routine, resolve, args, keywords, span)
 
     def short_circuit(self, left: Term, link: ast.Link) -> Term:
         if not isinstance(left, Value):

@@ -30,6 +30,8 @@ from tilebasic.semantics.using import format_using
 from tilebasic.syntax import ast
 from tilebasic.values.core import Extent, Operand, Routine, Term, describe, is_known
 
+FOR_GRADIENT = "#GRADIENT"  # among the arguments, if the kernel is lowered to be differentiated
+
 _HINTS = {
     "WARPS": (1, 2, 4, 8, 16, 32),
     "STAGES": tuple(range(1, 17)),
@@ -108,6 +110,7 @@ class KernelChecker:
 
     def start(self, arguments: Mapping[str, Argument]) -> None:
         self.builder.span = self.node.name.span
+        self.evaluator.is_for_gradient = FOR_GRADIENT in arguments
         self.parameters.bind(arguments)
         self.builder.divisors = {s.value: s.divisor for s in self.parameters.scalars.values()}
         self.builder.grid = self.grid.promise

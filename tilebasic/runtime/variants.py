@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tilebasic.check.arguments import Argument, Lowered, Origin
+from tilebasic.check.arguments import Argument, ConstantArgument, Lowered, Origin
 from tilebasic.devices.base import Device, Executable
 from tilebasic.errors import DoesNotFit
 from tilebasic.ir.symbols import peek, pinned
@@ -175,6 +175,9 @@ class DerivedVariants(Variants):
     ) -> Variant:
         if hasattr(self, "only"):
             return self.only
+        from tilebasic.check.kernel import FOR_GRADIENT
+
+        arguments = {**arguments, FOR_GRADIENT: ConstantArgument(True)}
         return current_variants(self.forward).find(arguments, number_of, choice, over_rank)
 
 

@@ -1,20 +1,18 @@
-"""Calls of a definition that has a rule of its own.
+"""Takes a gradient through a call by the definition's own rule. See `evaluator/rules.py`.
 
-    FUNCTION F(X, n) BACKWARD Grads FORWARD Keeping
-
-`Keeping(X, n)` stands in for F, and returns F's result and then what else is worth keeping.
-`Grads(dY, X, n, ...)` gets the result's gradient, F's arguments, and all that Keeping returned.
 A rule's launches are deferred too, so those for a gradient that nobody wants are never made.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 
 from tilebasic.autodiff.gradients import has_gradient
 from tilebasic.autodiff.refusal import NotDifferentiable
-from tilebasic.errors import Span, TileBasicError
+from tilebasic.errors import Span
+from tilebasic.evaluator import rules
 from tilebasic.evaluator.expressions import each_array
 from tilebasic.evaluator.frame import Frame
 from tilebasic.host.backward.deferred import snapshot
@@ -22,9 +20,8 @@ from tilebasic.host.backward.tape import Maybe, Reversed, Tape
 from tilebasic.ir.core import Shape
 from tilebasic.operations.builder import Builder, flatten
 from tilebasic.runtime.launcher import Launcher
-from tilebasic.semantics.formatting import plural
 from tilebasic.syntax import ast
-from tilebasic.values.core import NONE, HostArray, Routine, Term, describe
+from tilebasic.values.core import NONE, HostArray, Routine, Term
 
 Named = Mapping[str, Term]
 
@@ -49,19 +46,6 @@ class Host(Protocol):
     def on_tape(self, tape: Tape) -> "Host": ...
 
 
-def _named(routine: Routine, name: ast.Name) -> Routine:
-    found = routine.resolve(name.key)
-    if not isinstance(found, Routine):
-        raise TileBasicError(f"{name.text} is not a FUNCTION or a KERNEL", name.span)
-    return found
-
-
-def keeper_of(routine: Routine) -> Routine | None:
-    """What is called in its place when a gradient will be needed. It may be the routine itself."""
-    name = routine.node.rule and routine.node.rule.forward
-    return _named(routine, name) if name else None
-
-
 def inputs_of(
     host: Host,
     tape: Tape,
@@ -84,17 +68,11 @@ def inputs_of(
 
 
 def keep(host: Host, routine: Routine, inputs: Sequence[Term]) -> tuple[Term, ...]:
-    """Calls its FORWARD, for the result and then the rest."""
-    keeper = keeper_of(routine)
-    assert keeper
-    value = host.call_routine(keeper, inputs, {}, None)
-    if keeper is routine and value is not None:
-        return (value,)
-    if not isinstance(value, tuple) or not value:
-        message = f"{keeper.name} must return {routine.name}'s result, and then what it keeps"
-        hint = f"to keep only the result, write FORWARD {routine.name}"
-        raise TileBasicError(message, keeper.node.name.span, hint)
-    return value
+    return rules.keep(partial(_call, host), routine, inputs)
+
+
+def _call(host: Host, routine: Routine, args: Sequence[Term]) -> Term | None:
+    return host.call_routine(routine, args, {}, None)
 
 
 def call_by_rule(
@@ -113,7 +91,7 @@ def call_by_rule(
     frozen = [each_array(value, tape.frozen) for value in inputs]
     is_kernel, kept = isinstance(routine.node, ast.Kernel), tuple[Term, ...]()
     with tape.unnoted():
-        if keeper_of(routine):
+        if rules.keeper_of(routine):
             kept = keep(host, routine, frozen)
         result = plainly(args, keywords) if is_kernel else kept[0] if kept else plainly(inputs, {})
         kept = tuple(_in_new_storage(host, tape, x) for x in kept)
@@ -171,52 +149,17 @@ def apply_rule(
     wanted: Sequence[bool],
 ) -> list[Maybe]:
     """The gradient of each array among the inputs, if it is `wanted`."""
-    assert routine.node.rule
-    name = routine.node.rule.backward
-    rule, args = (
-        _named(routine, name),
-        [seeds[0] if len(seeds) == 1 else tuple(seeds), *inputs, *kept],
-    )
-    if (count := sum(not p.is_out for p in rule.node.parameters)) != len(args):
-        names = [p.name.text for p in routine.node.parameters if not p.is_out]
-        hint = f"it gets the result's gradient, then {', '.join(names)}"
-        hint += f", then the {plural(len(kept), 'value')} that FORWARD returns" * bool(kept)
-        message = f"as {routine.name}'s rule, {rule.name} needs {len(args)} parameters, not {count}"
-        raise TileBasicError(message, rule.node.name.span, hint)
-    storages = (x.storage for x in flatten(inputs) if isinstance(x, HostArray))
-    tape.unwanted = {x for x, is_wanted in zip(storages, wanted, strict=True) if not is_wanted}
-    value = host.call_routine(rule, args, {}, None)
-    given = [] if value is None else flatten([value])
-    slots = [x for x in flatten(inputs) if x is NONE or isinstance(x, HostArray)]
-    floats = [
-        at for at, x in enumerate(slots) if isinstance(x, HostArray) and has_gradient(x.dtype)
-    ]
-    places = floats if len(given) == len(floats) else range(len(given))
-    if not set(floats) <= set(places) or len(given) > len(slots):
-        returned, needed = plural(len(given), "value"), plural(len(floats), "float array")
-        message = f"{rule.name} returns {returned}, but {routine.name} is given {needed}"
-        raise TileBasicError(message, rule.node.name.span, "return a gradient for each, in order")
-    gradients = dict(zip(places, given, strict=True))
-    arrays = [
-        (x, gradients.get(at, NONE)) for at, x in enumerate(slots) if isinstance(x, HostArray)
-    ]
-    return [
-        _checked(host, rule, *pair) if is_wanted else None
-        for pair, is_wanted in zip(arrays, wanted, strict=True)
-    ]
+    arrays = [x for x in flatten(inputs) if isinstance(x, HostArray)]
+    tape.unwanted = {
+        x.storage for x, is_wanted in zip(arrays, wanted, strict=True) if not is_wanted
+    }
+    call = partial(_call, host)
+    found = rules.call_rule(call, routine, seeds, inputs, kept, lambda x: isinstance(x, HostArray))
 
+    def computed(array: HostArray, gradient: Term) -> HostArray:
+        rules.check_gradient(routine, array, gradient)
+        own = host.builder.own(gradient) if isinstance(gradient, np.ndarray) else gradient
+        assert isinstance(own, HostArray)
+        return snapshot(own).computed()
 
-def _checked(host: Host, rule: Routine, array: HostArray, gradient: Term) -> HostArray:
-    if gradient is NONE:
-        raise NotDifferentiable(
-            f"{array.name}, for which {rule.name} returns NONE,", rule.node.name.span
-        )
-    gradient = host.builder.own(gradient) if isinstance(gradient, np.ndarray) else gradient
-    if not (
-        isinstance(gradient, HostArray)
-        and gradient.shape == array.shape
-        and gradient.dtype.is_float
-    ):
-        message = f"{rule.name} returns {describe(gradient)} as the gradient of {describe(array)}"
-        raise TileBasicError(message, rule.node.name.span)
-    return snapshot(gradient).computed()
+    return [computed(x, g) if w else None for x, g, w in zip(arrays, found, wanted, strict=True)]
