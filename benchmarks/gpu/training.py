@@ -32,7 +32,7 @@ def _lazy(make: Callable[[], Peer]) -> Peer:
     return lambda: made()()
 
 
-def _backward(function: Callable[..., Tensor], inputs: Sequence[Tensor], grad: Tensor) -> Peer:
+def backward_pass(function: Callable[..., Tensor], inputs: Sequence[Tensor], grad: Tensor) -> Peer:
     """A call that runs only the backward pass of `function(*inputs)`."""
     inputs = [x.detach().requires_grad_() for x in inputs]
     return partial(torch.autograd.grad, function(*inputs), inputs, grad, retain_graph=True)
@@ -51,7 +51,9 @@ def attention_backward(configs: Configs, shape: Sequence[int] = (4, 16, 4096, 12
 
     def sdpa(backend: SDPBackend) -> Peer:
         with sdpa_kernel(backend):
-            return _backward(partial(F.scaled_dot_product_attention, is_causal=True), (q, k, v), do)
+            return backward_pass(
+                partial(F.scaled_dot_product_attention, is_causal=True), (q, k, v), do
+            )
 
     heads = zip(*map(exact, *(x.flatten(0, 1) for x in (q, k, v, do))), strict=True)
     o, lse, *grads = (torch.stack(part).unflatten(0, q.shape[:2]) for part in heads)
@@ -83,12 +85,14 @@ def norm_backward(centred: bool, m: int = 16384, n: int = 4096) -> Contest:
         return dx, *sums
 
     def answer() -> Outputs:
-        return _backward(norm, [t.double() for t in (x, *weights)], dy.double())()
+        return backward_pass(norm, [t.double() for t in (x, *weights)], dy.double())()
 
     peers = {
         "liger": _lazy(liger),
-        "eager": _backward(norm, (x, *weights), dy),
-        "compile": _lazy(lambda: _backward(torch.compile(norm, dynamic=False), (x, *weights), dy)),
+        "eager": backward_pass(norm, (x, *weights), dy),
+        "compile": _lazy(
+            lambda: backward_pass(torch.compile(norm, dynamic=False), (x, *weights), dy)
+        ),
     }
     ours = best_of(run, [(132, 2, 16), (264, 1, 16), (264, 1, 8), (528, 1, 4)])
     return Contest({"ours": ours}, peers, answer, 4e-3, 1e-2)
@@ -132,7 +136,7 @@ def swiglu_backward(m: int = 8192, n: int = 14336) -> Contest:
     return Contest(
         {"ours": best_of(partial(_kernels().SwigluBackward, a, b, dc), [(1024,), (4096,)])},
         {"liger": lambda: liger_ops("swiglu").swiglu_backward(*copies, dc)},
-        lambda: _backward(lambda a, b: F.silu(a) * b, (a.float(), b.float()), dc.float())(),
+        lambda: backward_pass(lambda a, b: F.silu(a) * b, (a.float(), b.float()), dc.float())(),
         4e-3,
         1e-2,
         reset=lambda: torch._foreach_copy_(copies, (a, b)),
