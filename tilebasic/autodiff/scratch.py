@@ -28,6 +28,7 @@ class BackwardBuilder(OpBuilder):
         super().__init__()
         self.setup = self.block
         self.sizes: dict[ArrayMemory, Value] = {}  # of the scratch arrays, as scalars of `setup`
+        self.stale_reads: list[ops.Access] = []  # of OUT arrays, which now hold gradients
         self.partly_discarded: set[Op] = set()  # products that a WHERE takes only some lanes of
 
     @contextmanager

@@ -12,18 +12,20 @@ If no bound on a loop's iterations is known at launch, the tape has a fixed leng
 reversed a piece at a time, from its end, and each piece is first reached again from its start.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
-from tilebasic.autodiff.activity import Activity, Read, Write
+from tilebasic.autodiff.activity import Read, Write
+from tilebasic.autodiff.analysis import Analysis
 from tilebasic.autodiff.gradients import Gradient
-from tilebasic.autodiff.memory import GradientWriter
+from tilebasic.autodiff.guesses import GUESS
+from tilebasic.autodiff.memory import GradientArray, GradientWriter
 from tilebasic.autodiff.rules import RULES, Rule, lanes_of
 from tilebasic.autodiff.scratch import BackwardBuilder, Scratch
-from tilebasic.autodiff.sharing import Path, Sharing, shape_of
+from tilebasic.autodiff.sharing import Path, shape_of
 from tilebasic.autodiff.trips import TripBounds
 from tilebasic.ir import ops
 from tilebasic.ir.builder import block_of
-from tilebasic.ir.core import ArrayMemory, Block, Op, Type, Value
+from tilebasic.ir.core import Block, Op, Type, Value
 from tilebasic.ir.gradient_rule import WithRule
 from tilebasic.ir.hazards.dependence import indices_of
 from tilebasic.ir.rewrite import Rewriter
@@ -36,28 +38,40 @@ class Sweep(Rewriter):
     b: BackwardBuilder
 
     def __init__(
-        self,
-        sharing: Sharing,
-        activity: Activity,
-        outs: Sequence[ArrayMemory],
-        overwriters: Mapping[Write, Sequence[Write]],
+        self, b: BackwardBuilder, analysis: Analysis, gradients: Sequence[GradientArray]
     ) -> None:
-        """A write that is not in `overwriters` takes its gradient out of memory."""
-        super().__init__(sharing.kernel, BackwardBuilder())
-        self._sharing, self._activity, self._outs = sharing, activity, outs
-        self._overwriters, self._trips = overwriters, TripBounds(self.b, sharing, self.new)
+        """`b` must be building the backward kernel's `setup`."""
+        super().__init__(analysis.kernel, b)
+        self._analysis, self._sharing, self._activity = (
+            analysis,
+            analysis.sharing,
+            analysis.activity,
+        )
+        self._trips = TripBounds(b, self._sharing, self.new)
         self._gradients: dict[Value, Gradient] = {}  # of the forward kernel's values
         self._loops: dict[Op, ops.For] = {}  # the latest copy of each
         self._keeps_checks = False
-        self.writers: dict[ArrayMemory, GradientWriter] = {}
-        self.stale_reads: list[ops.Access] = []  # of OUT arrays, which now hold gradients
+        self.takes_gradients_out = bool(analysis.consumed)
+        self.writers = {
+            array: GradientWriter(b, self._sharing, gradient, self.new)
+            for array, gradient in zip(analysis.reads, gradients, strict=True)
+        }
+        self.extents = self.inline(self.kernel.setup, ())
+        self.guesses: list[Value] = []  # whether each was right, in the latest block
+
+    def block(self, coordinates: Sequence[Value]) -> list[tuple[Read, Value]]:
+        """One block of the forward kernel. Gives the gradients that its strip is to sum."""
+        body = self.kernel.body
+        guesses = [op for op in body.ops if isinstance(op, ops.Check) and op.message == GUESS]
+        self._keeps_checks = not guesses and self._analysis.may_keep_checks()
+        self.inline(body, coordinates)
+        self._keeps_checks, self.guesses = False, [self.new(op.condition) for op in guesses]
+        for writer in self.writers.values():
+            writer.start()
+        self.backward(body)
+        return [share for writer in self.writers.values() for share in writer.finish()]
 
     # ------------------------------------------------------------ forward
-
-    def forward(self, block: Block, args: Sequence[Value], keeps_checks: bool = False) -> None:
-        self._keeps_checks = keeps_checks
-        self.inline(block, args)
-        self._keeps_checks = False
 
     def rewrite(self, op: Op) -> Sequence[Value]:
         is_dropped = isinstance(op, ops.Check) and not self._keeps_checks
@@ -69,8 +83,8 @@ class Sweep(Rewriter):
         copy = self.b.block.ops[-1]
         if isinstance(copy, ops.For):
             self._loops[op] = copy
-        elif isinstance(copy, ops.Access) and copy.view.array in self._outs:
-            self.stale_reads.append(copy)
+        elif isinstance(copy, ops.Access) and copy.view.array in self._analysis.outs:
+            self.b.stale_reads.append(copy)
         elif isinstance(op, ops.Mma) and op.result in self._activity.may_be_discarded:
             self.b.partly_discarded.add(copy)
         return results
@@ -98,7 +112,10 @@ class Sweep(Rewriter):
         assert isinstance(rule, Rule)
         if isinstance(op, Read) and op in self._activity.reads:
             self.writers[op.view.array].add(op, gradient.clean(b))
-        for at, source in self._activity.sources(op):
+        sources = self._activity.sources(op)
+        if isinstance(op, ops.Map) and op.function == "mul" and len(sources) > len(set(op.args)):
+            sources, gradient = sources[:1], gradient.times(b, 2)
+        for at, source in sources:
             self._add(source, rule.share(b, self.new(op.result).op, gradient, at))
 
     def _add(self, value: Value, gradient: Gradient | None) -> None:
@@ -118,13 +135,13 @@ class Sweep(Rewriter):
     def _reverse_write(self, op: Write) -> None:
         b, new = self.b, op.with_operands(self.new)
         zero = b.constant(0, op.value.dtype)
-        if op not in self._overwriters and not isinstance(op, ops.Atomic):
+        if op not in self._analysis.overwriters and not isinstance(op, ops.Atomic):
             gradient = self._taken_out(new, zero)
         elif isinstance(new, ops.Store):
             gradient = b.value(ops.Load(new.view, new.origin, new.value.shape, zero))
         else:
             gradient = b.value(ops.Gather(new.view, new.indices, zero))
-        for later in self._overwriters.get(op, ()):
+        for later in self._analysis.overwriters.get(op, ()):
             own, theirs = self._sharing.paths[op], self._sharing.paths[later]
             apart = tuple(step for step in theirs if step not in own)
             gradient = self._not_overwritten(gradient, lanes_of(b, new), later, apart)
@@ -160,7 +177,7 @@ class Sweep(Rewriter):
         if isinstance(owner, ops.If):
             taken = self.new(owner.condition)
             with b.branch(taken if block is owner.then else b.map("not", taken), kept) as results:
-                self.forward(block, ())
+                self.inline(block, ())
                 results.append(self._not_overwritten(kept, lanes, store, inner))
             return results[0]
         assert isinstance(owner, ops.For)
@@ -178,7 +195,7 @@ class Sweep(Rewriter):
         for old in op.blocks:
             self._gradients = {}
             with b.inside(Block()) as block:
-                self.forward(old, ())
+                self.inline(old, ())
                 for value, gradient in zip(old.yields, given, strict=True):
                     self._add(value, gradient)
                 self.backward(old)
@@ -234,9 +251,7 @@ class Sweep(Rewriter):
 
         def one_trip(number: Value) -> None:
             trip = b.map("sub", b.map("sub", count, 1), number)
-            self.forward(
-                op.body, [b.map("add", loop.start, trip), *(b.get(x, trip) for x in tapes)]
-            )
+            self.inline(op.body, [b.map("add", loop.start, trip), *(b.get(x, trip) for x in tapes)])
             for arg, gradient in [(arg, self._gradients.pop(arg)) for arg in args]:
                 self._add(following[arg], gradient)
             self.backward(op.body)

@@ -6,13 +6,13 @@ other. So launch plans record it, and EXPLAIN and TIME see it.
 """
 
 import math
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from tilebasic.autodiff.derivation import Derivation, Derivative, Request
+from tilebasic.autodiff.analysis import Request
+from tilebasic.autodiff.derivation import Derivation, Derivative
 from tilebasic.autodiff.memory import GradientArray
 from tilebasic.autodiff.placing import Mode
 from tilebasic.check.arguments import SMALL, ArrayArgument, IntegerFacts, Lowered, Origin
@@ -27,8 +27,6 @@ from tilebasic.runtime.variants import DerivedVariants, Variant, current_variant
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Routine
 
-_BLOCKS_PER_SM = int(os.environ.get("TB_STRIPS", 4))  # where blocks walk strips
-
 
 class Launched(NamedTuple):
     """A launch of a forward kernel. All go by their parameters' keys."""
@@ -40,7 +38,7 @@ class Launched(NamedTuple):
 
 
 class Gradients(NamedTuple):
-    of_inputs: dict[str, HostArray]
+    of_inputs: dict[str, HostArray]  # but for those that no result depends on
     left: dict[str, HostArray]  # of the elements of OUT arrays, before the launch stored to some
 
 
@@ -153,8 +151,8 @@ class _Backward:
         shop, (call, variant, derivation) = self._shop, self._prepare(choice)
         lowered, seen = variant.lowered, [call.arrays[key] for key in self._wanted]
         scalars, sizes = call.scalars(lowered), [math.prod(array.shape) for array in seen]
-        plan = derivation.covers(scalars, sizes), all(size < SMALL // 2 for size in sizes)
-        derivative = variant.kept((derivation, plan), lambda: derivation.derive(*plan))
+        given = derivation.circumstances(scalars, sizes)
+        derivative = variant.kept((derivation, given), partial(derivation.derive, given))
         inputs = list(zip(self._wanted, seen, derivative.gradients, strict=True))
 
         strides = [stride for each in inputs for stride in _gradient_strides(lowered, *each)]
@@ -163,7 +161,7 @@ class _Backward:
         kernel = variant.kept((derivative, facts), wrap)
         derived_variants(kernel).only.executable(self._device)  # which may not fit
 
-        blocks = self._device.processors * _BLOCKS_PER_SM
+        blocks = self._device.processors * (derivative.kernel.hints.occupancy or 1)
         strips, *scratch = derivative.sizes(scalars, blocks)
         flats = []
         for gradient, size in zip(derivative.gradients, sizes, strict=True):
@@ -172,7 +170,7 @@ class _Backward:
         room = [shop.flat(n, x.dtype) for x, n in zip(derivative.scratch, scratch, strict=True)]
         if derivative.kernel.arrays:
             self._start(kernel, [*flats, *room, blocks, *(stride for stride, _ in strides)])
-        pairs = zip(inputs, flats, strict=True)
+        pairs = (pair for pair in zip(inputs, flats, strict=True) if pair[0][2].placing.reads.main)
         return Gradients(
             {each[0]: self._finished(*each, flat, strips) for each, flat in pairs},
             {key: self._arrays[key].array for key in self._kept if key in self._copied},
