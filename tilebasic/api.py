@@ -141,7 +141,7 @@ class JitFunction(ToolMethods):
             caller = own if routine is self.routine else _direct_caller(routine, device)
             return lambda given: caller.call(given)  # which machine code replaces
 
-        return Operation(self.routine, caller_of(self.routine), caller_of)
+        return Operation(self.routine, caller_of)
 
     def _differentiate(self, given: Flat) -> Any:
         return self._operation.apply(given)

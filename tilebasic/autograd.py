@@ -9,121 +9,114 @@ import itertools
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from tilebasic.errors import TileBasicError
 from tilebasic.evaluator.calls import match_arguments
 from tilebasic.evaluator.rules import keeper_of
 from tilebasic.host.backward import calls
 from tilebasic.host.backward.tape import second_derivative
-from tilebasic.host.writes import parameters_used
-from tilebasic.runtime.direct import NAMES, Flat, flattened, grouped, is_mark
-from tilebasic.runtime.libraries import library_of
+from tilebasic.host.writes import parameters_written
+from tilebasic.runtime.direct import CLOSE, NAMES, OPEN_TUPLE, Flat, flattened, grouped, is_mark
+from tilebasic.runtime.libraries import Torch, library_of
 from tilebasic.runtime.loans import keys_for
 from tilebasic.syntax import ast
 from tilebasic.values.core import Routine
 
 Caller = Callable[[Flat], Any]
+Kept = tuple[Any, ...] | None  # None if the backward pass computes all that it needs again
 
 
-class Writes(NamedTuple):
-    """Places in a flat call."""
+class Form:
+    """What is the same for all flat calls with these types and names. It holds their places."""
 
-    written: Sequence[int] = ()
-    reread: Sequence[int] = ()  # those whose old elements the backward pass may need
+    def __init__(self, routine: Routine, given: Flat) -> None:
+        end = next((at for at, x in enumerate(given) if x is NAMES), len(given))
+        self._values = [at for at in range(end) if not is_mark(given[at])]
+        self.written = _places_written(routine, given, end)  # the arrays that the call may write
+        tensors = (at for at in self._values if isinstance(library_of(given[at]), Torch))
+        # torch takes a view that has been changed to be the first input.
+        self.tensors = sorted(tensors, key=lambda at: at not in self.written)
+        self.roles = cache(self._roles)
+
+    def _roles(self, wanted: tuple[int, ...]) -> str:
+        """Interned, since the machine code knows a string by its address."""
+        letters = (calls.ROLES[(at in wanted) + 2 * (at in self.written)] for at in self._values)
+        return sys.intern("".join(letters))
+
+
+def _places_written(routine: Routine, given: Flat, end: int) -> list[int]:
+    if not (written := parameters_written(routine)):
+        return []
+    places = grouped(iter([x if is_mark(x) else at for at, x in enumerate(given[:end])]))
+    keys = keys_for(routine.node, given[end + 1 :])
+    count = len(places) - len(keys)
+
+    def skips(parameter: ast.Parameter, at: object) -> bool:
+        value = given[at] if isinstance(at, int) else ()
+        return parameter.is_out and not (value is None or library_of(value))
+
+    named = dict(zip(keys, places[count:], strict=True))
+    by_key = match_arguments(routine, places[:count], named, skips)
+    found = flattened([by_key[key] for key in written & by_key.keys()])
+    return sorted(at for at in found if isinstance(at, int) and library_of(given[at]))
 
 
 class Operation:
-    """A call's arguments are one `Flat` tuple. `caller_of` makes calls of another routine."""
+    """A call's arguments are one `Flat` tuple. `caller_of` makes the calls of a routine."""
 
-    def __init__(
-        self, routine: Routine, call: Caller, caller_of: Callable[[Routine], Caller]
-    ) -> None:
-        self.routine, self._call, self._caller_of = routine, call, caller_of
-        self._writes: dict[tuple[object, ...], Writes] = {}
+    def __init__(self, routine: Routine, caller_of: Callable[[Routine], Caller]) -> None:
+        self.routine, self._caller_of, self._call = routine, caller_of, caller_of(routine)
+        self._forms: dict[object, Form] = {}
 
-    def forward(self, given: Flat) -> tuple[Any, tuple[Any, ...] | None]:
+    def form_of(self, given: Flat) -> Form:
+        key: object = tuple(map(type, given))
+        if type(given[-1]) is str:
+            key = key, *(x for x in given if type(x) is str)
+        return self._forms.get(key) or self._forms.setdefault(key, Form(self.routine, given))
+
+    def forward(self, form: Form, given: Flat) -> tuple[Any, Kept]:
         """The result, and what `backward` needs beside the arguments: perhaps the result too."""
-        if not self.routine.node.rule or self.writes(given).written:
-            return self._call(given), None
-        if self._keeping:
-            kept = self._keeping(given)
-            return kept[0], kept
-        result = self._call(given)
-        return result, (result,) if self.routine.node.rule.forward else ()
+        return self._forward(form, given, self._call, self._keeping)
+
+    def results_like(self, form: Form, given: Flat) -> tuple[Any, Kept]:
+        """As `forward`, but nothing is launched, and the arrays' elements are unset."""
+        keeping = self._keeping and self.routine.kept(calls.keeping_of).kept(calls.results_like)
+        plain = self._caller_of(self.routine.kept(calls.results_like))
+        return self._forward(form, given, plain, keeping and self._caller_of(keeping))
 
     def backward(
-        self,
-        given: Flat,
-        kept: tuple[Any, ...] | None,
-        gradients: Sequence[Any],
-        wanted: Sequence[int],
+        self, form: Form, given: Flat, kept: Kept, gradients: Sequence[Any], wanted: tuple[int, ...]
     ) -> tuple[Any, ...]:
         """The gradients of the arguments at the places `wanted`, dense in those arrays' orders.
 
         `gradients` has one for each array of the result, and then for each argument that was
         written. None stands for zeros, except that with `kept` each float result needs an array.
         """
-        roles = _roles(tuple(map(_kind, given)), tuple(wanted), tuple(self.writes(given).written))
-        result: tuple[Any, ...] = self._pullback(
-            (roles, *flattened([tuple(gradients), kept]), *given)
-        )
+        more = (None,) if kept is None else flattened([kept])
+        call = (form.roles(wanted), OPEN_TUPLE, *gradients, CLOSE, *more, *given)
+        result: tuple[Any, ...] = self._pullback(call)
         return result
-
-    def results_like(self, given: Flat) -> tuple[Any, tuple[Any, ...] | None]:
-        """As `forward`, but nothing is launched or read, and the arrays' elements are unset."""
-        rule = None if self.writes(given).written else self.routine.node.rule
-        if rule and self._keeping:
-            kept = self._caller_of(self.routine.kept(calls.keeping_of).kept(calls.results_like))(
-                given
-            )
-            return kept[0], kept
-        result = self._caller_of(self.routine.kept(calls.results_like))(given)
-        return result, ((result,) if rule.forward else ()) if rule else None
 
     def apply(self, given: Flat) -> Any:
         """Make a call in which a torch tensor requires a gradient."""
-        torch = sys.modules["torch"]
-        places = [at for at, x in enumerate(given) if isinstance(x, torch.Tensor)]
-        if written := self.writes(given).written:
-            places.sort(key=lambda at: at not in written)  # torch takes a changed view to be first
-            _check_writable(self.routine, [given[at] for at in places if at in written])
-        call = _Call(self, given, places)
-        tensors = _functions(torch)[0].apply(call, *[given[at] for at in places])
-        return tensors if call.result is None else grouped(iter(call.result.filled(tensors)))[0]
+        form = self.form_of(given)
+        if form.written:
+            _check_writable(self.routine, [given[at] for at in form.written])
+        node = _Node(self, form, given)
+        tensors = _applier(sys.modules["torch"])(node, *[given[at] for at in form.tensors])
+        return tensors if node.result is None else node.result.filled(tensors)
 
-    def writes(self, given: Flat) -> Writes:
-        """The arrays among the arguments that the call may write."""
-        if not self._uses[0]:
-            return Writes()
-        key = tuple(map(_kind, given)), given[len(given) - _count_names(given) :]
-        if key not in self._writes:
-            self._writes[key] = self._find_writes(given)
-        return self._writes[key]
-
-    def _find_writes(self, given: Flat) -> Writes:
-        end = next((at for at, x in enumerate(given) if x is NAMES), len(given))
-        places = grouped(iter([x if is_mark(x) else at for at, x in enumerate(given[:end])]))
-        keys = keys_for(self.routine.node, given[end + 1 :])
-        count = len(places) - len(keys)
-
-        def skips(parameter: ast.Parameter, at: object) -> bool:
-            value = given[at] if isinstance(at, int) else ()
-            return parameter.is_out and not (value is None or library_of(value))
-
-        named = dict(zip(keys, places[count:], strict=True))
-        by_key = match_arguments(self.routine, places[:count], named, skips)
-
-        def arrays(chosen: set[str]) -> list[int]:
-            found = flattened([by_key[key] for key in chosen & by_key.keys()])
-            return sorted(at for at in found if isinstance(at, int) and library_of(given[at]))
-
-        written, read = self._uses
-        return Writes(arrays(written), arrays(written & read))
-
-    @cached_property
-    def _uses(self) -> tuple[set[str], set[str]]:
-        return parameters_used(self.routine)
+    def _forward(
+        self, form: Form, given: Flat, plain: Caller, keeping: Caller | None
+    ) -> tuple[Any, Kept]:
+        if form.written or not (rule := self.routine.node.rule):
+            return plain(given), None
+        if keeping:
+            kept = keeping(given)
+            return kept[0], kept
+        result = plain(given)
+        return result, (result,) if rule.forward else ()
 
     @cached_property
     def _keeping(self) -> Caller | None:
@@ -135,28 +128,15 @@ class Operation:
         return self._caller_of(self.routine.kept(calls.pullback_of))
 
 
-def _kind(value: object) -> object:
-    return value if type(value) is object else type(value)
-
-
-def _count_names(given: Flat) -> int:
-    return next((count for count, x in enumerate(reversed(given)) if x is NAMES), 0)
-
-
-@cache
-def _roles(kinds: tuple[object, ...], wanted: tuple[int, ...], written: tuple[int, ...]) -> str:
-    """Interned, since the machine code knows a string by its address."""
-    end = kinds.index(NAMES) if NAMES in kinds else len(kinds)
-    places = (at for at in range(end) if not is_mark(kinds[at]))
-    return sys.intern("".join(calls.ROLES[(at in wanted) + 2 * (at in written)] for at in places))
-
-
 # ---------------------------------------------------------------- torch
 
 
-def _check_writable(routine: Routine, tensors: Sequence[Any]) -> None:
-    """torch would refuse these too, but only after they had been written."""
-    bases = [tensor if tensor._base is None else tensor._base for tensor in tensors]
+def _check_writable(routine: Routine, arrays: Sequence[Any]) -> None:
+    """torch would refuse a leaf too, but only after it had been written."""
+    if not all(isinstance(library_of(array), Torch) for array in arrays):
+        message = f"{routine.name} writes to an array that is not torch's, so it has no gradient"
+        raise TileBasicError(message, hint="pass a tensor, or detach() the others")
+    bases = [tensor if tensor._base is None else tensor._base for tensor in arrays]
     if any(base.is_leaf and base.requires_grad for base in bases):
         raise TileBasicError(
             f"{routine.name} writes to a leaf tensor that requires grad",
@@ -164,93 +144,95 @@ def _check_writable(routine: Routine, tensors: Sequence[Any]) -> None:
         )
 
 
-class _Form:
-    """Flat values, but for their tensors, which autograd must hold."""
+class _Mould:
+    """A value of nested tuples, but for its tensors, which autograd must hold."""
 
-    def __init__(self, values: Flat, places: Sequence[int]) -> None:
-        self._values, self.places = list(values), places
-        for at in places:
+    def __init__(self, value: object, tensors: list[Any], tensor: type) -> None:
+        """It appends those to `tensors`."""
+        self._values = list(flattened([value]))
+        self._places = [at for at, x in enumerate(self._values) if isinstance(x, tensor)]
+        for at in self._places:
+            tensors.append(self._values[at])
             self._values[at] = None
 
-    @classmethod
-    def of(cls, value: object, tensor: type) -> tuple["_Form", list[Any]]:
-        values = tuple(flattened([value]))
-        places = [at for at, x in enumerate(values) if isinstance(x, tensor)]
-        return cls(values, places), [values[at] for at in places]
-
-    def filled(self, tensors: Sequence[Any]) -> Flat:
+    def filled(self, tensors: Sequence[Any]) -> Any:
         values = self._values.copy()
-        for at, tensor in zip(self.places, tensors, strict=False):
+        for at, tensor in zip(self._places, tensors, strict=False):
             values[at] = tensor
-        return tuple(values)
+        return grouped(iter(values))[0]
 
 
-class _Call:
-    def __init__(self, operation: Operation, given: Flat, places: Sequence[int]) -> None:
-        self.operation, self.arguments = operation, _Form(given, places)
-        self.result: _Form | None = None  # unless it is one tensor
-        self.kept: _Form | None = None
-        self.unread: dict[
-            int, tuple[Any, Any, Any]
-        ] = {}  # written tensors' shapes, types and devices
+class _Node:
+    """One call in torch's graph."""
+
+    result: _Mould | None = None  # unless it is one tensor
+    _kept: _Mould | tuple[()] | None = None
+    _unread: Sequence[tuple[int, Any, Any, Any]] = ()  # OUT tensors' slots, shapes, types, devices
+
+    def __init__(self, operation: Operation, form: Form, given: Flat) -> None:
+        self.operation, self._form, self._given = operation, form, given
 
     def forward(self, ctx: Any, tensors: Sequence[Any], tensor: type) -> Any:
-        given, saved = self.arguments.filled(tensors), list(tensors)
-        written = self._set_aside(given, saved) if self.operation.writes(given).written else ()
-        result, kept = self.operation.forward(given)
-        if kept is not None:
-            self.kept, more = _Form.of(kept, tensor)
-            saved += more
-        ctx.call = self
-        ctx.set_materialize_grads(kept is not None)
+        form, given, saved = self._form, self._given, list(tensors)
+        self._given = self._with(itertools.repeat(None))
+        if written := tensors[: len(form.written)]:
+            self._set_aside(saved, written)
+        result, kept = self.operation.forward(form, given)
+        self._kept = _Mould(kept, saved, tensor) if kept else None if kept is None else ()
+        ctx.node = self
         ctx.save_for_backward(*saved)
         if isinstance(result, tensor) and not written:
             return result
-        self.result, results = _Form.of(result, tensor)
+        results: list[Any] = []
+        self.result = _Mould(result, results, tensor)
+        ctx.set_materialize_grads(kept is not None)
         ctx.mark_dirty(*written)
         return (*results, *written)
 
-    def _set_aside(self, given: Flat, saved: list[Any]) -> list[Any]:
-        """Copies what the call is about to overwrite and may need again. Gives what it writes."""
-        places, reread = self.operation.writes(given)
-        written = [given[at] for at in places]
+    def _with(self, tensors: Any) -> Flat:
+        values = list(self._given)
+        for at, tensor in zip(self._form.tensors, tensors, strict=False):
+            values[at] = tensor
+        return tuple(values)
+
+    def _set_aside(self, saved: list[Any], written: Sequence[Any]) -> None:
+        """Copies what the call is about to overwrite, unless it is only a kernel's OUT array."""
         memories = {tensor.untyped_storage().data_ptr() for tensor in written}
-        for slot, at in enumerate(self.arguments.places):
-            tensor = given[at]
-            if at in places and at not in reread:
-                saved[slot], self.unread[slot] = None, (tensor.shape, tensor.dtype, tensor.device)
-            elif tensor.untyped_storage().data_ptr() in memories:
+        if isinstance(self.operation.routine.node, ast.Kernel):
+            self._unread = [(at, x.shape, x.dtype, x.device) for at, x in enumerate(written)]
+            saved[: len(written)] = [None] * len(written)
+        for slot, tensor in enumerate(saved):
+            if tensor is not None and tensor.untyped_storage().data_ptr() in memories:
                 saved[slot] = tensor.clone()
-        return written
 
     def backward(self, ctx: Any, gradients: Sequence[Any], torch: Any) -> list[Any]:
-        saved, places = list(ctx.saved_tensors), self.arguments.places
-        for slot, (shape, dtype, device) in self.unread.items():
+        saved, places, kept = list(ctx.saved_tensors), self._form.tensors, self._kept
+        for slot, shape, dtype, device in self._unread:
             saved[slot] = torch.empty(shape, dtype=dtype, device=device)
-        kept = grouped(iter(self.kept.filled(saved[len(places) :])))[0] if self.kept else None
-        wanted = sorted(itertools.compress(places, ctx.needs_input_grad[1:]))
-        found = self.operation.backward(self.arguments.filled(saved), kept, gradients, wanted)
+        values = kept.filled(saved[len(places) :]) if isinstance(kept, _Mould) else kept
+        wanted = tuple(sorted(itertools.compress(places, ctx.needs_input_grad[1:])))
+        found = self.operation.backward(self._form, self._with(saved), values, gradients, wanted)
         return list(map(dict(zip(wanted, found, strict=True)).get, places))
 
 
 @cache
-def _functions(torch: Any) -> tuple[Any, Any]:
+def _applier(torch: Any) -> Any:
+    """The Function's `apply`, without torch's Python wrapper, which is there for `torch.func`."""
     base: Any = torch.autograd.Function
 
     class TileBasic(base):  # type: ignore[misc]  # torch is not imported
         @staticmethod
-        def forward(ctx: Any, call: _Call, *tensors: Any) -> Any:
-            return call.forward(ctx, tensors, torch.Tensor)
+        def forward(ctx: Any, node: _Node, *tensors: Any) -> Any:
+            return node.forward(ctx, tensors, torch.Tensor)
 
         @staticmethod
         def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
             if not torch.is_grad_enabled():
-                return None, *ctx.call.backward(ctx, gradients, torch)
+                return None, *ctx.node.backward(ctx, gradients, torch)
             with torch.no_grad():
-                found = ctx.call.backward(ctx, gradients, torch)
-            return None, *Final.apply(
-                ctx.call.operation.routine, found, *gradients, *ctx.saved_tensors
-            )
+                found = ctx.node.backward(ctx, gradients, torch)
+            routine = ctx.node.operation.routine
+            return None, *Final.apply(routine, found, *gradients, *ctx.saved_tensors)
 
     class Final(base):  # type: ignore[misc]
         """Gradients that `create_graph` asks for, which fail only if they are differentiated."""
@@ -266,4 +248,4 @@ def _functions(torch: Any) -> tuple[Any, Any]:
             hint = f"{refusal.hint}; write {name.text}'s gradient as a kernel, and call that"
             raise TileBasicError(f"{name.text}: {refusal.message}", name.span, hint)
 
-    return TileBasic, Final
+    return super(base, TileBasic).apply

@@ -69,10 +69,9 @@ class _Uses:
     has_output: bool = False  # it may print or save something
 
 
-def parameters_used(routine: Routine) -> tuple[set[str], set[str]]:
-    """The keys of those that it may write, and of those whose elements it may read."""
-    uses, is_kernel = derived(routine, _surveyed), isinstance(routine.node, ast.Kernel)
-    return uses.written, set() if is_kernel else {p.name.key for p in routine.node.parameters}
+def parameters_written(routine: Routine) -> set[str]:
+    """The keys of those that it may write."""
+    return derived(routine, _surveyed).written
 
 
 def _surveyed(routine: Routine) -> _Uses:

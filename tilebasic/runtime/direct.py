@@ -24,9 +24,11 @@ if TYPE_CHECKING:
 GeneralCall = Callable[[Loan, Sequence[str]], Any]
 
 # A call is one flat tuple, since that is what machine code reads: the values, `NAMES`, and the
-# names of the last values. A list or a tuple among them stands between two marks.
-NAMES, _OPEN_LIST, _OPEN_TUPLE, _CLOSE = (object() for _ in range(4))
+# names of the last values. A list or a tuple among them stands between two marks. Each mark
+# has a type of its own, so that the types of a call tell its form.
+NAMES, OPEN_LIST, OPEN_TUPLE, CLOSE = (type("Mark", (), {})() for _ in range(4))
 Flat = tuple[Any, ...]
+_GROUPS = (tuple, list)
 
 
 class DirectCaller:
@@ -51,9 +53,12 @@ class DirectCaller:
         if torch and torch._C._is_tracing():
             with unseen_by_jit(torch):
                 return self._call(given)
-        if any(isinstance(value, tuple | list) for value in given):
-            return self.call(tuple(flattened(given)))
-        if torch and self.differentiate and _needs_gradient(torch, given):
+        needs_gradient = False
+        for value in given:
+            if isinstance(value, _GROUPS):
+                return self.call(tuple(flattened(given)))
+            needs_gradient = needs_gradient or getattr(value, "requires_grad", False) is True
+        if needs_gradient and torch and self.differentiate and _is_recording(torch):
             return self.differentiate(given)
         rest = iter(given)
         values, names = grouped(rest), list(rest)
@@ -109,23 +114,21 @@ class DirectCaller:
             raise self._blame(error) from None
 
 
-def _needs_gradient(torch: Any, given: Flat) -> bool:
-    if not torch.is_grad_enabled() or torch._C._are_functorch_transforms_active():
-        return False
-    return any(isinstance(value, torch.Tensor) and value.requires_grad for value in given)
+def _is_recording(torch: Any) -> bool:
+    return bool(torch.is_grad_enabled() and not torch._C._are_functorch_transforms_active())
 
 
 def is_mark(value: object) -> bool:
-    return value is NAMES or value is _OPEN_LIST or value is _OPEN_TUPLE or value is _CLOSE
+    return value is NAMES or value is OPEN_LIST or value is OPEN_TUPLE or value is CLOSE
 
 
 def flattened(values: Iterable[Any]) -> Iterator[Any]:
     for value in values:
-        if isinstance(value, tuple | list):
+        if isinstance(value, _GROUPS):
             yield from (
-                _OPEN_LIST if isinstance(value, list) else _OPEN_TUPLE,
+                OPEN_LIST if isinstance(value, list) else OPEN_TUPLE,
                 *flattened(value),
-                _CLOSE,
+                CLOSE,
             )
         else:
             yield value
@@ -135,9 +138,9 @@ def grouped(flat: Iterator[Any]) -> list[Any]:
     """Undoes `flattened`, up to the first mark that ends a group."""
     values: list[Any] = []
     for value in flat:
-        if value is _CLOSE or value is NAMES:
+        if value is CLOSE or value is NAMES:
             break
-        if value is _OPEN_LIST or value is _OPEN_TUPLE:
-            value = (list if value is _OPEN_LIST else tuple)(grouped(flat))
+        if value is OPEN_LIST or value is OPEN_TUPLE:
+            value = (list if value is OPEN_LIST else tuple)(grouped(flat))
         values.append(value)
     return values

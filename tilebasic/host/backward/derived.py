@@ -163,11 +163,7 @@ class _Backward:
 
         blocks = self._device.processors * (derivative.kernel.hints.occupancy or 1)
         strips, *scratch = derivative.sizes(scalars, blocks)
-        flats = []
-        for gradient, size in zip(derivative.gradients, sizes, strict=True):
-            count = size * strips if gradient.placing.mode is Mode.PARTS else size
-            flats.append(shop.flat(count, gradient.memory.dtype, gradient.placing.is_zeroed))
-        room = [shop.flat(n, x.dtype) for x, n in zip(derivative.scratch, scratch, strict=True)]
+        flats, room = self._allocate(derivative, sizes, strips, scratch)
         if derivative.kernel.arrays:
             self._start(kernel, [*flats, *room, blocks, *(stride for stride, _ in strides)])
         pairs = (pair for pair in zip(inputs, flats, strict=True) if pair[0][2].placing.reads.main)
@@ -175,6 +171,21 @@ class _Backward:
             {each[0]: self._finished(*each, flat, strips) for each, flat in pairs},
             {key: self._arrays[key].array for key in self._kept if key in self._copied},
         )
+
+    def _allocate(
+        self, derivative: Derivative, sizes: Sequence[int], strips: int, scratch: Sequence[int]
+    ) -> tuple[list[HostArray], list[HostArray]]:
+        """Its gradients' arrays, and its scratch arrays."""
+        shop, gradients = self._shop, list(zip(derivative.gradients, sizes, strict=True))
+        counts = {x.memory: size * strips for x, size in gradients if x.placing.mode is Mode.PARTS}
+        counts.update(zip(derivative.scratch, scratch, strict=True))
+        flats = shop.flats(list(counts.values()), [memory.dtype for memory in counts])
+        passing = dict(zip(counts, flats, strict=True))
+        own = [
+            passing.get(x.memory) or shop.flat(size, x.memory.dtype, x.placing.is_zeroed)
+            for x, size in gradients
+        ]
+        return own, [passing[memory] for memory in derivative.scratch]
 
     def _start(self, kernel: Routine, more: Sequence[Any]) -> None:
         """Only the forward launches whose results the kernel reads are made."""
