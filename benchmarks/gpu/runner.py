@@ -21,6 +21,7 @@ from benchmarks.gpt2 import tokens_per_second
 from benchmarks.gpu import (
     attention,
     everyday,
+    gradients,
     host,
     layers,
     matmul,
@@ -42,8 +43,10 @@ CONTESTS |= {f"serving/{name}": make for name, make in serving.CONTESTS.items()}
 CONTESTS |= {f"training/{name}": make for name, make in training.CONTESTS.items()}
 CONTESTS |= {f"everyday/{name}": make for name, make in everyday.CONTESTS.items()}
 CONTESTS |= layers.CONTESTS | sequences.CONTESTS | selection.CONTESTS
+CONTESTS |= gradients.CONTESTS
 _JOBS = {name: lambda quick, n=name: measure(n, _contest(n), quick) for name in CONTESTS}
 _JOBS |= {"launch": host.launch_rows, "compile": host.compile_rows}
+_JOBS |= {"gradients/memory": gradients.memory_rows}
 _JOBS |= {"new-length": lambda quick: [shapes.new_length_row("cuda")]}
 _JOBS |= {"gpt2": lambda quick: [tokens_per_second("cuda", 5 if quick else 15)]}
 _JOBS |= {

@@ -75,6 +75,11 @@ def test_activations_have_finite_gradients_far_out(device):
     np.testing.assert_allclose(dx, [0, 0, 0, 0, 11, 11, 11], atol=1e-6)
 
 
+def test_sort_takes_each_gradient_back_to_its_place():
+    x, dy = np.float32([[3, -1, 2, 0, 7]]), np.float32([[1, 2, 3, 4, 5]])
+    assert rows("SORT(a)").backward(dy, x, x[0])[0].tolist() == [[4, 1, 3, 2, 5]]
+
+
 def test_ties_are_shared_but_a_constant_wins_them():
     x, g = np.array([[2.0, 0, 2, 1]]), np.array([2.0, 5, 5, 0])
     dx, dg = rows("MAX(a ALONG 1) * 100 + MAX(a, b) + 10 * MAX(a, 0)").backward(1, x, g)

@@ -131,7 +131,7 @@ class Derivation:
     def _guessed(
         self, circumstances: Circumstances, strips: frozenset[int], full: Sequence[Placing]
     ) -> list[Placing] | None:
-        """The placings with no rare branches, if a second walk would replace all that they store."""
+        """Those with no rare branches, if a second walk would replace all that they store."""
         assert self._usual and circumstances.guessed_covers is not None
         guessed = self._usual.placings(circumstances.guessed_covers, strips)
         pairs = zip(guessed, full, strict=True)

@@ -64,8 +64,7 @@ def _cast(b: BackwardBuilder, op: ops.Cast, g: Gradient, at: int) -> Gradient:
 
 
 def _bitcast(b: BackwardBuilder, op: ops.Bitcast, g: Gradient, at: int) -> Gradient:
-    hint = "in place of SORT(t), take t[ARGSORT(t)]"
-    raise NotDifferentiable("a float that is made from the bits of another", op.span, hint)
+    raise NotDifferentiable("a float that is made from the bits of another", op.span)
 
 
 def _broadcast(b: BackwardBuilder, op: ops.Broadcast, g: Gradient, at: int) -> Gradient:

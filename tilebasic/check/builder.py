@@ -57,6 +57,7 @@ class NeedsSizes(Exception):
 
 
 class IrBuilder(Builder):
+    is_for_gradient = False  # the kernel is about to be differentiated
     in_kernel = in_tile_kernel = True
 
     def __init__(self) -> None:
@@ -232,7 +233,7 @@ class IrBuilder(Builder):
 
     def sort(self, x: Value, axis: int, positions: bool) -> Data:
         is_wide = self.precision.has_f64 and self.is_unrounded(x)
-        if not (positions or is_wide):
+        if not (positions or is_wide or self.is_for_gradient):  # it would sort the bits
             return composites.sort(self.ir, x, axis)
         order = composites.argsort(self.ir, self.value(self.cast(x, F64)) if is_wide else x, axis)
         return order if positions else composites.take_along(self.ir, x, axis, order)

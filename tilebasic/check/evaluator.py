@@ -26,7 +26,6 @@ from tilebasic.values.core import Array, Resolver, Routine, Term, Weak
 
 class KernelEvaluator(Evaluator):
     builder: KernelBuilder
-    is_for_gradient = False  # the kernel is about to be differentiated
 
     def __init__(self, builder: KernelBuilder, routine: Routine) -> None:
         self.resolved: dict[tuple[Resolver, str], Term | None] = {}  # the top-level names read
@@ -56,7 +55,7 @@ class KernelEvaluator(Evaluator):
             return self._inliner.call(callee, self._resolver(callee), given, {}, span)
 
         resolve, node = self._resolver(routine), routine.node
-        if self.is_for_gradient and node.rule and isinstance(node, ast.Function):
+        if self.builder.is_for_gradient and node.rule and isinstance(node, ast.Function):
             seen = Routine(node, resolve)
             if not launches(rule_of(seen)):
                 return call_with_rule(self._inliner, inline, seen, args, keywords, span)

@@ -110,7 +110,7 @@ class KernelChecker:
 
     def start(self, arguments: Mapping[str, Argument]) -> None:
         self.builder.span = self.node.name.span
-        self.evaluator.is_for_gradient = FOR_GRADIENT in arguments
+        self.builder.is_for_gradient = FOR_GRADIENT in arguments
         self.parameters.bind(arguments)
         self.builder.divisors = {s.value: s.divisor for s in self.parameters.scalars.values()}
         self.builder.grid = self.grid.promise

@@ -148,7 +148,7 @@ class _Backward:
         return variant.kept(request, lambda: Derivation(lowered.kernel, request, strides))
 
     def _launch(self, choice: tuple[int, ...]) -> Gradients:
-        shop, (call, variant, derivation) = self._shop, self._prepare(choice)
+        call, variant, derivation = self._prepare(choice)
         lowered, seen = variant.lowered, [call.arrays[key] for key in self._wanted]
         scalars, sizes = call.scalars(lowered), [math.prod(array.shape) for array in seen]
         given = derivation.circumstances(scalars, sizes)
