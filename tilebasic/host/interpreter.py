@@ -478,6 +478,6 @@ def dry_run(
 
     assert not over
     launcher = Launcher(recorder.device, recorder.launch)
-    interpreter = Interpreter(launcher, builder=DryBuilder(launcher, recorder))
+    interpreter = Interpreter(launcher, builder=DryBuilder(launcher, recorder, True))
     result: Term | None = interpreter.call_from_python(routine, args, keywords)
     return result

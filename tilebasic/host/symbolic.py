@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Protocol, cast
 
 from tilebasic.host.builder import HostBuilder
@@ -26,9 +27,12 @@ class StandIns(Protocol):
 
 
 class DryBuilder(SymbolicScalars, HostBuilder):
-    def __init__(self, launcher: Launcher, recorder: StandIns) -> None:
+    def __init__(
+        self, launcher: Launcher, recorder: StandIns, defers_elements: bool = False
+    ) -> None:
+        """With `defers_elements`, an array of no axes stands for its one element."""
         super().__init__(launcher)
-        self._recorder = recorder
+        self._recorder, self._defers_elements = recorder, defers_elements
 
     def size(self, extent: Any) -> Any:
         return Weak(extent) if isinstance(extent, Symbol) else extent
@@ -51,6 +55,8 @@ class DryBuilder(SymbolicScalars, HostBuilder):
         """RESHAPE itself checks only the sizes that it knows."""
         if any(n < 0 for n in shape) or math.prod(shape) != math.prod(shape_of(array)):
             raise NeedsValues(*(n for n in (*shape, *array.shape) if isinstance(n, Symbol)))
+        if not shape and self._defers_elements and isinstance(array, HostArray):
+            return replace(array, shape=(), strides=())
         return super().reshaped(array, shape)
 
     def allocate(

@@ -11,7 +11,10 @@ the plan makes two arrays of X's size, launches twice, and returns the second ar
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from ctypes import string_at
 from typing import Any, NoReturn, cast
+
+import numpy as np
 
 from tilebasic.check.arguments import ConstantArgument
 from tilebasic.devices.base import ArrayRef, Device, Executable
@@ -198,7 +201,8 @@ class Recorder:
         self, array: HostArray, shape: Shape, strides: Strides, writes: bool, fills: bool
     ) -> ArrayRef:
         memory, size = movable(array), array.dtype.size
-        if not isinstance(memory, _Unplaced):  # the host has computed its elements
+        # The host has computed its elements, or it stands for a number.
+        if not isinstance(memory, _Unplaced) or not array.shape:
             raise NotRecordable
         if fills and not memory.is_used:
             memory.is_overwritten = math.prod(shape) * size == memory.size
@@ -257,8 +261,14 @@ class Recorder:
         if not is_own or value.readonly or not is_whole_storage(value):
             raise NotRecordable
         assert isinstance(memory, _Unplaced)
-        new_arrays[memory] = self._to_make(memory, value.dtype, value.shape, value.strides)
-        return lambda frame, made: made[place]
+        strides = value.strides or (1,)
+        new_arrays[memory] = self._to_make(memory, value.dtype, value.shape or (1,), strides)
+        if value.shape:
+            return lambda frame, made: made[place]
+        if self.device.memory:  # otherwise its one element is there when the launches return
+            raise NotRecordable
+        at, kind = memory.placed.register, value.dtype.numpy
+        return lambda frame, made: np.frombuffer(string_at(frame[at], kind.itemsize), kind)[0]
 
     def _to_make(
         self, memory: _Unplaced, dtype: DType, shape: Sequence[Integer], strides: Sequence[Integer]

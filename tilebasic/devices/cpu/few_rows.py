@@ -55,6 +55,7 @@ class _DotProducts:
         # A 32-bit word of BF16 holds two F32's upper halves, so a shift gives the even lanes and
         # a mask the odd ones. Widening them in order takes twice as long.
         self.is_paired = self.b.dtype is BF16 and factors.dtype is F32
+        self.uses_strip = self.is_paired or self.op.a.dtype is not factors.dtype
 
     def _unconverted(self, b: Value) -> Value:
         is_widened = b.dtype is F32 and b in self.factors.tiles.plan.fused
@@ -64,7 +65,7 @@ class _DotProducts:
 
     def emit(self) -> None:
         code, factors = self.code, self.factors
-        for row in code.count(0, factors.rows):
+        for row in code.count(0, factors.rows) if self.uses_strip else ():
             for first in code.count(0, self.whole, self.step):
                 ks = ramp(first, self.step)
                 lanes = factors.read(self.op.a, row, ks)
@@ -94,7 +95,7 @@ class _DotProducts:
         for first in code.count(0, self.whole, self.step):
             pacer.advance(first)
             starts = first, first + width
-            a = [[self.strip.read((row, ramp(at, width))) for at in starts] for row in rows]
+            a = [[self._left(row, ramp(at, width)) for at in starts] for row in rows]
             for place, column in enumerate(columns):
                 for half, b in enumerate(self._halves(ramp(first, self.step), column)):
                     for down in range(len(rows)):
@@ -111,6 +112,11 @@ class _DotProducts:
             for place, column in enumerate(columns):
                 before = factors.read(self.op.acc, row, column)
                 factors.write(row, column, before + totals.value.lane(place))
+
+    def _left(self, row: Vector, ks: Vector) -> Vector:
+        if self.uses_strip:
+            return self.strip.read((row, ks))
+        return self.factors.read(self.op.a, row, ks)
 
     def _halves(self, ks: Vector, column: Vector) -> tuple[Vector, ...]:
         factors, width = self.factors, self.factors.vector
