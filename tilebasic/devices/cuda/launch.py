@@ -32,6 +32,7 @@ from tilebasic.ir.symbols import Integer, Symbol, compute, pinned, word_of
 from tilebasic.semantics.dtypes import F32, I64, DType
 
 MAX_BLOCKS = 2**31 - 1
+_LIGHT_BLOCK = 256  # threads
 _LOW_HALF = (1 << 32) - 1
 
 # From cuda.h. A launch attribute is an id and then 8 words for its value.
@@ -160,6 +161,8 @@ class GpuExecutable(Executable):
         # The fewest that need no more waves: idle SMs leave power for the others' clocks.
         waves = -(-total // (limit // cluster * cluster))
         blocks = -(-total // (waves * cluster)) * cluster
+        if program.threads <= _LIGHT_BLOCK:  # it waits for memory, which each SM helps to read
+            blocks = compute("min", total, limit // cluster * cluster)
         if program.uneven_axis is None:
             return blocks, cluster
         # With no factor in common, each CUDA block meets every kind of pair in turn.

@@ -49,14 +49,17 @@ def per_word(dtype: DType) -> int:
 
 
 def accumulator_layout(
-    unit: Unit, dtype: DType, shape: Shape, warps: int, whole_rows: bool
+    unit: Unit, dtype: DType, shape: Shape, warps: int, whole_rows: bool, b_by_columns: bool = False
 ) -> RegisterLayout:
-    """`whole_rows` keeps each row within one warp where it can, to serve as a left operand."""
+    """`whole_rows` keeps each row within one warp where it can, to serve as a left operand.
+
+    If B is stored by columns, lanes that were four columns apart would read it from the same banks.
+    """
     size = math.prod(shape)
     rows, columns = axis_bits(shape, -2), axis_bits(shape, -1)
     batch = bits_of(size - shape[-2] * shape[-1])
     if unit is Unit.FMA:
-        held = min(2, len(columns), max(log2(size // 32 // warps or 1), 0))
+        held = min(0 if b_by_columns else 2, len(columns), max(log2(size // 32 // warps or 1), 0))
         lanes = [*columns[held : held + 3], *rows[:2], *columns[held + 3 :], *rows[2:], *batch]
         return spread(size, [*columns[held:], *rows, *batch], lanes, warps)
 

@@ -120,7 +120,8 @@ class _Placing(ScheduledRewriter):
         text = f"MMA runs on {unit}{how * self.is_flipped}"
         self.kernel.note(mma, text + (f", since {reason}" if reason else ""))
         shape = (*mma.acc.shape[:-2], *self.operands.rows_and_columns(mma))
-        acc = units.accumulator_layout(unit, mma.a.dtype, shape, self.kernel.warps, self.whole_rows)
+        how_held = self.kernel.warps, self.whole_rows, self.operands.sources[mma.b].is_transposed
+        acc = units.accumulator_layout(unit, mma.a.dtype, shape, *how_held)
         routes = []
         for operand, k in zip(
             (mma.b, mma.a) if self.is_flipped else (mma.a, mma.b), (-1, -2), strict=True
