@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from benchmarks import shapes
 from tests.kernels.helpers import floats
 from tilebasic.api import standard_library
 from tilebasic.devices.tape import FIRST_INPUT, Playback, Tape
+from tilebasic.host.interpreter import Interpreter
 from tilebasic.ir.symbols import OPERATIONS, compute, word_of
 from tilebasic.runtime import native, recorder
 from tilebasic.semantics.dtypes import F64
@@ -345,3 +347,31 @@ def test_a_fork_waits_for_what_the_first_recording_imports():
             os._exit(int(y[0]))
         sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))"""
     assert subprocess.run([sys.executable, "-c", script]).returncode == 7
+
+
+CHAIN = """
+KERNEL After(X(N), OUT Y(N))
+  TILE X(64), Y(64) : Y(BID) = X(BID) + 1
+END KERNEL
+KERNEL Gather(X(N), OUT Sums(3))
+  TILE X(64) : GRID TILES(X) : ATOMIC_ADD(Sums[BID MOD 3], SUM(X(BID)))
+END KERNEL
+FUNCTION Chain(X, Steps)
+  Y = After(X)
+  FOR i = 2 TO SIZE(Steps) : Y = After(Y) : NEXT
+  RETURN After(Gather(Y)), After(Gather(X))
+END FUNCTION
+"""
+
+
+def test_many_small_temporaries_share_two_allocations():
+    chain, steps = tb.compile(CHAIN, "cpu").Chain, np.zeros(30)
+    chain(np.zeros(132, np.float32), steps)
+    with (
+        mock.patch.object(Interpreter, "call_from_python", side_effect=AssertionError),
+        mock.patch.object(np, "zeros", wraps=np.zeros) as zeros,
+    ):
+        for _ in range(2):
+            late, early = chain(np.full(132, 2, np.float32), steps)
+    assert late.tolist() == [64 * 32 + 1] * 2 + [4 * 32 + 1] and early.tolist() == [129, 129, 9]
+    assert zeros.call_count == 2

@@ -56,6 +56,7 @@ class NewArray(NamedTuple):
     rank: int
     zeroed: bool
     register: int  # for its address
+    later_parts: Sequence[tuple[int, int]] = ()  # the registers for an address, and of its offset
 
 
 class LaunchPlan(NamedTuple):
@@ -69,10 +70,12 @@ class LaunchPlan(NamedTuple):
     def run(self, frame: "Frame", stream: int, make: Maker) -> Any:
         """`frame` has passed the checks, and holds the arguments' addresses on the device."""
         made = []
-        for dtype, at, rank, zeroed, register in self.new_arrays:
+        for dtype, at, rank, zeroed, register, later_parts in self.new_arrays:
             shape, strides = frame[at : at + rank], frame[at + rank : at + 2 * rank]
             array, frame[register] = make(dtype, shape, strides, zeroed)
             made.append(array)
+            for part, offset in later_parts:
+                frame[part] = frame[register] + frame[offset]
         self.playback.run(frame, stream)
         return self.result and self.result(frame, made)
 

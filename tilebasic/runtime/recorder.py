@@ -43,6 +43,8 @@ from tilebasic.values.nested_arrays import NestedArray
 
 _MOST_LAUNCHES = 512
 _MOST_TEMPORARIES = 24  # a plan holds them all at once. It may also copy every argument.
+_SMALL_ARENA = 16 << 20  # bytes, within which there may be any number of them
+_PART_ALIGNMENT = 256
 
 # Calls a routine on a recorder's stand-ins: the arguments, the named ones and a kernel's OVER.
 DryRun = Callable[["Recorder", Routine, Sequence[Any], Mapping[str, Any], Shape], Any]
@@ -59,6 +61,10 @@ class _Unplaced(Storage):
         super().__init__(dtype, count, zeroed)
         self.base, self.placed = base, placed  # its address for the guards, and for the launches
         self.is_used = self.is_written = self.is_overwritten = False
+
+    @property
+    def needs_zeros(self) -> bool:
+        return self.starts_as_zeros and not self.is_overwritten
 
     def address(self, device: Device) -> Any:
         return self.base
@@ -226,12 +232,13 @@ class Recorder:
     def plan(self, result: Any) -> LaunchPlan:
         new_arrays: dict[_Unplaced, NewArray] = {}
         give = self._result(result, new_arrays)
-        results = len(new_arrays)
-        for memory in self._new:
-            if memory.is_used and memory not in new_arrays and memory.size:
-                new_arrays[memory] = self._to_make(memory, U8, [memory.size], [1])
-        if len(new_arrays) > results + max(_MOST_TEMPORARIES, len(self._given)):
+        temporaries = [x for x in self._new if x.is_used and x not in new_arrays and x.size]
+        are_many = len(temporaries) > max(_MOST_TEMPORARIES, len(self._given))
+        if are_many and sum(x.size for x in temporaries) > _SMALL_ARENA:
             raise NotRecordable
+        for zeroed in (False, True):
+            if parts := [x for x in temporaries if x.needs_zeros == zeroed]:
+                new_arrays[parts[0]] = self._arena(parts)
         uses = [
             ArrayUse(place, memory.placed.register, memory.is_written, memory.is_overwritten)
             for place, memory in enumerate(self._given)
@@ -273,9 +280,17 @@ class Recorder:
     def _to_make(
         self, memory: _Unplaced, dtype: DType, shape: Sequence[Integer], strides: Sequence[Integer]
     ) -> NewArray:
-        zeroed = memory.starts_as_zeros and not memory.is_overwritten
         layout = self._tape.block([*shape, *strides])
-        return NewArray(dtype, layout, len(shape), zeroed, memory.placed.register)
+        return NewArray(dtype, layout, len(shape), memory.needs_zeros, memory.placed.register)
+
+    def _arena(self, parts: Sequence[_Unplaced]) -> NewArray:
+        """One allocation for several temporaries, since each costs as much as a few launches."""
+        end, later = parts[0].size, []
+        for part in parts[1:]:
+            start = (end + _PART_ALIGNMENT - 1) // _PART_ALIGNMENT * _PART_ALIGNMENT
+            later.append((part.placed.register, self._tape.block([start])))
+            end = start + part.size
+        return self._to_make(parts[0], U8, [end], [1])._replace(later_parts=later)
 
 
 def record(
