@@ -254,7 +254,7 @@ class _FoldingBuilder(OpBuilder):
             strict = function == "lt"
             if (holds := at_most(a, b, strict)) or at_most(b, a, not strict):
                 return self.constant(holds, BOOL, a.shape)
-            if a.shape and (test := self._bounds_test(function, _unmoved(a), _unmoved(b))):
+            if a.shape and (test := self._bounds_test(function, unmoved(a), unmoved(b))):
                 return self.broadcast(test, a.shape)
         if function in ("eq", "ne") and ops.constant_of(b) == 0 and self.facts.is_nonzero(a):
             return self.constant(function == "ne", BOOL, a.shape)
@@ -266,7 +266,7 @@ class _FoldingBuilder(OpBuilder):
         """One test for all lanes: a wrapped or clamped index is in any array but an empty one."""
         strict, args = function == "lt", []
         for side in (a, b):
-            args.append(tuple(map(_unmoved, side.op.args)) if isinstance(side.op, ops.Map) else ())
+            args.append(tuple(map(unmoved, side.op.args)) if isinstance(side.op, ops.Map) else ())
         at_most = self.facts.at_most
         if not b.shape and at_most(a, b, strict):
             return self.constant(True, BOOL)
@@ -284,7 +284,7 @@ class _FoldingBuilder(OpBuilder):
         return None
 
 
-def _unmoved(value: Value) -> Value:
+def unmoved(value: Value) -> Value:
     """The scalar or tile whose lanes it repeats or rearranges."""
     while isinstance(value.op, ops.Broadcast | ops.Reshape | ops.Permute):
         value = value.op.source

@@ -1,7 +1,7 @@
 """Loads and stores in global memory. Every one is masked to its view."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 
 from tilebasic.devices.gpu import layouts
 from tilebasic.devices.gpu.addressing import (
@@ -20,7 +20,8 @@ from tilebasic.devices.gpu.ops import Copy, HintedLoad, HintedStore
 from tilebasic.devices.gpu.scheduled import shared_type
 from tilebasic.ir import ops
 from tilebasic.ir.core import Value
-from tilebasic.ir.facts import ValueRange
+from tilebasic.ir.facts import Facts, ValueRange
+from tilebasic.ir.simplify import unmoved
 from tilebasic.semantics.dtypes import I32
 
 _MOST_EARLY_ROWS = 16
@@ -115,9 +116,13 @@ class IndexedAddresses(GlobalAddresses):
         return self.s.tiles[value].registers[index]
 
     def element(self, indices: Sequence[Register]) -> Register:
-        address = self.start
-        for at, stride in zip(indices, self.view.strides, strict=True):
-            address = self._moved(address, self.s.code.mul(at, self.s.index(stride)))
+        code, address = self.s.code, self.start
+        pairs = zip(indices, map(self.s.index, self.view.strides), strict=True)
+        if self.view.array.small and not self.run:  # the offset of any lane that is inside fits
+            terms = (code.mul(code.trunc(at, B32), code.trunc(step, B32)) for at, step in pairs)
+            return self._moved(address, code.sext(reduce(code.add, terms), B64))
+        for at, stride in pairs:
+            address = self._moved(address, code.mul(at, stride))
         return address
 
     def address(self, index: int) -> Register:
@@ -126,11 +131,24 @@ class IndexedAddresses(GlobalAddresses):
     def is_inside(self, index: int) -> Register:
         s, tests = self.s, [self._at(mask, index) for mask in self.masks]
         for value, extent in zip(self.indices, self.view.extents, strict=True):
+            if _is_brought_inside(value, extent, s.facts):
+                tests.append(s.code.compare(s.index(extent), ">", 0))
+                continue
             if s.facts.range(value).low < 0:
                 tests.append(s.code.compare(self._at(value, index), ">=", 0))
             if not s.facts.at_most(value, extent, 1):
                 tests.append(s.code.compare(self._at(value, index), "<", s.index(extent)))
         return s.code.all_of(*tests)
+
+
+def _is_brought_inside(index: Value, extent: Value, facts: Facts) -> bool:
+    """Whether it is wrapped or clamped to the extent, and so is inside unless that is 0."""
+    match unmoved(index).op:
+        case ops.Map("mod", (_, period)):
+            return unmoved(period) is extent
+        case ops.Map("min", (lanes, last)):
+            return facts.range(lanes).low >= 0 and facts.difference(extent, last) == 1
+    return False
 
 
 def _lanes(s: State, op: ops.Access, layout: RegisterLayout) -> GlobalAddresses:

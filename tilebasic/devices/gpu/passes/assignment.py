@@ -16,6 +16,7 @@ from tilebasic.devices.gpu.addressing import atomic_lanes, contiguity, copy_layo
 from tilebasic.devices.gpu.layouts import VECTOR_BYTES, RegisterLayout
 from tilebasic.devices.gpu.ops import Convert, LoadShared, Multiply, ToShared, Transfer
 from tilebasic.devices.gpu.passes.dependences import ELEMENTWISE, RENAMING, Read
+from tilebasic.devices.gpu.passes.interiors import unaligned_stencils
 from tilebasic.devices.gpu.scheduled import RegisterTile, ScheduledKernel, shared_type
 from tilebasic.ir import ops
 from tilebasic.ir.builder import OpBuilder
@@ -74,6 +75,9 @@ class _Choices:
             if isinstance(op, ops.Access) and not isinstance(op, Transfer):
                 size = math.prod(shape_of(op))
                 self.widest[size] = max(self.widest[size], op.view.array.dtype.size)
+        # A stencil's shifted rows have no vectors, and to bring them to the others' would take
+        # more shuffles than vectors save.
+        self.widest.update(dict.fromkeys(unaligned_stencils(kernel, self.facts), VECTOR_BYTES))
 
     # ------------------------------------------------------------ forward
 
