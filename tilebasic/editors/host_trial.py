@@ -85,7 +85,9 @@ class HostTrial(Trial):
 
     def _inspect(self, node: ast.Inspect) -> None:
         try:
-            self.call_or_tile(node.call)
+            self.call_or_tile(call) if isinstance(call := node.call, ast.Call) else self.evaluate(
+                call
+            )
         finally:
             self._input(node)
 

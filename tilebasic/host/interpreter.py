@@ -217,6 +217,7 @@ class Interpreter(Evaluator):
         self, node: ast.Launch | ast.Inspect
     ) -> tuple[Routine, list[Term], dict[str, Term], Shape]:
         """The kernel, arguments, named arguments and OVER of a statement."""
+        assert isinstance(node.call, ast.Call)
         kernel = self.callee(node.call.callee)
         if not isinstance(kernel, Routine) or not isinstance(kernel.node, ast.Kernel):
             raise TileBasicError(f"{describe(kernel)} is not a KERNEL", node.call.callee.span)

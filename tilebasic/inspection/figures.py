@@ -53,6 +53,10 @@ def figures_of(launches: Launches, node: ast.Inspect) -> list[float]:
     return _taken(node, _OF_TRACES, lambda: reports.each_trace(launches))
 
 
+def figures_of_host(seconds: float, node: ast.Inspect) -> list[float]:
+    return _taken(node, {"SECONDS": sum}, lambda: [seconds])
+
+
 def _taken(
     node: ast.Inspect, table: dict[str, Callable[[list[_T]], float]], run: Callable[[], list[_T]]
 ) -> list[float]:

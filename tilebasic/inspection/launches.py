@@ -4,6 +4,7 @@ A FUNCTION is interpreted as usual, but the tool stands in for its launches. In
 `FOR i = 1 TO 3 : K(X) : NEXT` the tool sees three, of which the last two are marked as repeats.
 """
 
+import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
@@ -21,6 +22,20 @@ from tilebasic.runtime.variants import variants_of
 from tilebasic.semantics.formatting import plural
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Routine, describe
+
+
+class NoLaunch(TileBasicError):
+    """A FUNCTION has run, and launched nothing."""
+
+    seconds = 0.0  # that it took
+
+
+def may_launch(interpreter: Interpreter, node: ast.Expr) -> bool:
+    """Whether it is a call of a definition."""
+    if not (isinstance(node, ast.Call) and isinstance(node.callee, ast.Name)):
+        return False
+    callee = interpreter.callee(node.callee)
+    return isinstance(callee, Routine) or callee is BUILTINS["BACKWARD"]
 
 
 class SeenLaunch(NamedTuple):
@@ -43,6 +58,7 @@ class Launches:
 
     @classmethod
     def of_statement(cls, interpreter: Interpreter, node: ast.Inspect) -> Self:
+        assert isinstance(node.call, ast.Call)
         callee = interpreter.callee(node.call.callee)
         if callee is BUILTINS["BACKWARD"] and not node.over:
             args, keywords = interpreter.arguments(node.call)
@@ -75,6 +91,7 @@ class Launches:
         interpreter.launcher = Launcher(
             self.place, lambda *it: look(self._next(KernelCall.of(*it), callee))
         )
+        start = time.perf_counter()
         try:
             if node:
                 value = interpreter.call_routine(callee, args, keywords, node.span)
@@ -84,7 +101,9 @@ class Launches:
             interpreter.launcher = self._launcher
         if not self.count:
             message = f"{self._word} needs a KERNEL, and {callee.name} launches none"
-            raise TileBasicError(message, node.call.callee.span if node else None)
+            error = NoLaunch(message, getattr(node.call, "callee", node).span if node else None)
+            error.seconds = time.perf_counter() - start
+            raise error
         return value
 
     @contextmanager

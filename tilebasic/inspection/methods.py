@@ -41,7 +41,7 @@ class ToolMethods(ABC):
         return self._inspect(trace, args, keywords)
 
     def explain(self, /, *args: object, **keywords: object) -> "reports.Report[Explanation]":
-        """Compiles the call for a GPU, and says what the compiler decided. It needs no GPU."""
+        """Says what the compiler decides for the call: for a GPU, unless the device is `cpu`."""
         from tilebasic.inspection.reports import explain
 
         return self._inspect(explain, args, keywords)

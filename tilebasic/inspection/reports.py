@@ -15,6 +15,7 @@ from tilebasic.inspection.findings import Finding
 from tilebasic.inspection.launches import Launches, SeenLaunch, skip
 from tilebasic.inspection.units import format_seconds
 from tilebasic.render.document import Document, Drawable, message
+from tilebasic.runtime.devices import find_device
 from tilebasic.runtime.launcher import Made
 
 if TYPE_CHECKING:
@@ -145,28 +146,35 @@ def each_trace(launches: Launches) -> list[Trace]:
 def explain(
     launches: Launches, show: OnPart = None, stage: str | None = None
 ) -> Report[Explanation]:
-    """With a stage, its code is shown in place of each explanation."""
+    """With a stage, its code is shown in place of each explanation. "GPU" and "CPU" are none."""
+    from tilebasic.devices.cpu.device import CpuDevice
     from tilebasic.inspection.explain import report as explainer
     from tilebasic.inspection.explain.compiling import for_gpu, gpu_for, needs_results
     from tilebasic.inspection.explain.listing import listing
 
     report, must_run = Report["Explanation"](show), cache(needs_results)
+    device = launches.place.device
+    if stage == "CPU" and not isinstance(device, CpuDevice):
+        device = find_device("cpu")
+    cpu = device if stage in (None, "CPU") and isinstance(device, CpuDevice) else None
 
     def look(launch: SeenLaunch) -> Made:
         if not launch.is_repeat:
-            gpu_call = for_gpu(launch.call, launches.place.device)
             if launches.count > 1:
                 report.remark("")
-            if stage:
+            if cpu and not getattr(launch.call.routine.node, "is_thread", False):
+                report.add(explainer.explain_for_cpu(launch.call, cpu))
+            elif stage and stage not in ("GPU", "CPU"):
+                gpu_call = for_gpu(launch.call, device)
                 kernel = gpu_call.variant.lowered.kernel
                 report.add_part(listing(kernel, gpu_call.target, stage, gpu_call.is_tileir))
             else:
-                report.add(explainer.explain(gpu_call))
+                report.add(explainer.explain(for_gpu(launch.call, device)))
         if not launch.caller:
             return ()
         return launches.attempt(launch, report.remark) if must_run(launch.caller) else skip(launch)
 
-    with launches.as_if_on(gpu_for(launches.place.device)):
+    with launches.as_if_on(cpu or gpu_for(device)):
         report.gather(launches, look, writes=False)
     if launches.repeats:
         report.remark("", launches.repeats)

@@ -17,8 +17,27 @@ if TYPE_CHECKING:
 
 def handlers(on_enter: Callable[["Stepper"], None] | None = None) -> Handlers:
     """`on_enter` takes over a paused block. Without it, only HTML can show the block's steps."""
-    tools = dict.fromkeys(("DEBUG", "TRACE", "EXPLAIN", "TIME", "TUNE"), _report)
+    tools = dict.fromkeys(("DEBUG", "TRACE", "EXPLAIN", "TUNE"), _report) | {"TIME": _time}
     return {**tools, "ENTER": partial(_enter, on_enter), "SHOW": _show, "PLOT": _plot}
+
+
+def _time(interpreter: Interpreter, node: ast.Inspect) -> None:
+    from tilebasic.inspection.figures import figures_of_host
+    from tilebasic.inspection.launches import NoLaunch, may_launch
+    from tilebasic.inspection.timing.host import HostTiming, time_expression
+
+    if node.over or may_launch(interpreter, node.call):
+        try:
+            _report(interpreter, node)
+            return
+        except NoLaunch as call:
+            timing = HostTiming(node.call, call.seconds, 1)
+    else:
+        timing = time_expression(interpreter, node.call)
+    if not node.figures:
+        timing.show()
+    for target, value in zip(node.targets, figures_of_host(timing.seconds, node), strict=True):
+        interpreter.assign(target, value)
 
 
 def _report(interpreter: Interpreter, node: ast.Inspect) -> None:
@@ -52,7 +71,9 @@ def _report(interpreter: Interpreter, node: ast.Inspect) -> None:
             picture = Document("", [warps_of(each, node.stage == "BANKS") for each in traces])
             picture.save(path) if path else picture.show()
         case "EXPLAIN":
-            explained = reports.explain(launches, Drawable.show, node.stage).launches
+            explained = reports.explain(
+                launches, Drawable.show, "GPU" if path else node.stage
+            ).launches
             if path:
                 Document("", [each.layouts for each in explained]).save(path)
 

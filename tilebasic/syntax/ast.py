@@ -423,7 +423,7 @@ class Inspect(Statement):
     """A statement that looks inside a kernel call."""
 
     word: str  # DEBUG ENTER TRACE EXPLAIN TIME TUNE SHOW
-    call: Call
+    call: Expr  # a `Call`, unless this is TIME
     stage: str | None  # of EXPLAIN: IR, PTX and so on; of SHOW: BANKS SECTORS
     at: tuple[Expr, ...]  # of ENTER
     over: tuple[Expr, ...]

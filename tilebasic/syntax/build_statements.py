@@ -11,7 +11,7 @@ from tilebasic.syntax.lexer import Token, token_span
 from tilebasic.syntax.source import text_of
 
 Exprs = tuple[ast.Expr, ...]
-_STAGES = ("IR", "SCHEDULE", "LLVM", "PTX", "TILEIR", "SASS")
+_STAGES = ("CPU", "GPU", "IR", "SCHEDULE", "LLVM", "PTX", "TILEIR", "SASS")
 _CHARTS, _SCALES = ("LINES", "BARS", "ROOFLINE"), ("LOGX", "LOGY")
 _Figure = tuple[ast.Expr, ast.String]
 _NAMED_DATA = {"INF": math.inf, "NAN": math.nan, "TRUE": True, "FALSE": False}
@@ -179,10 +179,12 @@ class StatementRules(ExpressionRules):
         self,
         span: Span,
         word: Token,
-        call: ast.Call,
+        call: ast.Expr,
         over: Exprs | None,
         last: ast.Expr | tuple[_Figure, ...] | None,
     ) -> ast.Inspect:
+        if over and not isinstance(call, ast.Call):
+            raise TileBasicError("OVER needs a call of a KERNEL", call.span)
         path, figures = (None, last) if isinstance(last, tuple) else (last, ())
         if path and word.upper() != "TRACE":
             raise TileBasicError(f"{word.upper()} has no picture to save", path.span)
@@ -212,7 +214,7 @@ class StatementRules(ExpressionRules):
         if stage and stage.key not in _STAGES:
             hint = f"the stages are {', '.join(_STAGES)}"
             raise TileBasicError(f"EXPLAIN has no stage called {stage.text}", stage.span, hint)
-        if stage and path:
+        if stage and stage.key != "GPU" and path:
             raise TileBasicError(f"EXPLAIN {stage.key} has no picture to save", path.span)
         key = stage.key if stage else None
         return ast.Inspect(span, "EXPLAIN", call, key, (), over or (), path, None, (), ())

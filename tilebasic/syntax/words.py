@@ -21,7 +21,7 @@ STATEMENT = {
     **_terminals("DEBUG TRACE TIME TUNE _EXPLAIN _ENTER _SHOW _PLOT"),
 }
 # Where one of these could be the call of a definition, even an imported one, it is.
-YIELD_TO_CALLS = frozenset({"PLOT"})
+YIELD_TO_CALLS = frozenset({"PLOT", "TIME"})
 TAKE_A_LITERAL = frozenset({"SHOW", "PLOT"})
 STAND_ALONE = frozenset({"SYNC", "STOP", "RESTORE", "RANDOMIZE"})
 TAKE_A_BRACKET = frozenset({"GRID", "THREADS", "CHOOSE", "SHOW", "RANDOMIZE"})

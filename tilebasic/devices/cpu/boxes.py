@@ -151,9 +151,7 @@ def _rows_stream(
     return streams and streams & suits
 
 
-def _store_by_rows(
-    tiles: Tiles, op: ops.Store, box: ViewBox, spare: MemRef, reads: Sequence[RowRead]
-) -> None:
+def _store_by_rows(tiles: Tiles, op: ops.Store, box: ViewBox, reads: Sequence[RowRead]) -> None:
     """Only the inside part is computed. It goes straight to the array if that spoils no input."""
     extents: Extents = box.shape
     if isinstance(op, MergedStore):
@@ -167,10 +165,11 @@ def _store_by_rows(
         rows.fill(tiles, region._replace(streams=streams), op.value, reads)
         return
     is_direct = reduce(operator.and_, (_is_same_place(tiles, box, read) for read in shared))
-    region = region._replace(memory=box.or_else(is_direct, spare), may_repeat=False)
-    rows.fill(tiles, region, op.value, reads)
-    with tiles.code.when(~is_direct):
-        box.copy_inside(box.memory, spare, extents)
+    with tiles.temporary(op.value.type) as spare:
+        region = region._replace(memory=box.or_else(is_direct, spare), may_repeat=False)
+        rows.fill(tiles, region, op.value, reads)
+        with tiles.code.when(~is_direct):
+            box.copy_inside(box.memory, spare, extents)
 
 
 def _is_same_place(tiles: Tiles, box: ViewBox, read: RowRead) -> Vector:
@@ -190,10 +189,10 @@ def _is_same_place(tiles: Tiles, box: ViewBox, read: RowRead) -> Vector:
 def store(tiles: Tiles, op: ops.Store) -> None:
     value = op.value
     box = ViewBox(tiles, op.view, op.origin, value.shape)
+    if reads := tiles.plan.row_reads.get(op):
+        _store_by_rows(tiles, op, box, reads)
+        return
     with tiles.temporary(value.type) as spare:
-        if reads := tiles.plan.row_reads.get(op):
-            _store_by_rows(tiles, op, box, spare, reads)
-            return
         # A transposition writes a little of many rows at a time, which an array's cache lines,
         # often a power of two apart, would not stay for.
         is_short = box.shape[box.lane] * value.dtype.size <= LINE

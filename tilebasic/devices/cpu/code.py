@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from tilebasic.devices.cpu.protocol import VECTORISE
+from tilebasic.devices.cpu.protocol import LOOP_LABEL, VECTORISE
 from tilebasic.devices.cpu.target import CpuTarget
 from tilebasic.devices.llvm.text import Writer
 from tilebasic.devices.llvm.vectors import Variable, Vector, constant, ramp, type_name
@@ -16,15 +16,17 @@ class CpuCode(Writer):
         super().__init__(target.has_fma, target.converts_f16)
         self.target = target
         self.zero = self.constant(0)
-        self.vectorises_loops = False  # whether it has scalar loops for LLVM to vectorise
+        self._labelled: list[str] = []  # the metadata of scalar loops, for LLVM to vectorise
 
     def __str__(self) -> str:
         # Without this, LLVM splits 512-bit vectors in two on most CPUs that have them.
         width = f'"min-legal-vector-width"="{8 * self.target.vector_bytes}"'
         attributes = f"attributes #0 = {{ nounwind {width} }}"
         triple = f'target triple = "{self.target.triple}"'
-        triple = VECTORISE * self.vectorises_loops + triple
-        return "\n".join((triple, super().__str__(), attributes, "!0 = !{i32 1}", ""))
+        triple = VECTORISE * bool(self._labelled) + triple
+        return "\n".join(
+            (triple, super().__str__(), attributes, "!0 = !{i32 1}", *self._labelled, "")
+        )
 
     def constant(self, number: Number, dtype: DType = I64) -> Vector:
         return constant(self, number, dtype)
@@ -52,8 +54,13 @@ class CpuCode(Writer):
     def give(self, result: Vector | int) -> None:
         self._end_block(f"ret {self.index(result)}", self.label())
 
-    def count(self, start: Vector | int, stop: Vector | int, step: int = 1) -> Iterator[Vector]:
-        """A counted loop: the body of the Python loop runs once, or never, to write its code."""
+    def count(
+        self, start: Vector | int, stop: Vector | int, step: int = 1, label: int | None = None
+    ) -> Iterator[Vector]:
+        """A counted loop: the body of the Python loop runs once, or never, to write its code.
+
+        LLVM is asked to vectorise one that has a label.
+        """
         start, stop = self.index(start), self.index(stop)
         if start.number is not None and stop.number is not None:
             if stop.number <= start.number:
@@ -67,8 +74,12 @@ class CpuCode(Writer):
         current = counter.value
         yield current
         counter.value = following = current.binary("add nsw", step)
-        self.jump_if(following < stop, head)
-        self.go_on_at(end)
+        branch = f"br {following < stop}, label %{head}, label %{end}"
+        if label is not None:
+            name = f"!{len(self._labelled) + 1}"
+            self._labelled.append(f'{name} = distinct !{{{name}, !{{!"{LOOP_LABEL}{label}"}}}}')
+            branch += f", !llvm.loop {name}"
+        self._end_block(branch, end)
 
     def chunks(
         self, length: int, size: int, start: int = 0, needed: Vector | int | None = None

@@ -43,11 +43,16 @@ class KernelModule(NamedTuple):
 
 
 def emit_kernel(simplified: Kernel, target: CpuTarget) -> KernelModule:
-    code, plan = CpuCode(target), prepare(simplified)
-    kernel = plan.kernel
-    code.vectorises_loops = any(
-        isinstance(x, InteriorFor) and not x.is_short for x in kernel.walk()
-    )
+    return emit_plan(prepare(simplified), target)
+
+
+def loops_to_vectorise(kernel: Kernel) -> list[InteriorFor]:
+    """In the module, each is labelled with its place in this list."""
+    return [op for op in kernel.walk() if isinstance(op, InteriorFor) and not op.is_short]
+
+
+def emit_plan(plan: FusionPlan, target: CpuTarget) -> KernelModule:
+    code, kernel = CpuCode(target), plan.kernel
     _emit_count(code, kernel)
     with code.function("run", 4) as (member, arguments, first, stop):
         emitter = _CpuEmitter(code, plan, Struct(Member, member))
@@ -108,6 +113,7 @@ class _CpuEmitter:
         self.tiles = Tiles(code, self.plan, edges, scratch)
         self.fuel = Variable(member.fuel.load())
         self.early = edge_ops(kernel, edges)
+        self.labelled = loops_to_vectorise(kernel)
 
     def run(self, arguments: Vector, first: Vector, stop: Vector) -> None:
         code, kernel, tiles = self.code, self.kernel, self.tiles
@@ -302,7 +308,7 @@ class _CpuEmitter:
         for first in code.count(start, stop, SHORT_LOOP):
             end = (first + SHORT_LOOP).at_most(stop)
             self._spend(loop.body, trips=end - first)
-            yield from code.count(first, end)
+            yield from code.count(first, end, label=self.labelled.index(loop))
 
     def _next_iteration(self, loop: ops.For) -> dict[Value, Vector]:
         """After a loop's last iteration comes its first, in the enclosing loop's next."""

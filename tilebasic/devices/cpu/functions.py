@@ -10,7 +10,7 @@ from tilebasic.devices.llvm.casts import cast
 from tilebasic.devices.llvm.vectors import Variable, Vector, type_name
 from tilebasic.ir import ops
 from tilebasic.ir.core import Op
-from tilebasic.semantics.dtypes import F32, F64
+from tilebasic.semantics.dtypes import F32, F64, DType
 
 
 def _minimum(a: Vector, b: Vector) -> Vector:
@@ -125,6 +125,13 @@ def apply(function: str, operands: Sequence[Vector], of_tiles: bool = True) -> V
     if of_tiles and operands[0].dtype is F32:
         return maths.F32_ONLY[function](*operands)
     return _from_c_library(function, *operands)
+
+
+def goes_by_lane(function: str, dtype: DType) -> bool:
+    """Whether, on tiles, it calls the C library or divides one lane at a time."""
+    if function == "mod":
+        return dtype.is_float
+    return function not in _EXACT and function not in maths.ANY_FLOAT and dtype is not F32
 
 
 def elementwise(code: CpuCode, op: Op, operands: Sequence[Vector], of_tiles: bool = True) -> Vector:

@@ -1,5 +1,6 @@
 """From LLVM text to machine code, and from machine code to something that can be called."""
 
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -7,7 +8,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from tilebasic.devices.cpu.protocol import VECTORISE
+from tilebasic.devices.cpu.protocol import LOOP_LABEL, VECTORISE
 from tilebasic.devices.cpu.target import CpuTarget, host_target
 from tilebasic.devices.llvm.passes import run_once
 from tilebasic.interrupts import uninterrupted
@@ -53,6 +54,21 @@ def object_code(text: str, target: CpuTarget) -> bytes:
 @uninterrupted()
 def assembly(text: str, target: CpuTarget) -> str:
     return str(_machine(target).emit_assembly(_optimised(text, target)))
+
+
+@uninterrupted()
+def vectorised_loops(text: str, target: CpuTarget) -> dict[int, int]:
+    """The labels of the loops that LLVM vectorises, each with the lanes of its vectors."""
+    code, widths = str(_optimised(text, target)), dict[int, int]()
+    labels = dict(re.findall(rf'^(!\d+) = !{{!"{LOOP_LABEL}(\d+)"}}', code, re.M))
+    loops = dict(re.findall(r"^(!\d+) = distinct !{(.*)}", code, re.M))
+    for block in code.split("\n\n"):
+        if (end := re.search(r"!llvm.loop (!\d+)", block)) and (
+            lanes := re.findall(r"<(\d+) x", block)
+        ):
+            for label in filter(None, map(labels.get, loops[end[1]].split(", "))):
+                widths[int(label)] = max(widths.get(int(label), 0), min(map(int, lanes)))
+    return widths
 
 
 @uninterrupted()

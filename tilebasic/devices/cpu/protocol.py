@@ -11,6 +11,7 @@ PRINT_BYTES = 4 << 20  # of records, for each thread
 MAX_BLOCKS = 1 << 62
 DECLINED = -1  # what `try_launch` gives for a pool that is missing, taken or short of scratch
 FUEL = 1 << 26  # work between two polls, in rough cycles
+LOOP_LABEL = "tilebasic.loop."  # with a number after it, in the metadata of a scalar loop
 VECTORISE = "; vectorise\n"  # the first line of a module that asks for all of LLVM's passes
 
 

@@ -1,4 +1,4 @@
-"""EXPLAIN: each line's shapes and types, and what the GPU compiler decided."""
+"""EXPLAIN: each line's shapes and types, and what the compiler decided."""
 
 import contextlib
 from collections import defaultdict
@@ -9,14 +9,21 @@ from typing import Any, cast
 
 from tilebasic.check import joins, names
 from tilebasic.check.emitter import next_power_of_two
+from tilebasic.devices.cpu.device import CpuDevice
 from tilebasic.devices.cuda import sass
 from tilebasic.devices.gpu.compiler import Compiled, compile_kernel
 from tilebasic.devices.gpu.ops import Multiply
 from tilebasic.devices.gpu.scheduled import Note
 from tilebasic.devices.gpu.units import Unit
 from tilebasic.errors import Source, Span, TileBasicError
-from tilebasic.inspection.calls import format_chosen, format_constant, format_grid, format_tiling
-from tilebasic.inspection.explain.compiling import GpuCall
+from tilebasic.inspection.calls import (
+    KernelCall,
+    format_chosen,
+    format_constant,
+    format_grid,
+    format_tiling,
+)
+from tilebasic.inspection.explain.compiling import GpuCall, for_gpu
 from tilebasic.inspection.explain.decisions import (
     after_precomputing,
     decisions,
@@ -31,8 +38,10 @@ from tilebasic.layout.core import Layout
 from tilebasic.layout.nested import nest_like
 from tilebasic.operations import masks
 from tilebasic.render.document import Document, DocumentBlock, Drawable, Hanging
+from tilebasic.runtime import tuning
 from tilebasic.runtime.binding import Call, by_mode
 from tilebasic.runtime.stack import deep_stack
+from tilebasic.runtime.variants import Variant
 from tilebasic.semantics.formatting import plural
 from tilebasic.syntax import ast
 from tilebasic.values.core import (
@@ -100,7 +109,10 @@ def explain(gpu_call: GpuCall) -> Explanation:
     with contextlib.suppress(TileBasicError):  # the assembler is an extra
         code = sass.assemble(compiled.program.ptx, target.arch)
     notes += serialised_multiplies(compiled, code) if code else ()
-    lines, resources = _lines(gpu_call, notes), dict(_resources(gpu_call, compiled, code))
+    lines, resources = (
+        _lines(gpu_call.bound, gpu_call.variant, notes),
+        dict(_resources(gpu_call, compiled, code)),
+    )
     stages = partial(listing, kernel, target)
     return Explanation(
         kernel.name, target.arch, gpu_call.description, lines, resources, layouts, stages
@@ -112,7 +124,8 @@ def _explain_tileir(gpu_call: GpuCall) -> Explanation:
 
     lowered, target = gpu_call.variant.lowered, gpu_call.target
     kernel, device = lowered.kernel, f"{gpu_call.description}, by Tile IR"
-    lines = _lines(gpu_call, [Note(*note) for note in tileir.notes(kernel, target.arch)])
+    notes = [Note(*note) for note in tileir.notes(kernel, target.arch)]
+    lines = _lines(gpu_call.bound, gpu_call.variant, notes)
     resources = {"grid": format_grid(gpu_call.bound.grid(lowered))}
     resources |= {"CHOOSE": format_chosen(lowered.chosen)} if lowered.chosen else {}
     resources |= tileir.resources(kernel, target.arch)
@@ -120,8 +133,30 @@ def _explain_tileir(gpu_call: GpuCall) -> Explanation:
     return Explanation(kernel.name, target.arch, device, lines, resources, Document("", []), stages)
 
 
-def _lines(gpu_call: GpuCall, notes: list[Note]) -> list[ExplainedLine]:
-    bound, node = gpu_call.bound, gpu_call.bound.variants.routine.node
+def explain_for_cpu(call: KernelCall, device: CpuDevice) -> Explanation:
+    from tilebasic.inspection.explain.cpu import CpuDecisions
+
+    bound = call.bind(device)
+    variant = tuning.choose(bound, device)
+    lowered, arch = variant.lowered, "cpu"
+    decided = CpuDecisions(lowered.kernel, bound.scalars(lowered), device)
+    lines = _lines(bound, variant, list(decided.notes()), rounds_extents=False)
+    resources = {"grid": format_grid(bound.grid(lowered))}
+    resources |= {"CHOOSE": format_chosen(lowered.chosen)} if lowered.chosen else {}
+    resources |= decided.resources()
+
+    def stages(stage: str) -> StageCode:
+        gpu_call = for_gpu(call)
+        return listing(gpu_call.variant.lowered.kernel, gpu_call.target, stage)
+
+    name = lowered.kernel.name
+    return Explanation(name, arch, device.description, lines, resources, Document("", []), stages)
+
+
+def _lines(
+    bound: Call, variant: Variant, notes: list[Note], rounds_extents: bool = True
+) -> list[ExplainedLine]:
+    node, kind = bound.variants.routine.node, partial(_kind, rounds_extents=rounds_extents)
     values: dict[tuple[Source, int], list[str]] = defaultdict(list)
     decided: dict[tuple[Source, int], dict[str, None]] = defaultdict(dict)
 
@@ -129,10 +164,10 @@ def _lines(gpu_call: GpuCall, notes: list[Note]) -> list[ExplainedLine]:
         return (span or node.span).source, (span or node.span).line
 
     values[line_of(node.span)] += _parameters(bound)
-    recording = record(bound, gpu_call.variant)
+    recording = record(bound, variant)
     for statement in ast.statements(node.body):
         if statement in recording.outcomes:
-            values[line_of(statement.span)] += _effects(statement, recording, bound)
+            values[line_of(statement.span)] += _effects(statement, recording, bound, kind)
         elif not isinstance(statement, ast.Label):
             decided[line_of(statement.span)]["no code: a constant condition rules this out"] = None
     for span, text in notes:
@@ -158,7 +193,9 @@ def _parameters(bound: Call) -> Iterator[str]:
             yield f"{name.text} = {format_constant(bound.values[name.key])}, {when}"
 
 
-def _effects(statement: ast.Statement, recording: Recording, bound: Call) -> Iterator[str]:
+def _effects(
+    statement: ast.Statement, recording: Recording, bound: Call, kind: Callable[[Any], str]
+) -> Iterator[str]:
     before, after, stores = recording.outcomes[statement]
     spellings = {n.key: n.text for n in ast.walk(statement) if isinstance(n, ast.Name)}
     is_compound = isinstance(statement, ast.For | ast.While | ast.If)
@@ -168,12 +205,12 @@ def _effects(statement: ast.Statement, recording: Recording, bound: Call) -> Ite
             if new is not old and not is_compound:
                 yield f"{spellings[key]}: {_array(new, bound.arrays.get(key))}"
         elif not is_compound:
-            yield f"{spellings[key]}: {_kind(new)}{_absence(new, recording)}"
-        elif joins.is_numeric(old) and joins.is_numeric(new) and _kind(old) != _kind(new):
+            yield f"{spellings[key]}: {kind(new)}{_absence(new, recording)}"
+        elif joins.is_numeric(old) and joins.is_numeric(new) and kind(old) != kind(new):
             start = "after this" if isinstance(statement, ast.If) else "from the first iteration on"
-            yield f"{spellings[key]}: {_kind(new)} {start}"
+            yield f"{spellings[key]}: {kind(new)} {start}"
     for place, value in () if is_compound else stores:
-        yield f"{place.array.name} gets {_kind(value)}"
+        yield f"{place.array.name} gets {kind(value)}"
 
 
 def _array(array: Array, given: Any) -> str:
@@ -204,12 +241,12 @@ def _absence(value: Any, recording: Recording) -> str:
     return f"; lanes may be absent{where}" if shape else "; it may be absent"
 
 
-def _kind(value: Any) -> str:
+def _kind(value: Any, rounds_extents: bool) -> str:
     if not isinstance(value, NUMERIC):
         return format_constant(value)
     shape, dtype = getattr(value, "shape", ()), dtype_of(value)
     if shape:
-        rounded = tuple(map(next_power_of_two, shape))
+        rounded = tuple(map(next_power_of_two, shape)) if rounds_extents else shape
         extra = f", held as {format_shape(rounded)} with the rest masked" * (rounded != shape)
         return f"{format_shape(shape)} {dtype}{extra}"
     if is_known(value):

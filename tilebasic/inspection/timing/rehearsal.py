@@ -24,7 +24,7 @@ from tilebasic.semantics.dtypes import U8
 
 PATIENCE = 0.2  # seconds of runs for one measurement
 _INSTANT = 1e-9  # a GPU may give 0 for a launch with no blocks
-_MOST_RUNS = 200
+MOST_RUNS = 200
 _LEAST_RUNS = 3  # unless the first alone takes longer than our patience
 
 
@@ -72,7 +72,7 @@ class Rehearsal:
             samples = [run()]
             if samples[0] < PATIENCE and not only_once:  # then it serves to warm up
                 samples, end = [], time.perf_counter() + PATIENCE
-                while len(samples) < (_MOST_RUNS if time.perf_counter() < end else _LEAST_RUNS):
+                while len(samples) < (MOST_RUNS if time.perf_counter() < end else _LEAST_RUNS):
                     samples.append(run())
         return Timing(max(statistics.median(samples), _INSTANT), len(samples))
 

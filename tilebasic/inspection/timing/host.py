@@ -1,0 +1,53 @@
+"""TIME of what is no launch: an expression, or a FUNCTION that runs only on the host."""
+
+import statistics
+import time
+from dataclasses import dataclass
+
+from tilebasic.evaluator.builtin import Builtin
+from tilebasic.host.interpreter import Interpreter
+from tilebasic.inspection.timing.rehearsal import MOST_RUNS, PATIENCE
+from tilebasic.inspection.units import format_seconds
+from tilebasic.render.document import Document, Drawable, message
+from tilebasic.syntax import ast
+from tilebasic.syntax.source import text_of
+from tilebasic.values.core import Routine
+
+
+@dataclass(frozen=True)
+class HostTiming(Drawable):
+    expression: ast.Expr
+    seconds: float  # the median
+    runs: int
+
+    def document(self) -> Document:
+        runs = f"the median of {self.runs} runs" if self.runs > 1 else "in one run"
+        text = text_of(self.expression.span)
+        return message(f"{text} on the host", f"  time      {format_seconds(self.seconds)}, {runs}")
+
+
+def time_expression(interpreter: Interpreter, node: ast.Expr) -> HostTiming:
+    """It is evaluated again and again, unless that could be noticed."""
+
+    def run() -> float:
+        start = time.perf_counter()
+        interpreter.evaluate(node)
+        interpreter.launcher.synchronize()
+        return time.perf_counter() - start
+
+    interpreter.launcher.synchronize()
+    samples = [run()]
+    if samples[0] < PATIENCE and not _may_have_effects(interpreter, node):
+        samples, end = [run()], time.perf_counter() + PATIENCE
+        while len(samples) < MOST_RUNS and time.perf_counter() < end:
+            samples.append(run())
+    return HostTiming(node, statistics.median(samples), len(samples))
+
+
+def _may_have_effects(interpreter: Interpreter, node: ast.Expr) -> bool:
+    for name in (part for part in ast.walk(node) if isinstance(part, ast.Name)):
+        meanings = interpreter.frame.variables, interpreter.builtins
+        for found in (interpreter.frame.resolve(name.key), *(x.get(name.key) for x in meanings)):
+            if isinstance(found, Routine) or (isinstance(found, Builtin) and found.has_effects):
+                return True
+    return False
