@@ -183,6 +183,9 @@ class StatementRules(ExpressionRules):
         over: Exprs | None,
         last: ast.Expr | tuple[_Figure, ...] | None,
     ) -> ast.Inspect:
+        if isinstance(call, ast.Chain) and call.links[0].op == "=":
+            hint = "TIME takes one call or expression, as in TIME K(A, B)"
+            raise TileBasicError("TIME cannot time an assignment", call.links[0].span, hint)
         if over and not isinstance(call, ast.Call):
             raise TileBasicError("OVER needs a call of a KERNEL", call.span)
         path, figures = (None, last) if isinstance(last, tuple) else (last, ())
