@@ -8,7 +8,8 @@ import tilebasic as tb
 from tilebasic.api import standard_library
 
 PROGRAMS = Path(__file__).parent.parent / "programs"
-OWN = ("variations", "training", "serving", "everyday")  # the rest are the sample programs
+# The rest are the sample programs.
+OWN = ("variations", "training", "serving", "everyday", "stencils")
 
 
 def path_of(name: str) -> Path:

@@ -29,6 +29,7 @@ from benchmarks.gpu import (
     selection,
     sequences,
     serving,
+    stencils,
     streams,
     threads,
     tileir,
@@ -37,7 +38,7 @@ from benchmarks.gpu import (
 from benchmarks.gpu.contest import Contest, measure, warm_up
 from benchmarks.table import Row, describe_failure
 
-_FAMILIES = (streams, rows, matmul, attention, threads, tileir)
+_FAMILIES = (streams, stencils, rows, matmul, attention, threads, tileir)
 CONTESTS = {w.name: w.contest for family in _FAMILIES for w in family.WORKLOADS}
 CONTESTS |= {f"serving/{name}": make for name, make in serving.CONTESTS.items()}
 CONTESTS |= {f"training/{name}": make for name, make in training.CONTESTS.items()}

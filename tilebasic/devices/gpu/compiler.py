@@ -24,6 +24,7 @@ from tilebasic.devices.gpu.passes.expansion import expand_loops
 from tilebasic.devices.gpu.passes.fetching import fetch_loads
 from tilebasic.devices.gpu.passes.gathers import mask_gathers
 from tilebasic.devices.gpu.passes.hoisting import hoist_invariants
+from tilebasic.devices.gpu.passes.interiors import split_interiors
 from tilebasic.devices.gpu.passes.lagging import lag_multiplies
 from tilebasic.devices.gpu.passes.multiplies import count_warps, place_multiplies, widen_f8
 from tilebasic.devices.gpu.passes.ordering import order_atomics, place_barriers
@@ -52,6 +53,7 @@ PASSES: list[Pass] = [
     number_reports,
     scalarise_combiners,
     *COMMON_PASSES,
+    split_interiors,
     count_loops,
     find_boxes,
     round_extents,  # from here on every extent is a power of two
