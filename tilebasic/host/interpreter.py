@@ -179,7 +179,7 @@ class Interpreter(Evaluator):
             try:
                 return cast("Term", routine.run(self, args, keywords))
             except TileBasicError as error:
-                raise called_from(error, routine, span) from None
+                raise (called_from(error, routine, span) if error.span else error) from None
         if self.depth == MAX_CALLS:
             hint = f"{routine.name} may be calling itself with nothing to stop it"
             raise TileBasicError(f"calls are nested more than {MAX_CALLS:,} deep", span, hint)
