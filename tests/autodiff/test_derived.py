@@ -116,6 +116,47 @@ def test_a_norm_stores_its_gradients_with_no_atomics(monkeypatch):
     assert count(kernel, ops.Atomic) == 0 and others == ["SumParts"] * 2
 
 
+HALVES = """KERNEL F(X(M, N), OUT Y(M, N))
+  VIEW A = X[_, {}], B = X[_, {}], C = Y[_, {}], D = Y[_, {}]
+  TILE A(4, 4), B(4, 4), C(4, 4), D(4, 4) : GRID TILES(A)
+  i = BID(0) : j = BID(1)
+  C(i, j) = A(i, j) * B(i, j) : D(i, j) = SIN(A(i, j))
+END KERNEL"""
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "are_apart"),
+    [
+        ("0 TO 4", "5 TO 9", True),
+        ("0 TO 8 STEP 2", "1 TO 9 STEP 2", True),
+        ("0 TO 4", "4 TO 8", False),
+    ],
+)
+def test_views_that_share_no_element_are_stored_apart(first, second, are_apart, monkeypatch):
+    source = HALVES.format(first, second, first, second)
+    kernel, _ = derived(tb.compile(source, "reference").F, (normal(7, 10),), monkeypatch)
+    assert (count(kernel, ops.Atomic) == 0) == are_apart
+    if are_apart:  # or else its blocks race
+        check(source, "reference", normal(7, 10))
+
+
+def test_a_norm_that_loops_over_its_row_needs_no_atomics(monkeypatch):
+    source = """KERNEL F(X(M, N), Gain(N), OUT Y(M, N))
+      TILE X(4), Gain(4), Y(4) : GRID M
+      sums = 0 : squares = 0 : last = TILES(X, 1) - 1
+      FOR j = 0 TO last : sums += X(BID, j) : NEXT
+      centre = SUM(sums) / N
+      FOR j = 0 TO last : squares += (X(BID, j) - centre) ^ 2 : NEXT
+      FOR j = 0 TO last : Y(BID, j) = (X(BID, j) - centre) * RSQRT(SUM(squares)) * Gain(j) : NEXT
+    END KERNEL"""
+    args = normal(19, 10), normal(10)
+    check(source, "reference", *args)
+    narrow = [x.astype(np.float16) for x in args]
+    kernel, others = derived(tb.compile(source, "reference").F, narrow, monkeypatch)
+    assert count(kernel, ops.Atomic) == 0 and others == ["SumParts"]
+    assert [array.dtype.bits for array in kernel.arrays if array.name == "dX"] == [16]
+
+
 def test_a_softmax_takes_no_gradient_through_its_maximum(monkeypatch):
     kernel, _ = derived(program("rows").RowSoftmax, (normal(9, 16),), monkeypatch)
     assert count(kernel, ops.Reduce) == 3

@@ -1,8 +1,8 @@
 """All that is worked out about a kernel before its backward kernel is written."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial, reduce
 from typing import NamedTuple
 
 from tilebasic.autodiff import placing
@@ -16,7 +16,17 @@ from tilebasic.ir.core import ArrayMemory, Block, Kernel, Value
 from tilebasic.ir.evaluate import evaluate_grid
 from tilebasic.ir.rewrite import users_of
 
-Covers = tuple[int | None, ...]  # for each wanted array: which way to read it covers it, if any
+_MOST_IN_PARTS = 1 << 20  # elements, with a part for each SM. They must stay in the cache.
+
+
+class Cover(NamedTuple):
+    """What a launch's sizes say of a wanted array."""
+
+    way: int | None  # to read it, that reads every element
+    has_small_parts: bool
+
+
+Covers = tuple[Cover, ...]
 
 
 class Request(NamedTuple):
@@ -25,13 +35,15 @@ class Request(NamedTuple):
     seeded: tuple[ArrayMemory, ...]  # the OUT arrays that have a gradient
     kept: tuple[ArrayMemory, ...]  # those whose old elements need a gradient too
     single_axes: tuple[int, ...]  # of the grid, whose extent is 1 in this launch
+    apart: tuple[ArrayMemory, ...]  # those whose views share no element in this launch
 
 
 class Analysis:
     def __init__(self, kernel: Kernel, request: Request) -> None:
         self.kernel, self.outs = kernel, request.outs
         self.activity = Activity(kernel, request.wanted, request.seeded, request.outs)
-        self.sharing = Sharing(kernel)
+        self.sharing = Sharing(kernel, request.apart)
+        self.multiplies = any(isinstance(op, ops.Mma) for op in kernel.walk())
         self.reads = {
             array: [op for op in self.activity.reads if op.view.array is array]
             for array in request.wanted
@@ -62,33 +74,42 @@ class Analysis:
             for result in op.results
         )
 
-    def covers(self, scalars: Sequence[object], sizes: Sequence[int]) -> Covers:
+    def covers(self, scalars: Sequence[object], sizes: Sequence[int], sms: int) -> Covers:
         """For a launch, in which the wanted arrays have these numbers of elements."""
 
         def holds(reads: Reads, size: int) -> bool:
             if reads.cover is None:
                 return False
             b = OpBuilder(Block(ops=list(self.kernel.setup.ops)))
-            extents = reads.main[0].view.extents
-            b.block.yields = (*extents, *(_slack(b, reach) for reach in reads.cover))
+            views = dict.fromkeys(op.view for op in reads.main)
+            counts = (reduce(partial(b.map, "mul"), view.extents) for view in views)
+            b.block.yields = (*counts, *(_slack(b, reach) for reach in reads.cover))
             numbers = evaluate_grid(replace(self.kernel, setup=b.block), scalars)
-            is_whole = math.prod(numbers[: len(extents)]) == size
-            return is_whole and all(slack >= 0 for slack in numbers[len(extents) :])
+            is_whole = sum(numbers[: len(views)]) == size
+            return is_whole and all(slack >= 0 for slack in numbers[len(views) :])
 
-        return tuple(
-            next((at for at, reads in enumerate(ways) if holds(reads, size)), None)
-            for ways, size in zip(self._ways, sizes, strict=True)
-        )
+        def cover(ways: Sequence[Reads], size: int) -> Cover:
+            way = next((at for at, reads in enumerate(ways) if holds(reads, size)), None)
+            is_looped = way is not None and any(self.sharing.paths[op] for op in ways[way].main)
+            is_shared = any(self.sharing.axes_of(op) < self.sharing.axes for op in ways[0].main)
+            may_sum = is_looped and is_shared and not self.multiplies
+            return Cover(way, may_sum and size * sms <= _MOST_IN_PARTS)
+
+        return tuple(map(cover, self._ways, sizes))
 
     def strip_axes(self, covers: Covers) -> frozenset[int]:
-        return placing.strip_axes(self.sharing, self._chosen(covers))
+        pairs = zip(self._chosen(covers), (x.has_small_parts for x in covers), strict=True)
+        return placing.strip_axes(self.sharing, pairs)
 
     def placings(self, covers: Covers, strips: frozenset[int]) -> list[Placing]:
-        pairs = zip(self._chosen(covers), covers, strict=True)
-        return [placing.place(self.sharing, reads, at is not None, strips) for reads, at in pairs]
+        return [
+            placing.place(self.sharing, reads, way is not None, has_small_parts, strips)
+            for reads, (way, has_small_parts) in zip(self._chosen(covers), covers, strict=True)
+        ]
 
     def _chosen(self, covers: Covers) -> list[Reads]:
-        return [ways[-1 if at is None else at] for ways, at in zip(self._ways, covers, strict=True)]
+        pairs = zip(self._ways, covers, strict=True)
+        return [ways[-1 if way is None else way] for ways, (way, _) in pairs]
 
 
 def _slack(b: OpBuilder, reach: Reach) -> Value:

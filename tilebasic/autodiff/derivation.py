@@ -85,11 +85,13 @@ class Derivation:
             if depends_on_layout(self._full.sharing, reads, strides[array])
         ]
 
-    def circumstances(self, scalars: Sequence[object], sizes: Sequence[int]) -> Circumstances:
+    def circumstances(
+        self, scalars: Sequence[object], sizes: Sequence[int], sms: int
+    ) -> Circumstances:
         """Of a launch, in which the wanted arrays have these numbers of elements."""
-        guessed = self._usual.covers(scalars, sizes) if self._usual else None
+        guessed = self._usual.covers(scalars, sizes, sms) if self._usual else None
         small = all(size < 1 << 30 for size in sizes)  # with room for its parts
-        return Circumstances(self._full.covers(scalars, sizes), guessed, small)
+        return Circumstances(self._full.covers(scalars, sizes, sms), guessed, small)
 
     def derive(self, circumstances: Circumstances) -> Derivative:
         strips, every = self._full.strip_axes(circumstances.covers), self._full.sharing.axes
@@ -111,7 +113,10 @@ class Derivation:
             pairs = zip(gradients, guessed, strict=True)
             guessing = Sweep(b, self._usual, [replace(x, placing=placed) for x, placed in pairs])
         grid = Grid(b, sweep.extents, strips, blocks)
-        body, hints = grid.body(sweep, guessing), _hints(forward, bool(strips))
+        body, hints = (
+            grid.body(sweep, guessing),
+            _hints(forward, bool(strips) and not self._full.multiplies),
+        )
         scalars = (*forward.scalars, Scalar(blocks, 1, (1 << 31) - 1))
         kernel = Kernel(f"{forward.name}_backward", (), scalars, b.setup, body, hints, forward.span)
 
@@ -119,7 +124,7 @@ class Derivation:
         _remove_unneeded(kernel, b)
         used = {op.view.array for op in kernel.walk() if isinstance(op, ops.Access)}
         scratch = {array: size for array, size in b.sizes.items() if array in used}
-        sizes = replace(kernel, setup=Block((), all_setup, (grid.strips, *scratch.values())))
+        sizes = replace(kernel, setup=Block((), all_setup, (b.strips, *scratch.values())))
         arrays = (*forward.arrays, *(gradient.memory for gradient in gradients), *scratch)
         own = [Scalar(x) for it in gradients for x in (*it.strides.values(), it.part_stride)]
         kernel = replace(
@@ -150,7 +155,7 @@ class _WithSingleAxes(Rewriter):
 
 def _hints(forward: Kernel, has_strips: bool) -> Hints:
     """Strips must all be resident at once, so their blocks per SM are settled here."""
-    if not has_strips or any(isinstance(op, ops.Mma) for op in forward.walk()):
+    if not has_strips:
         return replace(forward.hints, occupancy=None)
     largest = max((x.size for op in forward.walk() for x in op.results), default=1)
     warps = min(1 << (max(largest // _LANES_PER_WARP, 2) - 1).bit_length(), _WARPS_PER_SM)

@@ -32,9 +32,10 @@ class Grid:
         self._count = _product(b, [extents[axis] for axis in self._axes])
         across = _product(b, others)
         wanted = b.map("floordiv", blocks, b.map("max", across, 1))
-        self.strips = b.map("max", b.map("min", self._count, wanted), 1)
-        b.setup.yields, b.slots = (self.strips, *others), b.map("mul", self.strips, across)
+        b.strips = b.map("max", b.map("min", self._count, wanted), 1)
+        b.setup.yields, b.slots = (b.strips, *others), b.map("mul", b.strips, across)
         self._body = block_of(*[_INDEX] * len(b.setup.yields))
+        b.strip = self._body.args[0]
 
     def body(self, sweep: Sweep, guessing: Sweep | None) -> Block:
         b = self._b
@@ -53,18 +54,18 @@ class Grid:
 
     def _walk(self, sweep: Sweep) -> Value:
         """Gives whether all its guesses were right."""
-        b, strip = self._b, self._body.args[0]
+        b, strip = self._b, self._b.strip
         with b.inside(block_of(_INDEX, Type(BOOL))) as trip:
-            number = b.map("add", strip, b.map("mul", trip.args[0], self.strips))
+            number = b.map("add", strip, b.map("mul", trip.args[0], b.strips))
             last = b.map("max", b.map("sub", self._count, 1), 0)  # which tells passes its range
             shares = sweep.block(self._coordinates(sweep, b.map("min", number, last)))
             totals = tuple(Value(share.type) for _, share in shares)
             sums = (b.map("add", x, y) for x, (_, y) in zip(totals, shares, strict=True))
             is_right = reduce(lambda x, y: b.map("and", x, y), sweep.guesses, trip.args[1])
             trip.args, trip.yields = (*trip.args, *totals), (is_right, *sums)
-        left = b.map("add", b.map("sub", self._count, strip), b.map("sub", self.strips, 1))
+        left = b.map("add", b.map("sub", self._count, strip), b.map("sub", b.strips, 1))
         inits = (b.constant(True, BOOL), *(b.constant(0, x.dtype, x.shape) for x in totals))
-        loop = ops.For(b.constant(0), b.map("floordiv", left, self.strips), inits, trip)
+        loop = ops.For(b.constant(0), b.map("floordiv", left, b.strips), inits, trip)
         were_right, *results = b.emit(loop)
         self._write_parts(sweep, [op for op, _ in shares], results)
         return were_right
@@ -73,7 +74,7 @@ class Grid:
         """The shared tiles' addresses are the same at every place along the strip."""
         sweep.inline(sweep.kernel.body, self._coordinates(sweep, self._b.constant(0)))
         for op, total in zip(reads, totals, strict=True):
-            sweep.writers[op.view.array].write(op, total, (self._body.args[0], self.strips))
+            sweep.writers[op.view.array].write(op, total)
 
     def _coordinates(self, sweep: Sweep, number: Value) -> list[Value]:
         b, walked, others = self._b, {}, iter(self._body.args[1:])

@@ -51,7 +51,8 @@ class GradientWriter:
         self._b, self._sharing, self._array, self._new = b, sharing, array, new
         self._placing, self._reads = array.placing, array.placing.reads
         self._held: dict[Read, Value] = {}  # until the block's end
-        self._sums: Scratch | None = None
+        self._sums: Scratch | None = None  # of the nested reads
+        self._passed: Scratch | None = None  # from one loop to another
 
     def start(self) -> None:
         """After a block's forward pass, and before its backward pass."""
@@ -65,7 +66,9 @@ class GradientWriter:
     def add(self, op: Read, gradient: Value) -> None:
         b, reads = self._b, self._reads
         tile = reads.main[0]
-        if op in reads.nested:
+        if reads.passes:
+            self._add_pass(op, gradient)
+        elif op in reads.nested:
             self._add_nested(op, gradient)
         elif op in reads.thin:
             shape = tile.result.shape
@@ -95,8 +98,7 @@ class GradientWriter:
             else:
                 self.write(op, gradient)
 
-    def write(self, op: Read, gradient: Value, strip: tuple[Value, Value] | None = None) -> None:
-        """`strip` is its number, and how many there are."""
+    def write(self, op: Read, gradient: Value) -> None:
         b, array, old = self._b, self._array, op.view
         b.span = op.span
         strides, extents = (
@@ -109,14 +111,12 @@ class GradientWriter:
             return
         indices = tuple(map(self._new, indices_of(op)))
         if self._placing.mode is Mode.PARTS:
-            assert strip
             view = replace(
-                view, extents=(strip[1], *extents), strides=(array.part_stride, *strides)
+                view, extents=(b.strips, *extents), strides=(array.part_stride, *strides)
             )
-            indices, gradient = (strip[0], *indices), _with_leading_axis(b, gradient)
-        _write(
-            b, view, indices, gradient, isinstance(op, ops.Load), self._placing.mode is Mode.ADDED
-        )
+            indices, gradient = (b.strip, *indices), _with_leading_axis(b, gradient)
+        adds = self._placing.mode is not Mode.STORED and self._placing.is_zeroed
+        _write(b, view, indices, gradient, isinstance(op, ops.Load), adds)
 
     def _again(self, op: Read) -> Read:
         return op.with_operands(self._new)
@@ -147,6 +147,23 @@ class GradientWriter:
             _write(b, sums.view, origin, box, isinstance(op, ops.Load), adds=True)
         else:
             b.add_into(sums, within, gradient)
+
+    def _add_pass(self, op: Read, gradient: Value) -> None:
+        """The last loop comes first, and leaves its gradients for those before it to add to."""
+        b, ((loop, body),) = self._b, self._sharing.paths[op]
+        assert isinstance(loop, ops.For)
+        start = self._new(loop.start)
+        trip = b.map("sub", self._new(body.args[0]), start)
+        if self._passed:
+            gradient = b.map("add", gradient, b.get(self._passed, trip))
+        else:
+            with b.inside(b.setup):
+                trips = b.map("max", b.map("sub", self._new(loop.stop), start), 0)
+            self._passed = b.scratch(self._array.memory.name, gradient.type, trips)
+        if op in self._reads.passes:
+            b.put(self._passed, gradient, trip)
+        else:
+            self.write(op, gradient)
 
     def _restrided(self, old: Value) -> Value:
         """An offset or a stride of a view, in the gradient's layout."""

@@ -6,7 +6,8 @@
 - Otherwise the gradient is added to zeros, by atomics unless one block makes all the reads.
 
 Reads that lie within one tile, such as its first column or a second pass in a rare branch, are
-summed into that tile's gradient first. So they do not stop it from being stored.
+summed into that tile's gradient first, and so are those of several loops over the same tiles. So
+they do not stop it from being stored.
 """
 
 import itertools
@@ -33,6 +34,7 @@ class Reads(NamedTuple):
     thin: Sequence[Read] = ()  # the first row, column or element of `main[0]`
     nested: Sequence[Read] = ()  # any others within `main[0]`
     cover: Sequence[Reach] | None = None  # what it takes for `main` to read every element
+    passes: Sequence[Read] = ()  # of later loops, over the tiles that `main[0]` reads in its own
 
 
 class Placing(NamedTuple):
@@ -45,8 +47,10 @@ class Placing(NamedTuple):
 
 def ways_to_read(sharing: Sharing, reads: Sequence[Read]) -> list[Reads]:
     """The best first. Any but the last is right only if its `cover` holds."""
+    if len(reads) > 1 and len(set(map(sharing.pass_of, reads))) == 1:
+        return [_plainly(sharing, reads[:1], ())._replace(passes=reads[1:])]
     tiles = [op for op in reads if isinstance(op, ops.Load) and not sharing.paths[op]]
-    if not tiles or not sharing.is_regular(reads):
+    if not tiles or len({op.view for op in reads}) > 1 or not sharing.is_regular(reads):
         return [_plainly(sharing, reads, ())]
     tile = max(tiles, key=lambda op: op.result.size)
     thin = [op for op in reads if op is not tile and not sharing.paths[op] and _is_thin(op, tile)]
@@ -70,22 +74,29 @@ def _is_thin(op: Read, tile: ops.Load) -> bool:
     return fits and indices_of(op) == tile.origin
 
 
-def strip_axes(sharing: Sharing, arrays: Iterable[Reads]) -> frozenset[int]:
-    """The axes of the grid along which blocks read the same tiles, outside any loop or branch."""
-    outermost = (op for reads in arrays for op in reads.main if not sharing.paths[op])
-    shared = [axes for op in outermost if (axes := sharing.axes - sharing.axes_of(op))]
+def strip_axes(sharing: Sharing, arrays: Iterable[tuple[Reads, bool]]) -> frozenset[int]:
+    """The axes of the grid along which blocks read the same tiles, outside any loop or branch.
+
+    Those inside count too for an array that comes with True, since its parts are small.
+    """
+    summed = (op for it, small in arrays for op in it.main if small or not sharing.paths[op])
+    shared = [axes for op in summed if (axes := sharing.axes - sharing.axes_of(op))]
     return (frozenset.intersection(*shared) or max(shared, key=len)) if shared else frozenset()
 
 
-def place(sharing: Sharing, reads: Reads, is_covered: bool, strips: frozenset[int]) -> Placing:
+def place(
+    sharing: Sharing, reads: Reads, is_covered: bool, has_small_parts: bool, strips: frozenset[int]
+) -> Placing:
     main = reads.main
-    hoisted = [
-        op for op in main if strips and not (sharing.paths[op] or strips & sharing.axes_of(op))
-    ]
+    shared = [op for op in main if strips and not strips & sharing.axes_of(op)]
+    hoisted = [op for op in shared if not sharing.paths[op]]
     if not hoisted and (not main or sharing.are_disjoint(main, sharing.axes)):
         return Placing(reads, Mode.STORED, not is_covered, hoisted, False)
-    if hoisted == list(main) and is_covered and sharing.are_disjoint(main, sharing.axes - strips):
-        return Placing(reads, Mode.PARTS, False, hoisted, False)
+    if shared == list(main) and is_covered and sharing.are_disjoint(main, sharing.axes - strips):
+        if hoisted == shared:
+            return Placing(reads, Mode.PARTS, False, hoisted, False)
+        if has_small_parts:  # a loop's tiles are summed in the part itself
+            return Placing(reads, Mode.PARTS, True, hoisted, False)
     pairs = itertools.combinations_with_replacement(main, 2)
     is_private = (
         sharing.is_regular(main)

@@ -19,10 +19,15 @@ class Scratch(NamedTuple):
 
 
 class BackwardBuilder(OpBuilder):
-    """`slot` numbers the block that is running, of `slots`. `slots` is known at launch."""
+    """`slot` numbers the block that is running, of `slots`. Its `strip` is one of `strips`.
+
+    Both counts are known at launch.
+    """
 
     slot: Value
     slots: Value
+    strip: Value
+    strips: Value
 
     def __init__(self) -> None:
         super().__init__()

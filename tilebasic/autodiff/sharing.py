@@ -11,11 +11,11 @@ known only at launch.
 
 import itertools
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from tilebasic.ir import ops
-from tilebasic.ir.core import Block, Kernel, Op, Shape, Value
+from tilebasic.ir.core import ArrayMemory, Block, Kernel, Op, Shape, Value, View
 from tilebasic.ir.facts import Facts
 from tilebasic.ir.hazards import sums
 from tilebasic.ir.hazards.dependence import Dependence, address_of, box_of, indices_of
@@ -40,8 +40,9 @@ def shape_of(op: ops.Access) -> Shape | None:
 
 
 class Sharing(IndexSums):
-    def __init__(self, kernel: Kernel) -> None:
-        self.kernel, self.facts = kernel, Facts.of(kernel)
+    def __init__(self, kernel: Kernel, apart: Collection[ArrayMemory]) -> None:
+        """No two views of an array in `apart` share an element."""
+        self.kernel, self.facts, self._apart = kernel, Facts.of(kernel), apart
         grid = [min(self.facts.range(extent).high, FAR) for extent in kernel.grid]
         super().__init__(kernel, {}, grid)
         self.uniform = {*(x.value for x in kernel.scalars), *kernel.setup.own_values()}
@@ -51,10 +52,13 @@ class Sharing(IndexSums):
         self._dependence = Dependence(kernel)
 
     def is_regular(self, accesses: Sequence[ops.Access]) -> bool:
-        """Whether they all use one view, the same for every block, with no element twice in it."""
-        view = accesses[0].view
-        parts = (view.offset, *view.extents, *view.strides)
-        if any(op.view != view for op in accesses) or not self.uniform.issuperset(parts):
+        """Whether each element is at one place in one of their views, in every block alike."""
+        views = {op.view for op in accesses}
+        are_apart = len(views) == 1 or accesses[0].view.array in self._apart
+        return are_apart and all(map(self._is_plain, views))
+
+    def _is_plain(self, view: View) -> bool:
+        if not self.uniform.issuperset((view.offset, *view.extents, *view.strides)):
             return False
         axes = zip(view.extents, map(ops.constant_of, view.strides), strict=True)
         fixed = [(self.facts.range(n).high, int(step)) for n, step in axes if step is not None]
@@ -63,6 +67,8 @@ class Sharing(IndexSums):
 
     def meeting(self, a: ops.Access, b: ops.Access) -> set[object] | None:
         """The coordinates, counters and lanes that are equal where they meet. None if never."""
+        if a.view != b.view:
+            return None if a.view.array in self._apart else set()
         equations = list(zip(self.indices(a), self.indices(b), strict=True))
         pinned = sums.pinned_by(equations, self._implied)
         return None if pinned is None else {atom.name for atom in pinned}
@@ -107,6 +113,19 @@ class Sharing(IndexSums):
         pairs = itertools.combinations(accesses, 2)
         return self.are_ordered(accesses, axes) and not any(self.overlap(*pair) for pair in pairs)
 
+    def pass_of(self, op: ops.Access) -> Hashable:
+        """Equal for loads that read the same tiles trip for trip, each in a loop of its own."""
+        match op, self.paths[op]:
+            case ops.Load(view, origin, shape), ((ops.For(start, stop, _, body), _),) if (
+                self.uniform >= {start, stop}
+            ):
+                starts = (
+                    frozenset(("trip" if x.name is body.args[0] else x, n) for x, n in terms)
+                    for terms in map(self.sum_of, origin)
+                )
+                return view, shape, start, stop, *starts
+        return op
+
     def axes_of(self, op: ops.Access) -> frozenset[int]:
         """The axes of the grid that its address depends on."""
         used = self._dependence.slice(address_of(op))
@@ -125,7 +144,12 @@ class Sharing(IndexSums):
     # ------------------------------------------------------------ coverage
 
     def cover(self, accesses: Sequence[ops.Access]) -> list[Reach] | None:
-        """What must hold at launch for these disjoint boxes to touch all of their view."""
+        """What must hold at launch for these disjoint boxes to touch all of their views."""
+        views = dict.fromkeys(op.view for op in accesses)
+        each = [self._cover([op for op in accesses if op.view == view]) for view in views]
+        return [reach for needs in each for reach in needs or ()] if all(each) else None
+
+    def _cover(self, accesses: Sequence[ops.Access]) -> list[Reach] | None:
         shapes = [shape for op in accesses if (shape := shape_of(op))]
         around = dict.fromkeys(owner for op in accesses for owner, _ in self.paths[op])
         counts: dict[object, Value | tuple[Value, Value]] = {}

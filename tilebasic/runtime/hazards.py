@@ -60,13 +60,13 @@ def _are_apart(call: Call, variant: Variant, places: list[int]) -> bool:
     """Whether no OUT array shares a byte with another, as with two halves of each row."""
     keys, parameters = (variant.lowered.arrays[at] for at in places), call.variants.signature.arrays
     return all(
-        _interleave(call.arrays[a], call.arrays[b])
+        interleave(call.arrays[a], call.arrays[b])
         for a, b in itertools.combinations(keys, 2)
         if parameters[a].is_out or parameters[b].is_out
     )
 
 
-def _interleave(a: DescribedArray, b: DescribedArray) -> bool:
+def interleave(a: DescribedArray, b: DescribedArray) -> bool:
     """Whether, modulo one of a's strides, their bytes lie in two ranges that do not meet."""
 
     def band(x: DescribedArray, pitch: int, look: Callable[[int], int]) -> tuple[int, int]:

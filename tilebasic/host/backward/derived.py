@@ -5,6 +5,7 @@ have any strides. The result is wrapped as a KERNEL with more parameters, and la
 other. So launch plans record it, and EXPLAIN and TIME see it.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -15,14 +16,16 @@ from tilebasic.autodiff.analysis import Request
 from tilebasic.autodiff.derivation import Derivation, Derivative
 from tilebasic.autodiff.memory import GradientArray
 from tilebasic.autodiff.placing import Mode
+from tilebasic.autodiff.views import Cut, Views
 from tilebasic.check.arguments import SMALL, ArrayArgument, IntegerFacts, Lowered, Origin
 from tilebasic.errors import DoesNotFit
 from tilebasic.host.backward.deferred import Snapshot
 from tilebasic.host.backward.workshop import Workshop
-from tilebasic.ir.core import Scalar, Shape, Value
+from tilebasic.ir.core import ArrayMemory, Scalar, Shape, Value
 from tilebasic.runtime.binding import Call, DescribedArray
+from tilebasic.runtime.hazards import interleave
 from tilebasic.runtime.locks import compiling
-from tilebasic.runtime.strides import Strides, axis_order, dense_strides
+from tilebasic.runtime.strides import Strides, axis_order, dense_strides, reach
 from tilebasic.runtime.variants import DerivedVariants, Variant, current_variants, derived_variants
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Routine
@@ -143,7 +146,9 @@ class _Backward:
             tuple(arrays[k] for k in each if k in arrays) for each in keys
         )
         single = tuple(axis for axis, n in enumerate(call.grid(lowered)) if axis and n == 1)
-        request = Request(wanted, outs, seeded, kept, single)
+        cuts = variant.kept(Views, partial(Views, lowered.kernel)).cuts(call.scalars(lowered))
+        apart = tuple(x for x, each in cuts if x in (*wanted, *seeded) and _are_apart(x, each))
+        request = Request(wanted, outs, seeded, kept, single, apart)
         strides = {arrays[key]: list(_strides_given(lowered, key).values()) for key in self._wanted}
         return variant.kept(request, lambda: Derivation(lowered.kernel, request, strides))
 
@@ -151,7 +156,7 @@ class _Backward:
         call, variant, derivation = self._prepare(choice)
         lowered, seen = variant.lowered, [call.arrays[key] for key in self._wanted]
         scalars, sizes = call.scalars(lowered), [math.prod(array.shape) for array in seen]
-        given = derivation.circumstances(scalars, sizes)
+        given = derivation.circumstances(scalars, sizes, self._device.processors)
         derivative = variant.kept((derivation, given), partial(derivation.derive, given))
         inputs = list(zip(self._wanted, seen, derivative.gradients, strict=True))
 
@@ -176,16 +181,11 @@ class _Backward:
         self, derivative: Derivative, sizes: Sequence[int], strips: int, scratch: Sequence[int]
     ) -> tuple[list[HostArray], list[HostArray]]:
         """Its gradients' arrays, and its scratch arrays."""
-        shop, gradients = self._shop, list(zip(derivative.gradients, sizes, strict=True))
-        counts = {x.memory: size * strips for x, size in gradients if x.placing.mode is Mode.PARTS}
-        counts.update(zip(derivative.scratch, scratch, strict=True))
-        flats = shop.flats(list(counts.values()), [memory.dtype for memory in counts])
-        passing = dict(zip(counts, flats, strict=True))
-        own = [
-            passing.get(x.memory) or shop.flat(size, x.memory.dtype, x.placing.is_zeroed)
-            for x, size in gradients
-        ]
-        return own, [passing[memory] for memory in derivative.scratch]
+        flat, own = self._shop.flat, []
+        for gradient, size in zip(derivative.gradients, sizes, strict=True):
+            count = size * strips if gradient.placing.mode is Mode.PARTS else size
+            own.append(flat(count, gradient.memory.dtype, gradient.placing.is_zeroed))
+        return own, [flat(n, x.dtype) for x, n in zip(derivative.scratch, scratch, strict=True)]
 
     def _start(self, kernel: Routine, more: Sequence[Any]) -> None:
         """Only the forward launches whose results the kernel reads are made."""
@@ -205,6 +205,21 @@ class _Backward:
             shop.sum_parts(parts, strips, flat)
         dense = replace(flat, shape=seen.shape, strides=_dense(seen))
         return shop.reshaped(dense, self._arrays[key].array.shape)
+
+
+def _are_apart(memory: ArrayMemory, cuts: Sequence[Cut]) -> bool:
+    dtype = memory.dtype
+    views = [
+        DescribedArray(dtype=dtype, shape=shape, strides=strides, address=offset * dtype.size)
+        for offset, shape, strides in cuts
+    ]
+
+    def lies_before(a: DescribedArray, b: DescribedArray) -> bool:
+        end = a.address + reach(a.shape, a.strides)[1] * dtype.size
+        return end <= b.address + reach(b.shape, b.strides)[0] * dtype.size
+
+    pairs = itertools.combinations(views, 2)
+    return all(interleave(a, b) or lies_before(a, b) or lies_before(b, a) for a, b in pairs)
 
 
 def _dense(array: DescribedArray) -> Strides:

@@ -16,8 +16,6 @@ from tilebasic.semantics.dtypes import DType
 from tilebasic.syntax.parser import parse_file
 from tilebasic.values.core import HostArray, Routine, Term
 
-_ALIGNMENT = 256  # elements
-
 
 class _NoNames:
     is_final = True
@@ -50,16 +48,6 @@ class Workshop:
 
     def flat(self, count: int, dtype: DType, zeroed: bool = False) -> HostArray:
         return self.builder.allocate((count,), dtype, None, zeroed)
-
-    def flats(self, counts: Sequence[int], dtypes: Sequence[DType]) -> list[HostArray]:
-        """Those of one type share an allocation, since making one is much of a call's cost."""
-        ends, starts = dict.fromkeys(dtypes, 0), []
-        for count, dtype in zip(counts, dtypes, strict=True):
-            starts.append(ends[dtype])
-            ends[dtype] += (count + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT
-        whole = {dtype: self.flat(end, dtype) for dtype, end in ends.items()}
-        parts = zip(dtypes, starts, counts, strict=True)
-        return [replace(whole[dtype], offset=start, shape=(n,)) for dtype, start, n in parts]
 
     def like(self, model: HostArray, dtype: DType | None = None) -> HostArray:
         """Dense, with its axes in the same order. Its elements may be anything."""
