@@ -234,16 +234,15 @@ class _Lowering:
             after, counter = iteration(args), f("add", args[0], 1)
             return self.reports.unless_failed(f("lt", counter, stop)), counter, *after
 
-        is_short = w.facts.range(op.stop).high - w.facts.range(op.start).low <= _SHORT_LOOP
-        if is_short or SITE not in w.variables:
-            return self._restored(keys, w.count(start, stop, inits, iteration))
         # A `for` cannot end early, but only a `for` is pipelined.
-        runs = self.reports.unless_failed(f("lt", start, stop))
-        if SITE in keys and not any(isinstance(inner, ops.Mma | MxMma) for inner in op.walk()):
+        is_long = w.facts.range(op.stop).high - w.facts.range(op.start).low > _SHORT_LOOP
+        multiplies = any(isinstance(inner, ops.Mma | MxMma) for inner in op.walk())
+        if (is_long and SITE in keys and not multiplies) or _hands_on_a_tile(op):
+            runs = self.reports.unless_failed(f("lt", start, stop))
             return self._restored(keys, w.repeat(runs, [start, *inits], unless_failed)[1:])
-        return self._restored(
-            keys, w.count(start, f("select", runs, stop, start), inits, iteration)
-        )
+        if is_long and SITE in w.variables:
+            stop = f("select", self.reports.unless_failed(f("lt", start, stop)), stop, start)
+        return self._restored(keys, w.count(start, stop, inits, iteration))
 
     def _repeat(self, op: ops.While) -> Values:
         w, keys = self.w, self._assigned(op)
@@ -257,3 +256,14 @@ class _Lowering:
         inits = self._saved(keys, [w.constant(0), *map(w.get, op.inits)])
         runs = self.reports.unless_failed(w.get(op.condition))
         return self._restored(keys, w.repeat(runs, inits, iteration))[1:]
+
+
+def _hands_on_a_tile(loop: ops.For) -> bool:
+    """As in `a, b = b, F(a)`. tileiras 13.5 may pipeline that wrongly, if it runs no iteration."""
+    for value in loop.body.yields:
+        source = value
+        while isinstance(source.op, ops.MOVES):
+            source = source.op.source
+        if source.shape and source in loop.body.args:
+            return True
+    return False
