@@ -259,7 +259,7 @@ class _Lowering:
 
 
 def _hands_on_a_tile(loop: ops.For) -> bool:
-    """As in `a, b = b, F(a)`. tileiras 13.5 may pipeline that wrongly, if it runs no iteration."""
+    """As in `a, b = b, F(a)`. tileiras 13.5 pipelines that wrongly if F transposes."""
     for value in loop.body.yields:
         source = value
         while isinstance(source.op, ops.MOVES):

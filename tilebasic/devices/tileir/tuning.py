@@ -32,9 +32,9 @@ def choose_hints(kernel: Kernel) -> dict[str, int]:
     else:
         warps = max(largest // (_WARP * _LANES_PER_THREAD), 8 if largest >= _LARGE_TILE else 4)
     hints = {"num_worker_warps_per_cta": 1 << int(math.log2(min(warps, 32)))}
-    return hints | (
-        {"occupancy": min(kernel.hints.occupancy, 32)} if kernel.hints.occupancy else {}
-    )
+    if kernel.hints.occupancy:
+        hints["occupancy"] = min(kernel.hints.occupancy, 32)
+    return hints
 
 
 def order_blocks(kernel: Kernel) -> BlockOrder:
