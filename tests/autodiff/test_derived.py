@@ -168,6 +168,26 @@ def test_a_plain_accumulator_needs_no_tape(monkeypatch):
     assert count(kernel, ops.Mma) == 2
 
 
+def test_an_online_softmax_tapes_only_its_maximum(monkeypatch):
+    kernel, _ = derived(program("attention").Attend, [normal(1, 1, 9, 4)] * 3, monkeypatch)
+    assert [array.name.split("#")[0] for array in kernel.arrays if "#" in array.name] == ["best"]
+
+
+@pytest.mark.parametrize("result", ["best + LOG(total)", "total", "LOG(total) + best / 2"])
+@pytest.mark.parametrize("fade", ["EXP(best - raised)", "EXP(2 * (best - raised))", "1"])
+def test_a_running_maximum_counts_unless_it_cancels(result, fade):
+    source = f"""KERNEL F(X(M, N), OUT Y(M))
+      TILE X(3) : GRID M
+      best = -9 : total = 0
+      FOR j = 0 TO TILES(X, 1) - 1
+        raised = MAX(best, MAX(X(BID, j)))
+        total = total * {fade} + SUM(EXP(X(BID, j) - raised)) : best = raised
+      NEXT
+      Y[BID] = {result}
+    END KERNEL"""
+    check(source, "reference", normal(4, 9))
+
+
 def test_a_loop_longer_than_its_tape_is_reversed_in_pieces(monkeypatch):
     monkeypatch.setattr(sweep, "_LONGEST_PIECE", 4)
     source = """KERNEL F(X(M, N), Lengths(M), OUT Y(M))

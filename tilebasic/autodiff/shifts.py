@@ -7,6 +7,9 @@ A softmax subtracts its row's maximum m. Add d to m, and follow what that does t
     e / SUM(e)     does not change
 
 So m's gradient is exactly zero. Treating m as a constant saves two reductions, and their rounding.
+
+An online softmax's running maximum cancels too. A change to it in one iteration rescales the sums
+that the loop carries, and the next iteration, or the code after the loop, undoes that.
 """
 
 import math
@@ -35,13 +38,47 @@ class _Change(NamedTuple):
 
 def cancelling_uses(kernel: Kernel, sources: Sources) -> set[Use]:
     found: set[Use] = set()
-    for block in kernel.body.all_blocks():
+    blocks = kernel.body.all_blocks()
+    for block in blocks:
         for shift in dict.fromkeys(_subtracted(block, sources)):
             left_out: set[Use] = set()
-            while escaping := (trial := _Trial(shift, left_out, sources)).run(block):
+            while escaping := (trial := _Trial({shift: _unit(shift)}, left_out, sources)).run(
+                block
+            ):
                 left_out |= escaping
             found |= trial.uses
+    for block in blocks:
+        for loop in (op for op in block.ops if isinstance(op, ops.For)):
+            for _, inside, following, _ in ops.carried_by(loop):
+                match following.op:
+                    case ops.Map("max", args) as rising if inside in args and sources(rising):
+                        uses: set[Use] = {(rising, 0), (rising, 1)}
+                        if _cancels_round(block, loop, following, found | uses, sources):
+                            found |= uses
     return found
+
+
+def _unit(shift: Value) -> _Change:
+    return _Change(False, Fraction(1), np.arange(shift.size).reshape(shift.shape))
+
+
+def _cancels_round(
+    outer: Block, loop: ops.For, best: Value, cut: set[Use], sources: Sources
+) -> bool:
+    """Whether what a change to `best` does to the carried values is undone, wherever they go."""
+
+    def uncut(op: Op) -> list[tuple[int, Value]]:
+        return [(at, x) for at, x in sources(op) if (op, at) not in cut]
+
+    def escapes(starts: tuple[Value, ...], block: Block) -> bool:
+        changes = {x: change for x, change in zip(starts, carried, strict=True) if change}
+        return bool(_Trial(changes, set(), uncut).run(block))
+
+    first = _Trial({best: _unit(best)._replace(uses=frozenset([(loop, 0)]))}, set(), uncut)
+    if first.run(Block(ops=loop.body.ops)):
+        return False
+    carried = list(map(first.changes.get, loop.body.yields))
+    return not (escapes(loop.body.args[1:], loop.body) or escapes(loop.results, outer))
 
 
 def _subtracted(block: Block, sources: Sources) -> Iterator[Value]:
@@ -62,9 +99,8 @@ def _is_move(op: Op | None) -> bool:
 class _Trial:
     """Changes m where the ops of one block use it, but for the uses that are left out."""
 
-    def __init__(self, shift: Value, left_out: set[Use], sources: Sources) -> None:
-        lanes = np.arange(shift.size).reshape(shift.shape)
-        self._changes = {shift: _Change(False, Fraction(1), lanes)}
+    def __init__(self, changes: dict[Value, _Change], left_out: set[Use], sources: Sources) -> None:
+        self.changes = changes
         self._left_out, self._sources = left_out, sources
         self.uses: set[Use] = set()
 
@@ -84,11 +120,11 @@ class _Trial:
             if (change := _follow(op, changed)) is None:
                 return set(uses)
             if change.rate:
-                self._changes[op.result] = change._replace(uses=uses)
+                self.changes[op.result] = change._replace(uses=uses)
         return self._uses_behind(list(block.yields))
 
     def _at(self, op: Op, at: int, operand: Value) -> _Change | None:
-        change = self._changes.get(operand)
+        change = self.changes.get(operand)
         if change is None or change.uses or _is_move(op):
             return change
         if (op, at) in self._left_out:
@@ -97,7 +133,7 @@ class _Trial:
         return change._replace(uses=frozenset([(op, at)]))
 
     def _uses_behind(self, values: list[Value]) -> set[Use]:
-        return {use for x in values if x in self._changes for use in self._changes[x].uses}
+        return {use for x in values if x in self.changes for use in self.changes[x].uses}
 
 
 def _operands(block: Block) -> Iterator[Value]:
@@ -108,9 +144,10 @@ def _operands(block: Block) -> Iterator[Value]:
 
 def _follow(op: Op, changed: dict[int, _Change]) -> _Change | None:
     first, *others = changed.values()
-    if any(
-        x.is_factor != first.is_factor or not np.array_equal(x.lanes, first.lanes) for x in others
-    ):
+    agree = (
+        x.is_factor == first.is_factor and np.array_equal(x.lanes, first.lanes) for x in others
+    )
+    if not (isinstance(op, ops.Mma) or all(agree)):
         return None
     match op:
         case ops.Cast():
@@ -126,6 +163,11 @@ def _follow(op: Op, changed: dict[int, _Change]) -> _Change | None:
             count = x.size // op.result.size if combine == "add" and not first.is_factor else 1
             is_even = (first.lanes == lanes).all()
             return first._replace(rate=first.rate * count, lanes=lanes) if is_even else None
+        case ops.Mma(_, _, acc) if first.is_factor and 0 in changed and 1 not in changed:
+            return _through_product(first, changed.get(2), acc)
+        case ops.Map("select", (Value(op=ops.Map("eq", (x, end))), _, same)) if x is same:
+            is_infinite = ops.constant_of(end) == -math.inf  # where no change could move it
+            return first if is_infinite and 1 not in changed else None
         case ops.Map(function, args):
             rates = [changed[at].rate if at in changed else Fraction(0) for at in range(len(args))]
             if function == ("log" if first.is_factor else "exp"):
@@ -134,6 +176,17 @@ def _follow(op: Op, changed: dict[int, _Change]) -> _Change | None:
             rate = (_of_factors if first.is_factor else _of_terms)(function, rates, numbers)
             return None if rate is None else first._replace(rate=rate)
     return None
+
+
+def _through_product(left: _Change, acc_change: _Change | None, acc: Value) -> _Change | None:
+    """A factor for each row of the left operand is one for each row of the product."""
+    rows = left.lanes[..., :1]
+    change = left._replace(lanes=np.broadcast_to(rows, acc.shape))
+    if acc_change is None:
+        suits = ops.constant_of(acc) == 0
+    else:
+        suits = acc_change[:2] == change[:2] and np.array_equal(acc_change.lanes, change.lanes)
+    return change if suits and (left.lanes == rows).all() else None
 
 
 def _of_terms(function: str, rates: list[Fraction], numbers: list[float | None]) -> Fraction | None:

@@ -95,6 +95,10 @@ def _enter(
     at = tuple(interpreter.builder.integer(interpreter.evaluate(e), "AT") for e in node.at)
     line = interpreter.builder.integer(interpreter.evaluate(node.line), "TO") if node.line else None
 
+    if interpreter.callee(node.call.callee) is interpreter.builtins["BACKWARD"]:
+        hint = "EXPLAIN IR BACKWARD(…) prints it, and TRACE draws what it touches"
+        raise TileBasicError("a derived kernel has no lines to step through", hint=hint)
+
     def look(launch: SeenLaunch) -> Made:
         if on_enter is None:
             walk_through(launch.call, at, line).show()
