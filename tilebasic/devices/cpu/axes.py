@@ -9,6 +9,7 @@ from tilebasic.ir.core import Op, Shape
 T = TypeVar("T")
 
 SHORTEST_ROW = 8  # lanes, of a tile that is read a row at a time
+NARROW = 8  # lanes. Tiles this narrow are mostly those of arrays that are no wider.
 
 
 def lane_axis(shape: Shape) -> int:

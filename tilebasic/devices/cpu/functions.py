@@ -10,7 +10,7 @@ from tilebasic.devices.llvm.casts import cast
 from tilebasic.devices.llvm.vectors import Variable, Vector, type_name
 from tilebasic.ir import ops
 from tilebasic.ir.core import Op
-from tilebasic.semantics.dtypes import F32, F64, DType
+from tilebasic.semantics.dtypes import F32, F64, I32, DType
 
 
 def _minimum(a: Vector, b: Vector) -> Vector:
@@ -30,13 +30,25 @@ def _safe_divisor(b: Vector) -> Vector:
     return (b.equals(0) | b.equals(-1) if b.dtype.is_signed else b.equals(0)).choose(1, b)
 
 
+def _quotient(a: Vector, b: Vector) -> Vector:
+    """Integers are divided a lane at a time, but F64 in vectors, and exactly for 31 bits."""
+    safe = _safe_divisor(b)
+    if a.width == 1 or b.number is not None:
+        return a / safe
+    x, y = (cast(x.resize(I32), F64) for x in (a, safe))
+    quotient = Variable((x / y).convert("fptosi", I32).resize(a.dtype))
+    if a.dtype.bits >= 32:
+        with a.code.when(((a | safe).bits >> 31).differs(0).any()):
+            quotient.value = a / safe
+    return quotient.value
+
+
 def _floor_divide(a: Vector, b: Vector) -> Vector:
     if b.number is not None and _is_power_of_two(b.number):
         return a >> int(b.number).bit_length() - 1
-    safe = _safe_divisor(b)
-    quotient = a / safe
+    quotient = _quotient(a, b)
     if a.dtype.is_signed:
-        rest = a - quotient * safe
+        rest = a - quotient * _safe_divisor(b)
         quotient -= (rest.differs(0) & ((rest ^ b) < 0)).resize(a.dtype)
         quotient = b.equals(-1).choose(-a, quotient)
     return b.equals(0).choose(0, quotient)
@@ -59,7 +71,7 @@ def _modulo(a: Vector, b: Vector) -> Vector:
 
 
 def _floored_remainder(a: Vector, b: Vector) -> Vector:
-    rest = a % _safe_divisor(b)
+    rest = a - _quotient(a, b) * _safe_divisor(b)
     if not a.dtype.is_signed:
         return rest
     return (rest.differs(0) & ((rest ^ b) < 0)).choose(rest + b, rest)

@@ -6,7 +6,7 @@ X, and its columns step by 1 until the clamp takes hold. It becomes a `RowGather
 
 from collections.abc import Sequence
 
-from tilebasic.devices.cpu.axes import SHORTEST_ROW, lane_axis, replaced, swap
+from tilebasic.devices.cpu.axes import NARROW, lane_axis, replaced, swap
 from tilebasic.devices.cpu.ops import Interleave, RowGather
 from tilebasic.devices.cpu.pixels import in_channels
 from tilebasic.ir import ops
@@ -33,7 +33,7 @@ class _RowFinder(Rewriter):
         b, shape, rows = self.b, op.result.shape, list(map(unbroadcast, op.indices))
         columns = rows.pop(unit)
         along, length = lane_axis(columns.shape), columns.size
-        if length < SHORTEST_ROW or columns.shape[along] != length:
+        if length <= NARROW or columns.shape[along] != length:
             return None
         if any(row.shape and row.shape[along] > 1 for row in rows):
             return None

@@ -13,10 +13,12 @@ is counted in the next block instead. BID(1) has 1, ARANGE(64) along the row has
 above has 0. Only sums, constant multiples and comparisons may be given values that drift.
 """
 
+import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tilebasic.devices.cpu.axes import lane_axis, replaced, row_axis, source_axes
+from tilebasic.devices.cpu.axes import NARROW, lane_axis, replaced, row_axis, source_axes
 from tilebasic.devices.cpu.ops import Interleave, MergedStore
 from tilebasic.ir import ops
 from tilebasic.ir.core import Effect, Kernel, Op, Shape, Value
@@ -40,12 +42,20 @@ def merge_blocks(kernel: Kernel) -> Kernel:
     )
     if not stores or has_other_effects or len(body) > _MOST_OPS:
         return kernel
+    shape, reads = stores[0].value.shape, Counter(map(_array_read, body))
+    is_stencil = any(array and count > 2 for array, count in reads.items())
+    if shape and shape[lane_axis(shape)] <= NARROW < math.prod(shape) and not is_stencil:
+        return kernel
     size = max(op.view.array.dtype.size for op in body if isinstance(op, ops.Access))
     if not (wide := _merged(kernel, -1, lane_axis, _ROW_BYTES // size)):
         return kernel
     # A plane's rows follow one another in memory, so a tile of few of them is also made taller.
     has_planes = all(sum(n > 1 for n in op.value.shape) > 2 for op in stores)
     return (has_planes and len(kernel.grid) > 1 and _merged(wide, -2, row_axis, _ROWS)) or wide
+
+
+def _array_read(op: Op) -> object:
+    return op.view.array if isinstance(op, ops.Load | ops.Gather) else None
 
 
 def _merged(
