@@ -195,7 +195,7 @@ class Accesses:
         return self._is_streamed(op.result) if op.results else not self.atomics_order
 
     def _is_streamed(self, tile: Value) -> bool:
-        """tileiras 13.5 misreads a tile from TMA that is sliced, or passed through control flow."""
+        """tileiras 13.5 misreads a tile from TMA that is sliced, so only arithmetic may use one."""
         return all(
             self._is_streamed(user.result)
             if isinstance(user, ops.MOVES)
