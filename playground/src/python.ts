@@ -1,11 +1,12 @@
 /** The page's side of the worker: one request at a time, and a new worker if one is lost. */
 
+import { content } from "./content";
 import type { Actions, FromWorker, Output, ToWorker } from "./protocol";
 import { programs } from "./store";
 
 declare const WORKER: string;
 
-const PATIENCE_MS = 3000; // for an interrupt, which a long NumPy call does not notice
+const PATIENCE_MS = 5000; // for an interrupt, which a long NumPy call does not notice
 const BACKGROUND_MS = 8000;
 
 /** Where a request's output goes, and its INPUT comes from. */
@@ -65,7 +66,9 @@ class Python extends EventTarget {
 
   private async enqueue<T>(request: object, signal: AbortSignal, terminal?: Terminal): Promise<T> {
     if (this.state.name === "failed") this.start();
-    const json = JSON.stringify({ ...request, columns: terminal?.columns, programs: programs() });
+    const examples = content.examples.map(({ name, text }) => [name, text]);
+    const files = { ...Object.fromEntries(examples), ...programs() };
+    const json = JSON.stringify({ ...request, columns: terminal?.columns, programs: files });
     const reply = new Promise<string>((finish) => {
       const job = { json, terminal, signal, finish };
       signal.addEventListener("abort", () => {

@@ -77,7 +77,9 @@ export class Workbench {
     events.addEventListener("change", () => this.follow());
     python.addEventListener("state", () => {
       this.showActivity();
-      if (python.state.name === "ready" && !this.job) this.diagnoseSoon();
+      // Not after a restart, since looking for errors may be what caused it.
+      if (python.state.name === "ready" && python.generation === 1 && !this.job)
+        this.diagnoseSoon();
     });
   }
 
@@ -92,6 +94,7 @@ export class Workbench {
     this.draft = draft;
     this.transcript.clear();
     this.view.setState(EditorState.create({ doc: this.stored, extensions: this.extensions() }));
+    this.view.dispatch({ effects: EditorView.scrollIntoView(0, { y: "end" }) });
     this.follow();
     this.diagnoseSoon();
   }

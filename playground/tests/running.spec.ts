@@ -154,9 +154,25 @@ test("HELP is searched, and an example is tried", async ({ tab }) => {
   await expect(tab.output.locator(".text").last()).toHaveText("1  1  2  3  3");
 });
 
+test("nothing depends on addresses of 64 bits", async ({ tab }) => {
+  await tab.run(`IMPORT "add.tbas"
+A = F32(ARANGE(3)) : VectorAdd(A, A, A) : PRINT A
+SHOW LAYOUT(3, 2 ^ 30)
+PRINT SUM(ONES(900000000))`);
+  await expect(tab.output).toContainText(/0 +2 +4.*2147483648.*error: .*memory/s);
+});
+
+test("TUNE draws no terminal's progress bar", async ({ tab }) => {
+  const kernel = TWICE.replace("TILE X(4), Y(4)", "CHOOSE T FROM 4, 8 : TILE X(T), Y(T)");
+  await tab.run(`${kernel}TUNE Twice(ONES(8))`);
+  await expect(tab.output).toContainText("fastest");
+  expect(await tab.output.textContent()).not.toContain("\x1b");
+});
+
 test("endless recursion is an error", async ({ tab }) => {
   await tab.run("FUNCTION F(n)\nRETURN F(n + 1) + 1\nEND FUNCTION\nPRINT F(0)");
   await expect(tab.output.locator(".error")).toContainText(/deep/);
+  expect(await tab.python("import gc; gc.collect(); 1")).toBe("1");
 });
 
 test("a worker that cannot be interrupted is replaced, and the prompt's program is kept", async ({

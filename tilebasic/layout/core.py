@@ -100,5 +100,5 @@ class Layout:
         """Every offset, with an axis for each top-level mode."""
         offsets = np.zeros(1, np.int64)
         for extent, stride in self.leaves:
-            offsets = np.add.outer(np.arange(extent) * stride, offsets).ravel()
+            offsets = np.add.outer(np.arange(extent, dtype=np.int64) * stride, offsets).ravel()
         return offsets.reshape(self.sizes, order="F")

@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from tilebasic.errors import TileBasicError
 from tilebasic.runtime.locks import freed_in_children
 
-_PYTHON_FRAMES = 25_000  # enough for 1,000 nested calls, and few enough for the C stack
+# Enough for 1,000 nested calls, and few enough for the C stack. A browser's is much smaller, and
+# freeing a longer traceback would overflow it.
+_PYTHON_FRAMES = 2_500 if sys.platform == "emscripten" else 25_000
 
 # All threads share one limit, so the last to leave puts back the one that the first found.
 _lock = freed_in_children()

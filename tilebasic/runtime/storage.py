@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -33,6 +34,7 @@ def _host_memory() -> float:
     if not hasattr(os, "sysconf"):
         return float("inf")
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    installed = min(installed, sys.maxsize)  # which bounds an array, with 32-bit addresses
     limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
     return min(installed, int(limit)) if limit.isdigit() else installed
 

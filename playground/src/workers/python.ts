@@ -26,7 +26,7 @@ const START = `
 import os, sys
 from pyodide.ffi import can_run_sync, run_sync
 
-os.environ.update(TILEBASIC_CACHE="/app/cache", TILEBASIC_STATE="/app/state")
+os.environ.update(TILEBASIC_CACHE="/app/cache", TILEBASIC_STATE="/app/state", TERM="dumb")
 sys.path.insert(0, "/app/packages")
 sys.dont_write_bytecode = True
 from tilebasic.browser.server import Server

@@ -95,7 +95,8 @@ class Window(NamedTuple):
         return Footprint(inside, places)
 
     def box_lanes(self, origin: Sequence[int], shape: Shape) -> Footprint:
-        return self.lanes([at + index for at, index in zip(origin, np.indices(shape), strict=True)])
+        indices = np.indices(shape, np.int64)
+        return self.lanes([at + index for at, index in zip(origin, indices, strict=True)])
 
     def access(self, op: ops.Access, lanes: Footprint, rest: Sequence[Tile]) -> list[Tile]:
         """The results of an atomic, a gather or a scatter. `rest` follow its indices."""

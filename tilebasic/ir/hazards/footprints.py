@@ -42,7 +42,7 @@ class Footprints:
         """Only `needed` values are computed. After `most_trips`, a loop's count is unknown."""
         threads = kernel.threads or 1
         self.blocks = np.repeat(blocks, threads)  # each runner's, by its row-major number
-        self._threads = np.tile(np.arange(threads), len(blocks))
+        self._threads = np.tile(np.arange(threads, dtype=np.int64), len(blocks))
         self._kernel, self._needed, self._most_trips = kernel, needed, most_trips
         self.known = {value: number[None] for value, number in setup.items()}
         grid = [int(setup[extent]) for extent in kernel.grid]
@@ -136,7 +136,7 @@ class Footprints:
             case ops.Constant():
                 return evaluate_op(op, ())[None]
             case ops.Iota(length):
-                return np.arange(length)[None]
+                return np.arange(length, dtype=np.int64)[None]
             case ThreadIndex(extent, step):
                 return self._threads // step % extent
             case ops.Broadcast(source, shape):

@@ -9,6 +9,7 @@ block are counted out, so that no launch is refused only because its indices are
 """
 
 import math
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from types import SimpleNamespace
@@ -91,11 +92,11 @@ def inputs_to_copy(
 
 def _share_memory(a: ArrayMemory, b: ArrayMemory, placed: Mapping[ArrayMemory, Placed]) -> bool:
     def outline(array: ArrayMemory) -> Lanes:
-        """It is at a made-up address, and is never read."""
+        """It is at a made-up address, half way up memory, and is never read."""
         address, shape, strides, _ = placed[array]
         interface = {
             "version": 3,
-            "data": ((1 << 62) + address - placed[a].address, True),
+            "data": (sys.maxsize + address - placed[a].address, True),
             "shape": shape,
             "strides": tuple(stride * array.dtype.size for stride in strides),
             "typestr": f"|V{array.dtype.size}",
@@ -181,7 +182,7 @@ def _touched(
     batch = max(_LANES_AT_ONCE // (lanes * (kernel.threads or 1)), 1)
     count, trips = (min(count, _SAMPLE), _SAMPLE) if is_sample else (count, _MOST_TRIPS)
     for first in range(0, count, batch):
-        blocks = np.arange(first, min(first + batch, count))
+        blocks = np.arange(first, min(first + batch, count), dtype=np.int64)
         footprints = Footprints(kernel, setup, blocks, needed, trips)
         for _, active, is_certain in footprints.visits([op]):
             if is_sample and not is_certain:
