@@ -23,6 +23,7 @@ WIDE = 16391
 std = tb.std
 ENTRIES = {
     "Add": lambda: [(normal(3, 7), transposed(3, 7))],
+    "Attention": lambda: [(normal(1, 4, 5, 6), normal(1, 2, 9, 6), normal(1, 2, 9, 3), True)],
     "Conv2D": lambda: [(normal(2, 3, 6, 7), normal(5, 3, 2, 3), (2, 1), 1, normal(5))],
     "CrossEntropy": lambda: [
         (normal(2, 3, 11), torch.tensor([[1, -100, 10], [0, 4, 4]])),
@@ -47,6 +48,11 @@ ENTRIES = {
         (normal(7), normal(2, 7, 3)),
         (normal(2, 1, 5, 9), transposed(3, 9, 4)),
         (normal(5, 0), normal(0, 3)),
+    ],
+    "PackedAttention": lambda: [(*(normal(9, 2, 6) for _ in "qkv"), torch.tensor([0, 2, 8]))],
+    "PagedAttention": lambda: [
+        (normal(2, 4, 1, 6), normal(5, 2, 4, 6), normal(5, 2, 4, 6), below(5, 2, 70), lengths)
+        for lengths in (torch.tensor([3, 9]), torch.tensor([280, 0]))
     ],
     "PrefixSum": lambda: [(normal(3, 37),), (normal(8200),)],
     "Relu": lambda: [(normal(3, 7),)],

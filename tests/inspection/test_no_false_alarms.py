@@ -40,6 +40,7 @@ Histogram(1 + ARANGE(100) MOD 7, 20) ; TopK(Low(3, 37), 5) ; TopK(Low(2, 700), 3
 Rope(Low(3, 7, 6), Low(7, 3), Low(7, 3)) ; SwiGlu(Low(7, 37), Low(7, 37))
 RmsNorm(Low(7, 37), Low(37), Residual := Low(7, 37))
 0 : W = Low(9) : M = Low(9) : V = -Low(9) : AdamW(W, Low(9), M, V, 2)
+Sorted(Low(3, 37)) ; Sample(Low(3, 37), 1, TopP := 0.5) ; Sample(Low(2, 700), 1, TopK := 5)
 Embed(Low(9, 37), ARANGE(7)) ; Dropout(Low(7, 37), 0.5, 1)
 """
 

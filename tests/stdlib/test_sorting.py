@@ -91,6 +91,13 @@ def test_top_k(std, shape, k, dtype):
     check(std.TopK(x, k), x, True, k)
 
 
+@pytest.mark.devices("reference", "cpu", "gpu")
+def test_top_k_with_far_more_candidates_than_usual(std):
+    places = np.arange(20_000)
+    x = np.float32([0 * places, places * (places % 512 < 100), np.full(20_000, -np.inf)])
+    check(std.TopK(x, 200), x, True, 200)
+
+
 @quick
 @pytest.mark.parametrize("dtype", ["F32", "F8E4M3", "I8", "U16"])
 def test_the_overhang_of_a_group_never_wins(std, dtype):
