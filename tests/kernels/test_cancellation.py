@@ -58,13 +58,16 @@ def test_a_thread_kernel_cancels_too(device):
     assert_equal(kernel(source, device)(np.full(32, 1e30, np.float32), 0.7), np.zeros(32))
 
 
-@pytest.mark.parametrize(("function", "scale"), [("EXP", 0.3), ("EXP2", 0.3), ("EXP", 1)])
-def test_scores_from_tensor_cores(device, function, scale):
+@pytest.mark.parametrize(
+    ("function", "written", "scales"),
+    [("EXP", 0.3, [0.3]), ("EXP2", 0.3, [0.3]), ("EXP", 1, [1]), ("EXP", "c", [0.3, -0.3, 0])],
+)
+def test_scores_from_tensor_cores(device, function, written, scales):
     """Rows of small and of huge scores stand side by side, within one thread too."""
     source = f"""
-    KERNEL Weigh(Q(64, 16), K(64, 16), OUT P(64, 64) AS F32)
+    KERNEL Weigh(Q(64, 16), K(64, 16), OUT P(64, 64) AS F32, c)
       GRID 1
-      s = WHERE(ARANGE(64) < 60, (Q[_] @ TRANSPOSE(K[_])) * {scale}, -INF)
+      s = WHERE(ARANGE(64) < 60, (Q[_] @ TRANSPOSE(K[_])) * {written}, -INF)
       e = {function}(s - MAX(s ALONG 1))
       P[_] = e / SUM(e ALONG 1)
     END KERNEL
@@ -75,10 +78,11 @@ def test_scores_from_tensor_cores(device, function, scale):
     k = np.float16(random.integers(-2, 3, (64, 16)))
     q[40], k[3], k[7] = 16384, 16384, 16384
     q[:32, 1::2] = -q[:32, ::2]  # these rows stay small against the huge keys
-    scores = np.float32(q) @ np.float32(k).T * np.float32(scale)
-    scores[:, 60:] = -np.inf
-    expected = softmax(np.float64(scores) * (1 if function == "EXP" else np.log(2)))
-    assert_equal(kernel(source, device)(q, k), expected, rtol=1e-5, atol=1e-7)
+    for scale in scales:
+        scores = np.float32(q) @ np.float32(k).T * np.float32(scale)
+        scores[:, 60:] = -np.inf
+        expected = softmax(np.float64(scores) * (1 if function == "EXP" else np.log(2)))
+        assert_equal(kernel(source, device)(q, k, float(scale)), expected, rtol=1e-5, atol=1e-7)
 
 
 @one_emulator

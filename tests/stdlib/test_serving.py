@@ -15,7 +15,7 @@ def steps():
     query = query.swapaxes(1, 2)
     odd = half(3, 1, 70000, 5)
     return {
-        "Attention": lambda n: (query, cache[:, :, :n], cache[:, :, :n], True, 0.1, None, 9999),
+        "Attention": lambda n: (query, cache[:, :, :n], cache[:, :, :n], True, 1 / n, None, 9999),
         "Attention of odd sizes": lambda n: (half(3, 1, 1, 5), odd[:, :, :n], odd[:, :, :n]),
         "PagedAttention": lambda n: (query, pages, pages, ids(1, n // 64 * 4 + 4), ids(1)),
         "PackedAttention": lambda n: (*half(3, 999 + n // 9, 3, 64), ids(4), True),

@@ -256,12 +256,20 @@ class Mma(Op):
 
     `a` and `b` share a type, and are cast to `acc`'s (F32, F64, or a 32- or 64-bit integer) before
     they are multiplied. `tf32` promises that they are F32 with the 13 lowest bits clear.
+
+    `used` is a hint, from the rounding up of extents: only so many of N's columns are needed, and
+    K's terms past so many are zero.
     """
 
     a: Value
     b: Value
     acc: Value
     tf32: bool = False
+    used: tuple[int, int] | None = field(default=None, kw_only=True)
+
+    @property
+    def part_names(self) -> tuple[str, ...]:
+        return (*self.__match_args__, "used") if self.used else self.__match_args__
 
     def result_types(self) -> tuple[Type, ...]:
         return (self.acc.type,)

@@ -59,8 +59,9 @@ class _Rounding(Rewriter):
             case ops.Reduce(args, (axis,), Block() as combine):
                 return self._last_of_scan(args, axis, combine)
             case ops.Mma(left, right, acc, tf32):
+                used = right.shape[-1], right.shape[-2]
                 left, right = self._zero_tail(left, -1), self._zero_tail(right, -2)
-                return b.emit(ops.Mma(left, right, new(acc), tf32))
+                return b.emit(ops.Mma(left, right, new(acc), tf32, used=used))
         return self.copy(op)
 
     def _fill(self, old: Value, number: Number, axes: Sequence[int] | None = None) -> Value:

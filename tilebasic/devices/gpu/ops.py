@@ -47,8 +47,8 @@ class QuickDivide(Op):
 class ShiftedExp(Op):
     """`function(x * scale - shift)` in F32, for "exp" or "exp2". Many lanes share each shift."""
 
-    args: tuple[Value, Value]  # x and shift
-    scale: float
+    args: tuple[Value, ...]  # x, shift and, if it is not a constant, the scale in every lane
+    scale: float | None
     function: str
 
     def result_types(self) -> tuple[Type, ...]:
@@ -302,6 +302,7 @@ class Multiply(Op):
     b_layout: RegisterLayout | SharedLayout
     layout: RegisterLayout  # of `a @ b`
     is_flipped: bool = False  # it adds the transpose of `a @ b` to `acc`
+    used: tuple[int, int] | None = field(default=None, kw_only=True)  # as an `Mma`'s, of `acc`
 
     def result_types(self) -> tuple[Type, ...]:
         return (self.acc.type,)

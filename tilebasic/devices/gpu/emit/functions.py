@@ -35,7 +35,7 @@ def shifted_exp(
     code: Code,
     function: str,
     xs: Sequence[Register],
-    scale: float,
+    scale: float | Register,
     shifts: Sequence[Register],
     error: float,
 ) -> list[Register]:
@@ -46,23 +46,25 @@ def shifted_exp(
     `error` subtracts first.
     """
     unit = 1 / math.log(2) if function == "exp" else 1.0
+    is_scaled = not isinstance(scale, float) or scale != 1
+    by = FLOAT(scale) if isinstance(scale, float) else scale
     distinct = {id(shift): shift for shift in shifts}
 
     def differences() -> list[Register]:
-        scaled = (code.fmul(x, FLOAT(scale)) for x in xs)
+        scaled = (code.fmul(x, by) for x in xs)
         return [code.fsub(x, shift) for x, shift in zip(scaled, shifts, strict=True)]
 
-    saved = len(xs) * ((scale != 1) + (unit != 1)) - 2 * len(distinct)
+    saved = len(xs) * (is_scaled + (unit != 1)) - 2 * len(distinct)
     if saved < _GUARD_COST:
         return [_QUICK[function](code, difference) for difference in differences()]
     sizes = (code.intrinsic("fabs", shift) for shift in distinct.values())
     largest = reduce(partial(code.intrinsic, "maxnum"), sizes)
-    limit = error * 2**24 / (1 if scale == 1 else 3.2)  # the shift's roundings, and the scale's
+    limit = error * 2**24 / (3.2 if is_scaled else 1)  # the shift's roundings, and the scale's
     factor, *rest = code.branches(
         code.fcmp_ordered(">", largest, FLOAT(limit)),
         lambda: [FLOAT(unit), *differences(), *[FLOAT(0)] * len(distinct)],
         lambda: [
-            FLOAT(scale * unit),
+            FLOAT(scale * unit) if isinstance(scale, float) else code.fmul(by, FLOAT(unit)),
             *xs,
             *(code.fmul(m, FLOAT(-unit)) for m in distinct.values()),
         ],

@@ -25,6 +25,7 @@ _FMA_STEPS = (4, 16)  # the fewest and most terms of each sum in one trip of the
 _FMA_UNROLLED = 1024  # multiply-adds, among which the next terms' reads can hide
 _FIRST_PING_PONG_BARRIER = 2
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
+_WIDTH_STEP = 16  # of the columns that `wgmma` takes, for every type
 _WARPGROUP_BITS = 7  # of a thread's number
 
 
@@ -237,7 +238,10 @@ def _by_warpgroups(s: State, op: Multiply, product: _Product, acc: dict[int, Reg
     in_warp = RegisterLayout(op.layout.registers | union(op.layout.lanes), ())
     width = min(in_warp.run_in_registers(op.shape, -1), 256 if s.warps <= 8 else 128)
     firsts = subsets(op.layout.registers & ~union(product.fragment(0, width)))
-    steps = [(first, k) for k in range(0, op.depth, depth) for first in firsts]
+    columns, terms = op.used or (width, op.depth)
+    if width == product.columns and not op.is_flipped:  # one instruction spans a row
+        width = -(-columns // _WIDTH_STEP) * _WIDTH_STEP
+    steps = [(first, k) for k in range(0, terms, depth) for first in firsts]
     b, words = _Descriptors(product, False), {}
     a = _Descriptors(product, True) if isinstance(op.a_layout, SharedLayout) else None
     if not a:

@@ -102,11 +102,14 @@ def emit_quick_divide(s: State, op: QuickDivide) -> None:
 
 
 def emit_shifted_exp(s: State, op: ShiftedExp) -> None:
-    xs, shifts = (s.tiles[value].in_order() for value in op.args)
+    xs, shifts, *scales = (s.tiles[value].in_order() for value in op.args)
     # Weights that go on to tensor cores lose far more when they are cast.
     is_narrowed = any(isinstance(x, ops.Cast) and x.dtype in _NARROW for x in s.users[op.result])
     error = 2.0**-13 if is_narrowed else 6e-6
-    s.define(op.result, functions.shifted_exp(s.code, op.function, xs, op.scale, shifts, error))
+    s.define(
+        op.result,
+        functions.shifted_exp(s.code, op.function, xs, op.scale or scales[0][0], shifts, error),
+    )
 
 
 def emit_round_to_tf32(s: State, op: RoundToTf32) -> None:

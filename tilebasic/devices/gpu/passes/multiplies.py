@@ -191,7 +191,7 @@ class _Placing(ScheduledRewriter):
         operands = self._operand(left), self._operand(right), self.new(mma.acc)
         layouts = left.layout, right.layout, layout
         how = unit, mma.a.dtype, mma.a.shape[-1]
-        return self.b.emit(Multiply(*operands, *how, *layouts, self.is_flipped))
+        return self.b.emit(Multiply(*operands, *how, *layouts, self.is_flipped, used=mma.used))
 
     def _operand(self, route: _Route) -> Value:
         tile = self.new(route.tile)
