@@ -187,6 +187,7 @@ def experts(tokens: int, gathered: bool, count: int = 64, k: int = 2048, n: int 
         tiles = [(16, 64, 128), (16, 128, 128), (16, 64, 256), (64, 128, 64)]
     ours, peers = {"ours": best_of(run, tiles)}, {"triton": best_of(triton, _both_ways(tiles))}
     if not gathered:
+        ours["std.GroupedMatMul"] = partial(tb.std.GroupedMatMul, x, w.mT, ends)
         peers["grouped_mm"] = lambda: torch._grouped_mm(x, w.mT, ends)
         return Contest(ours, peers, answer, _TOLERANCE)
     unscattered = {"grouped_mm": lambda: torch._grouped_mm(x[sources], w.mT, ends)}
@@ -223,9 +224,12 @@ def int4(m: int, tiles: Sequence[tuple[int, int, int]], n: int = 8192, k: int = 
         codes, scales = theirs()
         return torch._weight_int4pack_mm(x, codes, 128, scales)
 
+    a, b, c, d = levels.view(-1, 4, 32, n).short().unbind(1)
+    words = rotation((a | b << 4 | c << 8 | d << 12).view(-1, n).view(torch.uint16), scales)
     configs = [(*tile, flipped) for tile in tiles for flipped in (False, True)]
+    ours = {"ours": best_of(run, configs), "ours_ahead": best_of(partial(run, ahead=1), configs)}
     return Contest(
-        {"ours": best_of(run, configs), "ours_ahead": best_of(partial(run, ahead=1), configs)},
+        ours | {"std.QuantisedLinear": lambda: tb.std.QuantisedLinear(x, *words())},
         {"triton": best_of(triton, _both_ways(configs)), "int4pack": int4pack},
         lambda: x.float() @ w,
         _TOLERANCE,
@@ -254,6 +258,7 @@ def block_scaled(size: int = 4096) -> Contest:
 
     tiles = [(128, 128), (64, 128), (256, 64)]
     ours = {"ours": best_of(run, tiles), "ours_ahead": best_of(partial(run, ahead=1), tiles)}
+    ours["std.ScaledMatMul"] = partial(tb.std.ScaledMatMul, a, scale_a, b.T, scale_b.T)
     peers = {
         "triton": best_of(triton, _both_ways([(128, 3), (128, 4), (64, 3), (64, 4)])),
         "scaled_mm": lambda: torch._scaled_mm(a, b.T, scale_a, scale_b.T, out_dtype=c.dtype),
