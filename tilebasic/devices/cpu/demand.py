@@ -15,6 +15,7 @@ from tilebasic.ir import ops
 from tilebasic.ir.core import Kernel, Op, Value
 from tilebasic.ir.evaluate import SCALAR_OPS
 from tilebasic.ir.facts import Facts
+from tilebasic.ir.rewrite import written_groups
 
 
 class Edge(NamedTuple):
@@ -39,10 +40,12 @@ def edge_ops(kernel: Kernel, edges: dict[Value, Edges]) -> list[Op]:
 
 
 def _early_values(kernel: Kernel) -> set[Value]:
-    """The scalars that can be had at the start of a block."""
+    """The scalars that can be had at the start of a block, elements of its inputs included."""
     known = {*kernel.body.args, *kernel.setup.own_values(), *(s.value for s in kernel.scalars)}
+    written = written_groups(kernel)
     for op in kernel.body.ops:
-        if isinstance(op, SCALAR_OPS) and known.issuperset(op.operands):
+        is_constant = type(op) is ops.Gather and op.view.array.group not in written
+        if (is_constant or isinstance(op, SCALAR_OPS)) and known.issuperset(op.operands):
             known.add(op.result)
     return known
 
