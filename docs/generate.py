@@ -37,8 +37,18 @@ The library is written in TileBASIC, in `stdlib/`, and needs no `IMPORT`. From P
 - Only the entries here are visible to programs. The kernels behind them may change.
 """
 
-_FIRST_FILES = ("matmul", "attention", "packed", "softmax", "norms")
-_ENTRY = re.compile(r"((?:^''.*\n)+)(?:KERNEL|FUNCTION|SUB) (\w+)\((.*)\)$", re.MULTILINE)
+_FIRST_FILES = (
+    "matmul",
+    "grouped",
+    "packers",
+    "quantised",
+    "convolution",
+    "attention",
+    "packed",
+    "softmax",
+    "norms",
+)
+_ENTRY = re.compile(r"((?:^''.*\n)+)(?:KERNEL|FUNCTION|SUB) (\w+)\((.*)\)[\w ]*$", re.MULTILINE)
 
 
 def builtins_page() -> str:
