@@ -42,6 +42,7 @@ _FIRST_FILES = (
     "grouped",
     "packers",
     "quantised",
+    "scaled",
     "convolution",
     "attention",
     "packed",
