@@ -13,6 +13,7 @@ import tilebasic as tb
 from benchmarks.gpu import serving
 from benchmarks.gpu.contest import Contest
 from benchmarks.gpu.field import randn, sdpa
+from benchmarks.gpu.tuning import Peer
 
 
 def _library_alone(make: Callable[..., Contest], *sizes: Any) -> Contest:
@@ -64,6 +65,29 @@ def causal(window: int = 0, cap: float = 0, length: int = 4096) -> Contest:
     )
 
 
+def gradients(batch: int, heads: int, groups: int, length: int, depth: int) -> Contest:
+    """Of causal attention, through torch's autograd."""
+    q, grad = randn(2, batch, heads, length, depth)
+    k, v = randn(2, batch, groups, length, depth)
+
+    def backward(attend: Callable[..., Tensor], dtype: torch.dtype = q.dtype) -> Peer:
+        leaves = [x.to(dtype).detach().requires_grad_() for x in (q, k, v)]
+        return partial(
+            torch.autograd.grad, attend(*leaves), leaves, grad.to(dtype), retain_graph=True
+        )
+
+    def exactly(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        k, v = (x.repeat_interleave(heads // groups, 1) for x in (k, v))
+        return sdpa("efficient", q, k, v, is_causal=True)
+
+    return Contest(
+        {"std.Attention": backward(partial(tb.std.Attention, Causal=True))},
+        {"cudnn": backward(partial(sdpa, "cudnn", is_causal=True, enable_gqa=True))},
+        lambda: backward(exactly, torch.float32)(),
+        1e-2,
+    )
+
+
 _DECODING = [(1, 512, (1, 4, 8)), (1, 4096, (16, 32)), (8, 2048, (2, 4)), (256, 256, (1,))]
 _PAGED = [(4, 16384, (16, 32)), (256, 1024, (1, 2))]
 
@@ -71,6 +95,10 @@ CONTESTS: dict[str, Callable[[], Contest]] = {
     **{f"decode_{s[0]}x{s[1]}": partial(_library_alone, serving.decode, *s) for s in _DECODING},
     **{f"paged_{s[0]}x{s[1]}": partial(_library_alone, serving.paged_decode, *s) for s in _PAGED},
     "packed_short": partial(_library_alone, serving.prefill, list(range(20, 500, 7))),
+    "attention_d192": partial(_library_alone, serving.forward, 192, False),
+    "attention_gradients": partial(gradients, 4, 16, 16, 4096, 128),
+    "attention_gradients_grouped": partial(gradients, 2, 32, 8, 2048, 128),
+    "attention_gradients_d64": partial(gradients, 8, 12, 12, 1024, 64),
     "attention_mask": masked,
     "attention_window": partial(causal, window=1024),
     "attention_cap": partial(causal, cap=50.0),
