@@ -156,7 +156,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--input", metavar="NAME=VALUE", help="answer an INPUT; for an array, a file", **pairs)
     add("--output", metavar="NAME=FILE", help="write an OUTPUT to an array file", **pairs)
     add("--dump", metavar="DIR", help="write each launched kernel at each stage of compiling")
-    add("--arch", help=f"the GPU that --dump compiles for; default: {_DEFAULT_ARCH}")
+    add("--arch", help=f"what EXPORT compiles for, and --dump (whose default is {_DEFAULT_ARCH})")
     add("--course", metavar="DIR", help="with learn: a teacher's own folder of lessons")
     add("--check", action="store_true", help="with format: only list the files that would change")
     add("--seed", metavar="N", type=int, help="with learn mark: chooses the data; default: 0")
@@ -300,6 +300,13 @@ def _run(path: str, options: argparse.Namespace, parser: argparse.ArgumentParser
             error.hint = _advice_on(path) or error.hint
             raise
     _check_ports(program, options, parser)
+    if options.arch and not dump:
+        from tilebasic.syntax import ast
+
+        if not any(
+            isinstance(x, ast.Inspect) and x.word == "EXPORT" for x in ast.walk(*program.body)
+        ):
+            parser.error("--arch needs --dump, or a program with an EXPORT")
     launcher = open_launcher(options.device)
     if dump:
         from tilebasic.inspection.calls import KernelCall
@@ -315,13 +322,13 @@ def _run(path: str, options: argparse.Namespace, parser: argparse.ArgumentParser
 
         launcher.observers.append(debugger := Debugger(lambda finding: _complain(str(finding))))
     ports = Ports(options.input, dict(options.output), "give it with --input {name}={value}")
-    run_program(program, Interpreter(launcher, ports, handlers()))
+    run_program(program, Interpreter(launcher, ports, handlers(arch=options.arch)))
     return 1 if debugger and debugger.findings else 0
 
 
 def _dumper(options: argparse.Namespace, parser: argparse.ArgumentParser) -> Any:
     if options.dump is None:
-        return parser.error("--arch needs --dump") if options.arch else None
+        return None
     from tilebasic.devices.cuda.target import TARGETS
     from tilebasic.host.dump import Dumper
 

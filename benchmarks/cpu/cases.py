@@ -14,7 +14,7 @@ import threadpoolctl
 import torch
 from torch.nn import functional
 
-from benchmarks import llama, shapes
+from benchmarks import exported, llama, shapes
 from benchmarks.cpu.timing import best_times
 from benchmarks.gpt2 import tokens_per_second
 from benchmarks.kernels import path_of, program
@@ -263,5 +263,5 @@ def ten_times(name: str, setting: Setting) -> Row:
 
 
 CASES |= {"ten-times": ten_times, "second-thread": second_thread, "gpt2": gpt2}
-CASES |= {"llama_135m": small_llama}
+CASES |= {"llama_135m": small_llama, "export": lambda *_: exported.rows("cpu", (64, 1024))}
 CASES |= {"cold-compile": cold_compile, "start-up": start_up}

@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection
 import torch
 import triton
 
-from benchmarks import llama, shapes
+from benchmarks import exported, llama, shapes
 from benchmarks.gpt2 import tokens_per_second
 from benchmarks.gpu import (
     attention,
@@ -55,6 +55,7 @@ _JOBS |= {
     f"llama_{shape}": lambda quick, s=shape: llama.tokens_per_second(s, "cuda", 3, None, not quick)
     for shape in llama.SHAPES
 }
+_JOBS |= {"export": lambda quick: exported.rows("cuda", (128, 4096))}
 _WARM_UP_SECONDS = 150
 _JOB_SECONDS = 40
 _LONG_JOB_SECONDS = 300

@@ -55,7 +55,7 @@ def without_files() -> Iterator[None]:
         _may_use_files.reset(before)
 
 
-def _file_name(path: Term) -> str:
+def file_name(path: Term) -> str:
     if not _may_use_files.get():
         raise TileBasicError("no file may be read or written here", hint="take this call out")
     return string(path, "a file's name")
@@ -163,7 +163,7 @@ def load(b: EagerBuilder, path: Term, name: Term | None = None) -> Term:
     from tilebasic.formats.array_files import load_array
 
     wanted = None if name is None else string(name, "an array's name")
-    array = load_array(_file_name(path), wanted)
+    array = load_array(file_name(path), wanted)
     return b.array(array) if array.ndim else array[()]
 
 
@@ -177,7 +177,7 @@ def load(b: EagerBuilder, path: Term, name: Term | None = None) -> Term:
 def names(b: EagerBuilder, path: Term) -> tuple[str, ...]:
     from tilebasic.formats.array_files import array_names
 
-    return array_names(_file_name(path))
+    return array_names(file_name(path))
 
 
 @_declare(
@@ -191,7 +191,7 @@ def names(b: EagerBuilder, path: Term) -> tuple[str, ...]:
 def save(b: EagerBuilder, path: Term, a: Term, name: Term | None = None) -> None:
     from tilebasic.formats.array_files import format_of, save_array
 
-    format_of(file := _file_name(path))
+    format_of(file := file_name(path))
     called = None if name is None else string(name, "an array's name")
     b.synchronize()
     save_array(file, np.asarray(b.typed(a)), called)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, cast
 
 from tilebasic.ir.core import Kernel, Shape
-from tilebasic.ir.symbols import Symbol
+from tilebasic.ir.symbols import Symbol, for_speed, happens_to_be, pinned
 from tilebasic.layout.nested import Modes
 from tilebasic.semantics.dtypes import DType
 from tilebasic.values.core import Numeric, Resolver, Term, Weak, dtype_of, is_weak
@@ -22,8 +22,11 @@ _MOST_PRODUCTS = {DType.I8: (SMALL - 1) // 128**2, DType.U8: (SMALL - 1) // 255*
 
 def divisor_of(number: int, largest: int = LARGEST_DIVISOR) -> int:
     """The greatest power of two, up to `largest`, that divides it."""
-    rest = number % largest
-    return int(rest & -rest) if rest > 0 else largest
+    rest = for_speed(number) % largest
+    divisor = int(rest & -rest) if rest > 0 else largest
+    if number is not for_speed(number):
+        pinned(number % divisor)
+    return divisor
 
 
 class IntegerFacts(NamedTuple):
@@ -75,7 +78,7 @@ class ArrayArgument(NamedTuple):
         reach = sum((n - 1) * abs(stride) for n, stride in zip(shape, strides, strict=True))
         vector = LARGEST_DIVISOR // dtype.size  # the elements that one instruction can move
         steps = tuple(
-            None if stride == 1 else IntegerFacts.of(stride, vector) for stride in strides
+            None if happens_to_be(step, 1) else IntegerFacts.of(step, vector) for step in strides
         )
         extents = tuple(map(IntegerFacts.of, shape, divisors or [LARGEST_DIVISOR] * len(shape)))
         most = _MOST_PRODUCTS.get(dtype)

@@ -35,7 +35,7 @@ Frame = ctypes.Array[ctypes.c_int64]  # the registers of one launch
 Reader = Callable[[Frame], Any]
 
 FRAME, STREAM, FIRST_INPUT = 0, 1, 2  # the first register holds its own address
-DONE, MISSED = 0, -1  # what a player gives, unless it gives the instruction that follows a stop
+DONE = 0  # or a player gives the instruction after a stop, or minus that after a guard that fails
 MOST_ARGUMENTS = 12  # of a call
 # An instruction is five words: its place in this list, its result's register and three operands.
 CODES = ("end", "guard", "stop", "load", "store", "call", "call_without_gil", *OPERATIONS)
@@ -71,7 +71,7 @@ class Tape(Guards):
         self._step("store", address, value, when)
 
     def call(
-        self, function: int, *arguments: Integer, when: Integer = 1, holds_gil: bool = True
+        self, function: Integer, *arguments: Integer, when: Integer = 1, holds_gil: bool = True
     ) -> Symbol:
         """A C function of integers and pointers. It gives 0 if it is not called."""
         table = self.address(self.block(arguments))
@@ -82,6 +82,10 @@ class Tape(Guards):
         result, read = self._step("stop", when), self.reader(values)
         self._handlers[result.register] = lambda frame: handler(*read(frame))
         return result
+
+    def abandon(self, when: Integer) -> None:
+        """A guard among the steps, for a player that has no Python to stop for."""
+        self.steps.append(Instruction("guard", 0, self.operands(when, 0, 0)))
 
     def _step(self, operation: str, *operands: Integer) -> Symbol:
         result = self.late()
@@ -132,15 +136,15 @@ class Playback:
         registers: int,
         handlers: dict[int, Reader],
     ) -> None:
-        self._instructions, self._constants = instructions, constants
-        self._handlers = handlers  # which also keep alive the code that the tape calls
+        self.instructions, self.constants = instructions, constants
+        self.handlers = handlers  # which also keep alive the code that the tape calls
         self.first_step = [operation for operation, *_ in instructions].index("end") + 1
         self.frame_type = ctypes.c_int64 * (1 << (registers + MOST_ARGUMENTS).bit_length())
         words = constants[::-1]  # before the code, where negative operands find them
         for operation, result, operands in instructions:
             words += (CODES.index(operation), result, *operands, 0, 0, 0)[:INSTRUCTION_WORDS]
-        self._words = np.array(words, np.int64)
-        self.code: int = self._words.ctypes.data + _WORD * len(constants)
+        self.words = np.array(words, np.int64)
+        self.code: int = self.words.ctypes.data + _WORD * len(constants)
 
     def check(self, inputs: list[Any]) -> Frame | None:
         """A frame that is ready for `run`, or None if a guard fails."""
@@ -156,27 +160,27 @@ class Playback:
     def resume(self, frame: Frame, at: int) -> None:
         """Go on from what a player gave: call a stop's handler, and play the steps that follow."""
         while at != DONE:
-            assert at != MISSED
-            register = self._instructions[at - 1].result
-            frame[register] = self._handlers[register](frame) or 0
+            assert at > 0
+            register = self.instructions[at - 1].result
+            frame[register] = self.handlers[register](frame) or 0
             at = self._play(frame, at)
 
     def _play(self, frame: Frame, first: int) -> int:
         if native := Playback.native:
             return native(self.code, frame, first)
-        frame[FRAME], constants = ctypes.addressof(frame), self._constants
-        for at in range(first, len(self._instructions)):
-            operation, result, operands = self._instructions[at]
+        frame[FRAME], constants = ctypes.addressof(frame), self.constants
+        for at in range(first, len(self.instructions)):
+            operation, result, operands = self.instructions[at]
             values = [frame[x] if x >= 0 else constants[~x] for x in operands]
             if operation in OPERATIONS:
                 frame[result] = word = OPERATIONS[operation](*values)
                 if wrapped(word) != word:
-                    return MISSED
+                    return -at - 1
             elif operation == "end":
                 break
             elif operation == "guard":
                 if not values[1] <= values[0] <= values[2]:
-                    return MISSED
+                    return -at - 1
             elif operation == "stop" and values[0]:
                 return at + 1
             else:

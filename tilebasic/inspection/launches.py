@@ -117,6 +117,11 @@ class Launches:
         finally:
             builder.imagined = outer
 
+    def export(self, path: str, arch: str | None) -> None:
+        from tilebasic.export.exporting import export
+
+        export(*self._call, path, self.place.device, arch)
+
     def pass_on(self, launch: SeenLaunch) -> Made:
         """Runs it as usual, if the rest of a FUNCTION may need its results."""
         return self._launcher.call(*launch.call) if launch.caller else ()

@@ -1,5 +1,6 @@
 """The tools as methods of what Python calls: `kernel.debug(…)`, `kernel.time(…)` and the rest."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -57,6 +58,21 @@ class ToolMethods(ABC):
         from tilebasic.inspection.reports import tune
 
         return self._inspect(tune, args, keywords)
+
+    def export(
+        self,
+        /,
+        *args: object,
+        to: str | os.PathLike[str],
+        arch: str | None = None,
+        **keywords: object,
+    ) -> None:
+        """Writes the call as a C header and an object file, named `to` plus `.h` and `.o`."""
+
+        def run(interpreter: Interpreter, *call: Any) -> None:
+            Launches(interpreter, "EXPORT", KernelCall.of(*call)).export(os.fspath(to), arch)
+
+        self._call_through(run, args, keywords)
 
     def _inspect(
         self, tool: Callable[[Launches], R], args: Sequence[object], keywords: Mapping[str, object]

@@ -1,4 +1,4 @@
-"""The interpreter's handlers for DEBUG, ENTER, TRACE, EXPLAIN, TIME, TUNE, SHOW and PLOT."""
+"""Handlers for DEBUG, ENTER, TRACE, EXPLAIN, TIME, TUNE, SHOW, PLOT and EXPORT."""
 
 import contextlib
 from collections.abc import Callable
@@ -15,9 +15,15 @@ if TYPE_CHECKING:
     from tilebasic.inspection.enter.stepper import Stepper
 
 
-def handlers(on_enter: Callable[["Stepper"], None] | None = None) -> Handlers:
-    """`on_enter` takes over a paused block. Without it, only HTML can show the block's steps."""
+def handlers(
+    on_enter: Callable[["Stepper"], None] | None = None, arch: str | None = None
+) -> Handlers:
+    """`on_enter` takes over a paused block. Without it, only HTML can show the block's steps.
+
+    `arch` is what EXPORT compiles for, if not the device in use.
+    """
     tools = dict.fromkeys(("DEBUG", "TRACE", "EXPLAIN", "TUNE"), _report) | {"TIME": _time}
+    tools |= {"EXPORT": partial(_export, arch)}
     return {**tools, "ENTER": partial(_enter, on_enter), "SHOW": _show, "PLOT": _plot}
 
 
@@ -76,6 +82,15 @@ def _report(interpreter: Interpreter, node: ast.Inspect) -> None:
             ).launches
             if path:
                 Document("", [each.layouts for each in explained]).save(path)
+
+
+def _export(arch: str | None, interpreter: Interpreter, node: ast.Inspect) -> None:
+    from tilebasic.builtins.host import file_name
+    from tilebasic.inspection.launches import Launches
+
+    assert node.path
+    launches = Launches.of_statement(interpreter, node)
+    launches.export(file_name(interpreter.evaluate(node.path)), arch)
 
 
 class _Entered(Exception):

@@ -15,7 +15,9 @@ as `int(n)`, `range(n)` or `hash(n)`, *pins* it: it adds the guard n == 1000.
 import ctypes
 import operator
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -215,6 +217,29 @@ def peek(x: Any) -> Any:
 
 def pinned(x: Any) -> Any:
     return x.pinned() if isinstance(x, Symbol) else x
+
+
+_is_generalising = ContextVar("is_generalising", default=False)
+
+
+@contextmanager
+def generalising() -> Iterator[None]:
+    """Guards then ask only that the code be right, and not that it be the fastest there is."""
+    before = _is_generalising.set(True)
+    try:
+        yield
+    finally:
+        _is_generalising.reset(before)
+
+
+def for_speed(x: Any) -> Any:
+    """A number that only chooses among ways that are all right."""
+    return peek(x) if _is_generalising.get() else x
+
+
+def happens_to_be(x: Any, number: int) -> bool:
+    """`x == number`, where the code for the case that it is not would be right if it were."""
+    return bool(for_speed(x) == number and x == number)
 
 
 def compute(operation: str, *operands: Integer) -> Any:

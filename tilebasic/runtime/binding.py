@@ -24,7 +24,7 @@ from tilebasic.check.arguments import (
 from tilebasic.devices.base import Device
 from tilebasic.errors import DoesNotFit, TileBasicError
 from tilebasic.ir.core import Number, Shape
-from tilebasic.ir.symbols import compute
+from tilebasic.ir.symbols import compute, for_speed, happens_to_be
 from tilebasic.layout import nested
 from tilebasic.operations.symbolic import unwrapped
 from tilebasic.runtime.arrays import fine, movable
@@ -110,12 +110,13 @@ def _divisors_that_matter(
     longest: dict[object, int] = defaultdict(lambda: LARGEST_DIVISOR if is_thread else 1)
     has_rows = set()
     for key, array in arrays.items():
-        for size in (size_at(key, axis) for axis, step in enumerate(array.strides) if step == 1):
+        units = (axis for axis, step in enumerate(array.strides) if happens_to_be(step, 1))
+        for size in (size_at(key, axis) for axis in units):
             longest[size] = max(longest[size], LARGEST_DIVISOR // array.dtype.size)
             has_rows |= {size} if len(array.shape) > 1 else set()
 
     def divisor(size: object, extent: int) -> int:
-        return longest[size] if size in has_rows or extent % longest[size] == 0 else 1
+        return longest[size] if size in has_rows or happens_to_be(extent % longest[size], 0) else 1
 
     return {
         key: [divisor(size_at(key, axis), extent) for axis, extent in enumerate(array.shape)]
@@ -223,7 +224,7 @@ class Call:
         for choice in choices:
             try:
                 variant = self.variant(choice)
-                blocks = math.prod(self.grid(variant.lowered))
+                blocks = for_speed(math.prod(self.grid(variant.lowered)))
                 if 2 * blocks > device.processors:
                     variant.executable(device)
                     return variant

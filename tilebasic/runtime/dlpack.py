@@ -20,11 +20,11 @@ _LEGACY_STREAM = 1  # DLPack's name for CUDA's stream 0
 _UNDER_JAX = "under jax.jit, vmap or grad, call the kernel through jax.pure_callback"
 
 _SPECIAL_CODES = {BF16: 4, BOOL: 6, F8E4M3: 10, F8E5M2: 12, F8E8M0: 14}
-_CODES = {
+TYPE_CODES = {
     dtype: _SPECIAL_CODES.get(dtype, 2 if dtype.is_float else 0 if dtype.is_signed else 1)
     for dtype in DType
 }
-_TYPES = {(code, dtype.bits, 1): dtype for dtype, code in _CODES.items()}
+_TYPES = {(code, dtype.bits, 1): dtype for dtype, code in TYPE_CODES.items()}
 _TYPES[17, 4, 2] = U8  # pairs of 4-bit floats, for UNPACK
 
 
@@ -150,6 +150,6 @@ class Exported:
         stand_in: Any = np.ndarray(shape, f"u{dtype.size}", memory, 0, steps)
         capsule = stand_in.__dlpack__(max_version=max_version)
         tensor, _flags = _open(capsule)
-        tensor.code = _CODES[dtype]
+        tensor.code = TYPE_CODES[dtype]
         tensor.device_type, tensor.device_id = self._device
         return capsule

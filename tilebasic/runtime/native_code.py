@@ -20,7 +20,6 @@ from tilebasic.devices.tape import (
     FIRST_INPUT,
     FRAME,
     INSTRUCTION_WORDS,
-    MISSED,
     MOST_ARGUMENTS,
     STREAM,
 )
@@ -41,7 +40,7 @@ def module(
     target: CpuTarget, known: type[ctypes.Structure], frame_words: int, most_values: int
 ) -> str:
     code = CpuCode(target)
-    _play(code)
+    write_player(code)
     with code.function("describe", 4) as (address, values, kinds, frame):
         _ArgumentDescriber(code, Struct(known, address), Pointer.at(frame)).run(
             values, kinds, most_values
@@ -57,7 +56,7 @@ def _word(address: Vector, place: Vector | int = 0) -> Vector:
 # ---------------------------------------------------------------- playing a tape
 
 
-def _play(code: CpuCode) -> None:
+def write_player(code: CpuCode) -> None:
     with code.function("play", 3) as (tape, frame, first):
         (Pointer.at(frame) + FRAME).store(frame)
         at = Variable(first)
@@ -85,7 +84,7 @@ def _operation(
             code.give(DONE)
         case "guard":
             with code.when((a < b) | (a > c)):
-                code.give(MISSED)
+                code.give(-at.value)
         case "stop":
             with code.when(a.differs(0)):
                 code.give(at.value)
@@ -108,11 +107,11 @@ def _operation(
                 Vector(code, t, 1, x) for t, x in zip((I64, BOOL), parts, strict=True)
             )
             with code.when(overflows, rarely=True):
-                code.give(MISSED)
+                code.give(-at.value)
             return value
         case "floordiv" | "mod":
             with code.when(b.equals(-1) & a.equals(-(1 << 63)), rarely=True):
-                code.give(MISSED)
+                code.give(-at.value)
             divisor = b.equals(0).choose(1, b)
             rest = a % divisor
             is_low = rest.differs(0) & ((rest ^ divisor) < 0)

@@ -88,7 +88,6 @@ class Recorder:
         self._workspace: HostArray | None = None
         self._launches, self.lookups = 0, Lookups()
         self._words = enumerate(described.words, FIRST_INPUT)
-        self._numbers = iter(described.numbers)
         kinds = iter(described.kinds)
         self.values = [self._value(kind, kinds) for kind in kinds]
 
@@ -101,9 +100,8 @@ class Recorder:
                     self._value(next(following), following, by_reference) for _ in range(length)
                 )
             case NumberKind(dtype, is_weak):
-                symbol, number = self._input(dtype), next(self._numbers)
-                if not isinstance(symbol, Symbol):
-                    return number
+                if not isinstance(symbol := self._input(dtype), Symbol):
+                    return symbol if is_weak else dtype.scalar(symbol)
                 return Weak(symbol) if is_weak else symbol
             case ArrayKind():
                 return self._array(kind, in_list)

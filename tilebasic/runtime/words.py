@@ -64,16 +64,15 @@ class Description:
         self._from_lists = from_lists  # its tuples are Python's, whose arrays are not copied
         self.kinds: list[Hashable] = []
         self.words: list[int] = []
-        self.numbers: list[Any] = []  # as they were given
         self.arrays: list[Any] = []
         self._add(values, locate)
 
     def _add(self, values: Iterable[Any], locate: Locate) -> None:
         for value in values:
             if type(value) is int and -(1 << 63) <= value < 1 << 63:
-                self._add_number(value, _WEAK_INTEGER, value)
+                self._add_number(_WEAK_INTEGER, value)
             elif type(value) is float:
-                self._add_number(value, _WEAK_FLOAT, word_of(value, F64))
+                self._add_number(_WEAK_FLOAT, word_of(value, F64))
             elif located := locate(value):
                 address, dtype, shape, strides, readonly, nesting = located
                 self.kinds.append(_array_kind(dtype, len(shape), readonly, nesting))
@@ -85,13 +84,12 @@ class Description:
                 self._add(value, locate)
             elif isinstance(value, np.generic) and not isinstance(value, np.bool_):
                 dtype = dtype_of(value)
-                self._add_number(value, NumberKind(dtype, False), word_of(value.item(), dtype))
+                self._add_number(NumberKind(dtype, False), word_of(value.item(), dtype))
             elif type(value) is int and 0 <= value < 1 << 64:
-                self._add_number(value, NumberKind(U64, True), word_of(value, U64))
+                self._add_number(NumberKind(U64, True), word_of(value, U64))
             else:
                 self.kinds.append(ConstantArgument(value))
 
-    def _add_number(self, number: Any, kind: NumberKind, word: int) -> None:
+    def _add_number(self, kind: NumberKind, word: int) -> None:
         self.kinds.append(kind)
         self.words.append(word)
-        self.numbers.append(number)

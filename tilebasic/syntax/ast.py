@@ -422,12 +422,12 @@ class Import(Statement):
 class Inspect(Statement):
     """A statement that looks inside a kernel call."""
 
-    word: str  # DEBUG ENTER TRACE EXPLAIN TIME TUNE SHOW
+    word: str  # DEBUG ENTER TRACE EXPLAIN TIME TUNE SHOW EXPORT
     call: Expr  # a `Call`, unless this is TIME
     stage: str | None  # of EXPLAIN: IR, PTX and so on; of SHOW: BANKS SECTORS
     at: tuple[Expr, ...]  # of ENTER
     over: tuple[Expr, ...]
-    path: Expr | None  # for the picture of TRACE, EXPLAIN or SHOW
+    path: Expr | None  # for the picture of TRACE, EXPLAIN or SHOW, or the files of EXPORT
     line: Expr | None  # that ENTER runs to
     targets: tuple[Expr, ...]  # after the LET of TIME or TRACE
     figures: tuple[String, ...]  # the name of what each target gets

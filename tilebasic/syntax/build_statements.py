@@ -222,6 +222,11 @@ class StatementRules(ExpressionRules):
         key = stage.key if stage else None
         return ast.Inspect(span, "EXPLAIN", call, key, (), over or (), path, None, (), ())
 
+    def on_export(
+        self, span: Span, call: ast.Call, over: Exprs | None, path: ast.Expr
+    ) -> ast.Inspect:
+        return ast.Inspect(span, "EXPORT", call, None, (), over or (), path, None, (), ())
+
     def on_enter(
         self,
         span: Span,

@@ -18,7 +18,7 @@ RESERVED = {
 STATEMENT = {
     **_terminals("_CALL _VIEW _TILE _PAD _GRID _CHOOSE _HINT THREAD _THREADS _SHARED _SYNC"),
     **_terminals("_LAUNCH _INPUT _OUTPUT _DATA _READ _RESTORE STOP _RANDOMIZE _IMPORT"),
-    **_terminals("DEBUG TRACE TIME TUNE _EXPLAIN _ENTER _SHOW _PLOT"),
+    **_terminals("DEBUG TRACE TIME TUNE _EXPLAIN _EXPORT _ENTER _SHOW _PLOT"),
 }
 # Where one of these could be the call of a definition, even an imported one, it is.
 YIELD_TO_CALLS = frozenset({"PLOT", "TIME"})

@@ -2,7 +2,7 @@
 
 import os
 import platform
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from tilebasic.devices.base import Device, Executable
@@ -38,10 +38,11 @@ class CpuDevice(Device):
         return f"{_processor_name()}, {self.target.vectors}, {threads}"
 
     def compile(self, kernel: Kernel) -> Executable:
-        from tilebasic.devices.cpu.executable import executable_for
+        from tilebasic.devices.cpu.executable import CpuExecutable, executable_for
         from tilebasic.ir.passes import optimise
 
-        return executable_for(optimise(kernel), self.target, self.processors)
+        build = partial(CpuExecutable, target=self.target, threads=self.processors)
+        return executable_for(optimise(kernel), build)
 
 
 def _chosen_threads() -> int | None:

@@ -5,7 +5,7 @@ import heapq
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from itertools import takewhile
 from typing import Any
 
@@ -19,6 +19,7 @@ from tilebasic.devices.cpu.protocol import DECLINED
 from tilebasic.devices.cpu.target import CpuTarget, host_target
 from tilebasic.devices.tape import Tape, as_word
 from tilebasic.errors import TileBasicError
+from tilebasic.ir import ops
 from tilebasic.ir.core import Kernel, Number
 from tilebasic.ir.evaluate import evaluate_grid
 from tilebasic.ir.simplify import simplify
@@ -33,8 +34,17 @@ def _build(kernel: Kernel, target: CpuTarget) -> bytes:
     return _HEADER.pack(scratch_bytes) + jit.object_code(text, target)
 
 
-def executable_for(kernel: Kernel, target: CpuTarget, threads: int) -> Executable:
-    build = partial(CpuExecutable, target=target, threads=threads)
+def argument_words(kernel: Kernel, arrays: Sequence[ArrayRef], scalars: Sequence[Any]) -> list[Any]:
+    dtypes = (scalar.value.dtype for scalar in kernel.scalars)
+    return [*(array.pointer for array in arrays), *map(as_word, scalars, dtypes)]
+
+
+def report_words(checks: Sequence[ops.Check]) -> int:
+    """The most words that a failed check leaves at the start of the scratch."""
+    return max((len(check.shown) for check in checks), default=0)
+
+
+def executable_for(kernel: Kernel, build: Callable[[Kernel], Executable]) -> Executable:
     strides = pixel_strides(kernel)
     return _ByPacking(kernel, strides, build) if strides else build(kernel)
 
@@ -82,8 +92,7 @@ class CpuExecutable(Executable):
         self._threads = threads
         self._prints = bool(reports.print_sites(kernel))
         self._checks = reports.check_sites(kernel)
-        # The most words that a failed check leaves at the start of the scratch.
-        self._report_words = max((len(check.shown) for check in self._checks), default=0)
+        self._report_words = report_words(self._checks)
         self.scratch_bytes = max(self.scratch_bytes, 8 * self._report_words)
 
     def record(self, tape: Tape, arrays: Sequence[ArrayRef], scalars: Sequence[Any]) -> None:
@@ -91,7 +100,7 @@ class CpuExecutable(Executable):
             super().record(tape, arrays, scalars)
             return
         report = tape.block([self._report_words], room=1 + self._report_words)
-        arguments = tape.address(tape.block(self._words(arrays, scalars)))
+        arguments = tape.address(tape.block(argument_words(self._kernel, arrays, scalars)))
         status = tape.call(
             library()["try_launch"],
             *(ctypes.addressof(cells[self._threads]), self.scratch_bytes),
@@ -107,14 +116,10 @@ class CpuExecutable(Executable):
             raise self._failure(report, scalars)
         self.launch(arrays, scalars)
 
-    def _words(self, arrays: Sequence[ArrayRef], scalars: Sequence[Any]) -> list[Any]:
-        dtypes = (scalar.value.dtype for scalar in self._kernel.scalars)
-        return [*(array.pointer for array in arrays), *map(as_word, scalars, dtypes)]
-
     def launch(
         self, arrays: Sequence[ArrayRef], scalars: Sequence[Number], stream: int = 0
     ) -> None:
-        words = self._words(arrays, scalars)
+        words = argument_words(self._kernel, arrays, scalars)
         arguments = (ctypes.c_int64 * len(words))(*words)
         report = (ctypes.c_int64 * (2 + self._report_words))(self._report_words)
         with idle_pool(self._threads) as pool:

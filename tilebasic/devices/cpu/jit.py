@@ -15,7 +15,7 @@ from tilebasic.interrupts import uninterrupted
 
 
 @cache
-def _machine(target: CpuTarget) -> Any:
+def machine(target: CpuTarget, jit: bool = True) -> Any:
     if target.triple == host_target().triple:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
@@ -23,18 +23,18 @@ def _machine(target: CpuTarget) -> Any:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.features, opt=2, reloc="pic", codemodel="small", jit=True
+        target.cpu, target.features, opt=2, reloc="pic", codemodel="small", jit=jit
     )
 
 
-def _optimised(text: str, target: CpuTarget) -> Any:
+def optimised(text: str, target: CpuTarget) -> Any:
     # A context of its own takes the module's constants with it when it goes.
     module = llvm.parse_assembly(text, llvm.create_context())
-    module.data_layout = str(_machine(target).target_data)
+    module.data_layout = str(machine(target).target_data)
     module.verify()  # on a faulty module, LLVM's later stages end the process
     options = llvm.create_pipeline_tuning_options(speed_level=3)
     options.loop_unrolling = False
-    builder = llvm.create_pass_builder(_machine(target), options)
+    builder = llvm.create_pass_builder(machine(target), options)
     if text.startswith(VECTORISE):
         passes = builder.getModulePassManager()
     else:  # code on tiles is vectorised and unrolled already, so a few passes do all there is to do
@@ -48,18 +48,18 @@ def _optimised(text: str, target: CpuTarget) -> Any:
 
 @uninterrupted()  # llvmlite frees twice what LLVM has taken over, if stopped just then
 def object_code(text: str, target: CpuTarget) -> bytes:
-    return bytes(_machine(target).emit_object(_optimised(text, target)))
+    return bytes(machine(target).emit_object(optimised(text, target)))
 
 
 @uninterrupted()
 def assembly(text: str, target: CpuTarget) -> str:
-    return str(_machine(target).emit_assembly(_optimised(text, target)))
+    return str(machine(target).emit_assembly(optimised(text, target)))
 
 
 @uninterrupted()
 def vectorised_loops(text: str, target: CpuTarget) -> dict[int, int]:
     """The labels of the loops that LLVM vectorises, each with the lanes of its vectors."""
-    code, widths = str(_optimised(text, target)), dict[int, int]()
+    code, widths = str(optimised(text, target)), dict[int, int]()
     labels = dict(re.findall(rf'^(!\d+) = !{{!"{LOOP_LABEL}(\d+)"}}', code, re.M))
     loops = dict(re.findall(r"^(!\d+) = distinct !{(.*)}", code, re.M))
     for block in code.split("\n\n"):
@@ -82,7 +82,7 @@ def load(code: bytes, exports: Sequence[str], imports: Mapping[str, int] | None 
         library.export_symbol(name)
     for name, address in (imports or {}).items():
         library.import_symbol(name, address)
-    _machine(host_target())
+    machine(host_target())
     # A linker never forgets a library, so each has its own, which it keeps alive.
     linker = llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32", suppress_errors=True)
     return library.link(linker, "library")

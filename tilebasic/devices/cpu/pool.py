@@ -20,7 +20,7 @@ from tilebasic.devices.tape import keep_for_ever, python_function
 from tilebasic.ir.core import Block, Kernel
 
 _PAGE = 4096
-_SPINS = 20_000  # about half a millisecond, which spans the gap between a program's launches
+SPINS = 20_000  # about half a millisecond, which spans the gap between a program's launches
 _WORD, _ADDRESS = ctypes.c_int64, ctypes.c_void_p
 
 
@@ -58,7 +58,7 @@ class Pool:
         functions = library()
         self.members = (Member * size)()
         # With too few cores, a thread that spins keeps one that has work from running.
-        spins = _SPINS if size <= usable_cores() else 0
+        spins = SPINS if size <= usable_cores() else 0
         self.team = Team(size=size, spins=spins, members=ctypes.addressof(self.members))
         self.address = ctypes.addressof(self.team)
         self.scratch = self.prints = _pages(size, 0)

@@ -5,7 +5,7 @@ from typing import Any
 
 from tilebasic.devices.base import Device
 from tilebasic.devices.cuda.driver import TENSOR_MAP_BYTES, Driver
-from tilebasic.devices.cuda.launch import GpuExecutable
+from tilebasic.devices.cuda.executable import GpuExecutable
 from tilebasic.devices.cuda.memory import GpuMemory
 from tilebasic.devices.cuda.program import Program
 from tilebasic.devices.cuda.status import Monitor
@@ -30,13 +30,13 @@ class CudaDevice(Device):
         self._retired: list[Any] = []
 
     def load(self, kernel: Kernel, program: Program) -> GpuExecutable:
-        self._require_room(kernel, program)
+        self.require_room(kernel, program)
         if len(self._retired) > _MAX_RETIRED:
             self.synchronize()
         self._monitor.wait_if_stuck()
         return GpuExecutable(kernel, program, self.driver, self._monitor, self._retired)
 
-    def _require_room(self, kernel: Kernel, program: Program) -> None:
+    def require_room(self, kernel: Kernel, program: Program) -> None:
         words = len(kernel.arrays) + len(kernel.scalars) + 2
         size = TENSOR_MAP_BYTES * len(program.tensor_maps) + 8 * words
         if size > (most := self.target.parameter_bytes):

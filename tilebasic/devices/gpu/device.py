@@ -8,7 +8,7 @@ from tilebasic.devices.base import Executable
 from tilebasic.devices.cache import cached
 from tilebasic.devices.cuda.device import CudaDevice
 from tilebasic.devices.cuda.discovery import open_device
-from tilebasic.devices.cuda.launch import GpuExecutable
+from tilebasic.devices.cuda.executable import GpuExecutable
 from tilebasic.devices.cuda.program import Program, TensorMap
 from tilebasic.ir.core import Kernel
 from tilebasic.semantics.dtypes import DType

@@ -3,7 +3,7 @@
 from tilebasic.devices.cache import cached
 from tilebasic.devices.cuda.device import CudaDevice
 from tilebasic.devices.cuda.discovery import open_device, why_no_gpu
-from tilebasic.devices.cuda.launch import GpuExecutable
+from tilebasic.devices.cuda.executable import GpuExecutable
 from tilebasic.devices.cuda.program import Program
 from tilebasic.devices.tileir.assembler import assembler_identity, require_tool
 from tilebasic.errors import TileBasicError

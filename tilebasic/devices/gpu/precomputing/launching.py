@@ -11,6 +11,7 @@ from tilebasic.devices.gpu.precomputing.splitting import split
 from tilebasic.devices.tape import Tape
 from tilebasic.errors import DoesNotFit
 from tilebasic.ir.core import Kernel, Number
+from tilebasic.ir.symbols import for_speed
 
 
 class Precomputer(Executable):
@@ -38,7 +39,8 @@ class Precomputer(Executable):
     def split_launch(
         self, arrays: Sequence[ArrayRef], scalars: Sequence[Any], workspace: Workspace
     ) -> list[Launch]:
-        chosen = self._candidates.choose(scalars)
+        choose = self._candidates.choose
+        chosen = choose(list(map(for_speed, scalars))) and choose(scalars)
         if not (codes := self._form(tuple(chosen))):
             return [(self._whole, arrays)]
         sizes = [tiles * self._candidates.found[at].tile_bytes for at, tiles in chosen.items()]

@@ -1,0 +1,1 @@
+"""EXPORT: a kernel and its launcher as a C header and an object file."""
