@@ -61,6 +61,8 @@ def test_empty_sizes(std):
         (1, 1, 1, 0, 3, 8),
         (1, 1, 1, 3, 0, 8),
         (1, 1, 1, 40, 0, 8),
+        (1, 1, 1, 3, 3, 0),
+        (1, 1, 1, 40, 3, 0, 2),
     ]:
         check(std, sizes, "F32")
 
@@ -77,6 +79,7 @@ def test_empty_sizes(std):
         {"Window": 2},
         {"Window": 2**50},
         {"Cap": 0.7},
+        {"Scale": np.float64(0.3), "Window": np.int32(2), "Cap": np.float32(2)},
     ],
     ids=str,
 )
