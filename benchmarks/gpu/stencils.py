@@ -41,9 +41,9 @@ def _blur(x: Tensor) -> Tensor:
 
 
 def _life(board: Tensor) -> Tensor:
-    shifted = _shifter(board, 0)
+    shifted = _shifter(board.byte(), 0)
     crowd = sum(shifted(r, c) for r in (-1, 0, 1) for c in (-1, 0, 1))
-    return ((crowd == 3) | (board != 0) & (crowd == 4)).to(board.dtype)
+    return (crowd == 3) | board & (crowd == 4)
 
 
 def _stencil(name: str, inputs: list[Maker], formula: Any, ours: Any, moved: int) -> Workload:
@@ -54,7 +54,7 @@ def _stencil(name: str, inputs: list[Maker], formula: Any, ours: Any, moved: int
 
 
 _plane, _cells = normal(_SIDE, _SIDE, dtype=torch.float32), _SIDE**2
-_board = integers(_SIDE, _SIDE, dtype=torch.uint8, high=2)
+_board = integers(_SIDE, _SIDE, dtype=torch.bool, high=2)
 WORKLOADS = [
     *(
         _stencil(

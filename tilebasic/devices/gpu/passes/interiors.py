@@ -21,6 +21,7 @@ from tilebasic.ir.evaluate import SCALAR_OPS
 from tilebasic.ir.facts import Facts
 
 _LEAST_READS = 3  # of one array
+_MOST_AXES = 2  # that have a halo. With more, too many blocks are at some edge.
 
 
 class _Box(NamedTuple):
@@ -86,6 +87,10 @@ class _Splitter(ScheduledRewriter):
         """Whether several boxes of one array are read, and some starts off its tile's edge."""
         reads = [op for op in boxes if isinstance(op, ops.Load | ops.Gather)]
         counts = Counter(op.view for op in reads)
+        for view in counts:
+            starts = zip(*(boxes[op].origin for op in reads if op.view == view), strict=True)
+            if sum(len(set(along)) > 1 for along in starts) > _MOST_AXES:
+                return False
         return any(counts[op.view] >= _LEAST_READS and _is_shifted(op) for op in reads)
 
     def _box(self, op: ops.Access) -> _Box | None:

@@ -13,12 +13,14 @@ from tilebasic.devices.gpu import layouts, units
 from tilebasic.devices.gpu.layouts import RegisterLayout, SharedLayout
 from tilebasic.devices.gpu.ops import Fetch, Multiply, ToShared, transposing
 from tilebasic.devices.gpu.passes.dependences import Read
+from tilebasic.devices.gpu.passes.interiors import unaligned_stencils
 from tilebasic.devices.gpu.passes.operands import Operands, why_not_tensor_cores
 from tilebasic.devices.gpu.scheduled import ScheduledKernel, ScheduledRewriter
 from tilebasic.devices.gpu.units import Unit
 from tilebasic.ir import ops
 from tilebasic.ir.core import Op, Value
 from tilebasic.ir.deadcode import remove_dead_code
+from tilebasic.ir.facts import Facts
 from tilebasic.semantics.dtypes import F8_LARGEST, F16, F32
 
 _MAX_WARPS = 32
@@ -36,7 +38,8 @@ def _warps(kernel: ScheduledKernel) -> int:
         return 1 << layouts.log2(min(max(kernel.hints.warps, fewest), _MAX_WARPS))
     products = [op for op in kernel.walk() if isinstance(op, ops.Mma)]
     if not products:
-        per_thread = 8 if largest <= 1024 else 16 if largest <= 4096 else 32
+        is_light = largest <= 1024 or largest in unaligned_stencils(kernel, Facts(kernel))
+        per_thread = 8 if is_light else 16 if largest <= 4096 else 32
         return min(max(largest // (32 * per_thread), 1), _MAX_WARPS)
     widest, operands = max(products, key=lambda op: op.acc.size), Operands(kernel)
     if kernel.target.has_wgmma and not (
