@@ -318,7 +318,11 @@ class IrBuilder(Builder):
         padding = self.typed(0, array.dtype) if array.pad is None else array.pad
         if constants.is_constant(array):
             found = arrays.addresses(self, array, subscripts.lanes(self, place)[0], is_read=True)
-            return self.broadcast(constants.read(self, *found, padding), shape)
+
+            def take(table: Data, at: Value) -> Data:
+                return self.ir.value(ops.Take(self.value(table), (at,)))
+
+            return self.broadcast(constants.read(self, *found, padding, take), shape)
         pad = self.value(padding)
         if _is_box(place) and not (array.pad_mode and stencils.may_overhang(place)):
             view, origin, box, order = self._box(place, shape)

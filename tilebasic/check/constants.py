@@ -9,22 +9,18 @@ A longer array that is read at many indices is first made into a tile, by the sa
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tilebasic.check import arrays
 from tilebasic.check.arrays import Strided, ViewAxis
 from tilebasic.errors import TileBasicError
-from tilebasic.ir import ops
-from tilebasic.ir.core import ArrayMemory
+from tilebasic.ir.core import ArrayMemory, Value
+from tilebasic.operations.builder import Builder
 from tilebasic.values.core import Array, Data, HostArray, Index, is_known, row_major, shape_of
 from tilebasic.values.unrounded import exact_array
-
-if TYPE_CHECKING:
-    from tilebasic.check.builder import IrBuilder
 
 MAX_TABLE = 4096  # elements, of an array that is read at indices that are not constant
 _ROW = 16
@@ -55,7 +51,13 @@ def is_constant(array: Array) -> bool:
     return isinstance(array, arrays.KernelArray) and isinstance(array.memory, ConstantMemory)
 
 
-def read(b: "IrBuilder", array: Strided, indices: Sequence[Index], pad: Data) -> Data:
+def read(
+    b: Builder,
+    array: Strided,
+    indices: Sequence[Index],
+    pad: Data,
+    take: Callable[[Data, Value], Data],
+) -> Data:
     """`indices` has one for each of the array's `axes`."""
     assert isinstance(array.memory, ConstantMemory)
     source = array.memory.array
@@ -100,5 +102,5 @@ def read(b: "IrBuilder", array: Strided, indices: Sequence[Index], pad: Data) ->
         shape = (-(-count // _ROW), _ROW)
         rows, columns = (b.positions(shape, axis) for axis in (0, 1))
         table = choose([*bits(rows, shape[0], _ROW), *bits(columns, _ROW)], 0)
-        found = b.ir.value(ops.Take(b.value(b.reshape(table, (math.prod(shape),))), (at,)))
+        found = take(b.reshape(table, (math.prod(shape),)), at)
     return found if inside is True else b.map("select", inside, found, pad)

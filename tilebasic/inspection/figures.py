@@ -54,7 +54,7 @@ def figures_of(launches: Launches, node: ast.Inspect) -> list[float]:
 
 
 def figures_of_host(seconds: float, node: ast.Inspect) -> list[float]:
-    return _taken(node, {"SECONDS": sum}, lambda: [seconds])
+    return _taken(node, {"SECONDS": math.fsum}, lambda: [seconds])
 
 
 def _taken(

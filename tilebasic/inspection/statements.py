@@ -110,6 +110,7 @@ def _enter(
     at = tuple(interpreter.builder.integer(interpreter.evaluate(e), "AT") for e in node.at)
     line = interpreter.builder.integer(interpreter.evaluate(node.line), "TO") if node.line else None
 
+    assert isinstance(node.call, ast.Call)
     if interpreter.callee(node.call.callee) is interpreter.builtins["BACKWARD"]:
         hint = "EXPLAIN IR BACKWARD(…) prints it, and TRACE draws what it touches"
         raise TileBasicError("a derived kernel has no lines to step through", hint=hint)

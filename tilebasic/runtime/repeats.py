@@ -5,7 +5,7 @@ that a kernel is given the same arrays, the outcome is kept. From then on only t
 arguments are looked at, and the plan's guards run again only if those have changed.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -24,9 +24,9 @@ _NUMBERS = frozenset({int, float, np.int32, np.int64, np.float32, np.float64})
 _CONSTANTS = frozenset({bool, str, DType})
 
 
-def repeat_key(values: Iterable[Term]) -> list[Hashable] | None:
+def repeat_key(values: Iterable[Term]) -> list[object] | None:
     """It holds no array, so it keeps none alive. None if an argument is of a rarer sort."""
-    key: list[Hashable] = []
+    key: list[object] = []
     for value in values:
         kind = type(value)
         if kind is HostArray:

@@ -123,6 +123,7 @@ def test_an_error_in_an_unrolled_loop_names_its_line():
     agree(source, CpuDevice(), [np.ones(5, np.float32), np.zeros(5, np.float32)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.uint16])
 def test_narrowed_arithmetic_keeps_every_value(cpu, dtype):
     source = """KERNEL K(P(N), Q(N), OUT Y(6, N) AS I64)
@@ -155,6 +156,7 @@ def test_a_window_along_a_short_axis(value):
     agree(source, CpuDevice(), [x, np.zeros_like(x)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pad", ["5", '"wrap"'])
 def test_blocks_merge_along_two_axes(pad):
     source = f"""KERNEL K(X(D, H, W), OUT Y(D, H, W))
@@ -166,6 +168,7 @@ def test_blocks_merge_along_two_axes(pad):
     agree(source, CpuDevice(threads=2), *([x, np.zeros_like(x)] for x in arrays))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "dtype"), [((1, 100), "f8"), ((16, 1024), "f4"), ((3, 64), "i8")]
 )

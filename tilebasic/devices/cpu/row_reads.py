@@ -6,8 +6,8 @@ nothing writes its array in the meantime. Any other load is a tile in memory (`b
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple, Protocol
 
 from tilebasic.devices.cpu.axes import SHORTEST_ROW, lane_axis, source_axes
 from tilebasic.devices.cpu.ops import MergedStore, RowGather, Shuffle
@@ -15,12 +15,23 @@ from tilebasic.ir import ops
 from tilebasic.ir.core import Block, Effect, Op, Value
 from tilebasic.ir.evaluate import SCALAR_OPS
 
-if TYPE_CHECKING:
-    from tilebasic.devices.cpu.fusion import FusionPlan
-
 _LONG_ROW = 1024  # bytes. Tiles of such rows that do not overlap are seldom edge tiles.
 
 Axes = tuple[int | None, ...]  # the nest's axis for each of a tile's; None where it has size 1
+
+
+class Plan(Protocol):
+    """What a `FusionPlan` has decided by now."""
+
+    blocks: dict[Op, Block]
+    crossed: dict[Value, int]
+    fused: set[Value]
+
+    @property
+    def written(self) -> Collection[int]: ...
+    def expression(self, value: Value) -> set[Op]: ...
+    def sources(self, values: Iterable[Value]) -> frozenset[Value]: ...
+    def last_reads(self, block: Block) -> dict[Value, int]: ...
 
 
 class RowRead(NamedTuple):
@@ -32,7 +43,7 @@ def written_by(nest: Op) -> Value:
     return nest.value if isinstance(nest, ops.Store) else nest.result
 
 
-def choose_row_reads(plan: "FusionPlan", block: Block) -> dict[Op, list[RowRead]]:
+def choose_row_reads(plan: Plan, block: Block) -> dict[Op, list[RowRead]]:
     """For each op of the block whose nest runs by rows, what it reads in that way."""
     found = {op: _reads(plan, op) for op in block.ops if _is_plain_nest(plan, op)}
     readers: dict[Value, list[Op]] = defaultdict(list)
@@ -70,7 +81,7 @@ def _has_rows(op: ops.Load | ops.Store, value: Value) -> bool:
     return value.shape[lane] >= SHORTEST_ROW and ops.constant_of(op.view.strides[lane]) == 1
 
 
-def _is_plain_nest(plan: "FusionPlan", op: Op) -> bool:
+def _is_plain_nest(plan: Plan, op: Op) -> bool:
     if isinstance(op, ops.Store):
         return _has_rows(op, op.value) and not (op.value in plan.crossed and op.value in plan.fused)
     if not (isinstance(op, SCALAR_OPS) or source_axes(op) is not None) or not op.result.shape:
@@ -80,7 +91,7 @@ def _is_plain_nest(plan: "FusionPlan", op: Op) -> bool:
     return not any(isinstance(part, Shuffle) for part in plan.expression(op.result))
 
 
-def _reads(plan: "FusionPlan", nest: Op) -> list[RowRead]:
+def _reads(plan: Plan, nest: Op) -> list[RowRead]:
     """The loads whose rows the nest reads along its own, and in no other way."""
     root = written_by(nest)
     lane, reads, others = lane_axis(root.shape), list[RowRead](), set[Value]()
@@ -121,7 +132,7 @@ def _versions(block: Block) -> dict[Op, dict[int, Op]]:
     return versions
 
 
-def _gains(plan: "FusionPlan", load: ops.Load | RowGather, nest: Op | None = None) -> bool:
+def _gains(plan: Plan, load: ops.Load | RowGather, nest: Op | None = None) -> bool:
     """Whether, as a tile in memory, it would often be a copy."""
     if isinstance(load, RowGather) or load.view.array.group in plan.written:
         return True

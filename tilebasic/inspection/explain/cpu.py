@@ -107,7 +107,7 @@ class CpuDecisions:
         if op.view.array.group in plan.written:
             return f"{name} is copied to scratch, since the kernel may write the same memory"
         axes = zip(op.origin, op.view.extents, op.shape, strict=True)
-        if all(n == 1 or _fits(plan, *axis, n) for *axis, n in axes):
+        if all(n == 1 or _fits(plan, origin, extent, n) for origin, extent, n in axes):
             return f"{name} is read in place as vectors"
         return (
             f"{name} is read in place as vectors, but a tile that overhangs is copied first. "

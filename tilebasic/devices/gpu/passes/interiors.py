@@ -70,7 +70,7 @@ class _Splitter(ScheduledRewriter):
             (first if is_early else rest).ops.append(op)
             self.early.update(op.results if is_early else ())
         super().inline(first, args)
-        boxes = {
+        boxes: dict[Op, _Box] = {
             op: box for op in rest.ops if isinstance(op, ops.Access) and (box := self._box(op))
         }
         self.is_stencil = self._overlap(boxes)
