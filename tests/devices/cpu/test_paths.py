@@ -1,5 +1,6 @@
 """Each fast path, on the shapes that choose it, against NumPy."""
 
+import itertools
 import tracemalloc
 
 import numpy as np
@@ -200,3 +201,13 @@ def test_a_scalar_of_any_type_arrives_whole(dtype):
         x = np.array([number], dtype.numpy)
         put(y, x[0])
         assert y.tobytes() == x.tobytes()
+
+
+def test_neighbouring_positions_are_divided_by_a_scalar():
+    text = """KERNEL K(OUT Q(200) AS I64, OUT R(200) AS I64, start, by)
+      TILE Q(200), R(200)
+      Q(0) = (start + ARANGE(200)) \\ by : R(0) = (start + ARANGE(200)) MOD by
+    END KERNEL"""
+    kernel = tb.compile(text, device="cpu").K
+    for start, by in itertools.product((0, -90, 2**40 + 3, 2**63 - 100), (1, 7, 64, 150, -33)):
+        np.testing.assert_array_equal(kernel(start, by), np.divmod(start + np.arange(200), by))

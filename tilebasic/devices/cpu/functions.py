@@ -2,12 +2,13 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from tilebasic.devices.cpu import maths
 from tilebasic.devices.cpu.code import CpuCode
 from tilebasic.devices.cpu.ops import Interleave, Shuffle
 from tilebasic.devices.llvm.casts import cast
-from tilebasic.devices.llvm.vectors import Variable, Vector, type_name
+from tilebasic.devices.llvm.vectors import Ramp, Variable, Vector, ramp, type_name
 from tilebasic.ir import ops
 from tilebasic.ir.core import Op
 from tilebasic.semantics.dtypes import F32, F64, I32, DType
@@ -77,6 +78,18 @@ def _floored_remainder(a: Vector, b: Vector) -> Vector:
     return (rest.differs(0) & ((rest ^ b) < 0)).choose(rest + b, rest)
 
 
+def _by_first_lane(divide: Callable[[Vector, Vector], Vector], a: Vector, b: Vector) -> Vector:
+    """Neighbouring positions seldom cross a multiple of a row's length, so one division will do."""
+    if not (isinstance(a, Ramp) and a.step == 1 and b.width == 1 and b.number is None):
+        return divide(a, b)
+    length = b.at_least(1)
+    row, column = a.first / length, a.first % length
+    result = Variable(row.spread(a.width) if divide is _floor_divide else ramp(column, a.width))
+    with a.code.when((a.first < 0) | (a.last < 0) | (b < 1) | (length - column < a.width)):
+        result.value = divide(a, b)
+    return result.value
+
+
 def _shift_left(x: Vector, count: Vector) -> Vector:
     return (count.bits < x.dtype.bits).choose(x << count, 0)
 
@@ -96,8 +109,8 @@ _EXACT: dict[str, Callable[..., Vector]] = {
     "min": _minimum,
     "max": _maximum,
     "div": operator.truediv,
-    "floordiv": _floor_divide,
-    "mod": _modulo,
+    "floordiv": partial(_by_first_lane, _floor_divide),
+    "mod": partial(_by_first_lane, _modulo),
     "and": operator.and_,
     "or": operator.or_,
     "xor": operator.xor,
