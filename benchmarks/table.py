@@ -29,7 +29,8 @@ def geometric_means(rows: Iterable[Row]) -> str:
     """Of the field and of the everyday kernels, each workload by its first candidate of ours."""
     groups: dict[str, dict[str, float]] = defaultdict(dict)
     for row in rows:
-        if "/" in row.workload and row.ratios and not row.candidate.startswith("ours_"):
+        is_grouped = "/" in row.workload and not row.workload.startswith("gradients/")
+        if is_grouped and row.ratios and not row.candidate.startswith("ours_"):
             group = "everyday kernels" if row.workload.startswith("everyday/") else "the field"
             groups[group].setdefault(row.workload, min(row.ratios.values()))
     return "".join(

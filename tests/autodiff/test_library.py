@@ -5,6 +5,7 @@ import torch
 
 import tilebasic as tb
 from tilebasic.folders import data_folder
+from tilebasic.host.loading import library_files
 
 
 def normal(*shape):
@@ -17,6 +18,11 @@ def below(count, *shape):
 
 def transposed(*shape):
     return normal(*shape[:-2], shape[-1], shape[-2]).detach().mT.requires_grad_()
+
+
+def quantised(quantiser):
+    codes, scales = quantiser(torch.randn(70, 9))
+    return normal(3, 70), codes, scales.double().requires_grad_(), normal(9), std.Gelu
 
 
 WIDE = 16391
@@ -32,6 +38,7 @@ ENTRIES = {
     "Dropout": lambda: [(normal(5, 7), 0.3, 4)],
     "Embed": lambda: [(normal(5, 7), below(5, 3, 4))],
     "Gelu": lambda: [(normal(3, 7),)],
+    "GroupedMatMul": lambda: [(normal(11, 5), normal(3, 5, 7), torch.tensor([4, 4, 9]))],
     "LayerNorm": lambda: [
         (normal(2, 19, 37), normal(37), normal(37)),
         (normal(2, WIDE), normal(WIDE), normal(WIDE)),
@@ -55,6 +62,7 @@ ENTRIES = {
         for lengths in (torch.tensor([3, 9]), torch.tensor([280, 0]))
     ],
     "PrefixSum": lambda: [(normal(3, 37),), (normal(8200),)],
+    "QuantisedLinear": lambda: [quantised(std.QuantiseI4), quantised(std.QuantiseI8)],
     "Relu": lambda: [(normal(3, 7),)],
     "RmsNorm": lambda: [
         (normal(2, 19, 37), normal(37)),
@@ -74,11 +82,17 @@ ENTRIES = {
     "TopK": lambda: [(normal(2, 3, 11), 4)],
     "Transposed": lambda: [(normal(2, 5, 7),)],
 }
-WITHOUT_GRADIENTS = {
-    "AdamW": "it updates its arguments",
-    "Histogram": "it gives integers",
-    "Sample": "it gives integers",
+EXCUSED = {
+    "it updates its arguments": {"AdamW"},
+    "it gives integers": {"Histogram", "Sample"},
+    "it gives codes": {"QuantiseF8", "QuantiseI4", "QuantiseI8", "QuantiseRowsF8"},
+    "it takes no F64": {"ScaledMatMul"},
+    "tests/stdlib has its gradients": {"Attention", "PackedAttention", "PagedAttention"},
 }
+
+
+def test_every_entry_is_checked_or_excused():
+    assert set(ENTRIES).union(*EXCUSED.values()) == set(library_files())
 
 
 def check(function, args):
@@ -97,24 +111,34 @@ def heads(rows):
     return normal(1, 2, rows, 8)
 
 
+def decays(rows):
+    return (-torch.rand(1, 2, rows, dtype=torch.float64)).requires_grad_()
+
+
 PROGRAMS = {
     "add.VectorAdd": lambda: (normal(1031), normal(1031)),
     "attention.Attend": lambda: (heads(133), heads(133), heads(133), True),
+    "denoise.Bilateral": lambda: (normal(9, 11), 2.0, 1.0, 1),
+    "denoise.Median": lambda: (normal(9, 11),),
+    "edges.Blur": lambda: (normal(9, 11, 3),),
     "heat.Diffuse": lambda: (normal(19, 70), 0.2),
     "ladder.ByTiles": lambda: (normal(70, 35), normal(35, 67)),
     "matmul.Multiply": lambda: (normal(130, 70), normal(70, 261)),
     "nbody.Gravity": lambda: (normal(3, 71), normal(71)),
+    "paged.MergeSplits": lambda: (normal(2, 1, 3, 2, 8), normal(2, 1, 3, 2)),
     "quantised.Quantise": lambda: (normal(150, 67),),
     "quantised.QuantisedMatMul": lambda: (
         normal(5, 150),
         below(256, 128, 67).byte(),
         normal(2, 67),
     ),
+    "recurrences.GatedAttention": lambda: (*(normal(1, 2, 70, 16) for _ in "qkv"), decays(70)),
     "rows.RowNorm": lambda: (normal(13, 37), normal(37), normal(37)),
     "rows.RowSoftmax": lambda: (normal(13, 37),),
     "streams.Flip": lambda: (normal(70, 67),),
     "streams.Plus": lambda: (normal(4099), normal(4099)),
     "train.Layer": lambda: (normal(70, 2), normal(2, 5), normal(5)),
+    "wave.Leap": lambda: (normal(5, 6, 7), normal(5, 6, 7), 0.3),
     "python/swiglu.Forward": lambda: (normal(3, 347), normal(3, 347)),
     "python/swiglu.Backward": lambda: (normal(3, 347), normal(3, 347), normal(3, 347)),
 }

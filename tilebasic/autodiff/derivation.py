@@ -41,6 +41,7 @@ from tilebasic.semantics.dtypes import I64
 
 _WARPS_PER_SM = 16  # which leaves each thread 128 registers
 _LANES_PER_WARP = 512
+_STRIP_STAGES = 3  # so few warps cannot hide their loads unless these start early
 
 
 class Circumstances(NamedTuple):
@@ -159,7 +160,7 @@ def _hints(forward: Kernel, has_strips: bool) -> Hints:
         return replace(forward.hints, occupancy=None)
     largest = max((x.size for op in forward.walk() for x in op.results), default=1)
     warps = min(1 << (max(largest // _LANES_PER_WARP, 2) - 1).bit_length(), _WARPS_PER_SM)
-    return Hints(warps, forward.hints.stages, _WARPS_PER_SM // warps)
+    return Hints(warps, forward.hints.stages or _STRIP_STAGES, _WARPS_PER_SM // warps)
 
 
 def _remove_unneeded(kernel: Kernel, b: BackwardBuilder) -> None:

@@ -36,7 +36,7 @@ def inputs_to_copy(call: Call, variant: Variant, may_race: bool = False) -> list
         and not (_are_apart(call, variant, places) or _is_in_place(call, variant, places))
         for at in places
     }
-    # The library's kernels and derived ones do not race, and tests run them under DEBUG.
+    # The library's kernels do not race, as tests show under DEBUG. Nor do derived ones.
     is_ours = isinstance(call.variants, DerivedVariants)
     is_trusted = may_race or is_ours or is_in_library(call.variants.routine.node.span)
     is_suspect = not is_trusted and any(grid[axis] > 1 for axis in hazards.suspect_axes)
