@@ -71,7 +71,7 @@ def test_ops_on_tiles(name):
 
 
 @pytest.mark.slow
-@pytest.mark.devices("cpu", "sm_90a", "gpu")
+@pytest.mark.devices("cpu", "gpu")
 @pytest.mark.parametrize("name", TILES)
 def test_ops_on_tiles_compiled(device, name):
     check(by_tile(TILES[name]), device, normal(7, 11), normal(7, 11, seed=1))

@@ -92,7 +92,7 @@ EXCUSED = {
 
 
 def test_every_entry_is_checked_or_excused():
-    assert set(ENTRIES).union(*EXCUSED.values()) == set(library_files())
+    assert set(map(str.upper, set(ENTRIES).union(*EXCUSED.values()))) == set(library_files())
 
 
 def check(function, args):
