@@ -81,9 +81,12 @@ class Operation:
 
     def results_like(self, form: Form, given: Flat) -> tuple[Any, Kept]:
         """As `forward`, but nothing is launched, and the arrays' elements are unset."""
-        keeping = self._keeping and self.routine.kept(calls.keeping_of).kept(calls.results_like)
-        plain = self._caller_of(self.routine.kept(calls.results_like))
-        return self._forward(form, given, plain, keeping and self._caller_of(keeping))
+
+        def unlaunched(routine: Routine) -> Caller:
+            return self._caller_of(routine.kept(calls.results_like))
+
+        keeping = unlaunched(self.routine.kept(calls.keeping_of)) if self._keeping else None
+        return self._forward(form, given, unlaunched(self.routine), keeping)
 
     def backward(
         self, form: Form, given: Flat, kept: Kept, gradients: Sequence[Any], wanted: tuple[int, ...]

@@ -113,15 +113,15 @@ def attend(heads: int = 16, s: int = 2048, d: int = 128) -> Contest:
 
 
 def memory_rows(quick: bool) -> list[Row]:
-    """The most that a backward pass holds at once, its gradients included."""
-    rows = []
+    """The most that a backward pass holds at once, beside its gradients."""
+    rows, held = [], []  # autograd's thread lets go of a call's gradients at no fixed time
     for contest in (matmul(), attend()):
         for name, call in (contest.peers | contest.ours).items():
-            call()
+            held.append(call())
             torch.cuda.reset_peak_memory_stats()
             before = torch.cuda.memory_allocated()
-            call()
-            most = torch.cuda.max_memory_allocated() - before
+            held.append(call())
+            most = torch.cuda.max_memory_allocated() - before - sum(x.nbytes for x in held[-1])
             label = name if name in contest.ours else f"{name}, for {[*contest.ours][-1]}"
             rows.append(Row("gradients/memory", label, value=most / 1e6, unit="MB"))
     return rows

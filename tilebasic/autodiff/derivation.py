@@ -160,7 +160,8 @@ def _hints(forward: Kernel, has_strips: bool) -> Hints:
         return replace(forward.hints, occupancy=None)
     largest = max((x.size for op in forward.walk() for x in op.results), default=1)
     warps = min(1 << (max(largest // _LANES_PER_WARP, 2) - 1).bit_length(), _WARPS_PER_SM)
-    return Hints(warps, forward.hints.stages or _STRIP_STAGES, _WARPS_PER_SM // warps)
+    stages = _STRIP_STAGES if largest <= _LANES_PER_WARP * _WARPS_PER_SM else None  # or it spills
+    return Hints(warps, forward.hints.stages or stages, _WARPS_PER_SM // warps)
 
 
 def _remove_unneeded(kernel: Kernel, b: BackwardBuilder) -> None:

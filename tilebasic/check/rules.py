@@ -87,7 +87,7 @@ def _loaded(b: KernelBuilder, value: Term) -> Term:
 def _gradient(b: KernelBuilder, routine: Routine, tile: Value, gradient: Term) -> Value:
     """Zero in the lanes that are absent."""
     if isinstance(gradient, Operand) and not shape_of(gradient) and dtype_of(gradient).is_float:
-        gradient = b.broadcast(b.data(gradient), tile.shape)
+        gradient = b.broadcast(b.value(b.data(gradient)), tile.shape)
     rules.check_gradient(routine, tile, gradient)
     wide = b.convert(b.data(gradient), tile.dtype.widened)
     return b.value(b.kept(wide, b.present(tile), 0))
