@@ -6,7 +6,7 @@ arguments are looked at, and the plan's guards run again only if those have chan
 """
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -55,23 +55,29 @@ class Repeat:
             elif isinstance(value, int | float | np.generic) and type(value) in _NUMBERS:
                 self._numbers.append((at, word, dtype_of(value)))
                 word += 1
-        self._uses = [(*places[use.place], use.register, use.is_written) for use in plan.uses]
-        self._checked = words, plan.playback.check(words)
+        self._addresses = [(use.register, places[use.place][2]) for use in plan.uses]
+        self._uses = [(*places[use.place][:2], use.is_written) for use in plan.uses]
+        self._checked = words, self._check(words), [None] * len(values)
+
+    def _check(self, words: list[int]) -> "Frame | None":
+        if (frame := self.plan.playback.check(words)) is not None:
+            for register, address in self._addresses:
+                frame[register] = address
+        return frame
 
     def frame_for(self, values: Sequence[Term], place: Placement) -> "Frame | None":
         """One that is ready to run, or None if this launch must be looked at afresh."""
-        words, checked = self._checked
+        words, checked, numbers = self._checked
         for at, word, dtype in self._numbers:
-            number: float = values[at]  # type: ignore[assignment]  # the key says so
-            if (new := word_of(number, dtype)) != words[word]:
-                words, checked = [*words[:word], new, *words[word + 1 :]], None
-        if checked is None:
-            if (checked := self.plan.playback.check(words)) is None:
-                return None
-            self._checked = words, checked
-        frame = type(checked).from_buffer_copy(checked)
-        for at, start, address, register, is_written in self._uses:
+            number: Any = values[at]
+            if number is not numbers[at]:
+                numbers = [*numbers[:at], number, *numbers[at + 1 :]]
+                if (new := word_of(number, dtype)) != words[word]:
+                    words, checked = [*words[:word], new, *words[word + 1 :]], None
+        if checked is None and (checked := self._check(words)) is None:
+            return None
+        self._checked = words, checked, numbers
+        for at, start, is_written in self._uses:
             if movable(values[at]).pointer(place, is_written)[0] != start:  # type: ignore[arg-type]
                 return None
-            frame[register] = address
-        return frame
+        return type(checked).from_buffer_copy(checked)

@@ -139,9 +139,10 @@ class Storage:
         if writes:
             self.exact = self.marks = None
         if place.device.memory is None:
-            owner = self.read()
-            self.on_device &= not writes
-            return self.host_address, owner
+            if self.on_device or not self.on_host or self._host is None:
+                self.read()
+                self.on_device &= not writes
+            return self.host_address, self._host
         if not self.on_device or self.place is None or self.place.device is not place.device:
             self._move_to(place)
         if writes:

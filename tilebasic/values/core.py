@@ -184,7 +184,10 @@ class HostArray(Array):
     def moved_to(self, name: str) -> Self:
         """As another variable holds it. `dataclasses.replace` would take ten times as long."""
         moved = object.__new__(type(self))
-        vars(moved).update(vars(self), name=name, tile=None, pad=None, pad_mode=None)
+        fields = self.__dict__.copy()
+        fields["name"] = name
+        fields["tile"] = fields["pad"] = fields["pad_mode"] = None
+        object.__setattr__(moved, "__dict__", fields)
         return moved
 
     def numpy(self, write: bool = False) -> np.ndarray:
