@@ -59,7 +59,7 @@ _JOBS |= {"export": lambda quick: exported.rows("cuda", (128, 4096))}
 _WARM_UP_SECONDS = 150
 _JOB_SECONDS = 40
 _LONG_JOB_SECONDS = 300
-_LONG_JOBS = ("gpt2", "llama", "training/gated_attention")  # their peers compile for minutes
+_LONG_JOBS = ("gpt2", "llama", "export", "training/gated_attention")  # they compile for minutes
 _MAX_CHILDREN = 16  # each holds a CUDA context and one workload's arrays
 _FORK = multiprocessing.get_context("fork")
 

@@ -375,3 +375,11 @@ def test_many_small_temporaries_share_two_allocations():
             late, early = chain(np.full(132, 2, np.float32), steps)
     assert late.tolist() == [64 * 32 + 1] * 2 + [4 * 32 + 1] and early.tolist() == [129, 129, 9]
     assert zeros.call_count == 2
+
+
+def test_a_reshape_that_copies_is_replayed():
+    text = CHAIN + "FUNCTION Flat(X)\nRETURN After(RESHAPE(TRANSPOSE(X), -1))\nEND FUNCTION"
+    flat, x = tb.compile(text, "cpu").Flat, np.arange(32, dtype="f").reshape(8, 4)
+    flat(-x)
+    with mock.patch.object(Interpreter, "call_from_python", side_effect=AssertionError):
+        np.testing.assert_array_equal(flat(x), x.T.ravel() + 1)

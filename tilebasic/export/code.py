@@ -117,14 +117,14 @@ class ObjectCode(CpuCode):
                     if isinstance(piece, str):
                         template += _escaped(piece)
                         continue
-                    value = (values + len(shown)).to(piece.dtype if piece.dtype.is_integer else I64)
-                    if piece.dtype in (F32, F64):
-                        value = value.to(piece.dtype).load()
-                        shown.append(value.convert("fpext", F64) if piece.dtype is F32 else value)
+                    cell, dtype = values + len(shown), piece.dtype
+                    if dtype in (F32, F64):
+                        value = cell.to(dtype).load()
+                        shown.append(value.convert("fpext", F64) if dtype is F32 else value)
                         template += "%.7G"
                     else:
-                        shown.append(value.load().resize(I64))
-                        template += "%llu" if piece.dtype is U64 else "%lld"
+                        shown.append(cell.to(dtype if dtype.is_integer else I64).load().resize(I64))
+                        template += "%llu" if dtype is U64 else "%lld"
                 template += f" (in block %lld of {_escaped(kernel.name)})"
                 self.fail(RUN_TIME_ERROR, template, *shown, block)
 

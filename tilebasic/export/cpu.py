@@ -103,6 +103,7 @@ class CpuPlatform(Device, Platform):
             code.declare_function(name)
         _write_locks(code)
         _write_new_team(code)
+        _write_new_shared_team(code)
         _write_launch_on_team(code, shared)
         modules = [(pool, self.host, "")]
         for exported, number in self.kernels.items():
@@ -116,8 +117,8 @@ class CpuPlatform(Device, Platform):
             with code.function(f"launch{number}", 1) as (arguments,):
                 report = code.cells(2 + length)
                 report.store(length)
-                given = max(scratch_bytes, 8 * length), *map(code.address, functions), arguments
-                outcome = code.invoke("launch_on_team", *given, report.address)
+                given = *map(code.address, functions), arguments, report.address
+                outcome = code.invoke("launch_on_team", max(scratch_bytes, 8 * length), *given)
                 code.fail_if(outcome < 0, SYSTEM_ERROR, "out of memory")
                 with code.when(outcome.differs(0), rarely=True):
                     code.report_check(kernel, report.load(), (report + 1).load(), report + 2)
@@ -168,6 +169,8 @@ def _write_new_team(code: ObjectCode) -> None:
                 code.call_c("pthread_create", thread, 0, code.address("serve"), member.address)
         code.give(address)
 
+
+def _write_new_shared_team(code: ObjectCode) -> None:
     with code.function("new_shared_team", 0):
         mask, cores = code.cells(MAX_THREADS // 64), Variable(code.zero)
         code.call_c("sched_getaffinity", 0, MAX_THREADS // 8, mask.address)

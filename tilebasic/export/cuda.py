@@ -161,7 +161,7 @@ class CudaPlatform(CudaDevice, Platform):
         return []
 
     def _write_sessions(self, code: ObjectCode) -> None:
-        has_driver = lambda: Pointer.at(code.address("has_driver"))  # noqa: E731
+        has_driver = Pointer(code, "@has_driver", I64)
         with code.function("open_driver", 0):
             library = code.invoke("dlopen", code.text(LIBRARY), _RTLD_NOW)
             code.fail_if(library.equals(0), SYSTEM_ERROR, f"there is no NVIDIA driver ({LIBRARY})")
@@ -171,9 +171,9 @@ class CudaPlatform(CudaDevice, Platform):
                 code.fail_if(function.equals(0), SYSTEM_ERROR, message)
                 Pointer.at(code.address(f"driver.{name}")).store(function)
             _call(code, "cuInit", 0)
-            has_driver().update("xchg", 1)
+            has_driver.update("xchg", 1)
 
-        with code.function("new_session", 2) as (context_id, found):
+        with code.function("new_session", 2) as (own_id, found):
             device, status, failed = (code.cells() for _ in range(3))
             size = _STATUS_BYTES + _ZEROS_BYTES * (len(self.zeros) + 2)
             _call(code, "cuCtxGetDevice", device.address)
@@ -182,7 +182,7 @@ class CudaPlatform(CudaDevice, Platform):
             _call(code, "cuMemHostAlloc", failed.address, 8, _PORTABLE_AND_MAPPED)
             session = Struct(_Session, code.invoke("calloc", 1, _kernel_at(len(self.kernels))))
             code.fail_if(session.address.equals(0), SYSTEM_ERROR, "out of memory")
-            session.id.store(context_id)
+            session.id.store(own_id)
             for field, cell in ((session.device, device), (session.status, status)):
                 field.store(cell.load())
             session.failed.store(failed.load())
@@ -193,7 +193,7 @@ class CudaPlatform(CudaDevice, Platform):
             Pointer.at(found).store(session.address)
 
         with code.function("find_session", 2) as (device_id, found):
-            with code.when(has_driver().observe().equals(0), rarely=True):
+            with code.when(has_driver.observe().equals(0), rarely=True):
                 code.pass_on(_locked(code, "open_driver"))
             context, context_id = code.cells(), code.cells()
             _call(code, "cuCtxGetCurrent", context.address)
@@ -302,9 +302,10 @@ def _write_load(code: ObjectCode, program: Program, number: int) -> None:
         if program.cluster_axis is not None:
             attribute = code.words([CLUSTER_DIMENSION, 2 | 1 << 32, 1, *[0] * 6])
             configuration = code.cells(7)  # a CUlaunchConfig, as in `GpuLaunch`
-            fields = 2 | 1 << 32, 1 | threads << 32, 1 | 1 << 32, shared, 0, attribute, 1
-            for at, field in enumerate(fields):
+            for at, field in enumerate((2 | 1 << 32, 1 | threads << 32, 1 | 1 << 32, shared)):
                 (configuration + at).store(field)
+            (configuration + 5).store(attribute)
+            (configuration + 6).store(1)
             occupancy = "cuOccupancyMaxActiveClusters"
             _call(code, occupancy, pairs.address, function.load(), configuration.address)
             own.resident_in_pairs.store(pairs.load() * 2)

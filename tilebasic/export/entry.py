@@ -69,12 +69,12 @@ def write_entry(
 
     kinds = [F64 if p.c_type.startswith("double") else I64 for p in parameters]
     given = [Vector(code, kind, 1, f"%p{at}") for at, kind in enumerate([*kinds, I64])]
-    with code.function("with_frame", len(given)) as (*words, stream):
+    with code.function("with_frame", len(given)) as (*values, stream):
         most = max(len(plan.playback.frame_type()) for plan in plans)
         block = code.invoke("malloc", 8 * (most + 1))
         code.fail_if(block.equals(0), SYSTEM_ERROR, "out of memory")
         (Pointer.at(block) + 1 + STREAM).store(stream)
-        status = code.invoke("call", block + 8, *words)
+        status = code.invoke("call", block + 8, *values)
         code.invoke("free", block)
         code.give(status)
     with code.define(type_name(I32), ENTRY, given):

@@ -9,7 +9,7 @@ from tilebasic.host.builder import HostBuilder
 from tilebasic.ir.core import Shape
 from tilebasic.ir.symbols import NeedsValues, Symbol, peek, pinned
 from tilebasic.operations.builder import check_size, flatten
-from tilebasic.operations.eager import strides_after_reshape
+from tilebasic.operations.eager import host_array, strides_after_reshape
 from tilebasic.operations.symbolic import SymbolicScalars, pinned_value, unwrapped
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.runtime.strides import Strides, dense_strides
@@ -58,11 +58,14 @@ class DryBuilder(SymbolicScalars, HostBuilder):
             raise NeedsValues(*(n for n in (*shape, *array.shape) if isinstance(n, Symbol)))
         if not shape and self._defers_elements and isinstance(array, HostArray):
             return replace(array, shape=(), strides=())
-        is_plain = shape and isinstance(array, HostArray) and not array.nesting
-        if is_plain and strides_after_reshape(cast(HostArray, array), shape) is None:
-            dense = self.allocate(cast(Shape, array.shape), array.dtype, None, zeroed=False)
-            self.transfer(dense, cast(HostArray, array))
-            return replace(super().reshaped(dense, shape), readonly=True)  # type: ignore[type-var]
+        is_strided = isinstance(array, HostArray) and not array.nesting
+        if (
+            shape
+            and is_strided
+            and strides_after_reshape(source := host_array(array), shape) is None
+        ):
+            array = self.allocate(source.shape, source.dtype, None, zeroed=False)
+            self.transfer(array, source)
         return super().reshaped(array, shape)
 
     def allocate(
