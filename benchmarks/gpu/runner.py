@@ -25,6 +25,7 @@ from benchmarks.gpu import (
     host,
     layers,
     matmul,
+    numerics,
     products,
     rows,
     selection,
@@ -45,6 +46,7 @@ CONTESTS |= {f"serving/{name}": make for name, make in serving.CONTESTS.items()}
 CONTESTS |= {f"training/{name}": make for name, make in training.CONTESTS.items()}
 CONTESTS |= {f"everyday/{name}": make for name, make in everyday.CONTESTS.items()}
 CONTESTS |= layers.CONTESTS | sequences.CONTESTS | selection.CONTESTS
+CONTESTS |= numerics.CONTESTS
 CONTESTS |= gradients.CONTESTS | products.CONTESTS
 _JOBS = {name: lambda quick, n=name: measure(n, _contest(n), quick) for name in CONTESTS}
 _JOBS |= {"launch": host.launch_rows, "compile": host.compile_rows}

@@ -25,11 +25,17 @@ def quantised(quantiser):
     return normal(3, 70), codes, scales.double().requires_grad_(), normal(9), std.Gelu
 
 
+def dominant(*shape):
+    return (normal(*shape).detach() + 2 * shape[-1] * torch.eye(shape[-1])).requires_grad_()
+
+
 WIDE = 16391
 std = tb.std
 ENTRIES = {
     "Add": lambda: [(normal(3, 7), transposed(3, 7))],
     "Attention": lambda: [(normal(1, 4, 5, 6), normal(1, 2, 9, 6), normal(1, 2, 9, 3), True)],
+    "Cholesky": lambda: [(dominant(2, 5, 5),), (dominant(67, 67),)],
+    "Compact": lambda: [(normal(7, 3), torch.arange(7) % 3 > 0)],
     "Conv2D": lambda: [(normal(2, 3, 6, 7), normal(5, 3, 2, 3), (2, 1), 1, normal(5))],
     "CrossEntropy": lambda: [
         (normal(2, 3, 11), torch.tensor([[1, -100, 10], [0, 4, 4]])),
@@ -37,8 +43,10 @@ ENTRIES = {
     ],
     "Dropout": lambda: [(normal(5, 7), 0.3, 4)],
     "Embed": lambda: [(normal(5, 7), below(5, 3, 4))],
+    "Fft": lambda: [(normal(2, 12), normal(2, 12)), (normal(37),)],
     "Gelu": lambda: [(normal(3, 7),)],
     "GroupedMatMul": lambda: [(normal(11, 5), normal(3, 5, 7), torch.tensor([4, 4, 9]))],
+    "Ifft": lambda: [(normal(2, 12), normal(2, 12))],
     "LayerNorm": lambda: [
         (normal(2, 19, 37), normal(37), normal(37)),
         (normal(2, WIDE), normal(WIDE), normal(WIDE)),
@@ -76,7 +84,12 @@ ENTRIES = {
     "Sigmoid": lambda: [(normal(3, 7),)],
     "Silu": lambda: [(normal(3, 7),)],
     "Softmax": lambda: [(normal(2, 5, 37),), (normal(2, WIDE),)],
+    "Solve": lambda: [(dominant(2, 5, 5), normal(2, 5, 3)), (dominant(5, 5), normal(5))],
     "Sorted": lambda: [(normal(3, 11), True)],
+    "SparseMatMul": lambda: [
+        (torch.tensor([0, 2, 2, 5]), below(4, 5), normal(5), normal(4, *more))
+        for more in ((), (3,))
+    ],
     "SumAll": lambda: [(normal(3, 7),), (normal(20000),)],
     "SwiGlu": lambda: [(normal(5, 37), normal(5, 74).detach()[:, 37:].requires_grad_())],
     "TopK": lambda: [(normal(2, 3, 11), 4)],

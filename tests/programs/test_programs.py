@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from scipy.cluster.vq import kmeans2
 from torch.nn import functional
 
 import tilebasic as tb
 from benchmarks.kernels import path_of
+from benchmarks.numerics import laplacian
 from tests.command import tilebasic
 from tests.kernels.helpers import assert_equal, floats, integers
 from tests.stdlib.helpers import assert_close, exact
@@ -164,3 +166,31 @@ def test_the_manual_lists_every_program():
     page = (path_of("add").parents[1] / "docs" / "programs.md").read_text("utf-8")
     names = [path.name for path in path_of("add").parent.glob("*.*bas")]
     assert names and [name for name in names if f"programs/{name}" not in page] == []
+
+
+@pytest.mark.slow
+def test_cg(run, device):
+    assert run("cg") == "The middle is at 1250.00 after 50 steps\nSolve agrees: TRUE\n"
+    a, x = laplacian(70), floats(4900, dtype="F64")
+    found, _ = tb.load(path_of("cg"), device).Cg(a.indptr, a.indices, a.data, a @ x, 1e-13)
+    np.testing.assert_allclose(found, x, atol=1e-9)
+
+
+def test_kmeans(run, device):
+    assert run("kmeans") == "   0   0\n   9   1\n   4   8\n300  300  300 points\n"
+    points = floats(301, 3, dtype="F64")
+    centres, labels = tb.load(path_of("kmeans"), device).KMeans(points, 5, 4)
+    expected = kmeans2(points, points[:5], 4, minit="matrix")
+    assert_close(centres, expected[0], "F64")
+    assert_equal(labels, expected[1])
+
+
+@pytest.mark.slow
+def test_spectrum(run):
+    assert re.fullmatch(r"Tones at 50  120 Hz\nThe noise fell from 1 to 0\.0\d\n", run("spectrum"))
+
+
+@pytest.mark.slow
+def test_kriging(run):
+    span, error = map(float, re.findall(r"\d\.\d+", run("kriging")))
+    assert span > 1 and error < 0.01
