@@ -2,7 +2,7 @@
 
 A `text` block that comes next holds all that an example prints, with `...` for what may vary.
 An example that starts with a file's name in a comment is saved, for those after it to use, and
-is run only if it shows its output.
+is run only if it shows its output. A `csv` block is saved under the name on the line above it.
 """
 
 import doctest
@@ -46,6 +46,8 @@ PAGES = [
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples(page):
     faults = []
+    for name, table in re.findall(r"`(\w+\.csv)`.*\n\n```csv\n([^`]*)", page.read_text("utf-8")):
+        Path(name).write_text(table, "utf-8")
     for line, text, shown in examples(page):
         named = re.match(r"' (\S+\.t?bas)\n", text)
         path = Path(named[1] if named else "main.tbas")

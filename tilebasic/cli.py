@@ -362,4 +362,6 @@ def _check_ports(
             parser.error(f"{error.message}: {error.hint}")
         places.add((os.path.realpath(path), port_key(name) if is_archive else ""))
     if min(len({port_key(name) for name, _ in options.output}), len(places)) < len(options.output):
-        parser.error("each --output needs a name of its own, and a .npy or .png file of its own")
+        parser.error(
+            "each --output needs a name of its own, and only .npz and .safetensors files are shared"
+        )

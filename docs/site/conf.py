@@ -21,5 +21,5 @@ html_use_index = False
 
 def setup(app: Sphinx) -> None:
     lexers = dict.fromkeys(("basic", "tbas"), TileBasicLexer)
-    for name, lexer in (lexers | dict.fromkeys(("session", "ipython"), TextLexer)).items():
+    for name, lexer in (lexers | dict.fromkeys(("session", "ipython", "csv"), TextLexer)).items():
         app.add_lexer(name, lexer)

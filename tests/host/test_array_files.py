@@ -159,7 +159,7 @@ def test_files_that_hold_no_array_of_numbers():
     assert "holds 2 arrays" in error_of('A = LOADARRAY("two.npz")')
     assert "it has weight" in error_of('A = LOADARRAY("two.npz", "wieght")')
     assert "cannot read none.npy" in error_of('A = LOADARRAY("none.npy")')
-    assert ".npy, .npz" in error_of('A = LOADARRAY("a.csv")')
+    assert ".npy, .npz" in error_of('A = LOADARRAY("a.xlsx")')
 
 
 @pytest.mark.parametrize("kind", ["npy", "npz", "safetensors"])

@@ -1,7 +1,7 @@
 """The built-ins that reach outside the program: random numbers, the clock and files."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -155,7 +155,8 @@ def device_name(b: EagerBuilder) -> str:
 @_declare(
     "Host",
     "LOADARRAY(path$[, name$])",
-    "An array from a .npy, .npz, .safetensors or .png file.",
+    "An array from a .npy, .npz or .safetensors file, a .png, .jpg or .tif picture, or a .csv or "
+    ".tsv table. A table gives its rows by its columns, or the one column that name$ heads.",
     'SAVEARRAY("a.npz", ONES(2, 3)) : PRINT SHAPE(LOADARRAY("a.npz"))',
     "(2, 3)",
 )
@@ -170,7 +171,7 @@ def load(b: EagerBuilder, path: Term, name: Term | None = None) -> Term:
 @_declare(
     "Host",
     "ARRAYNAMES(path$)",
-    "The names of the arrays in a .npz or .safetensors file, as a tuple.",
+    "The names of the arrays in a .npz or .safetensors file, or of a table's columns, as a tuple.",
     'SAVEARRAY("a.npz", ONES(2, 3)) : PRINT ARRAYNAMES("a.npz")[0]',
     "array",
 )
@@ -182,16 +183,34 @@ def names(b: EagerBuilder, path: Term) -> tuple[str, ...]:
 
 @_declare(
     "Host",
-    "SAVEARRAY(path$, A[, name$])",
-    "Writes a .npy, .npz, .safetensors or .png file. A .npz or .safetensors file keeps its "
-    "other arrays. For a .png, A is U8 or U16, and H x W, H x W x 3 or H x W x 4.",
-    'SAVEARRAY("a.npy", ARANGE(3)) : PRINT LOADARRAY("a.npy")',
-    "0  1  2",
+    "SAVEARRAY(path$, A[, name$[, B, name$…]])",
+    "Writes a .npy, .npz, .safetensors, .csv, .tsv or .png file. A .npz or .safetensors file keeps "
+    "its other arrays. In a table the arrays go side by side, and a matrix may have a tuple of "
+    "names, one for each column. For a .png, A is U8 or U16, and H x W, H x W x 3 or H x W x 4.",
+    'SAVEARRAY("a.csv", ARANGE(3), "n", [1, 0.5, 0.25], "x") : PRINT LOADARRAY("a.csv", "X")',
+    "1  0.5  0.25",
 )
-def save(b: EagerBuilder, path: Term, a: Term, name: Term | None = None) -> None:
-    from tilebasic.formats.array_files import format_of, save_array
+def save(b: EagerBuilder, path: Term, a: Term, *others: Term) -> None:
+    from tilebasic.formats.array_files import format_of, save_array, save_named
 
     format_of(file := file_name(path))
-    called = None if name is None else string(name, "an array's name")
     b.synchronize()
-    save_array(file, np.asarray(b.typed(a)), called)
+    if not others:
+        return save_array(file, np.asarray(b.typed(a)))
+    if len(others) % 2 == 0:
+        hint = 'as in SAVEARRAY(path$, X, "x", Y, "y")'
+        raise TileBasicError("each of several arrays needs a name after it", hint=hint)
+    named = [
+        pair
+        for array, called in zip((a, *others[1::2]), others[::2], strict=True)
+        for pair in _by_name(np.asarray(b.typed(array)), called)
+    ]
+    return save_named(file, named)
+
+
+def _by_name(array: np.ndarray, called: Term) -> Iterable[tuple[str, np.ndarray]]:
+    if not isinstance(called, tuple):
+        return [(string(called, "an array's name"), array)]
+    if array.shape[1:] != (len(called),):
+        raise TileBasicError(f"{len(called)} names need a matrix with {len(called)} columns")
+    return zip((string(name, "a column's name") for name in called), array.T, strict=True)

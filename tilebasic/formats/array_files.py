@@ -1,9 +1,10 @@
-"""Arrays in .npy, .npz, .safetensors and .png files."""
+"""Arrays in files: the format is chosen by the extension, and an array in it by its name."""
 
 import difflib
 import io
-from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from tilebasic.atomic import check_writable, locked, new_draft, replacing, writing
 from tilebasic.errors import TileBasicError
-from tilebasic.formats import npy, png, safetensors, shards
+from tilebasic.formats import npy, pictures, png, safetensors, shards, tables
 from tilebasic.memory import is_out_of_memory
 from tilebasic.packages import missing_module
 from tilebasic.semantics.dtypes import BY_NUMPY_NAME
@@ -24,14 +25,16 @@ class Archive(NamedTuple):
 
     magic: tuple[int, bytes]  # what every such file has, and where
     names: Callable[[IO[bytes]], Collection[str]]
-    # Writes the arrays of an old file, with the one array of a new file under this name.
-    merge: Callable[[IO[bytes], IO[bytes], IO[bytes], str], None]
+    # Writes the arrays of an old file, with those of a new one. The mapping gives, for each
+    # name to write, the name in the new file.
+    merge: Callable[[IO[bytes], IO[bytes], IO[bytes], Mapping[str, str]], None]
 
 
 class FileFormat(NamedTuple):
-    load: Callable[[IO[bytes], str], NDArray[Any]]
-    save: Callable[[IO[bytes], str, NDArray[Any]], None]
+    load: Callable[[IO[bytes], str], NDArray[Any]] | None  # a table has `delimiters` instead
+    save: Callable[[IO[bytes], Mapping[str, NDArray[Any]]], None] | None
     archive: Archive | None = None
+    delimiters: str = ""  # those that a table may have, with the usual one first
 
 
 FORMATS = {
@@ -44,7 +47,10 @@ FORMATS = {
     ".safetensors": FileFormat(
         safetensors.load, safetensors.save, Archive((8, b"{"), safetensors.names, safetensors.merge)
     ),
+    ".csv": FileFormat(None, partial(tables.save, delimiter=","), delimiters=",;\t|"),
+    ".tsv": FileFormat(None, partial(tables.save, delimiter="\t"), delimiters="\t;"),
     ".png": FileFormat(png.load, png.save),
+    **dict.fromkeys((".jpg", ".jpeg", ".tif", ".tiff"), FileFormat(pictures.load, None)),
 }
 
 
@@ -55,6 +61,8 @@ def load_array(path: str, name: str | None = None, preferred: str = UNNAMED) -> 
         name = _choose(path, files, name, preferred)
         return load_array(files[name], name)
     kind = format_of(path)
+    if not kind.load:
+        return _load_table(path, name, preferred)
     with _reading(path) as file:
         if name is not None:
             _require_archive(path)
@@ -67,9 +75,27 @@ def load_array(path: str, name: str | None = None, preferred: str = UNNAMED) -> 
     return array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
 
 
+def _load_table(path: str, name: str | None, preferred: str) -> NDArray[Any]:
+    """With no `name`, the column called `preferred` if there is one, and otherwise all."""
+    with _reading(path) as file, tables.opened(file, path, format_of(path).delimiters) as table:
+        if name is None:
+            column = _spelt_as_in(table.names, preferred)
+            return table.read(column if preferred != UNNAMED and column in table.names else None)
+        if table.may_start_with_names():
+            table.take_first_row_as_names()
+        if not table.names:
+            hint = "LOADARRAY(path$) gives all its columns, and A[_, 0] is then the first"
+            raise TileBasicError(f'it has no header, so no column is called "{name}"', hint=hint)
+        name = name if name in table.names else _spelt_as_in({*table.names}, name.strip())
+        return table.read(_choose(path, table.names, name, preferred, "column"))
+
+
 def array_names(path: str) -> tuple[str, ...]:
     if path.endswith(shards.SUFFIX):
         return tuple(_shards(path))
+    if delimiters := format_of(path).delimiters:
+        with _reading(path) as file, tables.opened(file, path, delimiters) as table:
+            return table.names
     archive = _require_archive(path)
     with _reading(path) as file:
         return tuple(archive.names(file))
@@ -82,7 +108,7 @@ def _shards(path: str) -> dict[str, str]:
 
 def _require_archive(path: str) -> Archive:
     if not (archive := format_of(path).archive):
-        hint = "only .npz and .safetensors files have names"
+        hint = "only .npz, .safetensors, .csv and .tsv files have names"
         raise TileBasicError(f"{path} holds one array, with no name", hint=hint)
     return archive
 
@@ -107,46 +133,71 @@ def _opened(path: str) -> IO[bytes]:
     try:
         if not Path(path).is_fifo():
             return open(path, "rb")
-        if format_of(path).load is not png.load:  # opening it would wait for a writer
+        kind = format_of(path)
+        if kind.archive or kind.load is npy.load:  # opening it would wait for a writer
             raise TileBasicError(f"cannot read {path}: it is a pipe, not a file")
         return io.BytesIO(Path(path).read_bytes())
     except OSError as error:
         raise TileBasicError(f"cannot read {path}: {error.strerror}") from None
 
 
-def save_array(path: str, array: NDArray[Any], name: str | None = None) -> None:
-    if name is not None and (not name or "\0" in name):
-        raise TileBasicError("an array's name cannot be empty, or hold CHR$(0)")
-    if name is not None:
-        _require_archive(path)
-    with saving(path, array, name or UNNAMED, in_any_case=False):
+def save_array(path: str, array: NDArray[Any]) -> None:
+    with _saving(path, {"" if format_of(path).delimiters else UNNAMED: array}, in_any_case=False):
         pass
 
 
+def save_named(path: str, named: Iterable[tuple[str, NDArray[Any]]]) -> None:
+    arrays: dict[str, NDArray[Any]] = {}
+    for name, array in named:
+        if not name or "\0" in name:
+            raise TileBasicError("an array's name cannot be empty, or hold CHR$(0)")
+        if name in arrays:
+            raise TileBasicError(f'two arrays cannot both be called "{name}"')
+        arrays[name] = array
+    if not format_of(path).delimiters:
+        _require_archive(path)
+    with _saving(path, arrays, in_any_case=False):
+        pass
+
+
+def saving(path: str, array: NDArray[Any], name: str) -> AbstractContextManager[None]:
+    """For an OUTPUT, whose name is a variable's. That is no header for a matrix."""
+    is_matrix = format_of(path).delimiters and array.ndim > 1
+    return _saving(path, {"" if is_matrix else name: array}, in_any_case=True)
+
+
 @contextmanager
-def saving(path: str, array: NDArray[Any], name: str, in_any_case: bool = True) -> Iterator[None]:
-    """Writes the array at once. It reaches `path` only if the block ends with no exception.
+def _saving(path: str, arrays: Mapping[str, NDArray[Any]], in_any_case: bool) -> Iterator[None]:
+    """Writes the arrays at once. They reach `path` only if the block ends with no exception.
 
     An archive keeps the other arrays that it has by then.
     """
-    kind = format_of(path)
+    kind, save = format_of(path), _writer(path)
     with ExitStack() as lock, replacing(path) as draft:
         with writing(path), draft.open("wb") as file:
-            kind.save(file, name, array)
+            save(file, arrays)
         yield
         if not kind.archive:
             return
         lock.enter_context(locked(path))
-        if names := names_to_keep(path):
-            name = _spelt_as_in(names, name) if in_any_case else name
+        if kept := names_to_keep(path):
+            names = {_spelt_as_in(kept, name) if in_any_case else name: name for name in arrays}
             with _reading(path) as old, new_draft(path) as merged, writing(path):
                 with draft.open("rb") as new, merged.open("wb") as file:
-                    kind.archive.merge(file, old, new, name)
+                    kind.archive.merge(file, old, new, names)
                 merged.replace(draft)
+
+
+def _writer(path: str) -> Callable[[IO[bytes], Mapping[str, NDArray[Any]]], None]:
+    if not (save := format_of(path).save):
+        message = f"cannot write {path}: {Path(path).suffix} files are only read"
+        raise TileBasicError(message, hint="save a picture as .png, or any array as .npy")
+    return save
 
 
 def names_to_keep(path: str) -> Collection[str]:
     """Those in the archive that is about to be written. A file of another kind has none."""
+    _writer(path)
     check_writable(path)
     if not (archive := format_of(path).archive) or not Path(path).exists():
         return ()
@@ -172,7 +223,9 @@ def format_of(path: str) -> FileFormat:
     return FORMATS[suffix]
 
 
-def _choose(path: str, names: Collection[str], name: str | None, preferred: str) -> str:
+def _choose(
+    path: str, names: Collection[str], name: str | None, preferred: str, what: str = "array"
+) -> str:
     if name is not None:
         fitting = [name] if name in names else []
     else:
@@ -183,6 +236,6 @@ def _choose(path: str, names: Collection[str], name: str | None, preferred: str)
     shown = difflib.get_close_matches(name or "", names, 5, cutoff=0) if name else [*names][:5]
     hint = f"it has {', '.join(shown) or 'none'}{', ...' if len(names) > 5 else ''}"
     if name is not None:
-        raise TileBasicError(f'{path} has no array called "{name}"', hint=hint)
+        raise TileBasicError(f'{path} has no {what} called "{name}"', hint=hint)
     message = f"{path} holds {len(names)} arrays: say which with LOADARRAY(path$, name$)"
     raise TileBasicError(message, hint=hint)

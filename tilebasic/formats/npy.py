@@ -3,7 +3,7 @@
 import copy
 import shutil
 import zipfile
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import IO, Any
 
 import numpy as np
@@ -18,8 +18,9 @@ def load(file: IO[bytes], name: str) -> NDArray[Any]:
     return array
 
 
-def save(file: IO[bytes], name: str, array: NDArray[Any]) -> None:
+def save(file: IO[bytes], arrays: Mapping[str, NDArray[Any]]) -> None:
     """The format has no name for BF16 or F8, but F32 holds all their values."""
+    [array] = arrays.values()
     is_foreign = BY_NUMPY_NAME[array.dtype.name] in (BF16, F8E4M3, F8E5M2, F8E8M0)
     dtype = np.dtype(np.float32) if is_foreign else array.dtype
     is_fortran = array.flags.f_contiguous and not array.flags.c_contiguous
@@ -42,24 +43,25 @@ def load_from_archive(file: IO[bytes], name: str) -> NDArray[Any]:
         return load(member, name)
 
 
-def save_archive(file: IO[bytes], name: str, array: NDArray[Any]) -> None:
-    with (
-        zipfile.ZipFile(file, "w") as archive,
-        archive.open(f"{name}.npy", "w", force_zip64=True) as member,
-    ):
-        save(member, name, array)
+def save_archive(file: IO[bytes], arrays: Mapping[str, NDArray[Any]]) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                save(member, {name: array})
 
 
-def merge_archives(file: IO[bytes], old: IO[bytes], new: IO[bytes], name: str) -> None:
+def merge_archives(
+    file: IO[bytes], old: IO[bytes], new: IO[bytes], names: Mapping[str, str]
+) -> None:
     """Members are copied as bytes, so those that we could not load are kept too."""
     with (
         zipfile.ZipFile(old) as before,
         zipfile.ZipFile(new) as added,
         zipfile.ZipFile(file, "w") as merged,
     ):
-        merged.comment, members, [fresh] = before.comment, _members(before), added.infolist()
-        for key in dict.fromkeys([*members, name]):
-            source, member = (added, fresh) if key == name else (before, members[key])
-            entry = copy.copy(members.get(key, fresh))  # with the compression that it had
+        merged.comment, members, fresh = before.comment, _members(before), _members(added)
+        for key in dict.fromkeys([*members, *names]):
+            source, member = (added, fresh[names[key]]) if key in names else (before, members[key])
+            entry = copy.copy(members.get(key, member))  # with the compression that it had
             with source.open(member) as read, merged.open(entry, "w", force_zip64=True) as written:
                 shutil.copyfileobj(read, written)

@@ -8,6 +8,7 @@ decoded twice, the second time as if it were little-endian, which gives the low 
 import struct
 import warnings
 import zlib
+from collections.abc import Mapping
 from typing import IO, Any
 
 import numpy as np
@@ -65,7 +66,8 @@ def _decode(file: IO[bytes], raw_mode: str = "") -> tuple[NDArray[Any], Any]:
     return pixels, clear
 
 
-def save(file: IO[bytes], name: str, array: NDArray[Any]) -> None:
+def save(file: IO[bytes], arrays: Mapping[str, NDArray[Any]]) -> None:
+    [array] = arrays.values()
     if array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)) or array.size == 0:
         shape = format_shape(array.shape) or "a scalar"
         raise TileBasicError(f"a picture is H x W, H x W x 3 or H x W x 4, but this is {shape}")

@@ -72,24 +72,29 @@ def load(file: IO[bytes], name: str) -> NDArray[Any]:
     return flat.reshape(tensor.shape)
 
 
-def save(file: IO[bytes], name: str, array: NDArray[Any]) -> None:
-    if name == _METADATA:
-        raise TileBasicError(f"a .safetensors file keeps the name {_METADATA} for itself")
-    dtype = _TYPE_NAMES[BY_NUMPY_NAME[array.dtype.name]]
-    _write_header(file, {name: _Entry(dtype, list(array.shape), array.nbytes)}, None)
-    write_elements(file, array, array.dtype)
-
-
-def merge(file: IO[bytes], old: IO[bytes], new: IO[bytes], name: str) -> None:
+def save(file: IO[bytes], arrays: Mapping[str, NDArray[Any]]) -> None:
     """The widest elements go first, so that every array is aligned."""
-    tensors, metadata = _read_header(old)
-    [tensors[name]] = _read_header(new)[0].values()
+    if _METADATA in arrays:
+        raise TileBasicError(f"a .safetensors file keeps the name {_METADATA} for itself")
+    ordered = dict(sorted(arrays.items(), key=lambda item: -item[1].itemsize))
+    tensors = {
+        name: _Entry(_TYPE_NAMES[BY_NUMPY_NAME[array.dtype.name]], list(array.shape), array.nbytes)
+        for name, array in ordered.items()
+    }
+    _write_header(file, tensors, None)
+    for array in ordered.values():
+        write_elements(file, array, array.dtype)
+
+
+def merge(file: IO[bytes], old: IO[bytes], new: IO[bytes], names: Mapping[str, str]) -> None:
+    (tensors, metadata), fresh = _read_header(old), _read_header(new)[0]
+    tensors |= {key: fresh[name] for key, name in names.items()}
     order = sorted(
         tensors, key=lambda key: -tensors[key].size / (math.prod(tensors[key].shape) or 1)
     )
     _write_header(file, {key: tensors[key] for key in order}, metadata)
     for key in order:
-        source, size = new if key == name else old, tensors[key].size
+        source, size = new if key in names else old, tensors[key].size
         source.seek(tensors[key].start)
         for done in range(0, size, CHUNK_BYTES):
             file.write(source.read(min(CHUNK_BYTES, size - done)))

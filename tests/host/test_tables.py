@@ -1,0 +1,207 @@
+"""Tables in .csv and .tsv files, and the other ways in which arrays are saved by name."""
+
+import csv
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from PIL import Image
+
+from tests.command import error_of, output_of
+from tilebasic.errors import TileBasicError
+from tilebasic.formats.array_files import array_names, load_array, save_array, save_named
+
+NAN = np.nan
+CLEAN = "x,Größe\n1,2.5\n-3,\n1200,1234.5\n"
+VALUES = np.array([[1, 2.5], [-3, NAN], [1200, 1234.5]])
+
+
+@pytest.fixture(params=[8, 1 << 17], ids=["small chunks", "one chunk"])
+def chunks(request, monkeypatch):
+    monkeypatch.setattr("tilebasic.formats.tables.CHUNK_CHARACTERS", request.param)
+
+
+def loaded(text, name=None, path="a.csv"):
+    Path(path).write_bytes(text.encode() if isinstance(text, str) else text)
+    return load_array(path, name)
+
+
+def assert_same(found, expected):
+    np.testing.assert_array_equal(found, np.asarray(expected), strict=True)
+
+
+SAVED_AS = {
+    "clean": CLEAN,
+    "bom": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "no last newline": CLEAN.rstrip(),
+    "quotes": '"x","Größe"\n"1","2.5"\n"-3",""\n"1,200","1,234.5"\n',
+    "semicolons": "x;Größe\n1;2,5\n-3;\n1.200;1.234,5\n",
+    "semicolons and points": CLEAN.replace(",", ";"),
+    "quoted decimal commas": 'x,Größe\n1,"2,5"\n\u22123,\n1\xa0200,"1234,5"\n',
+    "stated delimiter": "sep=|\n" + CLEAN.replace(",", "|"),
+    "blank rows": "\n,\n" + CLEAN.replace("\n", "\n\n,\n"),
+    "spaces": CLEAN.replace(",", " , "),
+    "na": CLEAN.replace("-3,", "-3,NA"),
+    "excel's na": CLEAN.replace("-3,", "-3,#N/A"),
+    "title": "Sizes; all of them\n" + CLEAN,
+    "padded title": "Sizes,\n2024,\n,\n" + CLEAN,
+    "title with a number": "Year:,2024\n\n" + CLEAN,
+    "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
+    "savetxt": "# " + CLEAN,
+}
+
+
+@pytest.mark.parametrize("way", SAVED_AS)
+def test_a_table_as_spreadsheets_save_it(chunks, way):
+    assert_same(loaded(SAVED_AS[way]), VALUES)
+    assert array_names("a.csv") == ("x", "Größe")
+    assert_same(load_array("a.csv", "X"), [1, -3, 1200])
+    assert_same(load_array("a.csv", "größe"), VALUES[:, 1])
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("1,2\n3,4\n", [[1, 2], [3, 4]]),
+        ("A title\n1,2,3\n", [[1, 2, 3]]),
+        ("NA,NA\n1,\n", [[NAN, NAN], [1, NAN]]),
+        ("1,\n3,4\n", [[1, NAN], [3, 4]]),
+        ('x\n1\n""\n\n2\n', [[1], [NAN], [2]]),
+        ("1;2,5\n", [[1, 2.5]]),
+        ("a;b\n1,234;2\n", [[1.234, 2]]),
+        ("a,b\n", np.zeros((0, 2), int)),
+        ("9007199254740993\n", [[9007199254740993]]),
+        ("99999999999999999999\n1e3\n-Inf\n", [[1e20], [1e3], [-np.inf]]),
+        ("a;b\n" + "1;1.234\n" * 150 + "2;0.5\n", [[1, 1.234]] * 150 + [[2, 0.5]]),
+        ("a;b\n" + "1;1.234\n" * 150 + "2;0,5\n", [[1, 1234]] * 150 + [[2, 0.5]]),
+        ("a\tb\n" + "1\t1.234\n" * 150 + "2\t0,5\n", [[1, 1234]] * 150 + [[2, 0.5]]),
+    ],
+    ids=range(13),
+)
+def test_other_tables(chunks, text, expected):
+    assert_same(loaded(text), expected)
+
+
+def test_text_in_the_other_columns(chunks):
+    text = 'town,2023,note\n"Bonn, DE",5,"two\nlines, 7"\nUlm,6,5" of snow\nJena,7,\n'
+    assert_same(loaded(text, "2023"), [5, 6, 7])
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "message"),
+    [
+        ("x,y\n1,2\n\n3,oops\n", None, r'line 4, column 2 \(y\): "oops" is not a number'),
+        ('t,y\n"a\nb",2\nc,1_0\n', "y", "line 4, column 2"),
+        ("x,y\n" + "1,2\n" * 200 + "3,12%\n", "y", "line 202, column 2"),
+        ("1,oops\n2,3\n", None, "line 1, column 2"),
+        ("x,y\nm,kg\n1,2\n", None, r'line 2, column 1 \(x\): "m"'),
+        ("x,y\n1,2\nn,a\n3,4\n", None, "line 3, column 1"),
+        ("t,y\na,1\nb,2,3\n", "y", "line 3 has a cell outside"),
+        ("x,y\n1,2\n3\n", "x", "line 3 has 1 cell, but the table has 2"),
+        ('y,t\n1,"a\n2,b\n', "y", "line 2 cannot be cut into cells"),
+        ('x,y\n"1,234",2\n', None, '"1,234" may have a decimal mark, or a separator'),
+        ("x;y\n1.234;2\n", None, '"1.234" may have a decimal mark'),
+        ("x;y\n1,5;2.5\n", None, '"2.5" does not fit the decimal comma'),
+        ("x\n1,5\n2,25\n", None, "or the header of one column with decimal commas"),
+        ("x,x\n1,2\n", "X", '2 columns are called "x"'),
+        ("x,y\n1,2\n", "z", 'a.csv has no column called "z"'),
+        ("1,2\n", "z", "it has no header"),
+        ("t,y\na,1\nb,2\nTotal,3\n\n", "y", 'last row, "Total", is the sum of the others'),
+        ("", None, "no header and no numbers"),
+    ],
+    ids=range(18),
+)
+def test_a_table_that_cannot_be_read(chunks, text, name, message):
+    with pytest.raises(TileBasicError, match=message):
+        loaded(text, name)
+
+
+@pytest.mark.parametrize("path", ["a.csv", "a.tsv"])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16, np.int64, np.uint8])
+def test_a_round_trip_keeps_every_bit(chunks, path, dtype):
+    array = np.frombuffer(np.random.default_rng(0).bytes(960), dtype).reshape(-1, 3).copy()
+    if array.dtype.kind == "f":
+        array[np.isnan(array)] = 1
+        array[:2] = [NAN, -NAN, np.inf], [-0.0, 2, -np.inf]
+    for part in (array, array[:, :1], array[:1]):
+        save_array(path, part)
+        found = load_array(path)
+        assert found.dtype == (np.float64 if array.dtype.kind == "f" else np.int64)
+        assert found.shape == part.shape and found.astype(dtype).tobytes() == part.tobytes()
+
+
+@pytest.mark.parametrize("path", ["a.csv", "a.tsv"])
+def test_a_name_stays_text(path):
+    names = ("=1+1", "+x", "-x", "@x", "\t=x", "'=x", "'s", "2024", "NA", "# n", 'a,"b";c', "é\nf")
+    save_named(path, [(name, np.arange(2) + i) for i, name in enumerate(names)])
+    assert array_names(path) == names
+    assert_same(load_array(path, "2024"), [7, 8])
+    with open(path, encoding="utf-8-sig", newline="") as file:
+        header = next(csv.reader(file, delimiter="," if path == "a.csv" else "\t"))
+    assert len(header) == len(names) and not any(cell[0] in "=+-@\t" for cell in header)
+
+
+def test_several_arrays_in_one_call():
+    arrays = 'U8([1, 2, 3]), "n", F64([[1, 2], [3, 4], [5, 6.5]]), ("x", "y")'
+    for kind in ("npz", "safetensors", "csv"):
+        output_of(f'SAVEARRAY("a.{kind}", ONES(1), "old", ONES(1), "x")')
+        output_of(f'SAVEARRAY("a.{kind}", {arrays})')
+    assert Path("a.csv").read_text() == '"n","x","y"\n1,1.0,2.0\n2,3.0,4.0\n3,5.0,6.5\n'
+    for found in (np.load("a.npz"), safetensors.numpy.load_file("a.safetensors")):
+        found = {name: array.tolist() for name, array in found.items()}
+        assert found == {"old": [1], "n": [1, 2, 3], "x": [1, 3, 5], "y": [2, 4, 6.5]}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ('"a.csv", ONES(2), "x", ONES(3), "y"', "x has 2, y has 3"),
+        ('"a.csv", ONES(2), "x", ONES(2)', "needs a name after it"),
+        ('"a.csv", ONES(2, 3), ("x", "y")', "2 names need a matrix with 2 columns"),
+        ('"a.npz", ONES(2), "x", ONES(2), "x"', 'cannot both be called "x"'),
+        ('"a.csv", ONES(2, 2, 2)', "a table holds vectors and matrices"),
+        ('"a.jpg", U8(ONES(2, 2))', ".jpg files are only read"),
+    ],
+)
+def test_arrays_that_cannot_be_saved(arguments, message):
+    assert message in error_of(f"SAVEARRAY({arguments})")
+    assert not list(Path().glob("a.*"))
+
+
+def test_input_takes_the_column_of_its_name_or_else_all():
+    Path("a.csv").write_text("x,y\n1,2\n3,4\n")
+    options = ["--input", "Y=a.csv", "--input", "A=a.csv", "--output", "Y=y.tsv"]
+    output_of("INPUT Y(), A() : OUTPUT Y : OUTPUT A", *options, "--output", "A=b.csv")
+    assert (Path("y.tsv").read_text(), Path("b.csv").read_text()) == ('"Y"\n2\n4\n', "1,2\n3,4\n")
+
+
+def test_memory_is_in_proportion():
+    Path("a.csv").write_text("x,y\n" + "0.123456789012,\n" * 200_000)
+    tracemalloc.start()
+    size = load_array("a.csv").nbytes
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * size + (2 << 20)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "mode", "read_as"),
+    [
+        *(("jpg", mode, mode) for mode in ("L", "RGB")),
+        *(("tif", mode, mode) for mode in ("RGBA", "I;16", "I;16B", "I", "F")),
+        ("jpeg", "CMYK", "RGB"),
+        ("tiff", "P", "RGB"),
+        ("tiff", "1", "L"),
+    ],
+)
+def test_jpeg_and_tiff(suffix, mode, read_as):
+    image = Image.linear_gradient("L").resize((7, 5)).convert("I" if mode[0] == "I" else "RGB")
+    image.convert(mode).save(path := f"a.{suffix}")
+    with Image.open(path) as image:
+        expected = np.asarray(image.convert(read_as))
+    assert_same(load_array(path), expected.astype(expected.dtype.name))
