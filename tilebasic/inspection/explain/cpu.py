@@ -75,7 +75,7 @@ class CpuDecisions:
                     f"{view.array.name} is scattered, a lane at a time unless the indices are "
                     "known to step by 1. A tile or a slice is written as vectors"
                 )
-            case ops.Atomic(view):
+            case ops.Atomic(view) if any(operand.size > 1 for operand in op.operands):
                 yield f"{view.array.name} is updated a lane at a time. Reduce the tile first"
             case ops.Check():
                 yield from _check(op, loop)
