@@ -50,7 +50,7 @@ def _stencil(name: str, inputs: list[Maker], formula: Any, ours: Any, moved: int
     def peers(*arrays: Tensor) -> Any:
         return {"torch.compile": partial(torch.compile(formula, dynamic=False), *arrays)}
 
-    return Workload(f"stencil/{name}", inputs, formula, peers, ours, bytes=moved, tolerance=1e-5)
+    return Workload(f"stencil_{name}", inputs, formula, peers, ours, bytes=moved, tolerance=1e-5)
 
 
 _plane, _cells = normal(_SIDE, _SIDE, dtype=torch.float32), _SIDE**2
