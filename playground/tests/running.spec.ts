@@ -112,13 +112,14 @@ test("Stop ends any endless loop, and the prompt's variables survive", async ({ 
     await tab.page.waitForTimeout(500);
     await tab.button("Stop").click();
     await expect(tab.output.locator(".remark")).toHaveText("Stopped.");
+    await expect(tab.output.locator(".warning"), loop).toHaveText([], { timeout: 100 });
   }
   await tab.go("prompt");
   await tab.enter('PRINT "counting" : WHILE TRUE : kept += 0 : WEND');
   await expect(tab.output.locator(".text").last()).toHaveText("counting");
   await tab.page.keyboard.press("Escape");
   await tab.enter("kept + 1");
-  await expect(tab.output.locator(".text").last()).toHaveText("43");
+  await expect(tab.output).toHaveText(/counting\s+Stopped.kept \+ 1\s*43\s*$/, { timeout: 15_000 });
 });
 
 test("the prompt waits for a block's end, recalls, steps and helps", async ({ tab }) => {

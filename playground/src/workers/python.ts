@@ -21,6 +21,7 @@ declare const FILES: Record<
 declare const LOCK_FILE: string;
 
 const POLL_MS = 60;
+const REPEAT_MS = 1000;
 const SIGINT = 2;
 const START = `
 import os, sys
@@ -34,7 +35,7 @@ from tilebasic.errors import TileBasicError
 
 def read():
     if not can_run_sync():
-        raise TileBasicError("this browser cannot wait for input", hint="assign the value, or update the browser")
+        raise TileBasicError("this browser cannot wait for input", hint="a newer one can; or assign the value, or SAVE first")
     line = run_sync(wait_for_line())
     return line if isinstance(line, str) else None
 
@@ -63,19 +64,24 @@ function send(kind: Output["kind"], text: string): void {
   }
 }
 
+function isRevoked(address: string): boolean {
+  try {
+    const request = new XMLHttpRequest();
+    request.open("GET", address, false);
+    request.send();
+    return request.status !== 200;
+  } catch {
+    return true;
+  }
+}
+
+/** It says so again now and then, since Python ignores an interrupt that lands in a finaliser. */
 function isStopped(): boolean {
   if (!alive || performance.now() < nextPoll) return false;
   post({ type: "output", outputs });
-  try {
-    const request = new XMLHttpRequest();
-    request.open("GET", alive, false);
-    request.send();
-    if (request.status !== 200) alive = null;
-  } catch {
-    alive = null;
-  }
-  nextPoll = performance.now() + POLL_MS;
-  return !alive;
+  const mustStop = isRevoked(alive);
+  nextPoll = performance.now() + (mustStop ? REPEAT_MS : POLL_MS);
+  return mustStop;
 }
 
 /** Python reads this very often, and the clock is slow to read. */
