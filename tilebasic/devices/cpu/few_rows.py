@@ -72,23 +72,26 @@ class _DotProducts:
                 if self.is_paired:
                     lanes = lanes.pick([*range(0, self.step, 2), *range(1, self.step, 2)])
                 self.strip.write((row, ks), lanes)
-        # Columns that are far apart make long streams, which the hardware prefetches best.
+        # Long columns that are far apart make long streams, which the hardware prefetches best.
         is_long = factors.k * self.b.dtype.size >= _LONG_COLUMN
         prefetched = () if is_long else (self.op.b,)
         pacer = factors.pacer(math.ceil(factors.n / _STREAMS), self.step, *prefetched)
-        gap = factors.columns / _STREAMS
-        for left in code.count(0, gap) if factors.n >= _STREAMS else ():
+        count = factors.columns / _STREAMS
+        for group in code.count(0, count) if factors.n >= _STREAMS else ():
             pacer.start_lap()
-            self._columns([left + gap * step for step in range(_STREAMS)], pacer)
+            apart = [group + count * step for step in range(_STREAMS)]
+            self._columns(apart if is_long else [ramp(group * _STREAMS, _STREAMS)], pacer)
         for column in code.count(_rounded_down(factors.columns, _STREAMS), factors.columns):
             self._columns([column], factors.pacer(1, self.step))
 
-    def _columns(self, columns: list[Vector], pacer: Pacer) -> None:
+    def _columns(self, runs: list[Vector], pacer: Pacer) -> None:
         for top, height in self.factors.spans(self.factors.rows, min(self.factors.m, 2), 1):
-            self._patch([top + step for step in range(height)], columns, pacer)
+            self._patch([top + step for step in range(height)], runs, pacer)
 
-    def _patch(self, rows: list[Vector], columns: list[Vector], pacer: Pacer) -> None:
+    def _patch(self, rows: list[Vector], runs: list[Vector], pacer: Pacer) -> None:
+        """The columns come as one run of neighbours, or one by one."""
         code, factors, width = self.code, self.factors, self.factors.vector
+        columns = [run.first + step for run in runs for step in range(run.width)]
         zero = code.constant(0, factors.dtype).spread(width)
         # One row has a sum for each of a step's vectors, to keep as many FMAs in flight as two do.
         sums = [[Variable(zero) for _ in columns] for _ in range(2)]
@@ -109,9 +112,9 @@ class _DotProducts:
             for k in code.count(self.whole, factors.depth):
                 b = _joined([factors.read(self.b, k, column) for column in columns])
                 totals.value = factors.read(self.op.a, row, k).times_plus(b, totals.value)
-            for place, column in enumerate(columns):
-                before = factors.read(self.op.acc, row, column)
-                factors.write(row, column, before + totals.value.lane(place))
+            for place, run in enumerate(runs):
+                sums_of_run = totals.value.pick(range(place, place + run.width))
+                factors.write(row, run, factors.read(self.op.acc, row, run) + sums_of_run)
 
     def _left(self, row: Vector, ks: Vector) -> Vector:
         if self.uses_strip:
