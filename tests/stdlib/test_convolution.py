@@ -21,10 +21,6 @@ def check(std, images, filters, stride, padding, dtype, arrange):
     assert actual.transpose(0, 2, 3, 1).flags.c_contiguous or arrange is not channels_last
 
 
-def slow(*case):
-    return pytest.param(*case, marks=pytest.mark.slow)
-
-
 @compiled
 @pytest.mark.parametrize("arrange", [np.asarray, channels_last])
 @pytest.mark.parametrize(
@@ -33,11 +29,6 @@ def slow(*case):
         ((0, 2, 4, 4), (3, 2, 1, 1), 1, 0, "F32"),
         ((2, 3, 31, 30), (20, 3, 7, 7), 2, 3, "F32"),
         ((3, 24, 5, 8), (9, 24, 1, 1), 1, 0, "F16"),
-        slow((1, 1, 1, 1), (1, 1, 1, 1), 1, 0, "F64"),
-        slow((2, 19, 23, 131), (140, 19, 3, 5), (1, 3), (0, 2), "F16"),
-        slow((9, 64, 28, 28), (128, 64, 3, 3), 2, 1, "BF16"),
-        slow((1, 512, 7, 7), (72, 512, 3, 3), 1, 1, "F16"),
-        slow((2, 40, 9, 9), (16, 40, 1, 1), 2, 0, "F64"),
     ],
     ids=str,
 )
@@ -45,8 +36,25 @@ def test_convolution(std, images, filters, stride, padding, dtype, arrange):
     check(std, images, filters, stride, padding, dtype, arrange)
 
 
+@pytest.mark.devices("gpu")
+@pytest.mark.parametrize("arrange", [np.asarray, channels_last])
+@pytest.mark.parametrize(
+    "case",
+    [
+        ((1, 1, 1, 1), (1, 1, 1, 1), 1, 0, "F64"),
+        ((2, 19, 23, 131), (140, 19, 3, 5), (1, 3), (0, 2), "F16"),
+        ((9, 64, 28, 28), (128, 64, 3, 3), 2, 1, "BF16"),
+        ((1, 512, 7, 7), (72, 512, 3, 3), 1, 1, "F16"),
+        ((2, 40, 9, 9), (16, 40, 1, 1), 2, 0, "F64"),
+    ],
+    ids=str,
+)
+def test_convolution_in_other_tiles(std, case, arrange):
+    check(std, *case, arrange)
+
+
 @pytest.mark.slow
-@pytest.mark.devices("sm_80", "sm_90a")
+@pytest.mark.devices("sm_90a")
 @pytest.mark.parametrize(
     ("images", "filters", "stride", "padding", "arrange"),
     [

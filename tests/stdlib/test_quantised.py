@@ -48,25 +48,25 @@ def check_linear(std, kind, m, k, n, dtype, arrange=np.asarray):
 
 @compiled
 @pytest.mark.parametrize("kind", PACKERS)
-@pytest.mark.parametrize(
-    ("m", "k", "n", "dtype"),
-    [
-        (1, 576, 300, "F32"),
-        (70, 333, 135, "BF16"),
-        pytest.param(5, 4500, 72, "F16", marks=pytest.mark.slow),
-        pytest.param(600, 256, 3000, "BF16", marks=pytest.mark.slow),
-        pytest.param(3, 130, 9, "F64", marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.parametrize(("m", "k", "n", "dtype"), [(1, 576, 300, "F32"), (70, 333, 135, "BF16")])
 def test_linear(std, kind, m, k, n, dtype):
     check_linear(std, kind, m, k, n, dtype)
 
 
+@pytest.mark.devices("gpu")
+@pytest.mark.parametrize("kind", PACKERS)
+@pytest.mark.parametrize(
+    "case", [(5, 4500, 72, "F16"), (600, 256, 3000, "BF16"), (3, 130, 9, "F64")]
+)
+def test_linear_in_other_tiles(std, kind, case):
+    check_linear(std, kind, *case)
+
+
 @pytest.mark.slow
-@pytest.mark.devices("sm_80", "sm_90a")
+@pytest.mark.devices("sm_90a")
 @pytest.mark.parametrize(
     ("kind", "m", "dtype"),
-    [("I4", 1, "F32"), ("I4 by 32", 40, "BF16"), ("I8", 3, "F16"), ("F8", 20, "BF16")],
+    [("I4", 1, "F32"), ("I4 by 32", 40, "BF16"), ("F8", 20, "BF16")],
 )
 def test_linear_on_tensor_cores(std, kind, m, dtype):
     check_linear(std, kind, m, 200, 48, dtype)

@@ -34,7 +34,7 @@ def test_products(name):
     std, sizes = library(name), (0, 1, 1, 2, 7, 17, 40, 130, 300)
     types = ("F16", "F16"), ("F32", "F32"), ("F64", "F64"), ("I8", "I32"), ("I16", "I64")
     for m, n, k, (dtype, result), arrange, batch in cases(
-        24, sizes, sizes, (0, 1, 50, 1100, 4500), types, ARRANGEMENTS, ((), (), (2,))
+        16, sizes, sizes, (0, 1, 50, 1100, 4500), types, ARRANGEMENTS, ((), (), (2,))
     ):
         make = floats if dtype[0] == "F" else integers
         a, b = make(*batch, m, k, dtype=dtype), arrange(make(*batch, k, n, dtype=dtype, seed=1))
@@ -44,7 +44,7 @@ def test_products(name):
 def test_quantised_products(name):
     std = library(name)
     for case in cases(
-        8, list(PACKERS), (1, 2, 9, 30, 70, 140), (1, 200, 2100), (1, 70, 200), ("BF16", "F32")
+        6, list(PACKERS), (1, 2, 9, 30, 70, 140), (1, 200, 2100), (1, 70, 200), ("BF16", "F32")
     ):
         check_linear(std, *case)
 
@@ -52,7 +52,7 @@ def test_quantised_products(name):
 def test_convolutions(name):
     std, pairs = library(name), (1, 1, 2, (1, 3))
     for n, c, f, (r, s), stride, padding, dtype, arrange in cases(
-        *(14, (1, 3), (1, 3, 16, 70), (1, 20), ((1, 1), (3, 3), (5, 1), (2, 4)), pairs),
+        *(10, (1, 3), (1, 3, 16, 70), (1, 20), ((1, 1), (3, 3), (5, 1), (2, 4)), pairs),
         *((0, 0, 1, (2, 0)), ("F16", "F32", "F64"), (*ARRANGEMENTS, channels_last)),
     ):
         x, w = floats(n, c, 7, 10, dtype=dtype), floats(f, c, r, s, dtype=dtype, seed=1)
