@@ -1,6 +1,6 @@
 """One training step of programs/python/train_llama.py, against the same model in torch's operators.
 
-A step is the forward pass, the backward pass and AdamW, by the wall clock, so the host's time counts.
+A step is the forward pass, the backward pass and AdamW. It is timed by the wall clock.
 """
 
 import runpy
@@ -88,7 +88,9 @@ def step_rows(quick: bool) -> list[Row]:
     losses = {name: [step().item() for _ in range(5)][-1] for name, step in steps.items()}
     times, rows = milliseconds(steps, 3 if quick else 9), []
     for name, ms in times.items():
-        row = Row("train_llama", name, ms=ms, value=BATCH * SIZES.length / ms * 1e3, unit="tokens/s")
+        row = Row(
+            "train_llama", name, ms=ms, value=BATCH * SIZES.length / ms * 1e3, unit="tokens/s"
+        )
         row.error = abs(losses[name] / losses["eager"] - 1)
         if not row.error < 0.01:
             row.failure = f"the fifth loss is {losses[name]:.3f}, and eager's {losses['eager']:.3f}"

@@ -190,8 +190,6 @@ def test_jax(kernels):
         kernels.Copy(x, y)
     with pytest.raises(tb.TileBasicError, match="read-only"):
         kernels.Mark(jnp.ones(5))
-    with pytest.raises(tb.TileBasicError, match=r"(?s)Tracer.*jax\.pure_callback"):
-        jax.jit(lambda x: kernels.Copy(x))(x)
     assert jax.jit(lambda x: jax.pure_callback(kernels.Copy, x, x))(x).tolist() == x.tolist()
     x.delete()
     with pytest.raises(tb.TileBasicError, match="will not share"):

@@ -1,17 +1,21 @@
 """TileBASIC from Python."""
 
+import itertools
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from functools import cache, cached_property, lru_cache, partial
+from importlib import import_module
 from inspect import Signature
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self
 
 from tilebasic.devices import GPU_DEVICES
 from tilebasic.devices.base import Device
 from tilebasic.errors import TileBasicError
 from tilebasic.evaluator.calls import blame_caller, is_in_library
+from tilebasic.frameworks import BY_HANDLE
 from tilebasic.host import loading
 from tilebasic.host.dialect import OneKernel, as_one_kernel
 from tilebasic.host.interpreter import Interpreter, dry_run
@@ -31,9 +35,11 @@ from tilebasic.syntax.parser import parse, parse_file
 from tilebasic.values.core import HostArray, Routine
 
 if TYPE_CHECKING:
-    from tilebasic.autograd import Operation
+    from tilebasic.autograd import Operation, Part
 
 DeviceName = str | Device | None
+
+_handles = map(str, itertools.count())
 
 
 def load(path: str | os.PathLike[str], device: DeviceName = None) -> "Definitions":
@@ -88,6 +94,9 @@ class JitFunction(ToolMethods):
         self.routine, self._device, self._owner = routine, device, owner
         self._caller = _direct_caller(routine, device)
         self._caller.differentiate = self._differentiate
+        self._caller.trace = partial(self._trace, "call")
+        self._handle = next(_handles)
+        BY_HANDLE[self._handle] = self
         self.__name__, self.__doc__ = routine.name, docstring_of(routine.node)
 
     @property
@@ -116,9 +125,11 @@ class JitFunction(ToolMethods):
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         """A kernel returns the OUT arrays that were left out: None, one, or a tuple."""
-        call = self._caller.call
         if "torch._dynamo" in sys.modules and _is_traced():
-            call = sys.modules["torch"].compiler.disable(call)
+            from tilebasic.frameworks import dynamo
+
+            return dynamo.call(self, args, keywords)
+        call = self._caller.call
         return call((*args, *keywords.values(), NAMES, *keywords) if keywords else args)
 
     @cached_property
@@ -139,9 +150,16 @@ class JitFunction(ToolMethods):
         @cache
         def caller_of(routine: Routine) -> Callable[[Flat], Any]:
             caller = own if routine is self.routine else _direct_caller(routine, device)
+            if routine is operation.part("pullback"):  # a backward pass may be traced by itself
+                caller.trace = partial(self._trace, "pullback")
+                caller.differentiate = partial(caller.trace, "torch")
             return lambda given: caller.call(given)  # which machine code replaces
 
-        return Operation(self.routine, caller_of)
+        operation = Operation(self.routine, device, caller_of)
+        return operation
+
+    def _trace(self, part: "Part", framework: str, given: Flat) -> Any:
+        return import_module(f"tilebasic.frameworks.{framework}").trace(self, part, given)
 
     def _differentiate(self, given: Flat) -> Any:
         return self._operation.apply(given)
@@ -192,8 +210,11 @@ class NoSuchDefinition(TileBasicError, AttributeError):
     pass
 
 
-class Definitions:
-    """Each definition is an attribute, in any letter case."""
+class Definitions(ModuleType):
+    """Each definition is an attribute, in any letter case.
+
+    It is a module so that `torch.compile` takes an attribute without tracing how it is found.
+    """
 
     def __init__(
         self,
@@ -204,6 +225,7 @@ class Definitions:
         recipe: recipes.Recipe = None,
     ) -> None:
         """Only the standard library has no `recipe`."""
+        super().__init__("tilebasic.definitions")
         self._name, self._find, self._keys, self._device = name, find, keys, device
         self._recipe = recipe
 

@@ -9,8 +9,9 @@ import itertools
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, Literal
 
+from tilebasic.devices.base import Device
 from tilebasic.errors import TileBasicError
 from tilebasic.evaluator.calls import match_arguments
 from tilebasic.evaluator.rules import keeper_of
@@ -24,6 +25,7 @@ from tilebasic.syntax import ast
 from tilebasic.values.core import Routine
 
 Caller = Callable[[Flat], Any]
+Part = Literal["call", "keeping", "pullback"]  # the routines of `host/backward/calls.py`
 Kept = tuple[Any, ...] | None  # None if the backward pass computes all that it needs again
 
 
@@ -65,9 +67,17 @@ def _places_written(routine: Routine, given: Flat, end: int) -> list[int]:
 class Operation:
     """A call's arguments are one `Flat` tuple. `caller_of` makes the calls of a routine."""
 
-    def __init__(self, routine: Routine, caller_of: Callable[[Routine], Caller]) -> None:
-        self.routine, self._caller_of, self._call = routine, caller_of, caller_of(routine)
+    def __init__(
+        self, routine: Routine, device: str | Device | None, caller_of: Callable[[Routine], Caller]
+    ) -> None:
+        self.routine, self.device, self.caller_of = routine, device, caller_of
         self._forms: dict[object, Form] = {}
+        self._has_keeper = cache(lambda: keeper_of(routine) not in (None, routine))
+
+    def part(self, part: Part) -> Routine:
+        if part == "call":
+            return self.routine
+        return self.routine.kept(calls.keeping_of if part == "keeping" else calls.pullback_of)
 
     def form_of(self, given: Flat) -> Form:
         key: object = tuple(map(type, given))
@@ -75,18 +85,23 @@ class Operation:
             key = key, *(x for x in given if type(x) is str)
         return self._forms.get(key) or self._forms.setdefault(key, Form(self.routine, given))
 
+    def keeps_apart(self, form: Form) -> bool:
+        """Whether the forward pass is the part "keeping", which gives a tuple of what is kept."""
+        return not form.written and self._has_keeper()
+
+    def kept_with(self, form: Form, result: Any) -> Kept:
+        """If the forward pass was the part "call"."""
+        if form.written or not (rule := self.routine.node.rule) or self._has_keeper():
+            return None
+        return (result,) if rule.forward else ()
+
     def forward(self, form: Form, given: Flat) -> tuple[Any, Kept]:
         """The result, and what `backward` needs beside the arguments: perhaps the result too."""
-        return self._forward(form, given, self._call, self._keeping)
-
-    def results_like(self, form: Form, given: Flat) -> tuple[Any, Kept]:
-        """As `forward`, but nothing is launched, and the arrays' elements are unset."""
-
-        def unlaunched(routine: Routine) -> Caller:
-            return self._caller_of(routine.kept(calls.results_like))
-
-        keeping = unlaunched(self.routine.kept(calls.keeping_of)) if self._keeping else None
-        return self._forward(form, given, unlaunched(self.routine), keeping)
+        if self.keeps_apart(form):
+            kept = self.caller_of(self.part("keeping"))(given)
+            return kept[0], kept
+        result = self.caller_of(self.routine)(given)
+        return result, self.kept_with(form, result)
 
     def backward(
         self, form: Form, given: Flat, kept: Kept, gradients: Sequence[Any], wanted: tuple[int, ...]
@@ -101,40 +116,37 @@ class Operation:
         result: tuple[Any, ...] = self._pullback(call)
         return result
 
+    @staticmethod
+    def wanted_in(call: Flat) -> list[Any]:
+        """The arrays whose gradients a call of the part "pullback" gives."""
+        roles, _, _, *values = grouped(iter(call))
+        pairs = zip((x for x in flattened(values) if not is_mark(x)), roles, strict=True)
+        return [x for x, role in pairs if role in (calls.WANTED, calls.WANTED_AND_WRITTEN)]
+
     def apply(self, given: Flat) -> Any:
         """Make a call in which a torch tensor requires a gradient."""
         form = self.form_of(given)
         if form.written:
-            _check_writable(self.routine, [given[at] for at in form.written])
+            check_writable(self.routine, [given[at] for at in form.written])
         node = _Node(self, form, given)
         tensors = _applier(sys.modules["torch"])(node, *[given[at] for at in form.tensors])
         return tensors if node.result is None else node.result.filled(tensors)
 
-    def _forward(
-        self, form: Form, given: Flat, plain: Caller, keeping: Caller | None
-    ) -> tuple[Any, Kept]:
-        if form.written or not (rule := self.routine.node.rule):
-            return plain(given), None
-        if keeping:
-            kept = keeping(given)
-            return kept[0], kept
-        result = plain(given)
-        return result, (result,) if rule.forward else ()
-
-    @cached_property
-    def _keeping(self) -> Caller | None:
-        is_apart = keeper_of(self.routine) not in (None, self.routine)
-        return self._caller_of(self.routine.kept(calls.keeping_of)) if is_apart else None
-
     @cached_property
     def _pullback(self) -> Caller:
-        return self._caller_of(self.routine.kept(calls.pullback_of))
+        return self.caller_of(self.part("pullback"))
+
+
+def no_second_derivative(routine: Routine) -> TileBasicError:
+    refusal, name = second_derivative(), routine.node.name
+    hint = f"{refusal.hint}; write {name.text}'s gradient as a kernel, and call that"
+    return TileBasicError(f"{name.text}: {refusal.message}", name.span, hint)
 
 
 # ---------------------------------------------------------------- torch
 
 
-def _check_writable(routine: Routine, arrays: Sequence[Any]) -> None:
+def check_writable(routine: Routine, arrays: Sequence[Any]) -> None:
     """torch would refuse a leaf too, but only after it had been written."""
     if not all(isinstance(library_of(array), Torch) for array in arrays):
         message = f"{routine.name} writes to an array that is not torch's, so it has no gradient"
@@ -208,8 +220,10 @@ class _Node:
             if tensor is not None and tensor.untyped_storage().data_ptr() in memories:
                 saved[slot] = tensor.clone()
 
-    def backward(self, ctx: Any, gradients: Sequence[Any], torch: Any) -> list[Any]:
-        saved, places, kept = list(ctx.saved_tensors), self._form.tensors, self._kept
+    def backward(
+        self, ctx: Any, tensors: Sequence[Any], gradients: Sequence[Any], torch: Any
+    ) -> list[Any]:
+        saved, places, kept = list(tensors), self._form.tensors, self._kept
         for slot, shape, dtype, device in self._unread:
             saved[slot] = torch.empty(shape, dtype=dtype, device=device)
         values = kept.filled(saved[len(places) :]) if isinstance(kept, _Mould) else kept
@@ -230,12 +244,13 @@ def _applier(torch: Any) -> Any:
 
         @staticmethod
         def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
+            saved = ctx.saved_tensors  # which a checkpoint gives only once
             if not torch.is_grad_enabled():
-                return None, *ctx.node.backward(ctx, gradients, torch)
+                return None, *ctx.node.backward(ctx, saved, gradients, torch)
             with torch.no_grad():
-                found = ctx.node.backward(ctx, gradients, torch)
+                found = ctx.node.backward(ctx, saved, gradients, torch)
             routine = ctx.node.operation.routine
-            return None, *Final.apply(routine, found, *gradients, *ctx.saved_tensors)
+            return None, *Final.apply(routine, found, *gradients, *saved)
 
     class Final(base):  # type: ignore[misc]
         """Gradients that `create_graph` asks for, which fail only if they are differentiated."""
@@ -247,8 +262,6 @@ def _applier(torch: Any) -> Any:
 
         @staticmethod
         def backward(ctx: Any, *gradients: Any) -> None:
-            refusal, name = second_derivative(), ctx.routine.node.name
-            hint = f"{refusal.hint}; write {name.text}'s gradient as a kernel, and call that"
-            raise TileBasicError(f"{name.text}: {refusal.message}", name.span, hint)
+            raise no_second_derivative(ctx.routine)
 
     return super(base, TileBasic).apply

@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection
 import torch
 import triton
 
-from benchmarks import exported, llama, shapes
+from benchmarks import exported, llama, shapes, train_llama
 from benchmarks.gpt2 import tokens_per_second
 from benchmarks.gpu import (
     attention,
@@ -50,7 +50,7 @@ CONTESTS |= numerics.CONTESTS
 CONTESTS |= gradients.CONTESTS | products.CONTESTS
 _JOBS = {name: lambda quick, n=name: measure(n, _contest(n), quick) for name in CONTESTS}
 _JOBS |= {"launch": host.launch_rows, "compile": host.compile_rows}
-_JOBS |= {"gradients/memory": gradients.memory_rows}
+_JOBS |= {"gradients/memory": gradients.memory_rows, "train_llama": train_llama.step_rows}
 _JOBS |= {"new-length": lambda quick: [shapes.new_length_row("cuda")]}
 _JOBS |= {"gpt2": lambda quick: [tokens_per_second("cuda", 5 if quick else 15)]}
 _JOBS |= {
@@ -61,7 +61,7 @@ _JOBS |= {"export": lambda quick: exported.rows("cuda", (128, 4096))}
 _WARM_UP_SECONDS = 150
 _JOB_SECONDS = 40
 _LONG_JOB_SECONDS = 300
-_LONG_JOBS = ("gpt2", "llama", "export", "training/gated_attention")  # they compile for minutes
+_LONG_JOBS = ("gpt2", "llama", "train_", "export", "training/gated_attention")  # slow to compile
 _MAX_CHILDREN = 16  # each holds a CUDA context and one workload's arrays
 _FORK = multiprocessing.get_context("fork")
 

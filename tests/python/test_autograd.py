@@ -160,13 +160,3 @@ def test_a_graph_is_freed_with_no_collection(kernels):
             assert seen() is None
     finally:
         gc.enable()
-
-
-@pytest.mark.parametrize("name", ["Outer", "Cube"])
-def test_the_shapes_of_results_are_known_without_a_launch(kernels, name, monkeypatch):
-    operation, given = getattr(kernels, name)._operation, (torch.randn(3, 5),)
-    form, unset = operation.form_of(given), []
-    assert not launches_of(lambda: unset.append(operation.results_like(form, given)), monkeypatch)
-    real = operation.forward(form, given)
-    shapes = [[getattr(x, "shape", x) for x in (y, *(kept or ()))] for y, kept in (*unset, real)]
-    assert shapes[0] == shapes[1]

@@ -14,6 +14,7 @@ from torch._dynamo.convert_frame import register_bytecode_hook
 from torch.autograd import forward_ad
 
 import tilebasic as tb
+from benchmarks import train_llama
 from tests.test_api import ONE_KERNEL, ROOT, SOURCE
 from tilebasic.runtime.libraries import Torch
 
@@ -165,18 +166,26 @@ def test_a_model_that_holds_kernels_can_be_copied(kernels):
     assert copy.deepcopy(model).kernels.Copy(torch.ones(1)).tolist() == [1]
 
 
-def test_a_bare_call_under_torch_compile_breaks_the_graph(kernels):
-    copy, relu, add_one, traced = kernels.Copy, tb.std.Relu, tb.compile(ONE_KERNEL), set()
-    compiled = torch.compile(lambda x: add_one(A=relu(copy(x + 1))) * 2, backend="eager")
+def test_torch_compile_never_traces_our_compiler(kernels):
+    copy, parts, add_one, traced = kernels.Copy, kernels.Parts, tb.compile(ONE_KERNEL), set()
+    compiled = torch.compile(lambda x: add_one(A=parts(copy(x + 1))[1]) * 2, backend="eager")
     with register_bytecode_hook(lambda code, new_code: traced.add(code.co_filename)):
         assert [compiled(torch.full((3,), x)).tolist() for x in (1.0, 2.0)] == [[6] * 3, [8] * 3]
-    assert {Path(name).name for name in traced} == {"test_torch.py", "api.py"}
+    assert {Path(name).name for name in traced} <= {"test_torch.py", "api.py", "dynamo.py"}
 
 
 def test_the_operator_is_swiglu_and_its_gradients_are_right(example):
     gate, up = torch.randn(7, 2, 300, device=example["WHERE"]).unbind(1)
     torch.testing.assert_close(example["swiglu"](gate, up), torch.nn.functional.silu(gate) * up)
     assert example["check_gradients"]()
+
+
+@pytest.mark.slow
+def test_a_llama_of_library_calls_follows_torchs_loss():
+    train = train_llama.EXAMPLE["train"]
+    ours, theirs = train(steps=12), train(train_llama.TorchLayers, torch.optim.AdamW, steps=12)
+    assert ours == pytest.approx(theirs, rel=1e-3)
+    assert ours[-1] < ours[0] / 2
 
 
 def test_a_compiled_model_trains(example):

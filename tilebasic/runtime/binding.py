@@ -5,6 +5,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -28,10 +29,11 @@ from tilebasic.ir.symbols import compute, for_speed, happens_to_be
 from tilebasic.layout import nested
 from tilebasic.operations.symbolic import unwrapped
 from tilebasic.runtime.arrays import fine, movable
+from tilebasic.runtime.locks import compiling
 from tilebasic.runtime.strides import Strides, axis_order, dense_strides, overlaps_itself, reach
-from tilebasic.runtime.variants import Choice, Variant, Variants
+from tilebasic.runtime.variants import Choice, Variant, Variants, current_variants
 from tilebasic.semantics.formatting import format_shape
-from tilebasic.values.core import Array, HostArray
+from tilebasic.values.core import Array, HostArray, Routine
 
 if TYPE_CHECKING:
     from tilebasic.check.signature import Signature
@@ -279,3 +281,15 @@ def _check_array(array: DescribedArray, name: str, kernel: str, is_out: bool) ->
             f"{kernel} writes to {name}, but the array given for it overlaps itself",
             hint=f"its strides, {array.strides}, put several elements in one place: pass a copy",
         )
+
+
+def bound(
+    kernel: Routine, args: Sequence[Any], keywords: Mapping[str, Any], over: Shape, device: Device
+) -> Call:
+    """A call whose `outputs` have their final types, though it may never be launched."""
+    with compiling:
+        call = Call(current_variants(kernel), args, keywords, over, device)
+        if any(output.dtype.is_integer for output in call.outputs.values()):
+            with suppress(DoesNotFit):
+                call.variant(call.choices[0])  # which widens them if they get sums
+    return call

@@ -10,7 +10,7 @@ from tilebasic.devices.tape import STREAM, Frame
 from tilebasic.errors import TileBasicError
 from tilebasic.runtime import native
 from tilebasic.runtime.launcher import find_plan
-from tilebasic.runtime.libraries import library_of, unseen_by_jit
+from tilebasic.runtime.libraries import has_dispatch_mode, library_of, tracer_of, unseen_by_jit
 from tilebasic.runtime.loans import Loan, keys_for
 from tilebasic.runtime.plans import LaunchPlan, Maker, PlanTable
 from tilebasic.runtime.purity import only_launches
@@ -46,6 +46,8 @@ class DirectCaller:
         self._dry_run, self._blame = dry_run, blame
         self._plans = PlanTable()
         self.differentiate: Callable[[Flat], Any] | None = None  # for a call that needs a gradient
+        # For a call that the named framework is tracing. It may give NotImplemented.
+        self.trace: Callable[[str, Flat], Any] | None = None
         self.call: Callable[[tuple[Any, ...]], Any] = self._call  # until machine code takes over
 
     def _call(self, given: tuple[Any, ...]) -> Any:
@@ -53,11 +55,19 @@ class DirectCaller:
         if torch and torch._C._is_tracing():
             with unseen_by_jit(torch):
                 return self._call(given)
-        needs_gradient = False
+        needs_gradient, tracer = False, None
         for value in given:
             if isinstance(value, _GROUPS):
                 return self.call(tuple(flattened(given)))
             needs_gradient = needs_gradient or getattr(value, "requires_grad", False) is True
+            tracer = tracer or tracer_of(type(value))
+        tracer = tracer or ("torch" if torch and has_dispatch_mode(torch) else None)
+        if tracer and self.trace:
+            try:
+                if (result := self.trace(tracer, given)) is not NotImplemented:
+                    return result
+            except TileBasicError as error:
+                raise self._blame(error) from None
         if needs_gradient and torch and self.differentiate and _is_recording(torch):
             return self.differentiate(given)
         rest = iter(given)

@@ -17,7 +17,7 @@ CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 _VERSION = (1, 1)
 _READ_ONLY, _IS_COPIED = 1, 2
 _LEGACY_STREAM = 1  # DLPack's name for CUDA's stream 0
-_UNDER_JAX = "under jax.jit, vmap or grad, call the kernel through jax.pure_callback"
+_UNDER_JAX = "only a call of a KERNEL or a FUNCTION can be traced; put this in jax.pure_callback"
 
 _SPECIAL_CODES = {BF16: 4, BOOL: 6, F8E4M3: 10, F8E5M2: 12, F8E8M0: 14}
 TYPE_CODES = {

@@ -45,6 +45,22 @@ def _unreachable(where: object) -> TileBasicError:
     )
 
 
+def check_jax_holds(result: HostArray | np.ndarray[Any, Any]) -> None:
+    """JAX cuts 64-bit elements to 32 bits without a word, unless it is set up for them."""
+    dtype = result.dtype if isinstance(result, HostArray) else element_type(result)
+    held = sys.modules["jax"].dtypes.canonicalize_dtype(dtype.numpy)
+    if held == dtype.numpy:
+        return
+    elements = result.numpy() if isinstance(result, HostArray) else result
+    with np.errstate(all="ignore"):
+        if np.array_equal(elements.astype(held), elements, equal_nan=True):
+            return
+    raise TileBasicError(
+        f"JAX cannot hold these {dtype} elements unless jax_enable_x64 is set",
+        hint='call jax.config.update("jax_enable_x64", True), or cast the result to 32 bits',
+    )
+
+
 class Library:
     """Any that speaks DLPack. `gpu` is a GPU's ordinal, or None for the host."""
 
@@ -84,20 +100,8 @@ class Library:
         """Called when a borrowed array's elements are about to be written."""
 
     def check_result(self, result: HostArray) -> None:
-        """JAX cuts 64-bit elements to 32 bits without a word, unless it is set up for them."""
-        if self.package not in _JAX:
-            return
-        held = sys.modules["jax"].dtypes.canonicalize_dtype(result.dtype.numpy)
-        if held == result.dtype.numpy:
-            return
-        elements = result.numpy()
-        with np.errstate(all="ignore"):
-            if np.array_equal(elements.astype(held), elements, equal_nan=True):
-                return
-        raise TileBasicError(
-            f"JAX cannot hold these {result.dtype} elements unless jax_enable_x64 is set",
-            hint='call jax.config.update("jax_enable_x64", True), or cast the result to 32 bits',
-        )
+        if self.package in _JAX:
+            check_jax_holds(result)
 
     def adopt(self, result: ArrayRef, gpu: int | None, example: Any) -> Any:
         """A dense result as an array of the same kind as `example`."""
@@ -242,12 +246,17 @@ class Torch(Library):
 
         return allocate
 
-    def borrow(self, array: Any, stream: int | None) -> ArrayRef:
-        dtype = self._types.get(array.dtype)
-        if dtype is None:
+    def type_of(self, array: Any) -> DType:
+        if (dtype := self._types.get(array.dtype)) is None:
             raise TileBasicError(f"TileBASIC has no type for elements of {array.dtype}")
-        is_plain = type(array).__torch_dispatch__ is self.module.Tensor.__torch_dispatch__
-        if array.layout is not self.module.strided or array.is_nested or not is_plain:
+        return dtype
+
+    def is_plain(self, array: Any) -> bool:
+        return type(array).__torch_dispatch__ is self.module.Tensor.__torch_dispatch__
+
+    def borrow(self, array: Any, stream: int | None) -> ArrayRef:
+        dtype = self.type_of(array)
+        if array.layout is not self.module.strided or array.is_nested or not self.is_plain(array):
             raise _not_dense()
         if self.module.nn.parameter.is_lazy(array):
             hint = "run its lazy module once first"
@@ -281,6 +290,25 @@ class Torch(Library):
         memory = torch.from_numpy(owner.view(np.uint8)) if gpu is None else owner.owner
         # Detached, since autograd lets nobody change a view that a Function has returned.
         return memory.view(dtype).as_strided(result.shape, result.strides).detach()
+
+
+def has_dispatch_mode(torch: Any) -> bool:
+    """Whether something watches this thread's operators, as `make_fx` and fake tensors do."""
+    count = torch._C._len_torch_dispatch_stack()
+    if count or not torch.utils._python_dispatch._is_in_torch_dispatch_mode:
+        return bool(count)
+    return bool(torch._ops._len_torch_dispatch_stack_pre_dispatch())
+
+
+def _tracer_of(kind: type) -> str | None:
+    """The framework that uses values of this type as stand-ins for arrays."""
+    if "jax" in sys.modules and issubclass(kind, sys.modules["jax"].core.Tracer):
+        return "jax"
+    is_torch = kind.__module__.startswith("torch._subclasses")
+    return "torch" if is_torch and kind.__name__ in ("FakeTensor", "FunctionalTensor") else None
+
+
+tracer_of: Callable[[type], str | None] = cache(_tracer_of)
 
 
 def _not_dense() -> TileBasicError:
@@ -343,8 +371,10 @@ def _library_of_type(kind: type) -> Library | None:
         return NUMPY
     if torch and issubclass(kind, torch.Tensor):
         return Torch()
-    if not hasattr(kind, "__dlpack__"):
+    if not (hasattr(kind, "__dlpack__") or tracer_of(kind)):
         return None
+    if isinstance(own := getattr(kind, "library", None), Library):
+        return own
     package = kind.__module__.partition(".")[0]
     return CuPy(package) if package == "cupy" else Library(package)
 

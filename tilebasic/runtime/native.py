@@ -44,6 +44,7 @@ class NativeAddresses(ctypes.Structure):
             *("bases", "int", "float", "ndarray", "true", "none", "exception", "device_variable"),
             *("to_dltensor", "current_stream", "increment_version"),
             *("is_grad_enabled", "is_tracing", "forward_ad", "current_level", "no_level"),
+            *("count_modes", "zero", "modes", "has_entered_mode"),
             *("requires_grad", "is_neg", "untyped_storage", "data_ptr"),
         )
     ]
@@ -105,6 +106,8 @@ def _meet(torch: Any) -> None:
     _tell(**{name: sys.intern(name) for name in names})
     _tell(forward_ad=vars(torch.autograd.forward_ad), current_level="_current_level", no_level=-1)
     _tell(is_grad_enabled=torch.is_grad_enabled, is_tracing=torch._C._is_tracing)
+    _tell(count_modes=torch._C._len_torch_dispatch_stack, zero=0)
+    _tell(modes=vars(torch.utils._python_dispatch), has_entered_mode="_is_in_torch_dispatch_mode")
     _tell(increment_version=torch._C._increment_version)
     _known.current_stream, _known.to_dltensor = current_stream, to_dltensor
 

@@ -277,12 +277,16 @@ class _ArgumentDescriber:
         return result.equals(self.known.true.load())
 
     def _check_torch(self) -> None:
-        """`torch.jit.trace` must be warned of, and a tensor may have a tangent only in a level."""
-        known = self.known
+        """A tracer must see the call, and a tensor may have a tangent only in a level."""
+        code, known = self.code, self.known
+        modes = self._object("PyObject_CallNoArgs", known.count_modes.load())
+        code.invoke("Py_DecRef", modes)
+        self._decline_if(modes.differs(known.zero.load()))
+        # That count leaves out the modes that come before the dispatcher.
+        entered = code.invoke("PyDict_GetItem", known.modes.load(), known.has_entered_mode.load())
+        self._decline_if(entered.equals(known.true.load()))
         self._decline_if(self._is_true("PyObject_CallNoArgs", known.is_tracing.load()))
-        level = self.code.invoke(
-            "PyDict_GetItem", known.forward_ad.load(), known.current_level.load()
-        )
+        level = code.invoke("PyDict_GetItem", known.forward_ad.load(), known.current_level.load())
         self._decline_if(level.differs(known.no_level.load()))
 
     def _stream_or_setting(self) -> Vector:

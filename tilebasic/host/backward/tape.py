@@ -8,7 +8,7 @@ would take the gradient back through that.
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,18 +17,17 @@ from numpy.typing import NDArray
 
 from tilebasic.autodiff.gradients import has_gradient
 from tilebasic.autodiff.refusal import NotDifferentiable
-from tilebasic.errors import DoesNotFit, Span, TileBasicError
+from tilebasic.errors import Span, TileBasicError
 from tilebasic.host.backward import derived
 from tilebasic.host.backward.deferred import DONE, Deferred, Version, Work, snapshot, span_of
 from tilebasic.host.backward.totals import Totals, may_overlap
 from tilebasic.host.backward.workshop import Workshop
 from tilebasic.host.symbolic import DryBuilder
 from tilebasic.ir.core import Shape
-from tilebasic.runtime.binding import Call
+from tilebasic.runtime.binding import Call, bound
 from tilebasic.runtime.launcher import Launcher, Made, as_argument
-from tilebasic.runtime.locks import compiling
 from tilebasic.runtime.strides import Strides, overlaps_itself
-from tilebasic.runtime.variants import DerivedVariants, current_variants
+from tilebasic.runtime.variants import DerivedVariants
 from tilebasic.semantics.dtypes import DType
 from tilebasic.values.core import HostArray, Operand, Routine, StorageLike, dtype_of
 
@@ -134,12 +133,7 @@ class Tape:
     ) -> Call:
         named = {key: as_argument(value) for key, value in keywords.items()}
         device = self.shop.launcher.place.device
-        with compiling:
-            call = Call(current_variants(kernel), list(map(as_argument, args)), named, over, device)
-            if any(output.dtype.is_integer for output in call.outputs.values()):
-                with suppress(DoesNotFit):
-                    call.variant(call.choices[0])  # which widens them if they get sums
-        return call
+        return bound(kernel, list(map(as_argument, args)), named, over, device)
 
     def launch(
         self, kernel: Routine, args: Sequence[Any], keywords: Mapping[str, Any], over: Shape
