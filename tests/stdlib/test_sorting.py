@@ -82,13 +82,20 @@ def test_rows_that_are_already_in_order(std):
         pytest.param((2, 1000), 1000, "F16", marks=slow),
         pytest.param((2, 70001), 300, "I32", marks=slow),
         pytest.param((1, 30001), 5000, "F32", marks=slow),
-        pytest.param((1, 700_001), 1, "BF16", marks=slow),
+        pytest.param((1, 140_001), 300, "F32", marks=slow),  # a tournament of groups
     ],
     ids=str,
 )
 def test_top_k(std, shape, k, dtype):
     x = awkward(shape, dtype)
     check(std.TopK(x, k), x, True, k)
+
+
+@slow
+@compiled
+def test_a_large_k_of_a_far_longer_row(std):
+    x = awkward((1, 800_001), "F16")
+    check(std.TopK(x, 3000), x, True, 3000)
 
 
 @pytest.mark.devices("reference", "cpu", "gpu")
