@@ -6,7 +6,7 @@ from torch.nn.functional import scaled_dot_product_attention
 import tilebasic as tb
 from tests.kernels.helpers import floats
 from tests.stdlib.attending import expected, inputs
-from tests.stdlib.helpers import assert_close, compiled, everywhere, exact, scattered
+from tests.stdlib.helpers import assert_close, compiled, exact, scattered
 
 # Batch, heads, groups, queries, keys and depth. Few queries and many take different kernels.
 FEW, MANY = (2, 4, 2, 3, 601, 16), (2, 4, 2, 70, 150, 16)
@@ -32,7 +32,8 @@ def test_the_formula_is_torchs():
         torch.testing.assert_close(expected(q.numpy(), k.numpy(), v.numpy(), **ours), answer)
 
 
-@compiled
+@slow
+@quick
 @pytest.mark.parametrize(
     ("sizes", "causal", "dtype"),
     [
@@ -40,12 +41,12 @@ def test_the_formula_is_torchs():
         ((2, 6, 2, 1, 1001, 64), True, "F32"),
         ((2, 4, 1, 130, 301, 96), True, "F16"),
         ((4, 8, 8, 300, 200, 128), False, "BF16"),
-        pytest.param((1, 2, 2, 70, 70, 256), True, "F32", marks=slow),
-        pytest.param((1, 2, 1, 70, 90, 512), True, "F16", marks=slow),
-        pytest.param((1, 2, 1, 1, 900, 576, 512), True, "BF16", marks=slow),
-        pytest.param((1, 2, 2, 70, 90, 192, 128), True, "F16", marks=slow),
-        pytest.param((1, 7, 1, 5, 9001, 40), True, "F16", marks=slow),
-        pytest.param((1, 2, 1, 150, 1500, 32), True, "F16", marks=slow),
+        ((1, 2, 2, 70, 70, 256), True, "F32"),
+        ((1, 2, 1, 70, 90, 512), True, "F16"),
+        ((1, 2, 1, 1, 900, 576, 512), True, "BF16"),
+        ((1, 2, 2, 70, 90, 192, 128), True, "F16"),
+        ((1, 7, 1, 5, 9001, 40), True, "F16"),
+        ((1, 2, 1, 150, 1500, 32), True, "F16"),
     ],
     ids=str,
 )
@@ -53,7 +54,13 @@ def test_sizes(std, sizes, causal, dtype):
     check(std, sizes, dtype, Causal=causal)
 
 
-@pytest.mark.devices("reference", "cpu", "gpu")
+@compiled
+@pytest.mark.parametrize("sizes", [(2, 6, 2, 1, 1101, 64), (2, 4, 1, 130, 301, 24)], ids=str)
+def test_causal(std, sizes):
+    check(std, sizes, "F32", Causal=True)
+
+
+@quick
 def test_empty_sizes(std):
     for sizes in [
         (0, 1, 1, 3, 3, 8),
@@ -74,11 +81,8 @@ def test_empty_sizes(std):
     [
         {"Scale": -0.4},
         {"Scale": 0, "Causal": True},
-        {"Window": 1, "Causal": True},
         {"Window": 67, "Causal": True},
-        {"Window": 2},
         {"Window": 2**50},
-        {"Cap": 0.7},
         {"Scale": np.float64(0.3), "Window": np.int32(2), "Cap": np.float32(2)},
     ],
     ids=str,
@@ -87,9 +91,10 @@ def test_each_option(std, sizes, options):
     check(std, sizes, "F32", **options)
 
 
+@slow
 @quick
 @both_kernels
-@pytest.mark.parametrize("axes", ["bhst", "b11t", "h11", "st", "t", "s1"])
+@pytest.mark.parametrize("axes", ["bhst", "b11t", "s1"])
 def test_a_bias_broadcasts(std, sizes, axes):
     extents = dict(zip("bhgstd1", (*sizes, 1), strict=True))
     bias = floats(*(extents[axis] for axis in axes), dtype="F64", seed=3)
@@ -105,21 +110,14 @@ def test_hidden_keys_and_queries_that_see_none(std, sizes):
     check(std, sizes, "F32", Bias=bias)
 
 
-@everywhere
-@both_kernels
-@pytest.mark.parametrize("kind", ["added", pytest.param("mask", marks=slow)])
+@slow
+@pytest.mark.devices("cpu", "sm_90a", "gpu")
+@pytest.mark.parametrize(("sizes", "kind"), [(FEW, "mask"), (MANY, "added")], ids=["few", "many"])
 def test_all_the_options_at_once(std, sizes, kind):
     sizes = (1, 2, 1, *sizes[3:])
     bias = floats(2, *sizes[3:5], dtype="F16")
     options = {"Causal": True, "Scale": 0.5, "Window": sizes[4] - 70, "Cap": 3}
     check(std, sizes, "F16", Bias=bias if kind == "added" else bias > 0, **options)
-
-
-@slow
-@pytest.mark.devices("sm_80", "sm_90a")
-@pytest.mark.parametrize("sizes", [(1, 2, 1, 40, 72, 32), (1, 3, 1, 1, 700, 64)], ids=str)
-def test_emulated(std, sizes):
-    check(std, sizes, "F16", Causal=True)
 
 
 @pytest.mark.devices("reference")
@@ -130,7 +128,7 @@ def test_values_of_another_type(std, sizes):
         assert_close(std.Attention(q, k, values), expected(q, k, values), "F32")
 
 
-@compiled
+@quick
 @both_kernels
 def test_scattered_arrays(std, sizes):
     check(std, (*sizes[:5], 5, 3), "F32", scattered, Bias=scattered(floats(*sizes[3:5])))

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 import tilebasic as tb
-from tests.kernels.helpers import assert_equal, floats
-from tests.stdlib.helpers import compiled, everywhere, exact, scattered
+from tests.kernels.helpers import TYPES, assert_equal, floats
+from tests.stdlib.helpers import compiled, exact, scattered
 from tilebasic.api import standard_library
 
 
@@ -54,6 +54,7 @@ def test_frequencies(std, options):
     check_frequencies(std, ROW, 20_000, **options)
 
 
+@pytest.mark.slow
 @compiled
 def test_more_ties_than_the_list_of_the_largest_holds(std):
     check_frequencies(std, np.float32([0, 2, *[1] * 30, 0]), 20_000, TopK=2)
@@ -61,18 +62,18 @@ def test_more_ties_than_the_list_of_the_largest_holds(std):
 
 @pytest.mark.slow
 @compiled
-@pytest.mark.parametrize("dtype", ["BF16", "F64", "F8E4M3"])
-def test_frequencies_in_a_long_row(std, dtype):
-    row = floats(20_001, dtype=dtype)
+def test_frequencies_in_a_long_row(std):
+    row = floats(20_001, dtype="BF16")
     row[[0, 8192, 16384, 8200, 20_000]] = [9, 10, 9, 8, 9]
     for options in ({}, {"TopK": 4, "TopP": 0.9}):
         check_frequencies(std, scattered(row), 400, **options)
 
 
-@everywhere
-def test_greedy_takes_the_first_of_the_largest(std):
-    x = -1 - abs(floats(2, 1, 300, dtype="F16"))
-    x[0, 0, [70, 299]], x[1, 0, 299] = -0.5, np.inf
+@pytest.mark.devices("reference", "gpu")
+@pytest.mark.parametrize("dtype", ["F16", "F64", "F8E4M3"])
+def test_greedy_takes_the_first_of_the_largest(std, dtype):
+    x = (-1 - abs(floats(2, 1, 300))).astype(TYPES[dtype])
+    x[0, 0, [70, 299]], x[1, 0, 299] = -0.5, 9 if dtype == "F8E4M3" else np.inf
     assert_equal(std.Sample(x, 0, Temperature=0), [[70], [299]])
     assert_equal(std.Sample(x, 0, Temperature=0.001, TopP=0.1), [[299], [299]])
 
@@ -88,7 +89,7 @@ def test_a_seed_and_a_draw_fix_the_tokens(std):
     assert std.Sample(x[0], 1) == std.Sample(x[:1], 1)[0]
 
 
-@pytest.mark.devices("reference", "cpu", "gpu")
+@pytest.mark.devices("reference", "gpu")
 @pytest.mark.parametrize("row", [[0, np.nan], [-np.inf, -np.inf]], ids=str)
 def test_a_row_with_no_distribution(std, row):
     with pytest.raises(tb.TileBasicError, match="no NAN, and must not be all -INF"):

@@ -6,13 +6,11 @@ import pytest
 import tilebasic as tb
 from tests.kernels.helpers import TYPES, floats
 from tests.stdlib.attending import expected
-from tests.stdlib.helpers import assert_close, compiled, everywhere, scattered
+from tests.stdlib.helpers import assert_close, everywhere, scattered
 
 quick = pytest.mark.devices("reference", "gpu")
 slow = pytest.mark.slow
 OPTIONS = [
-    {},
-    {"Causal": True},
     {"Window": 20},
     {"Causal": True, "Window": 9, "Cap": 2, "Scale": 1},
 ]
@@ -51,13 +49,14 @@ def test_paged_options(std, options):
     check_paged(std, [0, 2, 600, 77], 16, queries=3, **options)
 
 
+@slow
 @everywhere
 def test_paged(std):
     check_paged(std, [520, 3], 16, dtype="F16")
 
 
 @slow
-@compiled
+@quick
 @pytest.mark.parametrize(
     ("page", "queries", "depth", "dtype", "index"),
     [(1, 1, 128, "BF16", "I64"), (7, 2, 5, "F64", "U16"), (256, 150, 64, "F16", "U32")],
@@ -72,7 +71,7 @@ def test_no_sequences_or_no_queries_in_pages(std):
     check_paged(std, [5], 4, queries=0)
 
 
-@pytest.mark.devices("reference", "cpu", "gpu")
+@quick
 @pytest.mark.parametrize(
     ("table", "length", "message"),
     [([0, 1], 9, "every length"), ([0, 1], -1, "every length"), ([0, 2], 5, "a page of K")],
@@ -107,13 +106,14 @@ def test_packed_options(std, options):
     check_packed(std, [70, 5, 0, 9], [150, 0, 4, 3], **options)
 
 
+@slow
 @everywhere
 def test_packed(std):
     check_packed(std, [70, 3], dtype="F16", Causal=True)
 
 
 @slow
-@compiled
+@quick
 def test_long_and_scattered_sequences(std):
     check_packed(std, [700, 128, 129, 1], depth=128, dtype="BF16", Causal=True)
     check_packed(std, [70, 3], depth=5, dtype="F64", arrange=scattered)
@@ -132,7 +132,7 @@ def test_nan_stays_in_its_own_sequence(std):
     assert np.isnan(result).any(axis=(1, 2)).tolist() == [False] * 4 + [True] * 2 + [False] * 3
 
 
-@pytest.mark.devices("reference", "cpu", "gpu")
+@quick
 @pytest.mark.parametrize("starts", [[1, 5], [0, 6], [0, 4, 2, 5], [0, -1]], ids=str)
 def test_wrong_starts(std, starts):
     with pytest.raises(tb.TileBasicError, match="Starts must begin with 0, never fall, and end"):

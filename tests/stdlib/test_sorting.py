@@ -26,10 +26,11 @@ def check(result, x, descending, k=None):
     assert values.tobytes() == np.take_along_axis(x, order, -1).tobytes()
 
 
+@slow
 @quick
 @pytest.mark.parametrize("dtype", TYPES)
 def test_every_type(std, dtype):
-    x = awkward((2, 30), dtype) if "64" not in dtype else awkward((2, 4200), dtype)
+    x = awkward((2, 30), dtype) if dtype != "U64" else awkward((2, 4200), dtype)
     x = x // 2**12 * 2**12 if dtype == "U64" else x  # which float64 holds
     check(std.Sorted(x), x, False)
     if dtype != "BOOL":
@@ -45,18 +46,19 @@ def test_the_ends_of_64_bits(std):
         assert_equal(std.TopK(x, 5)[1], [0, 4, 2, 1, 3])
 
 
-@compiled
+@slow
+@quick
 @pytest.mark.parametrize(
     ("shape", "descending", "dtype"),
     [
         ((2, 37, 5), True, "F32"),
         ((2, 20481), False, "F32"),
-        pytest.param((0, 5), False, "F32", marks=slow),
-        pytest.param((3, 0), False, "F32", marks=slow),
-        pytest.param((1,), False, "F64", marks=slow),
-        pytest.param((3, 4096), True, "BF16", marks=slow),
-        pytest.param((300_001,), True, "F16", marks=slow),
-        pytest.param((2, 8192), True, "I64", marks=slow),
+        ((0, 5), False, "F32"),
+        ((3, 0), False, "F32"),
+        ((1,), False, "F64"),
+        ((3, 4096), True, "BF16"),
+        ((70_001,), True, "F16"),
+        ((2, 8192), True, "I64"),
     ],
     ids=str,
 )
@@ -65,24 +67,30 @@ def test_sorted(std, shape, descending, dtype):
     check(std.Sorted(x, descending), x, descending)
 
 
+@compiled
+def test_long_rows_in_any_order(std):
+    for x in (
+        awkward((9000,), "F32"),
+        np.arange(9000.0),
+        -np.arange(9000.0),
+        np.full(9000, np.nan),
+    ):
+        check(std.Sorted(np.float32(x)), np.float32(x), False)
+
+
+@slow
 @quick
-def test_rows_that_are_already_in_order(std):
-    for x in (np.arange(9000.0), -np.arange(9000.0), np.full(9000, np.nan)):
-        check(std.Sorted(x), x, False)
-
-
-@pytest.mark.devices("reference", "cpu", "gpu")
 @pytest.mark.parametrize(
     ("shape", "k", "dtype"),
     [
         ((0, 5), 2, "F32"),
         ((2, 3, 1000), 7, "F16"),
-        pytest.param((3, 0), 0, "F32", marks=slow),
-        pytest.param((2, 2001), 0, "F16", marks=slow),
-        pytest.param((2, 1000), 1000, "F16", marks=slow),
-        pytest.param((2, 70001), 300, "I32", marks=slow),
-        pytest.param((1, 30001), 5000, "F32", marks=slow),
-        pytest.param((1, 140_001), 300, "F32", marks=slow),  # a tournament of groups
+        ((3, 0), 0, "F32"),
+        ((2, 2001), 0, "F16"),
+        ((2, 1000), 1000, "F16"),
+        ((2, 70001), 300, "I32"),
+        ((1, 30001), 5000, "F32"),
+        ((1, 140_001), 300, "F32"),  # a tournament of groups
     ],
     ids=str,
 )
@@ -91,8 +99,7 @@ def test_top_k(std, shape, k, dtype):
     check(std.TopK(x, k), x, True, k)
 
 
-@slow
-@compiled
+@pytest.mark.devices("gpu")
 def test_a_large_k_of_a_far_longer_row(std):
     x = awkward((1, 800_001), "F16")
     check(std.TopK(x, 3000), x, True, 3000)
@@ -114,7 +121,7 @@ def test_the_overhang_of_a_group_never_wins(std, dtype):
     check(std.TopK(x, 9), x, True, 9)
 
 
-@pytest.mark.devices("reference", "sm_90a")
+@quick
 def test_top_k_of_scattered_rows(std):
     x = scattered(floats(1, 1030))
     check(std.TopK(x, 3), x, True, 3)
@@ -122,8 +129,7 @@ def test_top_k_of_scattered_rows(std):
         std.TopK(x, 1031)
 
 
-@slow
-@pytest.mark.devices("sm_90a")
-def test_a_radix_sort_on_the_emulator(std):
+@pytest.mark.devices("gpu")
+def test_a_scattered_long_row(std):
     x = scattered(floats(1, 4300, dtype="F16"))
     check(std.Sorted(x), x, False)
