@@ -47,6 +47,7 @@ def sample(m: int, dtype: torch.dtype, k: int, p: float) -> Contest:
 
 
 _TOP_K = [(1, 128256, 50), (1, 1 << 24, 100), (16384, 64, 8), (4096, 4096, 32), (64, 32768, 2048)]
+_TOP_K += [(64, 32768, 4096)]
 _SORTED = [(1, 128256, F32), (1, 1 << 24, F32), (4096, 4096, F32), (256, 128256, BF16)]
 
 CONTESTS: dict[str, Callable[[], Contest]] = {

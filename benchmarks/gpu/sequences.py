@@ -42,6 +42,17 @@ def masked(shape: tuple[int, int, int, int] = (2, 16, 4096, 128)) -> Contest:
     )
 
 
+def biased(shape: tuple[int, int, int, int] = (4, 16, 1024, 64)) -> Contest:
+    """No two heads or sequences share their biases."""
+    (q, k, v), bias = randn(3, *shape), randn(*shape[:3], shape[2])
+    return Contest(
+        {"std.Attention": partial(tb.std.Attention, q, k, v, Bias=bias)},
+        {"cudnn": partial(sdpa, "cudnn", q, k, v, attn_mask=bias)},
+        lambda: sdpa("efficient", q.float(), k.float(), v.float(), attn_mask=bias.float()),
+        1e-2,
+    )
+
+
 def causal(window: int = 0, cap: float = 0, length: int = 4096) -> Contest:
     q, k, v = randn(3, 2, 16, length, 128)
 
@@ -99,6 +110,7 @@ CONTESTS: dict[str, Callable[[], Contest]] = {
     "attention_gradients": partial(gradients, 4, 16, 16, 4096, 128),
     "attention_gradients_grouped": partial(gradients, 2, 32, 8, 2048, 128),
     "attention_gradients_d64": partial(gradients, 8, 12, 12, 1024, 64),
+    "attention_bias_d64": biased,
     "attention_mask": masked,
     "attention_window": partial(causal, window=1024),
     "attention_cap": partial(causal, cap=50.0),
