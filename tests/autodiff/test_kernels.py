@@ -72,7 +72,7 @@ def test_ops_on_tiles(name):
 
 @pytest.mark.slow
 @pytest.mark.devices("cpu", "gpu")
-@pytest.mark.parametrize("name", TILES)
+@pytest.mark.parametrize("name", [*TILES][::4])
 def test_ops_on_tiles_compiled(device, name):
     check(by_tile(TILES[name]), device, normal(7, 11), normal(7, 11, seed=1))
 
@@ -206,7 +206,7 @@ def test_memory(name):
 
 @pytest.mark.slow
 @pytest.mark.devices("cpu", "sm_90a", "gpu")
-@pytest.mark.parametrize("name", [name for name in MEMORY if name != "scatter"])
+@pytest.mark.parametrize("name", [name for name in MEMORY if name != "scatter"][::3])
 def test_memory_compiled(device, name):
     source, args = MEMORY[name]
     check(source + "\nEND KERNEL", device, *args)

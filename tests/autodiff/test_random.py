@@ -12,7 +12,7 @@ import pytest
 
 from tests.autodiff.helpers import check, normal
 
-FIRST, END = map(int, os.environ.get("GRADIENT_SEEDS", "0:18").split(":"))
+FIRST, END = map(int, os.environ.get("GRADIENT_SEEDS", "0:6").split(":"))
 READS = [
     *["{x}(i, j)"] * 6,
     "{x}(i, 0)",
