@@ -38,8 +38,10 @@ def _warps(kernel: ScheduledKernel) -> int:
         return 1 << layouts.log2(min(max(kernel.hints.warps, fewest), _MAX_WARPS))
     products = [op for op in kernel.walk() if isinstance(op, ops.Mma)]
     if not products:
-        is_light = largest <= 1024 or largest in unaligned_stencils(kernel, Facts(kernel))
-        per_thread = 8 if is_light else 16 if largest <= 4096 else 32
+        per_thread = 8 if largest <= 1024 else 16 if largest <= 4096 else 32
+        is_wide = any(array.dtype.size == 8 for array in kernel.arrays if array.dtype.is_float)
+        if is_wide and largest > 1024 and largest in unaligned_stencils(kernel, Facts(kernel)):
+            per_thread = 4  # all its loads are in flight at once, in two registers each
         return min(max(largest // (32 * per_thread), 1), _MAX_WARPS)
     widest, operands = max(products, key=lambda op: op.acc.size), Operands(kernel)
     if kernel.target.has_wgmma and not (
