@@ -90,6 +90,8 @@ def test_other_tables(chunks, text, expected):
 def test_text_in_the_other_columns(chunks):
     text = 'town,2023,note\n"Bonn, DE",5,"two\nlines, 7"\nUlm,6,5" of snow\nJena,7,\n'
     assert_same(loaded(text, "2023"), [5, 6, 7])
+    assert_same(loaded('ids,x\n"1,2",1.234\n , \n"1,2,3",2\n', "x"), [1.234, 2])
+    assert_same(loaded('ids,x\n"1,2",1.5\n', "x"), [1.5])
 
 
 @pytest.mark.parametrize(

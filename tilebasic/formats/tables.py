@@ -7,13 +7,14 @@ where each cell is. So a row such as `7,"1,234.5"` slows only its own chunk.
 
 import codecs
 import csv
+import functools
 import io
 import itertools
 import json
 import math
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
@@ -48,7 +49,8 @@ class Table:
             lines += [line, *itertools.islice(text, len(lines))]
         self._layout = find_layout(lines, delimiters)
         self.names = self._layout.names
-        self._mark = self._stated_mark(iter(self._layout.sample))
+        self._wanted = self._layout.columns
+        self._mark = ""  # the decimal mark, once a cell has shown it
         self._has_searched = self._has_gaps = False
         self._dtypes: list[type] = []  # those that a chunk may still have
 
@@ -63,24 +65,28 @@ class Table:
 
     def read(self, name: str | None) -> NDArray[Any]:
         """One column by its exact name, or else all."""
-        wanted = self._layout.columns
         if name is not None:
             if self.names.count(name) > 1:
                 raise TileBasicError(f'{self.names.count(name)} columns are called "{name}"')
-            wanted = wanted[self.names.index(name) :][:1]
-        parts, mark = [np.empty((0, len(wanted)), np.int64)], self._mark or self._usual_mark()
+            self._wanted = self._layout.columns[self.names.index(name) :][:1]
+        self._mark = self._stated_mark(self._layout.sample)
+        table = self._read_body()
+        return table if name is None else table[:, 0]
+
+    def _read_body(self) -> NDArray[Any]:
+        parts, mark = [np.empty((0, len(self._wanted)), np.int64)], self._mark or self._usual_mark()
         self._dtypes, last = [np.int64, np.float64], ""
         for line, chunk in self._chunks():
-            part = self._read_plain(chunk, wanted)
-            parts.append(self._read_cells(chunk, line, wanted) if part is None else part)
+            part = self._read_plain(chunk)
+            parts.append(self._read_cells(chunk, line) if part is None else part)
             if parts[-1].dtype.kind == "f":
                 self._dtypes = [np.float64]
             if self._mark not in ("", mark):  # the chunks so far were read with the wrong one
-                return self.read(name)
+                return self._read_body()
             last = chunk if len(parts[-1]) else last
         table = np.concatenate(parts)
         self._check_for_total(table, last)
-        return table if name is None else table[:, 0]
+        return table
 
     def _check_for_total(self, table: NDArray[Any], chunk: str) -> None:
         line = chunk.rstrip(' \n"' + self._layout.delimiter).rpartition("\n")[2]
@@ -109,7 +115,7 @@ class Table:
             yield line, (chunk := "".join(pieces))
             line += chunk.count("\n")
 
-    def _read_plain(self, chunk: str, wanted: range) -> NDArray[Any] | None:
+    def _read_plain(self, chunk: str) -> NDArray[Any] | None:
         delimiter = self._layout.delimiter
         if chunk.count('"') % 2:
             return None
@@ -118,18 +124,18 @@ class Table:
             if delimiter == ",":
                 return None
             chunk = chunk.replace(".", "?").replace(",", ".")
-        if not self._has_gaps and (part := self._parse(chunk, wanted)) is not None:
+        if not self._has_gaps and (part := self._parse(chunk)) is not None:
             return part
         self._has_gaps = True  # so the next chunk may well have some too
-        return self._parse(_with_nans(chunk, delimiter), wanted)
+        return self._parse(_with_nans(chunk, delimiter))
 
-    def _parse(self, chunk: str, wanted: range) -> NDArray[Any] | None:
-        attempts = (self._parse_as(chunk, wanted, dtype) for dtype in self._dtypes)
+    def _parse(self, chunk: str) -> NDArray[Any] | None:
+        attempts = (self._parse_as(chunk, dtype) for dtype in self._dtypes)
         return next((part for part in attempts if part is not None), None)
 
-    def _parse_as(self, chunk: str, wanted: range, dtype: type) -> NDArray[Any] | None:
+    def _parse_as(self, chunk: str, dtype: type) -> NDArray[Any] | None:
         """The other columns are read too, as one letter each, so that each row's are counted."""
-        delimiter, columns, _, _, sample = self._layout
+        (delimiter, columns, _, _, sample), wanted = self._layout, self._wanted
         cells = max(len(sample[0].cells) if sample else 0, columns.stop)
         spans = [
             ("left", "U1", columns.start),
@@ -154,13 +160,13 @@ class Table:
                 return np.ascontiguousarray(rows["wanted"])
         return None
 
-    def _read_cells(self, chunk: str, line: int, wanted: range) -> NDArray[Any]:
+    def _read_cells(self, chunk: str, line: int) -> NDArray[Any]:
         is_open = chunk.count('"') % 2 == 1
         numbers = []
         for row in records(io.StringIO(chunk), self._layout.delimiter, line, strict=is_open):
             self._check_width(row)
-            numbers += [self._number(row, column) for column in wanted]
-        return np.array(numbers, None if numbers else np.int64).reshape(-1, len(wanted))
+            numbers += [self._number(row, column) for column in self._wanted]
+        return np.array(numbers, None if numbers else np.int64).reshape(-1, len(self._wanted))
 
     def _check_width(self, row: Record) -> None:
         columns, count = self._layout.columns, len(row.cells)
@@ -211,25 +217,33 @@ class Table:
             self._text.seek(position)
         return self._mark
 
-    @staticmethod
-    def _stated_mark(rows: Iterator[Record]) -> str:
-        cells = (cell for row in rows for cell in row.cells if "," in cell or "." in cell)
-        return next((marks for marks in map(marks_of, cells) if len(marks) == 1), "")
+    def _stated_mark(self, rows: Iterable[Record]) -> str:
+        """The columns that are read have the first say, and a column of text has none."""
+        sample, elsewhere = self._layout.sample, ""
+
+        @functools.cache
+        def holds_numbers(column: int) -> bool:
+            return not any(is_text(cell) for row in sample for cell in row.cells[column:][:1])
+
+        for row in rows:
+            for column, cell in enumerate(row.cells):
+                if ("," in cell or "." in cell) and len(marks := marks_of(cell)) == 1:
+                    if column in self._wanted:
+                        return marks
+                    elsewhere = elsewhere or marks * holds_numbers(column)
+        return elsewhere
 
 
 def _with_nans(chunk: str, delimiter: str) -> str:
     """With "nan" in each gap, and without blank rows. NumPy finds gaps faster than `str` does."""
     d = re.escape(delimiter)
-    chunk = f"\n{chunk}\n"
+    chunk = re.sub(rf"\n[ {d}][ {d}]*(?=\n)", "", f"\n{chunk}\n")
     for gap in MISSING:
         if gap and gap[0] in chunk:
             chunk = re.sub(rf"{gap}(?<=[{d}\n]{gap})(?=[{d}\n])", "nan", chunk)
     codes = np.frombuffer(chunk.encode(), np.uint8)
     cuts, ends = codes == ord(delimiter), codes == ord("\n")
-    if (ends[:-1] & cuts[1:]).any():
-        chunk = re.sub(rf"\n{d}+(?=\n)", "", chunk).replace(f"\n{delimiter}", f"\nnan{delimiter}")
-        return _with_nans(chunk, delimiter)
-    gaps = np.flatnonzero(cuts[:-1] & (cuts | ends)[1:]) + 1
+    gaps = np.flatnonzero(cuts[:-1] & (cuts | ends)[1:] | ends[:-1] & cuts[1:]) + 1
     return np.insert(codes, gaps.repeat(3), np.tile(_NAN, len(gaps))).tobytes().decode()
 
 
