@@ -31,7 +31,6 @@ CHUNK_CHARACTERS = 1 << 17
 _SAMPLE_LINES = 100
 _WRITTEN_CELLS = 1 << 14
 _TOTAL = re.compile(r"\W*((?:grand )?totals?|sum(?:me)?|gesamt)\b", re.IGNORECASE)
-_NAN = np.frombuffer(b"nan", np.uint8)
 _MARK_NAMES = {".": "point", ",": "comma"}
 
 # Excel's plain "CSV" is in the Windows code page.
@@ -108,16 +107,16 @@ class Table:
         text, line = self._body(), self._layout.first_line
         while chunk := text.read(CHUNK_CHARACTERS):
             pieces = [chunk + text.readline()]
-            quotes = pieces[0].count('"')
-            while quotes % 2 and (more := text.readline()):
+            is_open = _ends_in_quotes(pieces[0])
+            while is_open and (more := text.readline()):
                 pieces.append(more)
-                quotes += more.count('"')
+                is_open ^= _ends_in_quotes(more)
             yield line, (chunk := "".join(pieces))
             line += chunk.count("\n")
 
     def _read_plain(self, chunk: str) -> NDArray[Any] | None:
         delimiter = self._layout.delimiter
-        if chunk.count('"') % 2:
+        if _ends_in_quotes(chunk):
             return None
         mark = self._mark or self._usual_mark()
         if mark == ",":
@@ -161,7 +160,7 @@ class Table:
         return None
 
     def _read_cells(self, chunk: str, line: int) -> NDArray[Any]:
-        is_open = chunk.count('"') % 2 == 1
+        is_open = _ends_in_quotes(chunk)
         numbers = []
         for row in records(io.StringIO(chunk), self._layout.delimiter, line, strict=is_open):
             self._check_width(row)
@@ -237,14 +236,22 @@ class Table:
 def _with_nans(chunk: str, delimiter: str) -> str:
     """With "nan" in each gap, and without blank rows. NumPy finds gaps faster than `str` does."""
     d = re.escape(delimiter)
-    chunk = re.sub(rf"\n[ {d}][ {d}]*(?=\n)", "", f"\n{chunk}\n")
+    chunk = f"\n{chunk}\n"
     for gap in MISSING:
         if gap and gap[0] in chunk:
             chunk = re.sub(rf"{gap}(?<=[{d}\n]{gap})(?=[{d}\n])", "nan", chunk)
-    codes = np.frombuffer(chunk.encode(), np.uint8)
+    codes = np.frombuffer(chunk.encode("ascii", "replace"), np.uint8)  # one for each character
     cuts, ends = codes == ord(delimiter), codes == ord("\n")
+    if (ends[:-1] & (cuts | (codes == ord(" ")))[1:]).any():
+        filled, blanks = re.subn(rf"\n[ {d}]+(?=\n)", "", chunk)
+        if blanks:
+            return _with_nans(filled, delimiter)
     gaps = np.flatnonzero(cuts[:-1] & (cuts | ends)[1:] | ends[:-1] & cuts[1:]) + 1
-    return np.insert(codes, gaps.repeat(3), np.tile(_NAN, len(gaps))).tobytes().decode()
+    return "nan".join(chunk[a:b] for a, b in itertools.pairwise([0, *gaps.tolist(), len(chunk)]))
+
+
+def _ends_in_quotes(text: str) -> bool:
+    return '"' in text and text.count('"') % 2 == 1  # a search is far faster than a count
 
 
 @contextmanager
