@@ -30,6 +30,15 @@ def pytest_addoption(parser):
         " A/B gives A to half the tests and B to the rest",
     )
 
+    parser.addoption(
+        "--arm", action="store_true", help="compile the cpu's tests for Arm, and run no others"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("arm"):
+        items[:] = [item for item in items if "device" in item.fixturenames]
+
 
 def pytest_configure(config):
     if config.getoption("assemble") and not find_tool("tileiras"):
@@ -46,6 +55,8 @@ def pytest_generate_tests(metafunc):
     is_conformance = "gpu" in names and metafunc.definition.path.parent.name in CONFORMANCE
     if metafunc.config.getoption("assemble"):
         names = ["assembled"] * (is_conformance or "tileir" in names)
+    elif metafunc.config.getoption("arm"):
+        names = ["arm"] * ("cpu" in names and "reference" in names)
     elif is_conformance:
         names = [*names, "tileir"]
     gpu, tileir = pytest.mark.gpu, pytest.mark.tileir
@@ -77,6 +88,10 @@ def device(request):
         from tests.emulator import emulated_gpu
 
         return emulated_gpu(request.param)
+    if request.param == "arm":
+        from tests.devices.cpu.arm import CompilingForArm
+
+        return CompilingForArm()
     if request.param == "assembled":
         from tests.devices.tileir.assembling import Assembling
 

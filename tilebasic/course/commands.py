@@ -1,6 +1,5 @@
 """What `tilebasic learn WORD ...` does. Each command returns the exit status."""
 
-import shlex
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -16,6 +15,7 @@ from tilebasic.course.verifying import flaws_of
 from tilebasic.course.watching import Watcher, files_to_watch
 from tilebasic.render.terminal import progress_bar
 from tilebasic.semantics.formatting import plural
+from tilebasic.shell import command_line
 from tilebasic.syntax.parser import parse_file
 
 
@@ -86,7 +86,7 @@ def _publish(tutor: Tutor, folder: str) -> int:
     with progress_bar("Publishing", len(lessons)) as advance:
         publish(tutor.course, Path(folder), advance)
     print(f"Published {plural(len(lessons), 'lesson')} in {folder}.")
-    print(f"A learner begins with: {shlex.join(['tilebasic', 'learn', '--course', folder])}")
+    print(f"A learner begins with: {command_line(['tilebasic', 'learn', '--course', folder])}")
     return 0
 
 

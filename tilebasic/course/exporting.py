@@ -1,12 +1,12 @@
 """Writes the starters as files, for a learner's own editor."""
 
-import shlex
 import textwrap
 from pathlib import Path
 
 from tilebasic.atomic import writing
 from tilebasic.course.folder import Course
 from tilebasic.course.lesson import Lesson
+from tilebasic.shell import command_line
 
 _WIDTH = 96
 
@@ -35,7 +35,7 @@ def file_name(lesson: Lesson) -> str:
 def learn_command(course: Course, *words: str) -> str:
     """As a shell takes it, from any folder."""
     own = [] if course.is_shipped else ["--course", str(course.folder.resolve())]
-    return shlex.join(["tilebasic", "learn", *own, *words])
+    return command_line(["tilebasic", "learn", *own, *words])
 
 
 def _starter_file(lesson: Lesson, course: Course) -> str:

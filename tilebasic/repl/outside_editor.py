@@ -1,13 +1,13 @@
 """Hands a text to the user's own editor."""
 
 import os
-import shlex
 import shutil
 import subprocess
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tilebasic.errors import TileBasicError
+from tilebasic.shell import command_with
 
 _USUAL = ("editor", "nano", "pico", "vi", "emacs", "notepad")
 
@@ -24,7 +24,7 @@ def edited(text: str, beside: Path | None = None) -> str:
         with TemporaryDirectory(prefix=prefix, dir=parent) as folder:
             path = Path(folder, "program.tbas")
             path.write_text(text.removesuffix("\n") + "\n", "utf-8", errors="replace")
-            if status := subprocess.call([*shlex.split(editor), path]):
+            if status := subprocess.call(command_with(editor, str(path))):
                 raise TileBasicError(f"{editor} ended with status {status}, so nothing is changed")
             return path.read_text("utf-8-sig", errors="replace").removesuffix("\n")
     except (OSError, ValueError) as error:

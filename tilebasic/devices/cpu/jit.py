@@ -22,8 +22,10 @@ def machine(target: CpuTarget, jit: bool = True) -> Any:
     else:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
+    # On Windows, llvmlite then writes ELF in place of COFF, whose relocations its linker lacks.
+    model = "jitdefault" if "windows" in target.triple else "small"
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.features, opt=2, reloc="pic", codemodel="small", jit=jit
+        target.cpu, target.features, opt=2, reloc="pic", codemodel=model, jit=jit
     )
 
 

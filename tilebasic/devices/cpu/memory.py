@@ -69,8 +69,15 @@ class Pointer:
         return self._loaded(self.code.assign(f"load {kind}, {self}, align 1{self._tag}"), width)
 
     def store(self, value: Operand, width: int = 1, around_cache: bool = False) -> None:
-        how = "align 16, !nontemporal !0" if around_cache else "align 1"
-        self.code.write(f"store {self._storable(value, width)}, {self}, {how}{self._tag}")
+        how, value = (
+            "align 16, !nontemporal !0" if around_cache else "align 1",
+            self._storable(value, width),
+        )
+        if value.width == 3 and self.stored.size == 1:  # LLVM aborts on some of these, for Arm
+            for lane in range(3):
+                self.code.write(f"store {value.lane(lane)}, {self + lane}, align 1{self._tag}")
+            return
+        self.code.write(f"store {value}, {self}, {how}{self._tag}")
 
     def read(self, offsets: Vector) -> Vector:
         width = offsets.width
