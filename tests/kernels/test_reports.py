@@ -136,6 +136,7 @@ def test_an_error_in_a_pipelined_loop_does_not_hang(device):
 
 
 @pytest.mark.devices("reference", "cpu", "gpu")
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
 def test_ctrl_c_ends_a_stuck_kernel(device):
     source = """
     KERNEL Spin(X(1), OUT Y(1))

@@ -144,9 +144,13 @@ def library_files() -> dict[str, Path]:
 
 @cache
 def _library_module(path: Path) -> Module:
-    module = new_module()
-    extend(module, _parse_library(str(path)), read=lambda name, _: _parse_library(name))
-    module.is_final = True
+    def final_module() -> Module:
+        module = new_module()
+        module.is_final = True
+        return module
+
+    module = final_module()
+    extend(module, _parse_library(str(path)), final_module, lambda name, _: _parse_library(name))
     return module
 
 

@@ -1,5 +1,6 @@
 """Which FUNCTIONs may be recorded: those that launch, and touch nothing but their arrays."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 from tilebasic.builtins.catalog import BUILTINS
@@ -27,21 +28,38 @@ def only_launches(*starts: Routine, lookups: Lookups | None = None, rules: bool 
 
     The `rules` of definitions count only if BACKWARD is among the names.
     """
-    routines, note = list(starts), (Lookups() if lookups is None else lookups).note
+    return bool(_names_a_kernel(starts, Lookups() if lookups is None else lookups, rules))
+
+
+def _in_library(routine: Routine) -> bool | None:
+    return _names_a_kernel([routine], Lookups(), False, remembers=False)
+
+
+def _names_a_kernel(
+    starts: Sequence[Routine], lookups: Lookups, rules: bool, remembers: bool = True
+) -> bool | None:
+    """None if anything has an effect. The library cannot change, so its answers are remembered."""
+    routines, note, has_kernel = list(starts), lookups.note, False
     for routine in routines:
         node = routine.node
+        has_kernel |= isinstance(node, ast.Kernel)
+        if remembers and not rules and getattr(routine.resolve, "is_final", False):
+            if (found := routine.kept(_in_library)) is None:
+                return None
+            has_kernel |= found
+            continue
         names = _names_if_pure(node) if isinstance(node, ast.Function) else ()
         if names and not rules and "BACKWARD" in names:
-            return only_launches(*starts, lookups=lookups, rules=True)
+            return _names_a_kernel(starts, lookups, True)
         ruling = _names_in(node.rule) if rules and node.rule else ()
         try:
             values = flatten([note(routine.resolve, name) for name in (*(names or ()), *ruling)])
         except TileBasicError:  # it names a constant that has no value yet
-            return False
+            return None
         if names is None or any(isinstance(x, HostArray) and not x.readonly for x in values):
-            return False
+            return None
         routines += {x for x in values if isinstance(x, Routine) and x not in routines}
-    return any(isinstance(routine.node, ast.Kernel) for routine in routines)
+    return has_kernel
 
 
 @lru_cache(maxsize=256)
