@@ -14,7 +14,7 @@ from benchmarks.gpu.contest import Contest
 from benchmarks.gpu.field import DTYPE
 from benchmarks.gpu.tuning import Tuned
 from benchmarks.kernels import program
-from tilebasic.devices.gpu.precomputing import candidates
+from tilebasic.devices.gpu.precomputing import offers
 from tilebasic.errors import DoesNotFit
 
 _PRODUCTS = (
@@ -72,7 +72,7 @@ def check(name: str) -> None:
         with contextlib.suppress(DoesNotFit):
             contest.verify(call, is_ours=True)
     program.cache_clear()
-    with mock.patch.multiple(candidates, _LEAST_ELEMENTS=0, _least_reuse=lambda *_: 0):
+    with mock.patch.object(offers, "pays", return_value=True):
         contest.verify(calls[0], is_ours=True)
     program.cache_clear()
 

@@ -6,7 +6,7 @@ from unittest import mock
 import tilebasic.devices.gpu.compiler as compiler
 from tests.kernels.helpers import kernel
 from tilebasic.devices.cuda.target import TARGETS
-from tilebasic.devices.gpu.precomputing import candidates, launching
+from tilebasic.devices.gpu.precomputing import offers, splitting
 from tilebasic.devices.gpu.printer import format_scheduled
 from tilebasic.devices.gpu.verifier import verify_scheduled
 from tilebasic.runtime.devices import find_device
@@ -51,10 +51,9 @@ class Passes(dict):
 @contextlib.contextmanager
 def precomputing_all():
     """Whatever can be precomputed is, at any size. Gives a list of how many operands each had."""
-    counts, split = [], launching.split
+    counts, split = [], splitting.split
     with (
-        mock.patch.object(candidates, "_LEAST_ELEMENTS", 0),
-        mock.patch.object(candidates, "_least_reuse", return_value=0),
-        mock.patch.object(launching, "split", lambda k, x: counts.append(len(x)) or split(k, x)),
+        mock.patch.object(offers, "pays", return_value=True),
+        mock.patch.object(splitting, "split", lambda k, x: counts.append(len(x)) or split(k, x)),
     ):
         yield counts

@@ -143,6 +143,17 @@ def test_tma_adds_a_tile_atomically():
     assert "C FLOAT16 box" in passes.last and not only(passes["store_by_tma"], "atomic")
 
 
+def test_a_product_goes_to_tma_in_its_own_layout():
+    source = PRODUCT.format(
+        left="A(BID(0), s)", right="B(s, BID(1))", end="C(0, BID(1), BID(2)) = acc"
+    )
+    square = np.empty((512, 512), np.float16)
+    given = square, square, np.empty(512, np.int32), square[0], square[None].copy()
+    passes = Passes(source.replace("C(M, N)", "C(1, M, N)"), *given)
+    assert only(passes["assign_layouts"], "convert", "store") == "convert store"
+    assert only(passes["store_by_tma"], "convert", "store", "bulkstore") == "bulkstore"
+
+
 def test_a_store_that_may_start_before_its_array_is_split():
     passes = product(
         end="PAD C = 0 : top = I64(Rows[BID(0) * 4 + BID(1)]) : C[top TO top + 127, 0 TO 127] = acc"
@@ -246,6 +257,32 @@ def test_two_passes_get_cache_hints_and_dependent_accesses_a_barrier():
 def test_a_load_that_is_not_early_has_a_note_on_its_line(line, reason):
     passes = stream("FOR j = 0 TO 3", line, "NEXT", "Y(BID, 0) = total")
     assert re.search(rf"^6: \w is not loaded ahead, since {reason}", passes.notes, re.M)
+
+
+def test_a_copy_that_cannot_be_asynchronous_has_a_note():
+    passes = product(edit=lambda source: source.replace("A(128, 64)", "A(128, 64) PAD 1"))
+    assert "5: A may stall the threads that copy it" in passes.notes
+
+
+def test_a_product_that_meets_another_starts_with_it():
+    first, second = (f"A(BID(0), s) @ B[{at} TO {at + 63}, 0 TO 63]" for at in (0, 64))
+    passes = product(f"F16(EXP({first}) * ({second}))")
+    kinds = "multiply", "shiftedexp", "map exp"
+    assert only(passes["lag_multiplies"], *kinds).startswith("multiply map exp multiply")
+    assert only(passes["advance_multiplies"], *kinds).startswith("multiply multiply map exp")
+
+
+@pytest.mark.parametrize(
+    ("left", "stays"),
+    [("F16(-A(BID(0), s))", True), ("F16(-A(BID(0), 0))", False), ("F16(ONES(128, 64))", False)],
+)
+def test_wgmma_takes_from_registers_only_what_each_iteration_makes(left, stays):
+    assert only(product(left)["place_multiplies"], "toshared") == ("" if stays else "toshared")
+
+
+def test_several_warps_start_tma_for_small_tiles(plain):
+    shallow = product(edit=lambda source: source.replace("64", "32"))
+    assert "issuing_warps=1" in plain.last and "issuing_warps=4" in shallow.last
 
 
 def test_tiles_that_do_not_fit_are_refused_by_the_allocator():

@@ -9,6 +9,7 @@ from tests.emulator import emulated_gpu
 from tests.kernels.helpers import assert_equal, integers, kernel
 from tilebasic.devices.cuda.target import TARGETS
 from tilebasic.devices.gpu.precomputing.candidates import Candidates
+from tilebasic.devices.gpu.precomputing.offers import choose
 from tilebasic.errors import TileBasicError
 
 PRODUCT = """KERNEL Product(A(M, K), B(K, N), Rows(M), OUT C(M, N) AS F32, CONST T = 32)
@@ -94,8 +95,8 @@ def chosen(m, k, n, **parts):
     source, square = source_of(**parts), np.empty((256, 256), np.float32)
     ir = tile_ir(source, square, square, np.empty(256, np.int32), square.copy(), T=64)
     sizes = {"M": m, "K": k, "N": n}
-    candidates = Candidates(ir, TARGETS["sm_90a"])
-    picked = candidates.choose([sizes.get(scalar.value.name, 1 << 14) for scalar in ir.scalars])
+    scalars = [sizes.get(scalar.value.name, 1 << 14) for scalar in ir.scalars]
+    picked = choose(Candidates(ir, TARGETS["sm_90a"]).offers, ir, scalars)
     return list(picked.values())
 
 

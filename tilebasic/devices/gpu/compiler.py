@@ -12,6 +12,7 @@ from tilebasic.devices.cuda.rounding import round_extents
 from tilebasic.devices.cuda.target import Target
 from tilebasic.devices.gpu.emit.entry import Emitted, emit_kernel
 from tilebasic.devices.gpu.nvptx import to_ptx
+from tilebasic.devices.gpu.passes.advancing import advance_multiplies
 from tilebasic.devices.gpu.passes.allocation import allocate_shared_memory
 from tilebasic.devices.gpu.passes.arithmetic import cheapen_arithmetic
 from tilebasic.devices.gpu.passes.assignment import assign_layouts
@@ -84,6 +85,7 @@ PASSES: list[Pass] = [
     place_buffers,
     interleave_copies,
     lag_multiplies,
+    advance_multiplies,
     place_waits,
     place_barriers,
     ping_pong,

@@ -2,7 +2,8 @@
 
 import json
 from dataclasses import asdict
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from tilebasic.devices.base import Executable
 from tilebasic.devices.cache import cached
@@ -10,35 +11,49 @@ from tilebasic.devices.cuda.device import CudaDevice
 from tilebasic.devices.cuda.discovery import open_device
 from tilebasic.devices.cuda.executable import GpuExecutable
 from tilebasic.devices.cuda.program import Program, TensorMap
+from tilebasic.devices.gpu.precomputing.launching import Precomputer
+from tilebasic.devices.gpu.precomputing.offers import Offer
 from tilebasic.ir.core import Kernel
 from tilebasic.semantics.dtypes import DType
+
+if TYPE_CHECKING:
+    from tilebasic.devices.gpu.scheduled import ScheduledKernel
 
 
 class GpuDevice(CudaDevice):
     name = "gpu"
 
     def compile(self, kernel: Kernel) -> Executable:
-        """If an operand may be worth precomputing, the code waits for a launch's sizes."""
+        """If some operand can be precomputed, the code waits for a launch's sizes."""
+        lowered: dict[Kernel, ScheduledKernel] = {}
 
         def build() -> bytes:
             from tilebasic.devices.gpu.compiler import finish, lower_kernel
 
-            scheduled = lower_kernel(kernel, self.target)
-            return b"" if scheduled.has_detours else encode_program(finish(scheduled).program)
+            scheduled = lowered[kernel] = lower_kernel(kernel, self.target)
+            if scheduled.has_detours:
+                from tilebasic.devices.gpu.precomputing.candidates import Candidates
 
-        if program := cached("gpu", kernel, repr(self.target), build):
-            return self.load(kernel, decode_program(program))
-        from tilebasic.devices.gpu.precomputing.launching import Precomputer
+                if offers := Candidates(kernel, self.target).offers:
+                    return json.dumps(offers).encode()
+            return encode_program(finish(scheduled).program)
 
-        return Precomputer(kernel, self.target, self.compile_whole)
+        found = cached("gpu", kernel, repr(self.target), build)
+        if not found.startswith(b"["):
+            return self.load(kernel, decode_program(found))
+        offers = [Offer(*parts) for parts in json.loads(found)]
+        return Precomputer(kernel, offers, self.target, partial(self._compile_as_it_is, lowered))
 
-    def compile_whole(self, kernel: Kernel) -> GpuExecutable:
+    def _compile_as_it_is(
+        self, lowered: dict[Kernel, "ScheduledKernel"], kernel: Kernel
+    ) -> GpuExecutable:
         def build() -> bytes:
-            from tilebasic.devices.gpu.compiler import compile_kernel
+            from tilebasic.devices.gpu.compiler import finish, lower_kernel
 
-            return encode_program(compile_kernel(kernel, self.target).program)
+            scheduled = lowered.pop(kernel, None) or lower_kernel(kernel, self.target)
+            return encode_program(finish(scheduled).program)
 
-        program = cached("gpu", kernel, f"{self.target} whole", build)
+        program = cached("gpu", kernel, f"{self.target} as it is", build)
         return self.load(kernel, decode_program(program))
 
 

@@ -30,6 +30,7 @@ def _decisions(kernel: ScheduledKernel) -> Iterator[str]:
     if producer := kernel.producer:
         yield (
             f"producer warps={producer.warps} copying_warps={producer.copying_warps} "
+            f"issuing_warps={producer.issuing_warps} "
             f"registers={producer.registers}"
         )
     for ring in kernel.rings:

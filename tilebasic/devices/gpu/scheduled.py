@@ -102,7 +102,8 @@ class Producer:
     """The warps that run ahead of the consumers, and load tiles for them."""
 
     body: Block
-    copying_warps: int  # that run the body together; with none, one thread runs it
+    copying_warps: int  # that run the body together; with none, one thread of a warp runs it
+    issuing_warps: int  # that run it at all. They start TMA for the slots in rotation.
     warps: int  # that are launched
     registers: tuple[int, int] | None  # for each of its threads and each consumer, by setmaxnreg
     rings: list[Ring]

@@ -61,7 +61,11 @@ def accumulator_layout(
     if unit is Unit.FMA:
         held = min(0 if b_by_columns else 2, len(columns), max(log2(size // 32 // warps or 1), 0))
         lanes = [*columns[held : held + 3], *rows[:2], *columns[held + 3 :], *rows[2:], *batch]
-        return spread(size, [*columns[held:], *rows, *batch], lanes, warps)
+        # Warps take the last bits of the order, and leave each thread a part that is nearly square.
+        places = {bit: at + 0.5 for at, bit in enumerate(x for x in rows if x not in lanes[:5])}
+        places |= {bit: at for at, bit in enumerate(x for x in columns if x not in lanes[:5])}
+        order = sorted((*columns[held:], *rows), key=lambda bit: places.get(bit, 0))
+        return spread(size, [*order, *batch], lanes, warps)
 
     threads = [*columns[1:3], *rows[:3]]
     if unit is Unit.WGMMA:

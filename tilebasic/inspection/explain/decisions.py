@@ -10,6 +10,7 @@ from tilebasic.devices.gpu.addressing import aligned_elements, contiguity, shape
 from tilebasic.devices.gpu.compiler import Compiled
 from tilebasic.devices.gpu.layouts import VECTOR_BYTES, RegisterLayout, axis_mask, union
 from tilebasic.devices.gpu.precomputing.candidates import Candidates
+from tilebasic.devices.gpu.precomputing.offers import choose
 from tilebasic.devices.gpu.precomputing.splitting import name_of, split
 from tilebasic.devices.gpu.scheduled import Note, ScheduledKernel
 from tilebasic.devices.gpu.scratch import scratch_bytes
@@ -25,12 +26,12 @@ def after_precomputing(call: GpuCall) -> tuple[Kernel, list[Note]]:
     """The kernel that multiplies at this call's sizes, and what is made for it beforehand."""
     lowered = call.variant.lowered
     candidates = Candidates(lowered.kernel, call.target)
-    chosen, notes = candidates.choose(call.bound.scalars(lowered)), []
+    chosen, notes = choose(candidates.offers, lowered.kernel, call.bound.scalars(lowered)), []
     for place, tiles in chosen.items():
         found = candidates.found[place]
         text = (
             f"{name_of(found)} is precomputed for all blocks by a kernel of its own, "
-            f"into a workspace of {tiles * found.tile_bytes:,} bytes"
+            f"into a workspace of {tiles * found.offer.tile_bytes:,} bytes"
         )
         notes.append(Note(found.span, text))
     picked = [candidates.found[place] for place in chosen]

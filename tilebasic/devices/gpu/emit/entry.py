@@ -97,9 +97,11 @@ def _split_roles(s: State, producer: Producer, body: BodyEmitter, pipeline: Pipe
                 ptx.set_register_limit(code, "dec", producer.registers[0])
             s.take_role(s.kernel.roles[-1])
             s.thread, s.is_producer = thread, True
-            runs = code.compare(thread, "==", first)
-            if producer.copying_warps:
-                runs = code.compare(s.warp, "<", first // 32 + producer.copying_warps)
+            runs = code.compare(s.warp, "<", first // 32 + producer.issuing_warps)
+            if producer.issuing_warps == 1 and not producer.copying_warps:
+                runs = code.compare(thread, "==", first)
+            elif not producer.copying_warps:
+                s.thread, runs = B32(first), code.and_(runs, ptx.elect(code))
             with code.if_then(runs):
                 for_each_block(s, pipeline.cluster_size, produce)
                 pipeline.finish_loads()

@@ -249,9 +249,8 @@ def _by_warpgroups(s: State, op: Multiply, product: _Product, acc: dict[int, Reg
 
     starts_at_zero = ops.constant_of(op.acc) == 0
     held = [word for group in words.values() for word in group]
-    fenced = ptx.wgmma_fence(code, held + ([] if starts_at_zero else list(acc.values())))
-    words = {at: fenced[4 * place : 4 * place + 4] for place, at in enumerate(words)}
-    acc.update(zip(list(acc), fenced[len(held) :], strict=False))
+    fenced = ptx.wgmma_fence(code, held, [] if starts_at_zero else list(acc.values()))
+    acc.update(zip(list(acc), fenced, strict=False))
 
     how = f"m64n{width}k{depth}.{'s32' if accumulator is I32 else 'f32'}.{operand}.{operand}"
     options = [1, 1] if op.dtype.is_float else []  # the operands' signs

@@ -1,7 +1,7 @@
 """Rings of shared memory with their mbarriers, and the copies that TMA does."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import product
 
 from tilebasic.devices.gpu import layouts
@@ -63,14 +63,16 @@ class Pipeline:
     def _filling(self, ring: Ring, slot: Register) -> Iterator[None]:
         """Around what is done by those of the producer's threads that fill a slot.
 
-        Its warps take turns with TMA, since one that did it all would fall behind with its copies.
+        Its warps start TMA in rotation, since one that did it all could fall behind.
         """
-        if not (self.copiers and ring.tma_bytes):
-            yield
-            return
-        code = self.s.code
-        is_due = code.masked_is(code.xor(self.s.warp, slot), self.copiers // 32 - 1, 0)
-        with code.if_then(is_due), code.if_then(ptx.elect(code)):
+        code, producer = self.s.code, self.s.kernel.producer
+        assert producer
+        with ExitStack() as tests:
+            if ring.tma_bytes and producer.issuing_warps > 1:
+                is_due = code.masked_is(code.xor(self.s.warp, slot), producer.issuing_warps - 1, 0)
+                tests.enter_context(code.if_then(is_due))
+            if ring.tma_bytes and self.copiers:
+                tests.enter_context(code.if_then(ptx.elect(code)))
             yield
 
     def finish_stores(self) -> None:

@@ -337,9 +337,12 @@ def wgmma(
     return code.ptx(text, *a, b, gives=[register.type for register in acc])
 
 
-def wgmma_fence(code: Code, registers: Sequence[Register]) -> list[Register]:
-    """The registers pass through, here and in `wgmma_await`, so that LLVM moves no use across."""
-    return code.ptx("wgmma.fence.sync.aligned;", updates=registers)
+def wgmma_fence(code: Code, words: Sequence[Register], sums: Sequence[Register]) -> list[Register]:
+    """The sums pass through, here and in `wgmma_await`, so that LLVM moves no use across.
+
+    An operand's words only go in. Passing through would copy those that outlast the multiply.
+    """
+    return code.ptx("wgmma.fence.sync.aligned;", *words, updates=sums)
 
 
 def wgmma_commit(code: Code) -> None:

@@ -153,6 +153,9 @@ class _Placing(ScheduledRewriter):
     ) -> bool:
         if unit is Unit.FMA or self._is_fetched(unit, operand, is_left):
             return False
+        # `ptxas` 13.0 overwrites an operand's registers that the next iteration needs again.
+        if unit is Unit.WGMMA and not self.operands.is_made_anew(mma, operand):
+            return False
         is_decoded = self.operands.is_decoded(mma, operand)
         if not is_left:  # only if no two warps would do the same work
             return unit is Unit.MMA and is_decoded and not layout.copies

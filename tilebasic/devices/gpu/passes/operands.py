@@ -131,6 +131,19 @@ class Operands:
         is_fresh = any(self.loops[read] == self.loops[mma] for read in reads)
         return is_fresh and len(reads) == len([*self._leaves(operand)])
 
+    def is_made_anew(self, mma: ops.Mma, operand: Value) -> bool:
+        """Whether each run of the product is sure to get it in registers that were just written."""
+        loops, last = self.loops[mma], operand
+        while not isinstance(last.op, ELEMENTWISE) and (inputs := _inputs(last)):
+            last = inputs[0]
+        is_computed = isinstance(last.op, ELEMENTWISE) and self.loops.get(last.op) == loops
+        own = set((loops[-1].body if loops else self.kernel.body).args)
+        return any(
+            is_computed or isinstance(leaf.op, Read | ops.Mma)
+            for leaf in self._leaves(operand)
+            if leaf in own or (leaf.op and self.loops.get(leaf.op) == loops)
+        )
+
     def _flipping_pays(self) -> bool:
         def may_flip(mma: ops.Mma) -> bool:
             rows, columns = mma.acc.shape[-2:]

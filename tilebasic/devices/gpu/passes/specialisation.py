@@ -27,9 +27,10 @@ from tilebasic.devices.gpu.ops import (
     NextSlot,
     Receive,
     TileAt,
+    is_wgmma,
     pack,
 )
-from tilebasic.devices.gpu.passes.dependences import producer_can_do, uses_within
+from tilebasic.devices.gpu.passes.dependences import in_loops, producer_can_do, uses_within
 from tilebasic.devices.gpu.passes.engines import sums_per_thread
 from tilebasic.devices.gpu.scheduled import (
     SHARED_ALIGNMENT,
@@ -51,6 +52,8 @@ from tilebasic.semantics.dtypes import BOOL, I32, I64
 
 _FEW_SUMS = 128  # for each consumer
 _ONE_WARPS_COPIES = 128  # in all, for one iteration
+_ONE_WARPGROUPS_COPIES = 512
+_LONG_SLOT = 128 * 128 * 64 * 2  # terms times their bytes, which take 512 cycles on Hopper
 _MOST_CHECKED = 256  # lanes of a check that one warp takes on
 
 
@@ -76,7 +79,7 @@ def specialise_warps(kernel: ScheduledKernel) -> ScheduledKernel:
     copies = sum(
         f.layout.size // async_copy_bytes(f.read, describer.facts, f.layout) for f in copied
     )
-    copying = min(kernel.warps, WARPGROUP) if copies > _ONE_WARPS_COPIES else int(copies > 0)
+    copying = _copying_warps(kernel, copies)
 
     # The producer has time to spare, so it takes the checks too. It takes all or none, so that the
     # first to fail is the one reported.
@@ -84,7 +87,8 @@ def specialise_warps(kernel: ScheduledKernel) -> ScheduledKernel:
     written, has_tiles = written_groups(kernel), any(op.condition.size > 1 for op in checks)
     is_light = all(op.condition.size <= _MOST_CHECKED for op in checks)
     takes_checks = producer_can_do(kernel, checks, written, bool(copying) or is_light)
-    copying = copying or int(takes_checks and has_tiles)
+    issuing = copying or _issuing_warps(kernel, feeds, takes_checks and has_tiles)
+    copying = issuing if copying or (takes_checks and has_tiles) else 0
     body = _Producing(describer, feeds).copy_block(kernel.body, None)
     jobs = (NextSlot, BulkLoad, Copy, FillSlot, *[ops.Check] * takes_checks)
     roots = [op for op in body.walk() if isinstance(op, jobs)]
@@ -97,10 +101,35 @@ def specialise_warps(kernel: ScheduledKernel) -> ScheduledKernel:
         ]
     drop_unused(kernel)
 
-    registers = _share_registers(kernel, copies or copying)
-    producer = Producer(body, copying, WARPGROUP if registers else copying or 1, registers, rings)
+    registers = None if copying > WARPGROUP else _share_registers(kernel, copies or bool(copying))
+    producer = Producer(
+        body, copying, issuing, WARPGROUP if registers else issuing, registers, rings
+    )
     axis = kernel.order.cluster_axis if any(ring.is_multicast for ring in rings) else None
     return replace(kernel, producer=producer, order=replace(kernel.order, cluster_axis=axis))
+
+
+def _copying_warps(kernel: ScheduledKernel, copies: int) -> int:
+    """A second warpgroup leaves each thread 128 registers, which is enough for a plain product."""
+    if copies <= _ONE_WARPS_COPIES:
+        return int(copies > 0)
+    looped = (op for op, loops in in_loops(kernel.body) if loops and not is_wgmma(op))
+    is_plain = not any(x.shape and x.dtype.is_float for op in looped for x in op.results)
+    is_plain &= not any(op.a.shape for op in kernel.walk() if isinstance(op, Multiply))
+    is_light = kernel.warps == 2 * WARPGROUP and sums_per_thread(kernel) <= _FEW_SUMS // 2
+    is_doubled = is_plain and is_light and copies > _ONE_WARPGROUPS_COPIES
+    return min(kernel.warps, WARPGROUP << is_doubled)
+
+
+def _issuing_warps(kernel: ScheduledKernel, feeds: dict[Fetch, _Feed], has_more_work: bool) -> int:
+    """One thread needs some 400 cycles to fill a slot, which is longer than small tiles last."""
+    looped = [op for op, loops in in_loops(kernel.body) if loops]
+    products = (op for op in looped if isinstance(op, Multiply))
+    terms = sum(op.acc.size * op.depth * op.dtype.size for op in products)
+    slots = len({feeds[op].ring for op in feeds if op in looped})
+    if not slots or terms // slots >= _LONG_SLOT << has_more_work:
+        return 1
+    return WARPGROUP if kernel.warps > WARPGROUP else 2
 
 
 def _share_registers(kernel: ScheduledKernel, copies: int) -> tuple[int, int] | None:

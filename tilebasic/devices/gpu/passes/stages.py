@@ -168,6 +168,9 @@ class _Choosing:
                 continue
             distance = self.early[op] = self.fetches[op] if isinstance(op, Fetch) else 1
             self.role.note(op, f"{name} is loaded {_iterations(distance)} ahead")
+            if isinstance(op, Fetch) and not async_copy_bytes(op.read, Facts.of(self.role)):
+                remedy = "give it aligned rows and a PAD of 0"
+                self.role.note(op, f"{name} may stall the threads that copy it: {remedy}")
         return self.early
 
     def _note_ring(self, op: Receive) -> None:

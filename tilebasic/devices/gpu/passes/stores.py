@@ -15,7 +15,7 @@ from tilebasic.devices.gpu.passes.boxes import as_box
 from tilebasic.devices.gpu.passes.dependences import Loop, in_loops
 from tilebasic.devices.gpu.passes.specialisation import drop_unused
 from tilebasic.devices.gpu.passes.stages import leaves_two_stages
-from tilebasic.devices.gpu.scheduled import ScheduledKernel
+from tilebasic.devices.gpu.scheduled import RegisterTile, ScheduledKernel
 from tilebasic.ir import ops
 from tilebasic.ir.builder import OpBuilder
 from tilebasic.ir.core import Block, Op, Value
@@ -77,9 +77,10 @@ class _Storing:
         load, _ = self.describer.as_mapped(b, ops.Load(op.view, origin, shape, op.value))
         value, layout = op.value, self.kernel.layout
         with suppress(tma.Declined):  # a tile need not change its layout for TMA's sake
-            if isinstance(value.op, Convert) and not layout(value.op.source).copies:
-                self.describer.store_box(load, layout(value.op.source))
-                value = value.op.source
+            if (source := _unconverted(value)) and not layout(source).copies:
+                self.describer.store_box(load, layout(source))
+                value = b.value(ops.Reshape(source, value.shape))
+                value.type = RegisterTile(dtype, value.shape, layout=layout(source))
         box = self.describer.store_box(load, layout(value))
         described = self.describer.describe(b, load, box, _NUMBER_TYPES[dtype] if adds else "")
         bulk = BulkStore(op.view, value, *described, tma.box_layout(shape, box, dtype.size), adds)
@@ -97,6 +98,13 @@ class _Storing:
             before.ops.append(op)
         least = reduce(lambda x, y: b.map("min", x, y), early)
         b.emit(ops.If(b.map("le", 0, least), inside, before))
+
+
+def _unconverted(tile: Value) -> Value | None:
+    """What it is converted from, perhaps under another shape."""
+    while isinstance(tile.op, ops.Reshape):
+        tile = tile.op.source
+    return tile.op.source if isinstance(tile.op, Convert) else None
 
 
 def _moves_on(store: ops.Store, loop: Loop) -> bool:

@@ -8,5 +8,5 @@ becomes two, which share a workspace:
       for s                          ->      for i, j
         acc = MMA(BF16(A(i, s)), ...           for s:   acc = MMA(W[i, s], ...
 
-The values are the same, bit for bit. Whether it pays depends on the sizes, so each launch decides.
+Whether that pays depends on the sizes, so each launch decides.
 """

@@ -1,13 +1,12 @@
 """The launches of a kernel whose operands may be precomputed."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from tilebasic.devices.base import ArrayRef, Executable, Launch, Workspace
 from tilebasic.devices.cuda.target import Target
-from tilebasic.devices.gpu.precomputing.candidates import Candidates
-from tilebasic.devices.gpu.precomputing.splitting import split
+from tilebasic.devices.gpu.precomputing.offers import Offer, choose
 from tilebasic.devices.tape import Tape
 from tilebasic.errors import DoesNotFit
 from tilebasic.ir.core import Kernel, Number
@@ -18,10 +17,13 @@ class Precomputer(Executable):
     """Each form of the kernel is compiled when a launch first takes it."""
 
     def __init__(
-        self, kernel: Kernel, target: Target, compile_: Callable[[Kernel], Executable]
+        self,
+        kernel: Kernel,
+        offers: Sequence[Offer],
+        target: Target,
+        compile_: Callable[[Kernel], Executable],
     ) -> None:
-        self._kernel, self._compile = kernel, compile_
-        self._candidates = Candidates(kernel, target)
+        self._kernel, self._offers, self._target, self._compile = kernel, offers, target, compile_
         self._forms: dict[tuple[int, ...], list[Executable]] = {(): []}
 
     @cached_property
@@ -39,11 +41,11 @@ class Precomputer(Executable):
     def split_launch(
         self, arrays: Sequence[ArrayRef], scalars: Sequence[Any], workspace: Workspace
     ) -> list[Launch]:
-        choose = self._candidates.choose
-        chosen = choose(list(map(for_speed, scalars))) and choose(scalars)
+        pick = partial(choose, self._offers, self._kernel)
+        chosen = pick(list(map(for_speed, scalars))) and pick(scalars)
         if not (codes := self._form(tuple(chosen))):
             return [(self._whole, arrays)]
-        sizes = [tiles * self._candidates.found[at].tile_bytes for at, tiles in chosen.items()]
+        sizes = [tiles * self._offers[at].tile_bytes for at, tiles in chosen.items()]
         whole = workspace(sum(sizes))
         parts = [whole._replace(pointer=whole.pointer + sum(sizes[:n])) for n in range(len(sizes))]
         *earlier, main = codes
@@ -53,8 +55,11 @@ class Precomputer(Executable):
     def _form(self, chosen: tuple[int, ...]) -> list[Executable]:
         """The main kernel is last. There are none if the kernel is to stay whole."""
         if chosen not in self._forms:
-            found = self._candidates.found
-            earlier, main = split(self._candidates.kernel, [found[at] for at in chosen])
+            from tilebasic.devices.gpu.precomputing.candidates import Candidates
+            from tilebasic.devices.gpu.precomputing.splitting import split
+
+            candidates = Candidates(self._kernel, self._target)
+            earlier, main = split(candidates.kernel, [candidates.found[at] for at in chosen])
             try:
                 self._forms[chosen] = [*map(self._compile, (*earlier, main))]
             except DoesNotFit:  # as a tile that was made in registers may not, in shared memory

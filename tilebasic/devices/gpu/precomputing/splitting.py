@@ -11,7 +11,8 @@ from typing import NamedTuple
 from tilebasic.devices.gpu.layouts import VECTOR_BYTES, axis_step
 from tilebasic.devices.gpu.ops import transposing
 from tilebasic.devices.gpu.passes.dependences import Read
-from tilebasic.devices.gpu.precomputing.candidates import MOST_BYTES, Candidate
+from tilebasic.devices.gpu.precomputing.candidates import Candidate
+from tilebasic.devices.gpu.precomputing.offers import MOST_BYTES
 from tilebasic.ir import ops
 from tilebasic.ir.builder import block_of
 from tilebasic.ir.core import ArrayMemory, Block, Kernel, Op, Shape, Type, Value, View
@@ -67,7 +68,7 @@ class _Addressing(Rewriter):
         for value, first, count in (map(self.new, x) for x in found.space.variables):
             number = b.map("add", b.map("mul", number, count), b.map("sub", value, first))
         number = b.map("and", number, MOST_BYTES - 1)  # it is less anyway, and now fits 32 bits
-        tiles = b.map("min", b.map("max", self.new(found.space.tiles), 0), found.most_tiles)
+        tiles = b.map("min", b.map("max", self.new(found.space.tiles), 0), found.offer.most_tiles)
         extents = (tiles, *map(b.constant, box[1:]))
         strides = tuple(b.constant(axis_step(box, axis)) for axis in range(len(box)))
         return View(part.array, zero, extents, strides), (number, *[zero] * (len(box) - 1))
