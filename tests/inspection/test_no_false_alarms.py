@@ -42,7 +42,7 @@ RmsNorm(Low(7, 37), Low(37), Residual := Low(7, 37))
 0 : W = Low(9) : M = Low(9) : V = -Low(9) : AdamW(W, Low(9), M, V, 2)
 Sorted(Low(3, 37)) ; Sample(Low(3, 37), 1, TopP := 0.5) ; Sample(Low(2, 700), 1, TopK := 5)
 Fft(Low(3, 96)) ; Ifft(Low(37), Low(37)) ; Cholesky(99 * EYE(67) + Low(67, 67) / 2)
-Solve(Low(35, 35), Low(35, 3)) ; Compact(Low(9, 3), Low(9) < -1.5)
+Solve(Low(35, 35), Low(35, 3)) ; Compact(Low(9, 3), Low(9) < -1.5) ; Histogram(Low(70), 5, -2, 0)
 SparseMatMul([0, 2, 2, 3], [0, 2, 1], Low(3), Low(3)) ; SparseMatMul([0, 1], [2], Low(1), Low(3, 5))
 Embed(Low(9, 37), ARANGE(7)) ; Dropout(Low(7, 37), 0.5, 1)
 """

@@ -38,6 +38,8 @@ MISTAKES = {
     "SumAll(3)": "X must be an array",
     "PrefixSum(3)": "X must be an array",
     "Histogram(ONES(3), 3)": "X must hold integers",
+    "Histogram(ONES(3), 3, 1)": "give both low and high",
+    "Histogram(ONES(3), 3, 1, 1)": "low must be less than high",
     "Fft(ONES(3), ONES(4))": "Re and Im must have one shape, but are 3 and 4",
     "Cholesky(ONES(2, 3))": "A must be a square matrix, or a batch of them, but is 2 x 3",
     "Cholesky([[1, 2], [2, 1]])": "A is not positive definite",

@@ -160,6 +160,17 @@ def test_compact(std, shape, axes):
         assert_equal(std.Compact(scattered(x), scattered(mask)), x[mask])
 
 
+@everywhere
+@pytest.mark.parametrize("dtype", ["F64", *slowly("F32", "I32")])
+def test_a_histogram_between_bounds(std, dtype):
+    """Many of the numbers are on an edge, but for rounding."""
+    x = np.round(3 * floats(4200, dtype="F64"), 1).astype(TYPES[dtype])
+    if dtype != "I32":
+        x[:3] = np.nan, np.inf, -np.inf
+    for bounds in ((-1.1, 2.9), (0, 4)):
+        assert_close(std.Histogram(x, 40, *bounds), np.histogram(x, 40, bounds)[0], "I64")
+
+
 @slow
 @pytest.mark.devices("reference", "cpu", "gpu")
 def test_empty_arrays(std):
@@ -175,3 +186,4 @@ def test_empty_arrays(std):
     ]:
         assert (found.shape, NAMES[found.dtype]) == (shape, "F64")
     assert_equal(std.SparseMatMul(np.zeros(3, int), index, none, none), [0, 0])
+    assert_equal(std.Histogram(none, 2, 0, 1), [0, 0])
