@@ -76,7 +76,7 @@ def _byte_matmul(
     x, codes, scales, y, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, S: tl.constexpr,
     BM: tl.constexpr, BN: tl.constexpr, BLOCKS: tl.constexpr
 ):  # fmt: skip
-    """The codes are N x K, and are the left operand, which tensor cores take from registers."""
+    """Codes and scales are stored N x K. Tensor cores take the codes from registers."""
     rows, cols = tl.program_id(0) * BM + tl.arange(0, BM), tl.program_id(1) * BN + tl.arange(0, BN)
     acc = tl.zeros((BN, BM), tl.float32)
     for step in range(K // 128 // S):
@@ -87,7 +87,7 @@ def _byte_matmul(
             tl.load(codes + cols[:, None] * K + inner),
         )
         if BLOCKS:
-            scale = tl.load(scales + run * (N // 128) + tl.program_id(1) * BN // 128)
+            scale = tl.load(scales + tl.program_id(1) * BN // 128 * (K // 128) + run)
             acc += tl.dot(right.to(left.dtype), left.T) * scale
         else:
             acc = tl.dot(right.to(left.dtype), left.T, acc)

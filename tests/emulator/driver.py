@@ -67,7 +67,7 @@ def _launch(configuration, function, parameters, extra):
     program, (blocks, *rest) = module.program, given.grid
     attributes = {it.id: it.value[:3] for it in given.attributes[: given.count]}
     cluster, *more = attributes.pop(4, [1, 1, 1])
-    require(attributes == ({6: [1, 0, 0]} if program.persistent else {}), f"{attributes}")
+    require(attributes == ({6: [1, 0, 0]} if program.starts_early else {}), f"{attributes}")
     require((rest, more, extra) == ([1, 1], [1, 1], None), "a grid of several axes")
     require(
         [*given.block, given.shared_bytes] == [program.threads, 1, 1, program.shared_bytes],

@@ -78,7 +78,7 @@ class GpuLaunch(Executable):
 
     def _configuration(self, tape: Tape, blocks: Integer, cluster: Integer) -> Symbol:
         """A CUlaunchConfig. The cluster's attribute comes last, so the count can leave it out."""
-        early = [[PROGRAMMATIC_STREAM_SERIALIZATION, 1]] * self.program.persistent
+        early = [[PROGRAMMATIC_STREAM_SERIALIZATION, 1]] * self.program.starts_early
         attributes: list[Sequence[Integer]] = [
             *early,
             [CLUSTER_DIMENSION, *_halves([cluster, 1, 1])],

@@ -80,8 +80,7 @@ class Program:
     threads: int
     shared_bytes: int  # all of it dynamic
     tensor_maps: tuple[TensorMap, ...] = ()
-    # It is best launched with no more CUDA blocks than run at once. It may start before the kernel
-    # ahead of it has ended, as it waits for that one before it touches global memory.
+    # It is best launched with no more CUDA blocks than run at once.
     persistent: bool = False
     # If this axis of the kernel's grid is even, CUDA blocks may be launched in clusters of two.
     cluster_axis: int | None = None
@@ -89,3 +88,11 @@ class Program:
     uneven_axis: int | None = None
     # Machine code from `tileiras`, in place of PTX. The driver finds its true block size in it.
     cubin: bytes | None = None
+
+    @property
+    def starts_early(self) -> bool:
+        """Whether it is launched while the kernel before it ends, and then waits for that one.
+
+        A kernel that uses TMA but is not persistent leaves the GPU to place its blocks evenly.
+        """
+        return self.persistent or ("griddepcontrol.wait" in self.ptx and not self.tensor_maps)

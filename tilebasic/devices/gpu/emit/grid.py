@@ -6,6 +6,7 @@ from functools import reduce
 from tilebasic.devices.gpu.emit import ptx
 from tilebasic.devices.gpu.emit.code import B64, BIT, Register
 from tilebasic.devices.gpu.emit.state import State
+from tilebasic.ir import ops
 
 _BAND = 16  # rows of blocks that are walked together
 
@@ -13,6 +14,11 @@ _BAND = 16  # rows of blocks that are walked together
 def for_each_block(s: State, cluster_size: Register, run: Callable[[list[Register]], None]) -> None:
     """`run` is given the block's coordinates."""
     code = s.code
+    # A kernel without loops starts early, as one with a producer does. Its blocks may then bunch
+    # on the first SMs that are free, which would matter if they were long.
+    has_loops = any(isinstance(op, ops.For | ops.While) for op in s.kernel.walk())
+    if s.kernel.target.has_tma and not (s.kernel.producer or has_loops):
+        ptx.follow_earlier_kernels(code)
     grid = [s.index(extent) for extent in s.kernel.grid]
     total = reduce(code.mul, grid)
     first, step = (code.zext(ptx.special(code, name), B64) for name in ("ctaid.x", "nctaid.x"))
