@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks.cases import CASES
 from tests.devices.gpu.listing import Listing
+from tests.devices.gpu.scheduling import tile_ir
 from tests.kernels.helpers import kernel
 from tilebasic.devices.base import Device, Executable
 from tilebasic.devices.cuda.sass import assemble
@@ -118,3 +119,18 @@ def test_threads_that_read_a_slot_fence_before_tma_refills_it():
     CASES["matmul"].call([square, square], device)
     before_release = device.ptx.partition("mbarrier.arrive.shared")[0]
     assert "fence.proxy.async" in before_release.rpartition("ld.shared")[2]
+
+
+@pytest.mark.parametrize(
+    ("arch", "body", "is_early"),
+    [
+        ("sm_90a", "Y(BID) = X(BID)", True),
+        ("sm_90a", "FOR i = 1 TO N : Y(BID) += X(BID) : NEXT", False),
+        ("sm_80", "Y(BID) = X(BID)", False),
+    ],
+)
+def test_only_brief_blocks_start_early_and_wait_before_they_read(arch, body, is_early):
+    source = f"KERNEL K(X(N), OUT Y(N))\nTILE X(64), Y(64)\n{body}\nEND KERNEL"
+    program = compile_kernel(tile_ir(source, np.ones(99, "f")), TARGETS[arch]).program
+    assert program.starts_early == is_early
+    assert program.ptx.find("griddepcontrol.wait") < program.ptx.index("ld.global")
