@@ -57,6 +57,8 @@ def inputs_of(config: dict) -> dict:
         "Stretch": stretch(rope, theta ** (np.arange(0, width, 2) / width) * 2 * math.pi),
         "Epsilon": config.get("rms_norm_eps", 1e-6),
         "Longest": config.get("max_position_embeddings", 2048),
+        "Depth": config["num_hidden_layers"],
+        "Tied": bool(config.get("tie_word_embeddings", True)),
     }
 
 

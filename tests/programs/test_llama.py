@@ -146,6 +146,8 @@ LAYER = "model.layers.1."
         ({LAYER + "mlp.down_proj.weight": (128, 9)}, {}, "down_proj.weight has 9 along axis 1"),
         ({"model.norm.weight": (128, 1)}, {}, "model.norm.weight has 2 axes, not 1"),
         ({LAYER + "self_attn.q_proj.bias": (128,)}, {}, f"a Llama has no {LAYER}self_attn.q_proj"),
+        ({"lm_head.weight": None}, {"Tied": 0}, 'no array called "lm_head.weight"'),
+        ({}, {"Depth": 3}, 'no array called "model.layers.2.'),
         ({}, {"HeadWidth": 48}, "HeadWidth of 48"),
         ({}, {"Count": 8192}, "needs 8193 positions, but the model has 8192"),
         ({}, {"Count": -1}, "Count must be"),
