@@ -1,5 +1,7 @@
 """An export, called from C on the cpu and on a GPU."""
 
+import ctypes
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -34,6 +36,15 @@ KERNEL Count(X(N), OUT T(1))
   TILE X(64) : GRID TILES(X)
   ATOMIC_ADD(T[0], SUM(X(BID)))
 END KERNEL
+
+KERNEL Affine(X(), OUT Y LIKE X, by AS F32, shift = 0)
+  TILE X(64), Y(64)
+  Y(BID) = X(BID) * by + shift
+END KERNEL
+
+FUNCTION NewAndOld(X)
+  RETURN Affine(X, 2), X
+END FUNCTION
 
 FUNCTION Both(X, by)
   Y = Scale(Scale(X, by), 2)
@@ -144,6 +155,40 @@ def test_a_function_takes_arrays_for_its_results(kernels, on, tmp_path):
         call(on(np.ones(4000, "f")), 3.0, y, total)
         assert (host(y) == 6).all() and host(total)[0] == 24000
     assert call.attempt(on(normal(4000)), 3.0, y[:400], total)[0] == 1
+
+
+def test_an_odd_example_of_a_function_takes_results_of_any_shape(kernels, on, tmp_path):
+    call = exported(kernels.NewAndOld, tmp_path, on(normal(5, 7)))
+    for shape in itertools.product((0, 1, 3, 4, 600), repeat=2):
+        x, new, old = on(normal(*shape)), on(np.zeros(shape, "f")), on(np.zeros(shape, "f"))
+        call(x, new, old)
+        np.testing.assert_array_equal([host(new), host(old)], [2 * host(x), host(x)])
+
+
+def test_results_that_would_spoil_each_other_are_refused(kernels, on, tmp_path):
+    x, y, z = (on(np.full(8, n, "f")) for n in (1, 0, 0))
+    call = exported(kernels.NewAndOld, tmp_path, x)
+    repeated = tensor(y, strides=(ctypes.c_int64 * 1)(0))
+    for results in ((x, y), (y, y), (repeated, z)):
+        assert call.attempt(x, *results)[0] == 1
+    assert (host(x) == 1).all() and not host(y).any()
+
+
+def test_a_flat_array_may_have_short_axes_anywhere(kernels, on, tmp_path):
+    call = exported(kernels.Affine, tmp_path, on(normal(3, 5, 7)), 0.5)
+    for shape in itertools.product((0, 1, 4), repeat=3):
+        x, y = on(normal(*shape)), on(np.zeros(shape, "f"))
+        call(x, y, 2.0)
+        np.testing.assert_array_equal(host(y), 2 * host(x))
+
+
+def test_a_declared_float_is_a_double_and_an_integer_may_be_any(kernels, on, tmp_path):
+    x, y = on(np.ones(4, "f")), on(np.zeros(4, "f"))
+    call = exported(kernels.Affine, tmp_path, x, 2, 3)
+    assert "double by, int64_t shift" in (tmp_path / "work.h").read_text()
+    for shift in (0, -5, 1 << 50, -1 << 50):
+        call(x, y, 0.5, shift)
+        assert (host(y) == np.float32(0.5 + shift)).all()
 
 
 @pytest.mark.slow

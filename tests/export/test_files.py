@@ -103,6 +103,7 @@ KERNEL = "KERNEL K(OUT Y(N), s AS F16 = 1)\nGRID 1\n{}\nEND KERNEL\nY = ONES(4)\
         ),
         (TWICE + 'EXPORT Twice(ONES(4)) TO "k.o"', '"k.o" cannot be the name of a C function'),
         (TWICE + 'EXPORT Twice(ONES(4)) TO "double"', "C already has a meaning for double"),
+        (TWICE + 'EXPORT Twice(ONES(4)) TO "std"', "C already has a meaning for std"),
         (TWICE + 'EXPORT Twice(ONES(4)) TO "main.tbas/k"', "cannot write main.tbas/k"),
         (TWICE + 'EXPORT Twice(ONES(4, 4)) TO "k"', "Twice needs 1 axis in X"),
         ('EXPORT SUM(ONES(4)) TO "k"', "EXPORT needs a KERNEL"),

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from tilebasic.atomic import replacing, writing
+from tilebasic.check.arguments import ScalarArgument
 from tilebasic.devices.base import Device
 from tilebasic.devices.cpu.device import CpuDevice
 from tilebasic.devices.cpu.target import X86_LEVELS, host_target, named_target
@@ -30,7 +31,7 @@ from tilebasic.runtime.stack import deep_stack
 from tilebasic.runtime.variants import current_variants
 from tilebasic.runtime.words import ArrayKind, NumberKind
 from tilebasic.syntax import ast
-from tilebasic.values.core import HostArray, Routine
+from tilebasic.values.core import HostArray, Routine, dtype_of
 
 ARCHITECTURES = (*TARGETS, *X86_LEVELS, "neon")
 _SMS = {"sm_80": 108, "sm_86": 84, "sm_89": 128, "sm_90": 132, "sm_100": 148, "sm_120": 170}
@@ -114,4 +115,8 @@ def _arguments(
             tuning.choose(call, device)  # which may widen them
         made = {k: strided_array(x.dtype, x.shape, x.strides) for k, x in call.outputs.items()}
         given = call.given | made
+        for key, argument in call.arguments.items():  # or C would cut its 0.5 down to 0
+            is_float = isinstance(argument, ScalarArgument) and argument.dtype.is_float
+            if is_float and key in given and not dtype_of(given[key]).is_float:
+                given[key] = float(given[key])
     return {p.name.key: given[p.name.key] for p in routine.node.parameters if p.name.key in given}

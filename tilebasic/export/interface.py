@@ -22,6 +22,8 @@ _TAKEN = frozenset(
         operator or private protected public register requires restrict return short signed sizeof
         static stderr stdin stdout stream struct switch template this throw true try typedef typeid
         typename typeof union unix unsigned using virtual void volatile while xor
+        and_eq co_await co_return co_yield const_cast dynamic_cast not_eq or_eq reinterpret_cast
+        static_assert static_cast std thread_local wchar_t xor_eq isfinite signbit
         DLTensor EOF I INFINITY NAN NULL""",
     )
 )

@@ -2,8 +2,8 @@
 
 The first is for the arguments given, with guards that ask only for what its code assumes. A few
 things make a launch differ whatever the code, such as an empty grid. So sizes of 0, of 1 and of one
-vector are tried too, and so are integers of each sign. They get plans of their own where those so
-far do not take them.
+vector are tried too, as slices and as dense arrays, and so are integers of each sign. They get
+plans of their own where those so far do not take them.
 """
 
 import itertools
@@ -19,14 +19,16 @@ from tilebasic.export.interface import Parameter
 from tilebasic.host.interpreter import Interpreter
 from tilebasic.host.symbolic import DryBuilder
 from tilebasic.ir.core import Shape
-from tilebasic.ir.symbols import generalising, peek
+from tilebasic.ir.symbols import compute, generalising, peek
 from tilebasic.operations.builder import flatten
-from tilebasic.runtime.arrays import new_array
+from tilebasic.runtime.arrays import movable, new_array
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.runtime.plans import LaunchPlan
 from tilebasic.runtime.purity import EFFECTS
 from tilebasic.runtime.recorder import NotRecordable, Recorder, record
+from tilebasic.runtime.strides import axis_order, dense_strides, overlaps_itself, reach
 from tilebasic.runtime.words import ArrayKind, Description
+from tilebasic.semantics.dtypes import I64, U64
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Routine
 
@@ -87,16 +89,19 @@ class Recording:
         interpreter = _Blaming(launcher, builder=DryBuilder(launcher, recorder, True))
         try:
             result = interpreter.call_from_python(routine, [], given)
-            for at, value in enumerate([] if result is None else flatten([result])):
-                if not (isinstance(value, HostArray) and value.shape):
-                    message = f"{routine.name} must return only arrays to be exported"
-                    raise TileBasicError(message, routine.node.name.span)
-                if (target := named.get(str(at))) is None:
-                    self.results[at:] = [new_array(value.dtype, tuple(map(peek, value.shape)))]
-                elif target.shape == value.shape:
-                    recorder.copy(target, value)
-                else:
-                    raise TileBasicError("the result has another shape")
+            values: list[Any] = [] if result is None else list(flatten([result]))
+            if not all(isinstance(value, HostArray) and value.shape for value in values):
+                message = f"{routine.name} must return only arrays to be exported"
+                raise TileBasicError(message, routine.node.name.span)
+            if not (targets := [x for name, x in named.items() if name not in given]):
+                self.results = [new_array(x.dtype, tuple(map(peek, x.shape))) for x in values]
+                return
+            if [(x.dtype, x.shape) for x in targets] != [(x.dtype, x.shape) for x in values]:
+                raise TileBasicError("the results have other types or shapes")
+            if not _are_separate(targets, values, self._device):
+                raise TileBasicError("the results overlap")
+            for target, value in zip(targets, values, strict=True):
+                recorder.copy(target, value)
         except TileBasicError as error:
             self._error = error
             raise
@@ -104,14 +109,29 @@ class Recording:
     def plans(self, described: Description, parameters: Sequence[Parameter]) -> list[LaunchPlan]:
         plans = [self.plan(described)]
         example = described.words
-        for words in _edge_cases(example, _alternatives(parameters, plans[0])):
-            is_taken = any(plan.playback.check(words) is not None for plan in plans)
-            if not is_taken and len(plans) < _MOST_PLANS:
+        slices = _edge_cases(example, _alternatives(parameters, plans[0]))
+        for words in (x for each in slices for x in (each, _made_dense(each, parameters))):
+            if len(plans) == _MOST_PLANS:
+                break
+            if all(plan.playback.check(words) is None for plan in plans):
                 described.words = words
                 with suppress(TileBasicError):  # such a call is an error from Python too
                     plans.append(self.plan(described))
         described.words = example
         return plans
+
+
+def _are_separate(targets: list[HostArray], sources: list[HostArray], device: Device) -> bool:
+    """Whether no target overlaps itself, another target or a source."""
+
+    def span(x: HostArray) -> list[int]:
+        start = movable(x).address(device)
+        return [start + (x.offset + end) * x.dtype.size for end in reach(x.shape, x.strides)]
+
+    written, read = ([span(x) for x in arrays if 0 not in x.shape] for arrays in (targets, sources))
+    pairs = (*itertools.combinations(written, 2), *itertools.product(written, read))
+    meet = (compute("lt", a[0], b[1]) & compute("lt", b[0], a[1]) for a, b in pairs)
+    return not any(meet) and not any(overlaps_itself(x.shape, x.strides) for x in targets)
 
 
 def describe(values: Sequence[Any]) -> Description:
@@ -139,10 +159,8 @@ def _alternatives(parameters: Sequence[Parameter], plan: LaunchPlan) -> list[_Al
             for axis, stride in enumerate(example[1 + kind.rank :]):
                 vectors[first + 1 + axis] = _VECTOR_BYTES // kind.dtype.size if stride == 1 else 1
         elif kind.dtype.is_integer:
-            others = [
-                x for x in (1, -1, 1 << 40) if kind.dtype.limits[0] <= x <= kind.dtype.limits[1]
-            ]
-            changes.append(({first}, others))
+            low, high = (I64 if kind.dtype is U64 else kind.dtype).limits  # of its word
+            changes.append(({first}, [x for x in (1, -1, 1 << 40, -1 << 40) if low <= x <= high]))
     tape, groups = plan.playback, {at: {at} for at in vectors}
     equalities, fixed = {}, set()
     for operation, result, operands in tape.instructions[: tape.first_step]:
@@ -162,10 +180,24 @@ def _alternatives(parameters: Sequence[Parameter], plan: LaunchPlan) -> list[_Al
 
 
 def _edge_cases(example: list[int], alternatives: Sequence[_Alternatives]) -> Iterator[list[int]]:
-    """With one thing changed, then two, three and all. Strides stay, as they do in a slice."""
-    for count in sorted({1, 2, 3, len(alternatives)}):
+    """With none changed, then one, two, three and all. Strides stay, as they do in a slice."""
+    for count in sorted({0, 1, 2, 3, len(alternatives)}):
         for chosen in itertools.combinations(alternatives, count):
             for values in itertools.product(*(x if count < 4 else x[:1] for _, x in chosen)):
                 pairs = zip(chosen, values, strict=True)
                 changes = {at: value for (places, _), value in pairs for at in places}
                 yield [changes.get(at, word) for at, word in enumerate(example)]
+
+
+def _made_dense(words: list[int], parameters: Sequence[Parameter]) -> list[int]:
+    """A stride that is never stepped along stays the example's, as it does in a call from C."""
+    dense = list(words)
+    for _, kind, first, example in parameters:
+        if isinstance(kind, ArrayKind):
+            rank = kind.rank
+            shape = tuple(words[first + 1 : first + 1 + rank])
+            order = axis_order(tuple(example[1 : 1 + rank]), tuple(example[1 + rank :]))
+            for axis, stride in enumerate(dense_strides(shape, order)):
+                if shape[axis] > 1 and 0 not in shape:
+                    dense[first + 1 + rank + axis] = stride
+    return dense

@@ -9,6 +9,7 @@ from tilebasic.devices.base import ArrayRef, Device, Executable
 from tilebasic.ir import ops
 from tilebasic.ir.builder import OpBuilder, block_of
 from tilebasic.ir.core import ArrayMemory, Kernel, Number, Scalar, Shape, Type, Value, View
+from tilebasic.ir.symbols import for_speed, happens_to_be
 from tilebasic.runtime.storage import Placement
 from tilebasic.runtime.strides import Strides, axis_order, reach
 from tilebasic.semantics.dtypes import BY_NUMPY_NAME, I64, DType
@@ -52,11 +53,14 @@ def launch_for(
 
 
 def _describe(array: ArrayRef) -> _Side:
-    unit = array.strides.index(1) if 1 in array.strides else None
+    unit = next((axis for axis, step in enumerate(array.strides) if happens_to_be(step, 1)), None)
     counts = [array.shape[a] if a == unit else stride for a, stride in enumerate(array.strides)]
     low, high = reach(array.shape, array.strides)
-    is_tidy = max(-low, high, *array.shape) < 1 << 31 and not any(
-        size % _WIDE_BYTES for size in (array.pointer, *(n * array.dtype.size for n in counts))
+    sizes = [array.pointer, *(n * array.dtype.size for n in counts)]
+    is_tidy = (
+        not any(for_speed(size) % _WIDE_BYTES for size in sizes)  # only a tidy one needs guards
+        and all(n < 1 << 31 for n in (-low, high, *array.shape))
+        and not any(size % _WIDE_BYTES for size in sizes)
     )
     return array.dtype, is_tidy, unit
 
@@ -67,7 +71,7 @@ def _tile_shape(shape: Shape, source_strides: Strides) -> Shape:
     across = axis_order(shape, source_strides)[-1]
     if across != len(shape) - 1:
         tile[across] = tile[-1] = 32
-    elif len(shape) > 1 and shape[-1] < 512:
+    elif len(shape) > 1 and for_speed(shape[-1]) < 512:
         tile[-2:] = 16, 64
     else:
         tile[-1] = 1024

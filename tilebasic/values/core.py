@@ -274,6 +274,8 @@ def row_major(shape: Shape) -> tuple[int, ...]:
 
 def merge_axes(shape: Shape, *all_strides: Sequence[int]) -> tuple[Shape, list[tuple[int, ...]]]:
     """The same elements in the same order, on the fewest axes that suit all the strides."""
+    if 0 in shape:
+        return (0,), [(1,)] * len(all_strides)
     axes: list[tuple[int, tuple[int, ...]]] = []
     for extent, steps in zip(shape, zip(*all_strides, strict=True), strict=True):
         if extent == 1:
@@ -281,8 +283,8 @@ def merge_axes(shape: Shape, *all_strides: Sequence[int]) -> tuple[Shape, list[t
         if axes and axes[-1][1] == tuple(extent * step for step in steps):
             extent *= axes.pop()[0]
         axes.append((extent, steps))
-    if not axes or 0 in shape:
-        return (0 if 0 in shape else 1,), [(1,)] * len(all_strides)
+    if not axes:
+        return (1,), [(1,)] * len(all_strides)
     return tuple(n for n, _ in axes), list(zip(*(steps for _, steps in axes), strict=True))
 
 
