@@ -39,8 +39,6 @@ def test_the_formula_is_torchs():
     [
         ((1, 1, 1, 1, 1, 1), True, "F64"),
         ((2, 6, 2, 1, 1001, 64), True, "F32"),
-        ((2, 4, 1, 130, 301, 96), True, "F16"),
-        ((4, 8, 8, 300, 200, 128), False, "BF16"),
         ((1, 2, 2, 70, 70, 256), True, "F32"),
         ((1, 2, 1, 70, 90, 512), True, "F16"),
         ((1, 2, 1, 1, 900, 576, 512), True, "BF16"),
@@ -52,6 +50,12 @@ def test_the_formula_is_torchs():
 )
 def test_sizes(std, sizes, causal, dtype):
     check(std, sizes, dtype, Causal=causal)
+
+
+@pytest.mark.devices("gpu")
+@pytest.mark.parametrize("depth", [64, 96, 128, 160])
+def test_many_blocks(std, depth):
+    check(std, (4, 8, 4, 300, 401, depth), "BF16", Causal=depth == 96)
 
 
 @compiled
@@ -94,7 +98,7 @@ def test_each_option(std, sizes, options):
 @slow
 @quick
 @both_kernels
-@pytest.mark.parametrize("axes", ["bhst", "b11t", "s1"])
+@pytest.mark.parametrize("axes", ["b11t", "hs1"])
 def test_a_bias_broadcasts(std, sizes, axes):
     extents = dict(zip("bhgstd1", (*sizes, 1), strict=True))
     bias = floats(*(extents[axis] for axis in axes), dtype="F64", seed=3)

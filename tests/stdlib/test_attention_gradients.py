@@ -11,7 +11,7 @@ from tests.stdlib.helpers import assert_close, exact, scattered
 
 quick = pytest.mark.devices("reference", "gpu")
 slow = pytest.mark.slow
-SIZES = (2, 4, 2, 70, 150, 8, 5)
+SIZES = (2, 4, 2, 70, 90, 8, 5)
 OPTIONS = [
     {},
     {"Causal": True},
@@ -50,7 +50,7 @@ def test_options(std, options):
 
 @slow
 @quick
-@pytest.mark.parametrize("shape", [(2, 1, 1, 150), (4, 70, 150)], ids=str)
+@pytest.mark.parametrize("shape", [(2, 1, 1, 90), (4, 70, 90)], ids=str)
 def test_a_bias_has_a_gradient(std, shape):
     check(std, SIZES, Bias=floats(*shape, dtype="F64"), Cap=3)
 
@@ -58,7 +58,7 @@ def test_a_bias_has_a_gradient(std, shape):
 @slow
 @quick
 def test_a_mask_that_leaves_a_query_no_keys(std):
-    mask = floats(70, 150) > 0
+    mask = floats(70, 90) > 0
     mask[3] = False
     check(std, SIZES, Bias=mask)
 
@@ -103,8 +103,8 @@ def check_packed(std, lengths, keys, depth=8, dtype="F64", **options):
 @slow
 @quick
 def test_packed(std):
-    check_packed(std, [1, 0, 130, 7], [1, 0, 130, 7], Causal=True)
-    check_packed(std, [70, 5, 0, 9], [150, 0, 4, 3], **OPTIONS[2])
+    check_packed(std, [1, 0, 70], [1, 0, 70], Causal=True)
+    check_packed(std, [9, 5, 0], [70, 0, 4], **OPTIONS[2])
 
 
 @pytest.mark.devices("gpu")

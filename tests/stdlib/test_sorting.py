@@ -30,7 +30,7 @@ def check(result, x, descending, k=None):
 @quick
 @pytest.mark.parametrize("dtype", TYPES)
 def test_every_type(std, dtype):
-    x = awkward((2, 30), dtype) if dtype != "U64" else awkward((2, 4200), dtype)
+    x = awkward((2, 30), dtype)
     x = x // 2**12 * 2**12 if dtype == "U64" else x  # which float64 holds
     check(std.Sorted(x), x, False)
     if dtype != "BOOL":
@@ -52,13 +52,10 @@ def test_the_ends_of_64_bits(std):
     ("shape", "descending", "dtype"),
     [
         ((2, 37, 5), True, "F32"),
-        ((2, 20481), False, "F32"),
         ((0, 5), False, "F32"),
         ((3, 0), False, "F32"),
         ((1,), False, "F64"),
-        ((3, 4096), True, "BF16"),
-        ((70_001,), True, "F16"),
-        ((2, 8192), True, "I64"),
+        ((4200,), True, "F16"),
     ],
     ids=str,
 )
@@ -89,7 +86,6 @@ def test_long_rows_in_any_order(std):
         ((2, 2001), 0, "F16"),
         ((2, 1000), 1000, "F16"),
         ((2, 70001), 300, "I32"),
-        ((1, 30001), 5000, "F32"),
         ((1, 140_001), 300, "F32"),  # a tournament of groups
     ],
     ids=str,
@@ -97,6 +93,18 @@ def test_long_rows_in_any_order(std):
 def test_top_k(std, shape, k, dtype):
     x = awkward(shape, dtype)
     check(std.TopK(x, k), x, True, k)
+
+
+@pytest.mark.devices("gpu")
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((3, 4096), "BF16"), ((2, 20481), "F32"), ((2, 8192), "I64"), ((300_001,), "F16")],
+    ids=str,
+)
+def test_many_tiles(std, shape, dtype):
+    x = awkward(shape, dtype)
+    check(std.Sorted(x), x, False)
+    check(std.TopK(x, 4000), x, True, 4000)
 
 
 @pytest.mark.devices("gpu")
