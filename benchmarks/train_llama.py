@@ -19,7 +19,6 @@ from benchmarks.table import Row
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "programs/python/train_llama.py"))
 SIZES = EXAMPLE["Sizes"](32000, 1024, 2816, heads=16, groups=4, layers=8, length=1024)
-BATCH = 8
 
 
 class TorchLayers:
@@ -56,15 +55,15 @@ class TorchLayers:
         return F.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none").float()
 
 
-def stepper(is_ours: bool, is_compiled: bool = False) -> Callable[[], Tensor]:
+def stepper(batch: int, is_ours: bool, is_compiled: bool = False) -> Callable[[], Tensor]:
     """Each has the same weights and the same text."""
     torch.manual_seed(0)
     with torch.device("cuda"):
         model = EXAMPLE["Llama"](SIZES, tb.std if is_ours else TorchLayers).bfloat16()
-        text = torch.randint(SIZES.vocabulary, (BATCH, SIZES.length + 1))
+        text = torch.randint(SIZES.vocabulary, (batch, SIZES.length + 1))
     optimiser_of = EXAMPLE["AdamW"] if is_ours else partial(torch.optim.AdamW, fused=True)
     optimiser = optimiser_of(model.parameters(), lr=3e-4)
-    model = torch.compile(model, fullgraph=True) if is_compiled else model
+    model = torch.compile(model, fullgraph=True, dynamic=False) if is_compiled else model
     return partial(EXAMPLE["step"], model, optimiser, text)
 
 
@@ -82,14 +81,21 @@ def milliseconds(steps: dict[str, Callable[[], Tensor]], rounds: int) -> dict[st
     return {name: statistics.median(each) for name, each in times.items()}
 
 
-def step_rows(quick: bool) -> list[Row]:
-    peers = {"eager": stepper(False), "torch.compile": stepper(False, is_compiled=True)}
-    steps = peers | {"std": stepper(True)}
+def step_rows(batch: int, quick: bool) -> list[Row]:
+    peers = {
+        "eager": stepper(batch, False),
+        "torch.compile": stepper(batch, False, is_compiled=True),
+    }
+    steps = peers | {"std": stepper(batch, True)}
     losses = {name: [step().item() for _ in range(5)][-1] for name, step in steps.items()}
     times, rows = milliseconds(steps, 3 if quick else 9), []
     for name, ms in times.items():
         row = Row(
-            "train_llama", name, ms=ms, value=BATCH * SIZES.length / ms * 1e3, unit="tokens/s"
+            f"train_llama_{batch}",
+            name,
+            ms=ms,
+            value=batch * SIZES.length / ms * 1e3,
+            unit="tokens/s",
         )
         row.error = abs(losses[name] / losses["eager"] - 1)
         if not row.error < 0.01:

@@ -157,7 +157,7 @@ def test_awkward_arrays(kernels):
     for array in (records["f1"], np.array([2.5, 4.5], ">f8"), OnlyDLPack(np.array([2.5, 4.5]))):
         assert kernels.Copy(array).tolist() == [2.5, 4.5]
     assert kernels.Copy(torch.nn.Parameter(torch.ones(2), False)).tolist() == [1, 1]
-    assert kernels.Copy(torch.tensor(3.0)).tolist() == 3
+    assert torch.equal(kernels.Copy(torch.tensor(3.0)), torch.tensor(3.0))
     assert kernels.Copy(torch.arange(2).expand(2, 2)).tolist() == [[0, 1], [0, 1]]
     assert kernels.Copy(torch.arange(3).unfold(0, 2, 1)).tolist() == [[0, 1], [1, 2]]
     assert kernels.Parts(torch.ones(0))[0].shape == (0,)

@@ -9,7 +9,7 @@ from functools import cache, cached_property, lru_cache, partial
 from importlib import import_module
 from inspect import Signature
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from tilebasic.devices import GPU_DEVICES
 from tilebasic.devices.base import Device
@@ -132,9 +132,17 @@ class JitFunction(ToolMethods):
         call = self._caller.call
         return call((*args, *keywords.values(), NAMES, *keywords) if keywords else args)
 
-    @cached_property
+    @property
     def backward(self) -> "JitFunction":
         """`f.backward(dy, *arguments)` is the language's BACKWARD."""
+        if _is_traced():
+            from tilebasic.frameworks import dynamo
+
+            return cast(JitFunction, dynamo.backward_of(self))
+        return self._backward
+
+    @cached_property
+    def _backward(self) -> "JitFunction":
         from tilebasic.host.backward.calls import backward_of
 
         function = JitFunction(self.routine.kept(backward_of), self._device, self._owner)

@@ -50,7 +50,8 @@ CONTESTS |= numerics.CONTESTS
 CONTESTS |= gradients.CONTESTS | products.CONTESTS
 _JOBS = {name: lambda quick, n=name: measure(n, _contest(n), quick) for name in CONTESTS}
 _JOBS |= {"launch": host.launch_rows, "compile": host.compile_rows}
-_JOBS |= {"gradients/memory": gradients.memory_rows, "train_llama": train_llama.step_rows}
+_JOBS |= {"gradients/memory": gradients.memory_rows}
+_JOBS |= {f"train_llama_{batch}": partial(train_llama.step_rows, batch) for batch in (8, 24)}
 _JOBS |= {"new-length": lambda quick: [shapes.new_length_row("cuda")]}
 _JOBS |= {"gpt2": lambda quick: [tokens_per_second("cuda", 5 if quick else 15)]}
 _JOBS |= {

@@ -94,14 +94,16 @@ def step(model: Any, optimiser: torch.optim.Optimizer, text: Tensor) -> Tensor:
     return loss.detach()
 
 
-def train(std: Any = tb.std, optimiser_of: Any = AdamW, steps: int = 60) -> list[float]:
+def train(
+    std: Any = tb.std, optimiser_of: Any = AdamW, steps: int = 60, batch: int = 16
+) -> list[float]:
     """Gives the loss of each step."""
     torch.manual_seed(0)
     sizes = Sizes()
     model = Llama(sizes, std).to(WHERE)
     optimiser, losses = optimiser_of(model.parameters(), lr=5e-3), []
     for _ in range(steps):
-        first, stride = torch.randint(sizes.vocabulary, (16, 1)), torch.randint(1, 4, (16, 1))
+        first, stride = torch.randint(sizes.vocabulary, (batch, 1)), torch.randint(1, 4, (batch, 1))
         text = (first + stride * torch.arange(sizes.length + 1)) % sizes.vocabulary
         losses.append(step(model, optimiser, text.to(WHERE)).item())
     return losses

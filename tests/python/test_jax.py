@@ -48,6 +48,12 @@ def test_a_traced_number_and_a_numpy_array_are_arguments():
         assert_close(scaled(Y, by), (2 * X * X, 3 * Y * by))
 
 
+@pytest.mark.slow
+def test_traced_numbers_that_a_kernel_checks():
+    x = jnp.asarray(X)
+    assert_close(jax.jit(tb.std.Dropout)(x, p=0.5, seed=7), tb.std.Dropout(x, 0.5, 7))
+
+
 def test_what_is_refused():
     x = jnp.asarray(X[0])
     with pytest.raises(tb.TileBasicError, match="writes to an argument"):
@@ -61,7 +67,10 @@ def test_what_is_refused():
 
 
 @pytest.mark.slow
-def test_library_entries():
+def test_library_entries(monkeypatch):
+    if jax.default_backend() == "cpu":
+        monkeypatch.setenv("TILEBASIC_DEVICE", "reference")
+
     def ours(x, w):
         values, places = tb.std.TopK(tb.std.Softmax(tb.std.MatMul(x, w.T)), 2)
         return (values * places).sum()

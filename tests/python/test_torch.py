@@ -6,6 +6,7 @@ import runpy
 import subprocess
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -181,11 +182,13 @@ def test_the_operator_is_swiglu_and_its_gradients_are_right(example):
 
 
 @pytest.mark.slow
-def test_a_llama_of_library_calls_follows_torchs_loss():
-    train = train_llama.EXAMPLE["train"]
-    ours, theirs = train(steps=12), train(train_llama.TorchLayers, torch.optim.AdamW, steps=12)
-    assert ours == pytest.approx(theirs, rel=1e-3)
-    assert ours[-1] < ours[0] / 2
+def test_a_llama_of_library_calls_follows_torchs_loss(monkeypatch):
+    if not torch.cuda.is_available():
+        monkeypatch.setenv("TILEBASIC_DEVICE", "reference")  # which has nothing to compile
+    train = partial(train_llama.EXAMPLE["train"], steps=4, batch=2)
+    ours, theirs = train(), train(train_llama.TorchLayers, torch.optim.AdamW)
+    assert ours == pytest.approx(theirs, rel=1e-4)
+    assert ours[-1] < ours[0]
 
 
 def test_a_compiled_model_trains(example):

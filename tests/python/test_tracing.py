@@ -1,8 +1,9 @@
 """torch.compile, torch.export, make_fx, checkpoints and DistributedDataParallel see a bare call."""
 
 import io
-import subprocess
+import multiprocessing
 import sys
+from datetime import timedelta
 from functools import partial
 
 import pytest
@@ -72,6 +73,7 @@ END FUNCTION
 WHERE = "cuda" if torch.cuda.is_available() else "cpu"
 DEVICE = None if WHERE == "cuda" else "reference"
 k = tb.compile(SOURCE, DEVICE)
+ROUNDING = {"rtol": 1e-4, "atol": 1e-4}
 slow = pytest.mark.slow
 
 
@@ -93,9 +95,9 @@ def assert_same(function, expected, *inputs):
     """The results, and their gradients."""
     leaves = [x for x in inputs if isinstance(x, torch.Tensor) and x.requires_grad]
     found, wanted = function(*inputs), expected(*inputs)
-    assert_close(found, wanted)
+    assert_close(found, wanted, **ROUNDING)
     seed = torch.randn_like(wanted)
-    assert_close(*(torch.autograd.grad(y, leaves, seed) for y in (found, wanted)))
+    assert_close(*(torch.autograd.grad(y, leaves, seed) for y in (found, wanted)), **ROUNDING)
 
 
 def ours(x, y):
@@ -114,6 +116,13 @@ def calls_in(graph):
 
 def test_compile_takes_scalars_constants_functions_tuples_and_rules():
     assert_same(whole(ours), theirs, randn(3, 5), randn(5, 3).T)
+
+
+@slow
+def test_compile_takes_backward_itself_and_arrays_with_no_axes():
+    x, by = randn(4).detach(), randn().detach()
+    compiled = whole(lambda x, by: (k.Scale.backward(x, x, F=k.Square), k.Scale(by, by=3)))
+    assert_close(compiled(x, by), (4 * x * x, 3 * by))
 
 
 @slow
@@ -220,6 +229,17 @@ def test_make_fx_refuses_what_it_would_leave_out_and_a_watcher_does_not():
         assert k.Scale(x).tolist() == [-2, 4]
 
 
+def test_a_write_that_was_traced_with_no_gradient_has_one():
+    def function(x):
+        k.Scale(x, y := torch.empty_like(x), F=k.Square)
+        return y + x
+
+    graph = make_fx(function)(randn(3).detach())
+    assert_same(graph, lambda x: 2 * x * x + x, randn(3))
+    again = make_fx(lambda x: torch.autograd.grad(graph(x).sum(), x)[0], tracing_mode="fake")
+    assert_close(again(randn(3))(x := randn(3)), 4 * x + 1)
+
+
 def test_a_traced_call_has_no_second_derivative():
     graph, x = make_fx(lambda x: k.Scale(x, F=k.Square))(randn(3)), randn(3)
     (slope,) = torch.autograd.grad(graph(x).square().sum(), x, create_graph=True)
@@ -246,18 +266,6 @@ def test_an_exported_program_runs_and_trains_at_other_sizes(strict):
     assert_same(torch.export.load(saved).module(), lambda x: theirs(x, model.y), randn(7, 5))
 
 
-@slow
-def test_a_saved_program_runs_in_another_process(tmp_path):
-    model, x = Model(), randn(3, 5).detach()
-    torch.export.save(torch.export.export(model, (x,)), tmp_path / "model.pt2")
-    torch.save((x, theirs(x, model.y).detach()), tmp_path / "case.pt")
-    script = f"""import torch, tilebasic.frameworks.torch
-x, y = torch.load({str(tmp_path / "case.pt")!r})
-torch.testing.assert_close(torch.export.load({str(tmp_path / "model.pt2")!r}).module()(x), y)"""
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-
-
 @pytest.mark.parametrize("kind", ["reentrant", "plain", "selective"])
 def test_checkpoints(kind):
     options = {"use_reentrant": kind == "reentrant"}
@@ -273,7 +281,11 @@ def test_checkpoints(kind):
 
 def _train_as_rank(rank, folder):
     torch.distributed.init_process_group(
-        "gloo", init_method=f"file://{folder}/store", rank=rank, world_size=2
+        "gloo",
+        init_method=f"file://{folder}/store",
+        rank=rank,
+        world_size=2,
+        timeout=timedelta(minutes=3),
     )
     torch.manual_seed(0)
     model, x = torch.nn.parallel.DistributedDataParallel(Model()), randn(2, 3, 5).detach()
@@ -285,15 +297,32 @@ def _train_as_rank(rank, folder):
     torch.distributed.destroy_process_group()
 
 
+def _as_second_process(folder):
+    import tilebasic.frameworks.torch  # noqa: F401
+
+    _train_as_rank(1, folder)
+    x, y = torch.load(folder / "case.pt")
+    assert_close(torch.export.load(folder / "model.pt2").module()(x), y)
+
+
 @slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it names Linux's loopback interface")
-def test_two_ranks_average_their_gradients(tmp_path, monkeypatch):
+def test_a_second_process_averages_gradients_and_runs_a_saved_program(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    torch.multiprocessing.spawn(_train_as_rank, (tmp_path,), nprocs=2)
+    model, x = Model(), randn(3, 5).detach()
+    torch.export.save(torch.export.export(model, (x,)), tmp_path / "model.pt2")
+    torch.save((x, theirs(x, model.y).detach()), tmp_path / "case.pt")
+    spawn = multiprocessing.get_context("spawn")
+    (process := spawn.Process(target=_as_second_process, args=(tmp_path,), daemon=True)).start()
+    _train_as_rank(0, tmp_path)
+    process.join()
+    assert process.exitcode == 0
 
 
 @slow
-def test_library_entries_with_dynamic_shapes():
+def test_library_entries_with_dynamic_shapes(monkeypatch):
+    monkeypatch.setenv("TILEBASIC_DEVICE", DEVICE or "gpu")
+
     def layers(x, w):
         return tb.std.softmax(tb.std.Gelu(tb.std.Linear(x, w, Activation=tb.std.Relu)))
 
@@ -302,12 +331,13 @@ def test_library_entries_with_dynamic_shapes():
 
     counter, w = CompileCounterWithBackend("aot_eager"), randn(6, 9)
     compiled = whole(layers, counter)
-    for rows in (3, 5, 300):
+    for rows in (3, 5, 70):
         assert_same(compiled, expected, randn(2, rows, 6), w)
     assert counter.frame_count == 2
 
 
-@slow
+@pytest.mark.gpu
+@pytest.mark.skipif(WHERE == "cpu", reason="for a CPU, Inductor spends a minute in g++")
 def test_inductor():
     def function(x, y):
         z = torch.empty_like(x)

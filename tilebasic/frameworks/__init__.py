@@ -17,6 +17,9 @@ class Function(Protocol):
     @property
     def _operation(self) -> "Operation": ...
 
+    @property
+    def _backward(self) -> "Function": ...
+
     def __call__(self, /, *args: object, **keywords: object) -> object: ...
 
 

@@ -4,7 +4,7 @@ It takes `_in_graph` as one node, and runs that on fake tensors, which leads to 
 """
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tilebasic.errors import TileBasicError
@@ -14,14 +14,21 @@ from tilebasic.runtime.libraries import has_dispatch_mode
 torch: Any = sys.modules["torch"]
 
 
-def call(function: Function, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    values, leaves = [*args, *keywords.values()], []  # type: list[Any], list[Any]
-    plain = _plain(values, type(function), leaves)
+def call(
+    function: Function, args: Sequence[Any], keywords: Mapping[str, Any], backward: bool = False
+) -> Any:
+    leaves: list[Any] = []
+    plain = _plain([*args, *keywords.values()], type(function), leaves)
     kinds = torch.Tensor, int, float, str, torch.dtype, type(None)
     has_tensor = any(isinstance(x, torch.Tensor) for x in leaves)
     if has_tensor and all(isinstance(x, kinds) for x in leaves):
-        return _in_graph(function._handle, plain, tuple(keywords))
-    return _outside_graph(function, args, keywords)
+        return _in_graph(function._handle, plain, tuple(keywords), backward)
+    return _outside_graph(function, args, keywords, backward)
+
+
+def backward_of(function: Function) -> Callable[..., Any]:
+    """The real one is made when it is first needed, which must not be traced either."""
+    return lambda *args, **keywords: call(function, args, keywords, backward=True)
 
 
 def _plain(value: Any, function: type[Function], leaves: list[Any]) -> Any:
@@ -41,15 +48,17 @@ def _restored(value: Any) -> Any:
     return BY_HANDLE[value["handle"]] if isinstance(value, dict) else value
 
 
-def _call(function: Function, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    return function(*args, **keywords)
+def _call(
+    function: Function, args: Sequence[Any], keywords: Mapping[str, Any], backward: bool
+) -> Any:
+    return (function._backward if backward else function)(*args, **keywords)
 
 
-def _call_by_handle(handle: str, plain: Sequence[Any], names: Sequence[str]) -> Any:
+def _call_by_handle(handle: str, plain: Sequence[Any], names: Sequence[str], backward: bool) -> Any:
     values, count = _restored(plain), len(plain) - len(names)
     keywords = dict(zip(names, values[count:], strict=True))
     try:
-        return BY_HANDLE[handle](*values[:count], **keywords)
+        return _call(BY_HANDLE[handle], values[:count], keywords, backward)
     except TileBasicError as error:
         if not has_dispatch_mode(torch):
             raise
@@ -60,8 +69,8 @@ def _call_by_handle(handle: str, plain: Sequence[Any], names: Sequence[str]) -> 
 _outside_graph, _untraced = torch.compiler.disable(_call), torch.compiler.disable(_call_by_handle)
 
 
-def _in_graph(handle: str, plain: Sequence[Any], names: Sequence[str]) -> Any:
-    return _untraced(handle, plain, names)
+def _in_graph(handle: str, plain: Sequence[Any], names: Sequence[str], backward: bool) -> Any:
+    return _untraced(handle, plain, names, backward)
 
 
 torch.compiler.allow_in_graph(_in_graph)

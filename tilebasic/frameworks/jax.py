@@ -4,14 +4,16 @@ XLA calls back into Python with its own buffers, on the device, and we launch on
 `custom_vjp` makes the backward pass one more such callback.
 """
 
+import importlib
 import sys
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from tilebasic.autograd import Operation, Part, no_second_derivative
+from tilebasic.errors import TileBasicError
 from tilebasic.frameworks import Function, NotTraceable
 from tilebasic.frameworks.shapes import Blank, Result, predict
 from tilebasic.frameworks.xla import run_on_buffers
@@ -24,6 +26,12 @@ from tilebasic.runtime.strides import dense_strides
 jax: Any = sys.modules["jax"]
 Array = Any
 
+try:
+    _callbacks: Any = importlib.import_module("jax.experimental.buffer_callback")
+except ImportError:
+    _OLD = f"JAX {jax.__version__} is too old to trace a call"
+    raise TileBasicError(_OLD, hint="upgrade it, or go through jax.pure_callback") from None
+
 
 def trace(function: Function, part: Part, given: Flat) -> Any:
     operation = function._operation
@@ -31,7 +39,7 @@ def trace(function: Function, part: Part, given: Flat) -> Any:
         return _pullback(operation, given)
     form, places = operation.form_of(given), _places(given)
     if form.written:
-        hint = "JAX's arrays never change: leave an OUT array out, and the call returns it"
+        hint = "JAX's arrays never change: leave an OUT array out, and name the later arguments"
         raise NotTraceable("it writes to an argument", hint)
     results = _predict(operation, "call", given)
     if not any(isinstance(x, Result) for x in results):
@@ -69,8 +77,8 @@ def trace(function: Function, part: Part, given: Flat) -> Any:
     return differentiable(*map(jax.numpy.asarray, arrays))
 
 
-def _places(given: Flat) -> list[int]:
-    return [at for at, x in enumerate(given) if library_of(x)]
+def _places(given: Flat) -> tuple[int, ...]:
+    return tuple(at for at, x in enumerate(given) if library_of(x))
 
 
 def _filled(given: Flat, places: Sequence[int], arrays: Sequence[Array]) -> Flat:
@@ -103,22 +111,25 @@ def _pullback(operation: Operation, given: Flat) -> Any:
 
 
 def _callback(operation: Operation, part: Part, given: Flat, results: Flat) -> Any:
-    from jax.experimental.buffer_callback import buffer_callback
-
     places, held = _places(given), jax.dtypes.canonicalize_dtype
-    template = _filled(given, places, [None] * len(places))
     made = [x for x in results if isinstance(x, Result)]
     types = [jax.ShapeDtypeStruct(x.shape, held(x.dtype.numpy)) for x in made]
-
-    def run(context: Any, outputs: list[Any], *buffers: Any) -> None:
-        caller = operation.caller_of(operation.part(part))
-        run_on_buffers(caller, partial(_filled, template, places), context, buffers, outputs)
+    run = _runner(operation, part, places, *_filled(given, places, [None] * len(places)))
 
     def refuse(*_: Any) -> None:
         raise no_second_derivative(operation.routine)
 
     # `custom_vjp` stands in for the first derivative, so only a second one comes here.
-    final = jax.custom_jvp(buffer_callback(run, types, vmap_method="sequential"))
+    final = jax.custom_jvp(_callbacks.buffer_callback(run, types, vmap_method="sequential"))
     final.defjvp(refuse)
     arrays = iter(final(*(given[at] for at in places)))
     return grouped(next(arrays) if isinstance(x, Result) else x for x in results)[0]
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _runner(
+    operation: Operation, part: Part, places: Sequence[int], *template: Any
+) -> Callable[..., None]:
+    """Outside `jit`, JAX compiles again for each new function."""
+    caller, given = operation.caller_of(operation.part(part)), partial(_filled, template, places)
+    return lambda context, outputs, *inputs: run_on_buffers(caller, given, context, inputs, outputs)

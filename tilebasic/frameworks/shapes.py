@@ -182,7 +182,8 @@ def _described(result: Any, formulas: Callable[[Shape], Iterable[Formula]]) -> F
     def describe(value: Any) -> Any:
         if is_mark(value) or value is None or value is NONE:
             return value if is_mark(value) else None
-        if not (isinstance(value, HostArray | np.ndarray) and value.shape):
+        # In a dry run, an array with no axes stands for a scalar.
+        if not (isinstance(value, np.ndarray) or (isinstance(value, HostArray) and value.shape)):
             hint = "return an array of one element, or call it outside the traced code"
             raise NotTraceable("it returns something other than arrays", hint)
         dtype = value.dtype if isinstance(value, HostArray) else element_type(value)
@@ -248,7 +249,7 @@ def _run_dry(routine: Routine, device: Device, given: Flat, on_symbols: bool = F
     every = frozenset(range(FIRST_INPUT, FIRST_INPUT + len(described.words)))
     fixed, count = frozenset[int]() if on_symbols else every, len(values) - len(keys)
     while True:
-        recorder = _ShapeRecorder(described, device, fixed)
+        recorder = _ShapeRecorder(described, device, fixed, is_function=True)
         named = dict(zip(keys, recorder.values[count:], strict=True))
         try:
             with deep_stack():
@@ -269,23 +270,23 @@ def _as_tuples(value: Any) -> Any:
 
 
 def _run_on_host(operation: Operation, routine: Routine, given: Flat) -> Flat:
-    def run(element: int) -> Flat:
-        arrays = (_filled(x, element) if isinstance(x, Blank) else x for x in given)
+    call, found, reason = operation.caller_of(routine.kept(calls.results_like)), [], ""
+    for number, integer in ((0.5, 1), (0, 0), (-2, 2)):
+        made_up = (_filled(x, number, integer) if isinstance(x, Blank) else x for x in given)
         try:
-            return _described(call(tuple(arrays)), tuple)
-        except NotTraceable:
-            raise
-        except TileBasicError as error:
-            raise NotTraceable(f"it fails without the real elements: {error.message}") from None
-
-    call = operation.caller_of(routine.kept(calls.results_like))
-    found = run(1)
-    if any(_outline(run(element)) != _outline(found) for element in (0, -2)):
+            result = call(tuple(made_up))
+        except TileBasicError as error:  # perhaps only an ASSERT on these elements
+            reason = error.message
+        else:
+            found.append(_described(result, tuple))
+    if not found:
+        raise NotTraceable(f"it fails without the real elements: {reason}")
+    if any(_outline(other) != _outline(found[0]) for other in found):
         raise NotTraceable("the shapes of its results depend on its arrays' elements")
-    return found
+    return found[0]
 
 
-def _filled(blank: Blank, element: int) -> np.ndarray[Any, Any]:
+def _filled(blank: Blank, number: float, integer: int) -> np.ndarray[Any, Any]:
     order = axis_order(blank.shape, blank.strides)
-    value = np.array(element if blank.dtype.is_float else abs(element)).astype(blank.dtype.numpy)
+    value = np.array(number if blank.dtype.is_float else integer).astype(blank.dtype.numpy)
     return np.full([blank.shape[at] for at in order], value).transpose(np.argsort(order))

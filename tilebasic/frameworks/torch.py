@@ -1,7 +1,7 @@
 """A call as a torch operator, for whatever traces tensors. Importing this registers the operators.
 
     tilebasic::call    gives new tensors, and has a gradient. It writes to copies, and gives those.
-    tilebasic::write   only writes to its tensors, and has no gradient
+    tilebasic::write   only writes to its tensors, where no gradient is needed
 
 Each takes the call as text (`stored.py`). `trace` works out the results' shapes and passes them in,
 so the fake kernel has nothing to compute. A backward pass is one more `tilebasic::call`.
@@ -57,8 +57,8 @@ def trace(function: Function, part: Part, given: Flat) -> Any:
     try:
         return _trace(function, part, tuple(map(_settled, given)))
     except NotTraceable:
-        is_recorded = torch.fx.experimental.proxy_tensor.get_proxy_mode() is not None
-        if is_recorded or any(tracer_of(type(x)) for x in tensors):
+        proxies = importlib.import_module("torch.fx.experimental.proxy_tensor")
+        if proxies.get_proxy_mode() is not None or any(tracer_of(type(x)) for x in tensors):
             raise
         return NotImplemented  # under a mode that only watches, such as a count of operations
 
@@ -200,7 +200,7 @@ class _Call:
         tokens = call["arguments"]
         self._template = list(map(_constant, tokens))
         varying = (at for at, x in enumerate(self._template) if x is _VARIES)
-        self.slots: list[tuple[int, str, int]] = [(at, *tokens[at]) for at in varying]
+        self.slots = [(at, str(tokens[at][0]), int(tokens[at][1])) for at in varying]
         self.results = list(map(_constant, call["results"]))
         self._arrays = [x[1:] for x in call["results"] if x[0] == "array"]
         self.writes = self.part == "call" and bool(parameters_written(self.operation.routine))
@@ -269,8 +269,16 @@ def _in_order(tensor: Tensor, order: list[int]) -> Tensor:
 
 def _write(text: str, written: list[Tensor], tensors: list[Tensor], numbers: list[int]) -> None:
     call = _read(text)
-    with torch.no_grad():
-        call.run(call.given(tensors, numbers, written))
+    call.run(call.given(tensors, numbers, written))
+
+
+def _write_in_autograd(text: str, written: list[Tensor], tensors: list[Tensor], *rest: Any) -> None:
+    """A graph that was traced with no gradient may be run with one. Then the call is made anew."""
+    if torch.is_grad_enabled() and any(x.requires_grad for x in (*written, *tensors)):
+        _write(text, written, tensors, *rest)
+        return
+    with torch._C._AutoDispatchBelowAutograd():
+        torch.ops.tilebasic.write.default(text, written, tensors, *rest)
 
 
 def _fake(text: str, tensors: list[Tensor], numbers: list[Any], sizes: list[Any]) -> list[Tensor]:
@@ -317,4 +325,5 @@ _LIBRARY.define("write(str call, Tensor(a!)[] written, Tensor[] tensors, SymInt[
 for _name, _real, _on_fakes in (("call", _call, _fake), ("write", _write, lambda *args: None)):
     _LIBRARY.impl(_name, torch.compiler.disable(_real), "CompositeExplicitAutograd")
     torch.library.register_fake(f"tilebasic::{_name}", _on_fakes, lib=_LIBRARY)
+_LIBRARY.impl("write", torch.compiler.disable(_write_in_autograd), "Autograd")
 torch.library.register_autograd("tilebasic::call", _backward, setup_context=_save, lib=_LIBRARY)

@@ -79,9 +79,11 @@ class _Unplaced(Storage):
 
 
 class Recorder:
-    def __init__(self, described: Description, device: Device, fixed: frozenset[int]) -> None:
+    def __init__(
+        self, described: Description, device: Device, fixed: frozenset[int], is_function: bool
+    ) -> None:
         """`fixed` are the registers of the inputs that get plain numbers in place of symbols."""
-        self.device, self._fixed = device, fixed
+        self.device, self._fixed, self._is_function = device, fixed, is_function
         self._tape = Tape(len(described.words))
         self._given: list[_Unplaced] = []
         self._new: list[_Unplaced] = []
@@ -206,7 +208,7 @@ class Recorder:
     ) -> ArrayRef:
         memory, size = movable(array), array.dtype.size
         # The host has computed its elements, or it stands for a number.
-        if not isinstance(memory, _Unplaced) or not array.shape:
+        if not isinstance(memory, _Unplaced) or (self._is_function and not array.shape):
             raise NotRecordable
         if fills and not memory.is_used:
             memory.is_overwritten = math.prod(shape) * size == memory.size
@@ -266,9 +268,10 @@ class Recorder:
         if not is_own or value.readonly or not is_whole_storage(value):
             raise NotRecordable
         assert isinstance(memory, _Unplaced)
-        strides = value.strides or (1,)
-        new_arrays[memory] = self._to_make(memory, value.dtype, value.shape or (1,), strides)
-        if value.shape:
+        is_array = bool(value.shape) or not self._is_function
+        layout = (value.shape, value.strides) if is_array else ((1,), (1,))
+        new_arrays[memory] = self._to_make(memory, value.dtype, *layout)
+        if is_array:
             return lambda frame, made: made[place]
         if self.device.memory:  # otherwise its one element is there when the launches return
             raise NotRecordable
@@ -310,7 +313,7 @@ def record(
     every = frozenset(range(FIRST_INPUT, FIRST_INPUT + len(described.words)))
     fixed = frozenset[int]()
     while True:
-        recorder = Recorder(described, device, fixed)
+        recorder = Recorder(described, device, fixed, is_function)
         values, end = recorder.values, len(recorder.values) - over
         named = dict(zip(names, values[end - len(names) : end], strict=True))
         grid = cast(Shape, tuple(map(unwrapped, values[end:])))
