@@ -41,6 +41,7 @@ def test_experts(device):
     assert_close(y, torch.einsum("rnk,rk->rn", exact(w[chosen]), exact(x.repeat(2, 0))), "F32")
 
 
+@pytest.mark.slow
 def test_the_gradients_of_attention(device):
     q, k, v, grad = (floats(1, 2, 45, 16, seed=seed) for seed in range(4))
     tracked = [exact(x).requires_grad_() for x in (q, k, v)]
@@ -53,6 +54,7 @@ def test_the_gradients_of_attention(device):
         assert_close(actual, x.grad, "F32")
 
 
+@pytest.mark.slow
 def test_recurrences(device):
     kernels, gates = tb.load(path_of("recurrences"), device), -abs(floats(1, 2, 37)) / 4
     q, k, v = (floats(1, 2, 37, 16, seed=seed) for seed in range(3))

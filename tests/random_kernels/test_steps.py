@@ -43,7 +43,8 @@ def check(seed, device):
     assert_equal(np.asarray(actual), expected)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(20))
 def test_emulated_gpu(seed):
     with verifying():
         check(seed, emulated_gpu("sm_90a"))

@@ -60,8 +60,12 @@ def arrays(m=70, k=96, n=40):
     return a, b, integers(m, low=0, high=m - 1)
 
 
+SLOW = [*((form, "sm_90a") for form in FORMS if form != "gathered"), ("gathered", "sm_80")]
+
+
 @pytest.mark.parametrize(
-    ("form", "arch"), [*((form, "sm_90a") for form in FORMS), ("gathered", "sm_80")]
+    ("form", "arch"),
+    [("gathered", "sm_90a"), *(pytest.param(*case, marks=pytest.mark.slow) for case in SLOW)],
 )
 def test_the_answer_is_the_same(form, arch):
     parts, count = FORMS[form]
