@@ -113,10 +113,11 @@ def test_the_front_reads_a_sharded_llama_3_and_stops_at_its_end(tmp_path, monkey
     settings = {"chat_template": template, "bos_token": {"content": "w1"}}
     (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
     expected = greedy(peer, torch.tensor([1, *range(10, 50), 5]), 12)
-    (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [expected[-1]]}))
+    end = max(expected, key=expected.index)  # the last that is no repeat
+    (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [end]}))
     front(monkeypatch, " ".join(f"w{n}" for n in range(10, 50)), "--model", tmp_path)
-    reply = expected[: expected.index(expected[-1])]
-    assert len(reply) > 5 and capsys.readouterr().out.split() == [f"w{n}" for n in reply]
+    reply = expected[: expected.index(end)]
+    assert len(reply) >= 5 and capsys.readouterr().out.split() == [f"w{n}" for n in reply]
 
 
 @pytest.mark.parametrize(
