@@ -6,7 +6,7 @@ SITE_TOOLS := $(VENV)/.run playground/node_modules/.package-lock.json
 BUILD_SITE = $(BIN)/python playground/tools/build.py $(if $(COURSE),--course "$(COURSE)")
 PORT ?= 8000
 
-.PHONY: site playground lint-site test-site run test test-slow test-tileir lint docs reference hooks vscode
+.PHONY: site playground lint-site test-site run test test-slow test-arm test-tileir lint docs reference hooks vscode
 
 run: $(VENV)/.run
 	$(BIN)/tilebasic programs/matmul.tbas
@@ -21,6 +21,9 @@ test-slow: $(VENV)/.test
 test-tileir: $(VENV)/.test $(VENV)/.tileir
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 -q -m tileir --assemble sm_90,sm_100/sm_120 \
 		tests/kernels tests/devices/tileir
+
+test-arm: $(VENV)/.test
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 -q tests/kernels --arm
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

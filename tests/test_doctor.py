@@ -30,7 +30,8 @@ def test_it_names_what_is_wrong(monkeypatch, tmp_path):
 
 
 def test_a_tilde_that_no_shell_expanded_is_the_home_folder(monkeypatch, tmp_path):
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
     monkeypatch.setenv("TILEBASIC_CACHE", "~/kernels")
     assert report()[1]["cache"] == str(tmp_path / "home" / "kernels")
 

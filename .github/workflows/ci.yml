@@ -39,6 +39,28 @@ jobs:
         with:
           path: build/docs
 
+  abroad:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [windows-latest, macos-latest]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 30
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+          cache: pip
+      - run: python -m pip install . pytest pytest-timeout psutil
+      - run: tilebasic doctor && tilebasic programs/matmul.tbas
+      - run: python -m pytest -q -m "not slow" -k "not sm_80 and not sm_90a" @.ci/windows-sample @.ci/arm-sample
+
   # The manual, with the playground under playground/. In the repository's settings, the source of
   # Pages must be GitHub Actions.
   publish:

@@ -60,7 +60,7 @@ def test_export_writes_starters_that_compile_and_never_overwrites():
     assert "Wrote 1 starter in" in learn("export", "a/b").out
     assert Path("a/b/05-edges.tbas").read_text() == "my work"
     status, _, err = learn("export", "a/b/05-edges.tbas")
-    assert status == 1 and "cannot write a/b/05-edges.tbas" in err
+    assert status == 1 and f"cannot write {Path('a/b/05-edges.tbas')}" in err
 
 
 @pytest.mark.parametrize("word", ["5", "05", "edges", "EDGES", "05-edges"])

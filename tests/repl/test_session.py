@@ -249,6 +249,7 @@ def test_a_failed_save_leaves_the_old_file(monkeypatch):
     assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("a.tbas", "old")]
 
 
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs POSIX pipes")
 def test_save_follows_a_link_and_refuses_what_is_no_file():
     Path("link.tbas").symlink_to("real.tbas")
     Path("folder.tbas").mkdir()
