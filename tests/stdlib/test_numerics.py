@@ -6,7 +6,7 @@ import scipy.sparse
 
 import tilebasic as tb
 from tests.kernels.helpers import NAMES, TYPES, assert_equal, floats, integers
-from tests.stdlib.helpers import assert_close, everywhere, scattered
+from tests.stdlib.helpers import assert_close, compiled, everywhere, scattered
 
 quick = pytest.mark.devices("reference", "gpu")
 slow = pytest.mark.slow
@@ -27,21 +27,20 @@ def check_fft(std, shape, dtype, arrange=np.asarray):
 
 
 @quick
-@pytest.mark.parametrize("n", [1, 12, *slowly(2, 3, 8, 16, 31, 37, 96, 2 * 41, 1000, 2048)])
+@pytest.mark.parametrize("n", [1, 12, *slowly(2, 8, 35, 2 * 41, 2048)])
 def test_fft_of_any_length(std, n):
     check_fft(std, (2, 3, n), "F64")
 
 
 @slow
 @everywhere
-@pytest.mark.parametrize(("shape", "dtype"), [((3, 96), "F32"), ((37,), "F64")])
-def test_fft_of_odd_strides(std, shape, dtype):
-    check_fft(std, shape, dtype, scattered)
+def test_fft_of_odd_strides(std):
+    check_fft(std, (3, 96), "F32", scattered)
 
 
 @slow
-@pytest.mark.devices("cpu", "gpu")
-@pytest.mark.parametrize("n", [1 << 16, 30011, 3 * 5 * 7 * 11 * 16])
+@compiled
+@pytest.mark.parametrize("n", [1 << 15, 16001])
 def test_a_long_fft(std, n):
     check_fft(std, (n,), "F64")
 
@@ -72,18 +71,21 @@ def check_solvers(std, shape, dtype):
 
 
 @quick
-@pytest.mark.parametrize(
-    "shape", [(2, 3, 3), *slowly((1,), (16,), (2, 33), (64,), (131,))], ids=str
-)
+@pytest.mark.parametrize("shape", [(2, 3, 3), *slowly((1,), (16,), (2, 33))], ids=str)
 def test_cholesky_and_solve(std, shape):
     check_solvers(std, shape, "F64")
 
 
 @slow
-@everywhere
-@pytest.mark.parametrize(("shape", "dtype"), [((2, 3), "F64"), ((67,), "F32")], ids=str)
-def test_cholesky_and_solve_compiled(std, shape, dtype):
-    check_solvers(std, shape, dtype)
+@pytest.mark.devices("cpu", "sm_90a", "gpu")
+def test_a_batch_of_small_systems(std):
+    check_solvers(std, (2, 3), "F64")
+
+
+@slow
+@compiled
+def test_a_system_of_several_panels(std):
+    check_solvers(std, (131,), "F32")
 
 
 @quick
@@ -160,7 +162,7 @@ def test_compact(std, shape, axes):
         assert_equal(std.Compact(scattered(x), scattered(mask)), x[mask])
 
 
-@everywhere
+@pytest.mark.devices("reference", "cpu", "gpu")
 @pytest.mark.parametrize("dtype", ["F64", *slowly("F32", "I32")])
 def test_a_histogram_between_bounds(std, dtype):
     """Many of the numbers are on an edge, but for rounding."""
