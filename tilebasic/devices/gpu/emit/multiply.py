@@ -161,6 +161,9 @@ def _by_warps(s: State, op: Multiply, product: _Product, acc: dict[int, Register
     halves = range(0, depth, 4 * units.per_word(op.dtype))
     rows_at = {product.a_index(first): first for first in firsts}
     columns_at = list(dict.fromkeys(map(product.b_index, firsts)))
+    # Down one column and up the next, so that each instruction shares a fragment with the last.
+    lines = ([first for first in firsts if product.b_index(first) == at] for at in columns_at)
+    firsts = [first for place, line in enumerate(lines) for first in line[:: (-1) ** place]]
     a_count, b_count = len(halves) * rows // 8, len(halves)  # words, for one instruction
     only_finishes = isinstance(op, LaggingMultiply) and op.only_finishes
     steps = range(0, 0 if only_finishes else op.depth, depth)
