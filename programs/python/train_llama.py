@@ -12,8 +12,6 @@ from torch import Tensor, nn
 
 import tilebasic as tb
 
-WHERE = "cuda" if torch.cuda.is_available() else "cpu"
-
 
 class Sizes(NamedTuple):
     vocabulary: int = 32
@@ -100,12 +98,13 @@ def train(
     """Gives the loss of each step."""
     torch.manual_seed(0)
     sizes = Sizes()
-    model = Llama(sizes, std).to(WHERE)
+    where = "cuda" if torch.cuda.is_available() else "cpu"
+    model = Llama(sizes, std).to(where)
     optimiser, losses = optimiser_of(model.parameters(), lr=5e-3), []
     for _ in range(steps):
         first, stride = torch.randint(sizes.vocabulary, (batch, 1)), torch.randint(1, 4, (batch, 1))
         text = (first + stride * torch.arange(sizes.length + 1)) % sizes.vocabulary
-        losses.append(step(model, optimiser, text.to(WHERE)).item())
+        losses.append(step(model, optimiser, text.to(where)).item())
     return losses
 
 

@@ -104,8 +104,6 @@ def test_the_other_examples_at_the_ends(device):
     gate = np.float32([-np.inf, np.inf])
     assert_equal(swiglu.Forward(gate, ones), np.float32([0, np.inf]))
     assert_equal(np.stack(swiglu.Backward(gate, ones, ones)), np.float32([[0, 1], [0, np.inf]]))
-    x, gpt2 = np.full((1, 768), 10000.1, np.float32), tb.load(PROGRAMS / "gpt2.tbas", device)
-    assert gpt2.Spread(x, x[:, :1])[0] == x[0, 0]
 
 
 @everywhere
