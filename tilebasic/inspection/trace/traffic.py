@@ -54,7 +54,7 @@ class ArrayTraffic:
         if not amounts or not self.declared_tile:
             return set()
         ((centre, most),) = amounts.most_common(1)
-        middle = map(int, np.unravel_index(centre, self.counts))
+        middle = [int(at) for at in np.unravel_index(centre, self.counts)]
         axes = zip(middle, self.tile, self.shape, strict=True)
         if most <= math.prod(min(length, n - at * length) for at, length, n in axes):
             return set()
