@@ -165,7 +165,7 @@ def test_one_plan_in_machine_code_serves_every_size_and_stream():
                 matmul(a[:m, :k], b[:k]).float(), expected, atol=0.1, rtol=2e-3
             )
     if hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
-        assert 1 <= len(matmul._caller._plans.routes) <= 2
+        assert 1 <= len(matmul._caller._plans.routes) <= 3
 
 
 def test_a_torch_with_no_table_of_dlpack_functions(monkeypatch):

@@ -67,6 +67,7 @@ def test_a_gpus_export_needs_no_gpu_until_it_is_called(tmp_path):
     from tests.export.helpers import tensor
 
     output_of(TWICE + f'EXPORT Twice(ONES(4)) TO "{tmp_path}/twice"', "--arch", "sm_90a")
+    tb.sync()
     assert b".target sm_90a" in (tmp_path / "twice.o").read_bytes()
     x, y = (tensor(row, device_type=2) for row in np.ones((2, 4), "f"))
     status, message = Exported(tmp_path / "twice").attempt(x, y)

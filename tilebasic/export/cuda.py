@@ -115,6 +115,11 @@ class CudaPlatform(CudaDevice, Platform):
         self.require_room(kernel, program)
         return _Exported(kernel, program, self)
 
+    def synchronize(self) -> None:
+        """Nothing runs on it."""
+
+    raise_unclaimed = synchronize
+
     def open_session(self, code: ObjectCode, device_id: Vector) -> Vector:
         found = code.cells()
         code.pass_on(code.invoke("find_session", device_id, found.address))
