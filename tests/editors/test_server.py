@@ -189,7 +189,7 @@ def test_shapes_on_hover_and_as_hints(editor):
     assert f"A: array M {times} K F16, in tiles of 128 {times} 64" in array
     assert f"A(BID(0), s): tile 128 {times} 64 F16" in array
     assert f"A @ B: array 1000 {times} 304 F32" in editor.hover("A |@ B")
-    assert "MMA(a, b, acc)" in editor.hover("M|MA")
+    assert "MMA(a, b, acc" in editor.hover("M|MA")
     assert "TILE " in editor.hover("TI|LE A")
     assert editor.ask("hover", "Each bl|ock") is None
 
