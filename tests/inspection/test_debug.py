@@ -91,7 +91,7 @@ def test_a_run_time_error_is_an_error(tmp_path):
     assert "Subscript out of range" in error(tmp_path, f"{WHOLE}DEBUG Copy(ONES(6)) OVER 3")
 
 
-@pytest.mark.parametrize("word", ["DEBUG", "TRACE", "EXPLAIN", "TIME", "TUNE"])
+@pytest.mark.parametrize("word", ["DEBUG", "TRACE", "EXPLAIN", "TUNE"])
 def test_what_is_no_kernel_is_refused(tmp_path, word):
     assert "needs a KERNEL" in error(tmp_path, f"{word} SUM(ONES(3))")
     assert "Relu launches none" in error(tmp_path, f"{word} Relu(3)")

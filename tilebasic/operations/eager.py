@@ -60,6 +60,12 @@ class EagerBuilder(Builder):
         """A new array whose elements may be anything."""
 
     @abstractmethod
+    def allocate(
+        self, shape: Shape, dtype: DType, order: Sequence[int] | None, zeroed: bool
+    ) -> HostArray:
+        """A new array, whose axes lie in memory in this order."""
+
+    @abstractmethod
     def synchronize(self) -> None:
         """Wait for the kernels that are running."""
 
@@ -230,7 +236,7 @@ class EagerBuilder(Builder):
         elif _exact(x) and (not x.temporary or x.readonly):
             x = self.array(np.asanyarray(self.load_all(x)))
         elif not x.temporary or x.readonly:
-            source, x = x, self.empty(x.shape, x.dtype)
+            source, x = x, self.allocate(x.shape, x.dtype, None, zeroed=False)
             x = replace(x, coordinates=source.coordinates)
             if not self._copy(x, source):
                 x.numpy(write=True)[...] = source.numpy()
