@@ -19,7 +19,7 @@ test-slow: $(VENV)/.test
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 -q -m "slow and not tileir"
 
 test-tileir: $(VENV)/.test $(VENV)/.tileir
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 -q -m tileir --assemble sm_90,sm_100/sm_120 \
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 -q -m tileir --assemble sm_90/sm_100/sm_120 \
 		tests/kernels tests/devices/tileir
 
 test-arm: $(VENV)/.test

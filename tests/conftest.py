@@ -20,6 +20,19 @@ from tilebasic.runtime.devices import find_device
 EMULATED = ("sm_80", "sm_90a")
 DEVICES = ("reference", "cpu", *EMULATED, "gpu")
 CONFORMANCE = ("kernels",)
+# With the emulated sm_80, these are marked `slow` whole, to keep `make test` under ten minutes.
+SLOW = (
+    *("fuzz/", "random_kernels/", "reliability/", "course/test_lessons", "course/test_homework"),
+    *("devices/cpu/test_stencils", "devices/cpu/test_elementwise", "devices/gpu/test_machine_code"),
+    *("devices/gpu/test_precomputing", "inspection/test_no_false_alarms", "python/test_tracing"),
+    *(
+        "stdlib/test_numerics",
+        "stdlib/test_ranges",
+        "editors/test_formatting",
+        "autodiff/test_library",
+    ),
+    "repl/test_help.py::test_the_examples",
+)
 
 
 def pytest_addoption(parser):
@@ -35,7 +48,12 @@ def pytest_addoption(parser):
     )
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        device = getattr(item, "callspec", None) and item.callspec.params.get("device")
+        if device == "sm_80" or item.nodeid.removeprefix("tests/").startswith(SLOW):
+            item.add_marker(pytest.mark.slow)
     if config.getoption("arm"):
         items[:] = [item for item in items if "device" in item.fixturenames]
 
@@ -79,6 +97,8 @@ def pytest_runtest_call(item):
     except TileBasicError as error:
         if "Tile IR has no threads" in error.message:
             pytest.skip(error.message)
+        if "for sm_100, tileiras failed" in error.message and "exits_early" in item.name:
+            pytest.xfail("tileiras 13.5 crashes on this kernel for sm_100")
         raise
 
 

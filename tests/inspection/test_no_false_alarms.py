@@ -36,7 +36,7 @@ LayerNorm(Low(7, 37), Low(37), Low(37)) ; LayerNorm(Low(2, 16411), Low(16411), L
 RmsNorm(Low(7, 37), Low(37)) ; RmsNorm(Low(2, 16411), Low(16411))
 Map(Low(7, 37), Gelu) ; Map(Low(9), Silu) ; Map(Low(9), Relu) ; Add(Low(7, 37), Low(7, 37))
 Transposed(Low(70, 37)) ; SumAll(Low(20001)) ; PrefixSum(Low(7, 37)) ; PrefixSum(Low(2, 20001))
-Histogram(1 + ARANGE(100) MOD 7, 20) ; TopK(Low(3, 37), 5) ; TopK(Low(2, 700), 300)
+Histogram(1 + ARANGE(100) MOD 7, 20) ; TopK(Low(3, 37), 5) ; TopK(Low(1, 300), 130)
 Rope(Low(3, 7, 6), Low(7, 3), Low(7, 3)) ; SwiGlu(Low(7, 37), Low(7, 37))
 RmsNorm(Low(7, 37), Low(37), Residual := Low(7, 37))
 0 : W = Low(9) : M = Low(9) : V = -Low(9) : AdamW(W, Low(9), M, V, 2)
@@ -119,7 +119,8 @@ def test_the_programs(path):
     text = path.read_text("utf-8")
     for large, small in SMALLER.items():
         text = text.replace(large, small)
-    np.save("picture.npy", np.random.default_rng(0).integers(0, 255, (19, 70, 3), np.uint8))
+    shape = (19, 70) if path.stem == "denoise" else (19, 70, 3)
+    np.save("picture.npy", np.random.default_rng(0).integers(0, 255, shape, np.uint8))
     np.save("square.npy", np.ones((64, 64), np.float32))
     np.save("tokens.npy", np.arange(5))
     inputs = {"Picture": "picture.npy", "P": "square.npy", "Q": "square.npy"}
