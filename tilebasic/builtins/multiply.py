@@ -1,7 +1,6 @@
 """Matrix products."""
 
 from tilebasic.builtins.declaration import builtin
-from tilebasic.ir.tf32 import rounded_to_tf32
 from tilebasic.operations.builder import Builder
 from tilebasic.operations.products import multiply
 from tilebasic.semantics.dtypes import F32
@@ -35,4 +34,6 @@ def mma(
     "1 1.5",
 )
 def tf32(b: Builder, x: Term) -> Numeric:
+    from tilebasic.ir.tf32 import rounded_to_tf32  # which would slow a start
+
     return b.as_tf32(rounded_to_tf32(b, b.convert(b.data(x), F32)))
