@@ -31,7 +31,11 @@ SLOW = (
         "editors/test_formatting",
         "autodiff/test_library",
     ),
-    "repl/test_help.py::test_the_examples",
+    *(
+        "repl/test_help.py::test_the_examples",
+        "test_docs.py::test_examples",
+        "stdlib/test_quantised",
+    ),
 )
 
 
