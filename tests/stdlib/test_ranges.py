@@ -5,10 +5,11 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+import torch
 
 import tilebasic as tb
 from tests.kernels.helpers import NAMES, TYPES, assert_equal, floats
-from tests.stdlib.helpers import compiled, everywhere
+from tests.stdlib.helpers import compiled, everywhere, exact
 
 PROGRAMS = Path(__file__).parents[2] / "programs"
 LONG = np.longdouble  # its range holds the squares of F64
@@ -87,6 +88,28 @@ def test_norms(std, dtype, width):
     for eps in (1e-5, 0.0):
         assert_rounded(std.LayerNorm(x, ones, ones, eps), normalised(x, eps, True) + 1)
         assert_rounded(std.RmsNorm(x, ones, eps), normalised(x, eps, False))
+
+
+@pytest.mark.devices("reference", "cpu", "gpu")
+@pytest.mark.parametrize("width", [100, pytest.param(WIDE, marks=pytest.mark.slow)])
+def test_rms_norm_of_rows_that_are_not_finite(std, width):
+    x, ones = floats(5, width), np.ones(width, np.float32)
+    x[0, 3], x[1, :2], x[2, 5], x[3, :2] = np.inf, (-np.inf, 3e38), np.nan, (np.inf, np.nan)
+    expected = torch.rms_norm(exact(x), [width], eps=1e-5).numpy()
+    assert_rounded(std.RmsNorm(x, ones), expected)
+    assert_rounded(std.RmsNorm(x, ones, Residual=np.zeros_like(x))[0], expected)
+
+
+@everywhere
+def test_adamw_recovers_from_a_huge_gradient(std):
+    weights = np.float32([1, 1, 1, 1, 1, np.inf, 3e38])
+    first, second, peer = np.zeros_like(weights), np.zeros_like(weights), torch.tensor(weights)
+    optimiser = torch.optim.AdamW([peer], 0.1)
+    for step, gradient in enumerate(np.float32([[1e20, -3e19, 1e30, 1e-30, 0, 1, 1], [1] * 7]), 1):
+        peer.grad = torch.tensor(gradient)
+        optimiser.step()
+        std.AdamW(weights, gradient, first, second, step, 0.1)
+        assert_equal(weights, peer.numpy(), 1e-5)
 
 
 @everywhere
