@@ -14,7 +14,6 @@ export default defineConfig({
   outputDir: "../build/site-tests",
   reporter: "list",
   workers: 1,
-  retries: 1,
   timeout: 300_000,
   expect: { timeout: 60_000 },
   use: {

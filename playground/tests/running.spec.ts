@@ -122,6 +122,27 @@ test("Stop ends any endless loop, and the prompt's variables survive", async ({ 
   await expect(tab.output).toHaveText(/counting\s+Stopped.kept \+ 1\s*43\s*$/, { timeout: 15_000 });
 });
 
+test("Stop at INPUT interrupts the program, not the event loop that wakes it", async ({ tab }) => {
+  // That loop runs too briefly for a poll to land in it often, so it is slowed.
+  await tab.python(`
+import time
+from pyodide.webloop import PyodideFuture
+
+def set_slowly(future, result):
+    del PyodideFuture.set_result
+    end = time.monotonic() + 0.5
+    while time.monotonic() < end: pass
+    future.set_result(result)
+
+PyodideFuture.set_result = set_slowly`);
+  await tab.run("INPUT n");
+  await tab.output.getByLabel("Input").waitFor();
+  await tab.button("Stop").click();
+  await expect(tab.output.locator(".remark")).toHaveText("Stopped.");
+  await expect(tab.output.locator(".warning")).toHaveText([], { timeout: 100 });
+  expect(await tab.python("'set_result' in vars(PyodideFuture)")).toBe("false");
+});
+
 test("the prompt waits for a block's end, recalls, steps and helps", async ({ tab }) => {
   const { keyboard } = tab.page;
   await tab.go("prompt");

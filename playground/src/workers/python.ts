@@ -37,7 +37,9 @@ def read():
     if not can_run_sync():
         raise TileBasicError("this browser cannot wait for input", hint="a newer one can; or assign the value, or SAVE first")
     line = run_sync(wait_for_line())
-    return line if isinstance(line, str) else None
+    is_stopping = not isinstance(line, str)
+    resume_polling(is_stopping)
+    return None if is_stopping else line
 
 Server("/app/course", send, read).handle
 `;
@@ -93,11 +95,21 @@ const signals = {
   set 0(_) {},
 };
 
+/**
+ * Python's event loop wakes the request that waits, and never would if it were interrupted itself.
+ * So there are no polls until the request runs again. Stop gives it a null line instead.
+ */
 function waitForLine(): Promise<string | null> {
+  nextPoll = Number.POSITIVE_INFINITY;
   post({ type: "read" });
   return new Promise((resolve) => {
     giveLine = resolve;
   });
+}
+
+/** After a null line the request is stopping already, and needs time to tidy up. */
+function resumePolling(isStopping: boolean): void {
+  nextPoll = performance.now() + (isStopping ? REPEAT_MS : POLL_MS);
 }
 
 const total = Object.values(FILES).reduce((sum, [, size]) => sum + size, 0);
@@ -138,6 +150,7 @@ async function start(): Promise<PyCallable> {
   for (const archive of archives) unpack(pyodide, await archive.arrayBuffer());
   pyodide.globals.set("send", send);
   pyodide.globals.set("wait_for_line", waitForLine);
+  pyodide.globals.set("resume_polling", resumePolling);
   const handle = pyodide.runPython(START);
   pyodide.setInterruptBuffer(signals as unknown as Int32Array);
   Object.assign(self, { pyodide }); // for the browser's console, and the tests
