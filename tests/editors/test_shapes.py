@@ -109,6 +109,9 @@ def test_a_function_has_what_all_its_calls_agree_on(calls, expected):
         "A = ARANGE(9) : VIEW t = A[1 TO 7 STEP 2]",
         "t = FULL(0.5, 2, 2)",
         "t = MatMul(F16(ONES(2, 5)), F16(ONES(5, 3)))",
+        "t = Attention(ONES(1, 2, 3, 16), ONES(1, 2, 5, 16), ONES(1, 2, 5, 16))",
+        "FUNCTION F(x)\nCONST c = RND : n = c\nWHILE n < 1 : n += 1 : WEND\nASSERT n + c > 0\n"
+        "RETURN TRANSPOSE(x)\nEND FUNCTION\nt = F(ONES(2, 3))",
         "A = ONES(2, 3)\nFOR i = 0 TO 2 : t = I32(A[_, i]) + i : NEXT",
         "KERNEL K(X(N), OUT Y(N, 2) AS U8)\nGRID 1\nEND KERNEL\nt = K(ONES(5))",
     ],
@@ -127,6 +130,10 @@ def test_on_the_host(text):
         "u = ONES(2)\n10 t = u\nu = ONES(3) : GOTO 10",
         "u = ONES(2) : GOSUB 10 : t = u : END\n10 u = ONES(3) : RETURN",
         "SUB S(u)\nFOR i = 1 TO 2 : t = u : u = CAT(u, u) : NEXT\nEND SUB\nS(ONES(2) + 1)",
+        "FUNCTION F(x)\nWHILE RND < 0.5 : x = CAT(x, x) : WEND\nRETURN x\nEND FUNCTION\n"
+        "t = F(ONES(2))",
+        "FUNCTION F(x)\nIF RND < 0.5 THEN RETURN ONES(INT(RND * 9))\nRETURN x\nEND FUNCTION\n"
+        "t = F(ONES(2))",
         "t = 2 ^ (ARANGE(4) - 1)",
         "KERNEL K(X(N), OUT Y(1))\nGRID 1 : Y[0] = SUM(X)\nEND KERNEL\nt = K(I8(ONES(5)))",
     ],

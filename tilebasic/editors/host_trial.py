@@ -13,7 +13,6 @@ from tilebasic.check.signature import Signature
 from tilebasic.editors.trial import Trial, TrialBuilder, undecided
 from tilebasic.errors import Span, TileBasicError
 from tilebasic.evaluator.builtin import Builtin
-from tilebasic.evaluator.calls import is_in_library
 from tilebasic.ir import core
 from tilebasic.ir.core import Shape
 from tilebasic.operations.builder import element_type
@@ -86,9 +85,10 @@ class HostTrial(Trial):
 
     def _inspect(self, node: ast.Inspect) -> None:
         try:
-            self.call_or_tile(call) if isinstance(call := node.call, ast.Call) else self.evaluate(
-                call
-            )
+            if isinstance(node.call, ast.Call):
+                self.call_or_tile(node.call)
+            else:
+                self.evaluate(node.call)
         finally:
             self._input(node)
 
@@ -142,13 +142,6 @@ class HostTrial(Trial):
     def call(
         self, function: Any, args: Sequence[Any], keywords: Mapping[str, Any], span: Span | None
     ) -> Any:
-        definition = function.node if isinstance(function, Routine) else None
-        if (
-            isinstance(definition, ast.Function)
-            and definition.is_sub
-            and is_in_library(definition.span)
-        ):
-            return None  # it can change no variable's shape or type
         b, name = self.builder, function.name if isinstance(function, Builtin) else ""
         if name in ("RAND", "RANDN", "EMPTY") and not keywords:
             dtype, *shape = args if args and isinstance(args[0], DType) else (F32, *args)

@@ -57,6 +57,7 @@ _ANY_DEVICE = {"SMS": 1, "DEVICE$": "cpu"}  # the library's results have one sha
 _LEAST_PROBE = 10_000
 _STEPS = 10_000  # expressions that a trial may evaluate, beside some for each of its lines
 _STEPS_A_LINE = 20
+_LEAVING = (ast.Return, ast.Label, ast.Goto, ast.Gosub)
 
 Extent = int | str  # a number, a formula in names, or "?"
 
@@ -161,6 +162,16 @@ class _StrictBranches(Branches):
     """Where only one side of an IF will ever be checked, the two do not promote each other."""
 
     builder: TrialBuilder
+
+    def _pass_over(self, statement: ast.Statement, error: TileBasicError) -> None:
+        """A call goes on past a statement that fails too, unless that may have left or jumped."""
+        if self.flow.errors is not None or any(
+            isinstance(inner, _LEAVING) for inner in ast.statements((statement,))
+        ):
+            super()._pass_over(statement, error)
+        else:
+            with self.flow.collecting([]):
+                super()._pass_over(statement, error)
 
     def _join(self, values: list[Any], before: Any, condition: Value) -> Any:
         numbers = [joins.held(x) for x in values if x is not None and joins.is_numeric(x)]
