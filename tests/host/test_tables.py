@@ -11,7 +11,16 @@ from PIL import Image
 
 from tests.command import error_of, output_of
 from tilebasic.errors import TileBasicError
-from tilebasic.formats.array_files import array_names, load_array, save_array, save_named
+from tilebasic.formats.array_files import (
+    array_names,
+    load_array,
+    load_columns,
+    save_array,
+    save_named,
+)
+from tilebasic.formats.cells import is_missing, number_in
+from tilebasic.formats.table_chunks import ChunkReader
+from tilebasic.formats.table_layout import find_layout
 
 NAN = np.nan
 CLEAN = "x,Größe\n1,2.5\n-3,\n1200,1234.5\n"
@@ -53,6 +62,11 @@ SAVED_AS = {
     "title with a number": "Year:,2024\n\n" + CLEAN,
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
     "savetxt": "# " + CLEAN,
+    "spaces for commas": "x Größe\n1 2.5\n-3 nan\n1200 1234.5\n",
+    "a title with commas": "Sizes, by Al, in May\n" + CLEAN,
+    "comments": "# made, once, by hand\n" * 150 + "# 1,2\n" + CLEAN,
+    "lines of spaces": CLEAN.replace("\n", "\n  \n"),
+    "all in quotes": '"x","Größe"\n"1","2,5"\n"",""\n"-3","NA"\n"1200","1234,5"\n',
 }
 
 
@@ -80,8 +94,13 @@ def test_a_table_as_spreadsheets_save_it(chunks, way):
         ("a;b\n" + "1;1.234\n" * 150 + "2;0.5\n", [[1, 1.234]] * 150 + [[2, 0.5]]),
         ("a;b\n" + "1;1.234\n" * 150 + "2;0,5\n", [[1, 1234]] * 150 + [[2, 0.5]]),
         ("a\tb\n" + "1\t1.234\n" * 150 + "2\t0,5\n", [[1, 1234]] * 150 + [[2, 0.5]]),
+        (",0,1\n0,1.5,2\n1,3,4\n", [[0, 1.5, 2], [1, 3, 4]]),
+        ('"a"\t"b"\n"1"\t5\t7\n"2"\t6\t8\n', [[1, 5, 7], [2, 6, 8]]),
+        ("Na,K\n1,2\n", [[1, 2]]),
+        ("1\n18446744073709551615\n2\n", np.uint64([[1], [2**64 - 1], [2]])),
+        ("-1\n2\n3\n4\n5\n18446744073709551615\n", [[-1], [2], [3], [4], [5], [2.0**64]]),
     ],
-    ids=range(13),
+    ids=range(18),
 )
 def test_other_tables(chunks, text, expected):
     assert_same(loaded(text), expected)
@@ -92,6 +111,51 @@ def test_text_in_the_other_columns(chunks):
     assert_same(loaded(text, "2023"), [5, 6, 7])
     assert_same(loaded('ids,x\n"1,2",1.234\n , \n"1,2,3",2\n', "x"), [1.234, 2])
     assert_same(loaded('ids,x\n"1,2",1.5\n', "x"), [1.5])
+    assert_same(loaded("place;x\nA,10,20;3\nB,40,50;6\n", "x"), [3, 6])
+    assert_same(loaded("tags,x\na|100|b,1\nc|200|d,2\n", "x"), [1, 2])
+
+
+@pytest.mark.parametrize(("delimiter", "mark"), [",.", ",,", ";,", ";.", "\t,"])
+def test_the_quick_reader_agrees_with_the_careful_one(delimiter, mark):
+    pieces = ["1", "12", "123", "012", "1234", ",", ",", ".", ".", " ", "\xa0", "-", "na", "e"]
+    rng, count = np.random.default_rng(0), 0
+    layout = find_layout([f"a{delimiter}b\n", f"1{delimiter}2\n"], delimiter)
+    for size in rng.integers(0, 6, 400):
+        cell = "".join(rng.choice(pieces, size))
+        found = ChunkReader(layout, {0}).read(f'"{cell}"{delimiter}7\n', mark, is_certain=True)
+        if found is not None:
+            expected = NAN if is_missing(cell.strip()) else number_in(cell.strip(), mark)
+            assert expected is not None, cell
+            np.testing.assert_array_equal(found, [[expected]], cell)
+            count += 1
+    assert count > 100
+
+
+def test_a_column_is_the_same_alone(chunks):
+    assert_same(loaded("a\tb\n" + "1.234\t1\n" * 150 + "2\t0,5\n", "a"), [1234] * 150 + [2])
+    assert_same(loaded('a\n1\n""\n3\n', "a", "a.tsv"), [1, NAN, 3])
+
+
+@pytest.mark.parametrize("other", ["2", '"2,000.0"'])
+def test_zero_keeps_its_sign(chunks, other):
+    found = loaded(f"-0,{other}\n1,1\n1,1\n1,1\n0.5,1\n")
+    assert np.signbit(found[:, 0]).tolist() == [True, False, False, False, False]
+
+
+@pytest.mark.parametrize("text", ["Title\n7\n", "Year,2024\nRate,5\nx,y\n7,2\n", "x,\n7,2\n"])
+def test_a_name_shows_which_row_is_the_header(text):
+    assert_same(loaded(text.replace("Title", "Title\nx"), "X"), [7])
+
+
+def test_several_columns_by_name_or_number(chunks):
+    Path("a.csv").write_text('id,"Wing\n(mm)",note,mass\nA,1,x,2.5\nB,3,y,\n')
+    assert_same(load_columns("a.csv", ["mass", "wing (mm)", 3]), [[2.5, 1, 2.5], [NAN, 3, NAN]])
+    assert output_of('PRINT LOADARRAY("a.csv", 1); SHAPE(LOADARRAY("a.csv", (1, "MASS")))') == (
+        "1  3(2, 2)\n"
+    )
+    assert 'LOADARRAY(path$, ("Wing\\n(mm)", "mass"))' in error_of('A = LOADARRAY("a.csv")')
+    assert "there is no column 4" in error_of('A = LOADARRAY("a.csv", 4)')
+    assert "has no columns" in error_of('A = LOADARRAY("a.npz", ("x", "y"))')
 
 
 @pytest.mark.parametrize(
@@ -111,12 +175,17 @@ def test_text_in_the_other_columns(chunks):
         ("x;y\n1,5;2.5\n", None, '"2.5" does not fit the decimal comma'),
         ("x\n1,5\n2,25\n", None, "or the header of one column with decimal commas"),
         ("x,x\n1,2\n", "X", '2 columns are called "x"'),
-        ("x,y\n1,2\n", "z", 'a.csv has no column called "z"'),
+        ("x,y\n1,2\n", "z", 'a.csv: no column is called "z"'),
         ("1,2\n", "z", "it has no header"),
         ("t,y\na,1\nb,2\nTotal,3\n\n", "y", 'last row, "Total", is the sum of the others'),
         ("", None, "no header and no numbers"),
+        ("t,y\na,1\nb,2\nAverage,1.5\n", "y", "is the mean of the others"),
+        ("x\n1,5\n1.200,5\n", None, "or the header of one column with decimal commas"),
+        ("0,1,2\n0.5,1.0,2.5\n", None, "or a header that numbers the columns"),
+        ("100 200\n300 400\n", None, "may be one number or several"),
+        (b"PK\x03\x04\x14\x00\x06\x00", None, "it is not text"),
     ],
-    ids=range(18),
+    ids=range(23),
 )
 def test_a_table_that_cannot_be_read(chunks, text, name, message):
     with pytest.raises(TileBasicError, match=message):
@@ -124,7 +193,9 @@ def test_a_table_that_cannot_be_read(chunks, text, name, message):
 
 
 @pytest.mark.parametrize("path", ["a.csv", "a.tsv"])
-@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16, np.int64, np.uint8])
+@pytest.mark.parametrize(
+    "dtype", [np.float64, np.float32, np.float16, np.int64, np.uint64, np.uint8]
+)
 def test_a_round_trip_keeps_every_bit(chunks, path, dtype):
     array = np.frombuffer(np.random.default_rng(0).bytes(960), dtype).reshape(-1, 3).copy()
     if array.dtype.kind == "f":
@@ -133,7 +204,13 @@ def test_a_round_trip_keeps_every_bit(chunks, path, dtype):
     for part in (array, array[:, :1], array[:1]):
         save_array(path, part)
         found = load_array(path)
-        assert found.dtype == (np.float64 if array.dtype.kind == "f" else np.int64)
+        assert found.dtype == (
+            np.float64
+            if array.dtype.kind == "f"
+            else np.uint64
+            if part.max() >= 2**63
+            else np.int64
+        )
         assert found.shape == part.shape and found.astype(dtype).tobytes() == part.tobytes()
 
 

@@ -136,6 +136,18 @@ def test_filtering():
     assert printed("A = [4, 5, 6]\nTILE A(4)\nPRINT A(0)[A(0) < 5]; NONZERO(A(0) < 5)") == "40"
 
 
+@pytest.mark.parametrize("x", [X, X[:1], X[:, :1], X[:1, :1], X[:0]], ids=lambda x: str(x.shape))
+def test_a_filter_may_be_a_reduction(x):
+    source = """
+    FUNCTION F(x)
+      RETURN x[ANY(x > 0 ALONG 1), _], x[_, ANY(x > 0 ALONG 0)]
+    END FUNCTION
+    """
+    rows, columns = tb.compile(source).F(x)
+    assert_equal(rows, x[(x > 0).any(1)])
+    assert_equal(columns, x[:, (x > 0).any(0)])
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

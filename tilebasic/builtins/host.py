@@ -156,15 +156,23 @@ def device_name(b: EagerBuilder) -> str:
     "Host",
     "LOADARRAY(path$[, name$])",
     "An array from a .npy, .npz or .safetensors file, a .png, .jpg or .tif picture, or a .csv or "
-    ".tsv table. A table gives its rows by its columns, or the one column that name$ heads.",
+    ".tsv table. A table gives its rows by its columns, or the one column that name$ heads. A "
+    "column's number will do for name$, and a tuple of names or numbers gives a matrix.",
     'SAVEARRAY("a.npz", ONES(2, 3)) : PRINT SHAPE(LOADARRAY("a.npz"))',
     "(2, 3)",
 )
 def load(b: EagerBuilder, path: Term, name: Term | None = None) -> Term:
-    from tilebasic.formats.array_files import load_array
+    from tilebasic.formats.array_files import load_array, load_columns
 
-    wanted = None if name is None else string(name, "an array's name")
-    array = load_array(file_name(path), wanted)
+    def column(x: Term) -> str | int:
+        return x if isinstance(x, str) else b.integer(x, "a column that is not given by its name")
+
+    if name is None or isinstance(name, str):
+        array = load_array(file_name(path), name)
+    elif isinstance(name, tuple):
+        array = load_columns(file_name(path), list(map(column, name)))
+    else:
+        array = load_columns(file_name(path), [column(name)])[:, 0]
     return b.array(array) if array.ndim else array[()]
 
 
@@ -197,8 +205,8 @@ def save(b: EagerBuilder, path: Term, a: Term, *others: Term) -> None:
     b.synchronize()
     if not others:
         return save_array(file, np.asarray(b.typed(a)))
-    if len(others) % 2 == 0:
-        hint = 'as in SAVEARRAY(path$, X, "x", Y, "y")'
+    if len(others) % 2 == 0 or any(isinstance(x, str) for x in others[1::2]):
+        hint = 'write SAVEARRAY(path$, X, "x", Y, "y"), or SAVEARRAY(path$, A, ("x", "y"))'
         raise TileBasicError("each of several arrays needs a name after it", hint=hint)
     named = [
         pair

@@ -2,17 +2,18 @@
 
 import difflib
 import io
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tilebasic.atomic import check_writable, locked, new_draft, replacing, writing
 from tilebasic.errors import TileBasicError
-from tilebasic.formats import npy, pictures, png, safetensors, shards, tables
+from tilebasic.formats import npy, pictures, png, safetensors, shards, table_writer, tables
 from tilebasic.memory import is_out_of_memory
 from tilebasic.packages import missing_module
 from tilebasic.semantics.dtypes import BY_NUMPY_NAME
@@ -47,8 +48,8 @@ FORMATS = {
     ".safetensors": FileFormat(
         safetensors.load, safetensors.save, Archive((8, b"{"), safetensors.names, safetensors.merge)
     ),
-    ".csv": FileFormat(None, partial(tables.save, delimiter=","), delimiters=",;\t|"),
-    ".tsv": FileFormat(None, partial(tables.save, delimiter="\t"), delimiters="\t;"),
+    ".csv": FileFormat(None, partial(table_writer.save, delimiter=","), delimiters=",;\t|"),
+    ".tsv": FileFormat(None, partial(table_writer.save, delimiter="\t"), delimiters="\t;"),
     ".png": FileFormat(png.load, png.save),
     **dict.fromkeys((".jpg", ".jpeg", ".tif", ".tiff"), FileFormat(pictures.load, None)),
 }
@@ -62,7 +63,7 @@ def load_array(path: str, name: str | None = None, preferred: str = UNNAMED) -> 
         return load_array(files[name], name)
     kind = format_of(path)
     if not kind.load:
-        return _load_table(path, name, preferred)
+        return _load_table(path, preferred) if name is None else load_columns(path, [name])[:, 0]
     with _reading(path) as file:
         if name is not None:
             _require_archive(path)
@@ -75,19 +76,23 @@ def load_array(path: str, name: str | None = None, preferred: str = UNNAMED) -> 
     return array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
 
 
-def _load_table(path: str, name: str | None, preferred: str) -> NDArray[Any]:
-    """With no `name`, the column called `preferred` if there is one, and otherwise all."""
+def _load_table(path: str, preferred: str) -> NDArray[Any]:
+    """The column called `preferred` if there is one, and otherwise all."""
     with _reading(path) as file, tables.opened(file, path, format_of(path).delimiters) as table:
-        if name is None:
-            column = _spelt_as_in(table.names, preferred)
-            return table.read(column if preferred != UNNAMED and column in table.names else None)
-        if table.may_start_with_names():
-            table.take_first_row_as_names()
-        if not table.names:
-            hint = "LOADARRAY(path$) gives all its columns, and A[_, 0] is then the first"
-            raise TileBasicError(f'it has no header, so no column is called "{name}"', hint=hint)
-        name = name if name in table.names else _spelt_as_in({*table.names}, name.strip())
-        return table.read(_choose(path, table.names, name, preferred, "column"))
+        is_one = preferred != UNNAMED and table.has_column(preferred)
+        return table.read([preferred])[:, 0] if is_one else table.read()
+
+
+def load_columns(path: str, columns: Sequence[str | int]) -> NDArray[Any]:
+    """A matrix of a table's columns, by their names or their numbers."""
+    if path.endswith(shards.SUFFIX) or not (delimiters := format_of(path).delimiters):
+        hint = "another file gives one array at a time, by a name in quotes"
+        raise TileBasicError(f"{path} is not a .csv or .tsv table, so it has no columns", hint=hint)
+    if not columns:
+        raise TileBasicError("the tuple of columns is empty")
+    name = next((column for column in columns if isinstance(column, str)), None)
+    with _reading(path) as file, tables.opened(file, path, delimiters, name) as table:
+        return np.ascontiguousarray(table.read(columns))
 
 
 def array_names(path: str) -> tuple[str, ...]:
@@ -223,9 +228,7 @@ def format_of(path: str) -> FileFormat:
     return FORMATS[suffix]
 
 
-def _choose(
-    path: str, names: Collection[str], name: str | None, preferred: str, what: str = "array"
-) -> str:
+def _choose(path: str, names: Collection[str], name: str | None, preferred: str) -> str:
     if name is not None:
         fitting = [name] if name in names else []
     else:
@@ -236,6 +239,6 @@ def _choose(
     shown = difflib.get_close_matches(name or "", names, 5, cutoff=0) if name else [*names][:5]
     hint = f"it has {', '.join(shown) or 'none'}{', ...' if len(names) > 5 else ''}"
     if name is not None:
-        raise TileBasicError(f'{path} has no {what} called "{name}"', hint=hint)
+        raise TileBasicError(f'{path} has no array called "{name}"', hint=hint)
     message = f"{path} holds {len(names)} arrays: say which with LOADARRAY(path$, name$)"
     raise TileBasicError(message, hint=hint)

@@ -1,12 +1,14 @@
 """What the text in a table's cell means: a number, a missing value or a name."""
 
 import re
+import unicodedata
 
-MISSING = frozenset({"", "NA", "N/A", "#N/A", "NULL"})  # in any letter case
+MISSING = frozenset({"", "NA", "N/A", "#N/A", "<NA>", "NULL"})
+SPACERS = "'\u2019 \xa0\u202f"  # may separate thousands, with either decimal mark
 
 
 def _number_pattern(mark: str, thousands: str) -> re.Pattern[str]:
-    grouped = rf"[1-9]\d{{0,2}}([{thousands}'\u2019 \xa0\u202f])\d{{3}}(?:\1\d{{3}})*"
+    grouped = rf"[1-9]\d{{0,2}}([{thousands}{SPACERS}])\d{{3}}(?:\1\d{{3}})*"
     digits = rf"(?:{grouped}|\d+)(?:[{mark}]\d*)?|[{mark}]\d+"
     return re.compile(rf"[-+\u2212]?(?:(?:{digits})(?:e[-+]?\d+)?|nan|inf|infinity)", re.I | re.A)
 
@@ -20,8 +22,8 @@ def number_in(cell: str, mark: str) -> int | float | None:
         return None
     plain = cell.replace(found[1], "") if found[1] else cell
     plain = plain.replace(",", ".").replace("\u2212", "-")
-    is_integer = len(plain) < 64 and plain.lstrip("+-").isdigit()
-    return int(plain) if is_integer and -(1 << 63) <= int(plain) < 1 << 63 else float(plain)
+    is_integer = len(plain) < 64 and plain.lstrip("+-").isdigit() and plain != "-0"
+    return int(plain) if is_integer and -(1 << 63) <= int(plain) < 1 << 64 else float(plain)
 
 
 def marks_of(cell: str) -> str:
@@ -29,8 +31,17 @@ def marks_of(cell: str) -> str:
     return "".join(mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(cell))
 
 
+def is_missing(cell: str) -> bool:
+    return cell.upper() in MISSING and cell != "Na"  # sodium
+
+
 def is_text(cell: str) -> bool:
-    return not marks_of(cell) and cell.upper() not in MISSING
+    return not marks_of(cell) and not is_missing(cell)
+
+
+def name_key(name: str) -> str:
+    """Names that differ only in letter case, spacing or Unicode's form have one key."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def guarded(name: str) -> str:

@@ -4,16 +4,18 @@
     Town;Days;mm        the header: the fullest row above the numbers
     Bonn;12;61,5        the first row with numbers, where the rows below have theirs
 
-The delimiter is the one that leaves the most characters in numbers: here ";", with six against one.
+The delimiter is the one that cuts the rows best: here ";" leaves six characters in numbers, and ","
+only one.
 """
 
 import csv
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tilebasic.errors import TileBasicError
-from tilebasic.formats.cells import is_text, marks_of, unguarded
+from tilebasic.formats.cells import is_missing, is_text, marks_of, name_key, unguarded
 
 
 class Record(NamedTuple):
@@ -25,6 +27,7 @@ class TableLayout(NamedTuple):
     delimiter: str
     columns: range  # empty columns at the sides are left out
     names: tuple[str, ...]  # one for each column, or none
+    header_line: int  # 0 if there is no header
     first_line: int  # of those below the header
     sample: list[Record]  # the first rows of numbers
 
@@ -33,12 +36,13 @@ def records(
     lines: Iterable[str], delimiter: str, first_line: int = 1, strict: bool = False
 ) -> Iterator[Record]:
     """Blank rows are left out, but for a lone "", which stands for a missing value."""
+    lines = ("\n" if text.isspace() else text for text in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     line = first_line
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
-            if any(cells) or (row == [""] and delimiter == ","):
+            if any(cells) or row == [""]:
                 yield Record(line, cells)
             line = first_line + reader.line_num
     except csv.Error as error:
@@ -46,29 +50,47 @@ def records(
         raise TileBasicError(f"line {line} cannot be cut into cells", hint=hint) from None
 
 
-def find_layout(lines: Sequence[str], delimiters: str) -> TableLayout:
-    """The first of `delimiters` is the usual one."""
-    if stated := re.fullmatch(r'"?sep=([,;:|\t])"?\s*', lines[0] if lines else ""):
+def is_comment(line: str) -> bool:
+    return line.startswith(("# ", "#\n", "##"))
+
+
+def find_layout(lines: Sequence[str], delimiters: str, name: str | None = None) -> TableLayout:
+    """The first of `delimiters` is the usual one. A `name` that is asked for shows the header."""
+    if any("\0" in line for line in lines[:2]):
+        raise TileBasicError("it is not text", hint="in a spreadsheet, choose Save As, and CSV")
+    if stated := re.fullmatch(r'"?sep=([,;:|\t ])"?\s*', lines[0] if lines else ""):
         lines, delimiters = ["", *lines[1:]], stated[1]
+    # The last comment may be the header, as numpy.savetxt writes it.
+    is_noted = lines and is_comment(lines[0])
+    hidden = len(list(itertools.takewhile(is_comment, lines[1:]))) if is_noted else 0
+    lines = [""] * hidden + [*lines[hidden:]]
     delimiter = _delimiter(lines, delimiters)
     rows = list(records(lines, delimiter))
+    if is_noted and _has_number(rows[0]):
+        del rows[0]
     start = _first_numbers(rows)
     header = _header(rows[:start], rows[start:])
+    if name is not None:
+        header = _row_with(name, header, rows, start)
     body = [row for row in rows if row.line > header.line] if header else rows[start:]
+    if header and _lacks_row_label(header, body, lines):
+        header = Record(header.line, ["", *header.cells])
     filled = [i for row in [*body, *filter(None, [header])] for i in _filled(row)]
     if not filled:
         raise TileBasicError("it has no header and no numbers")
     columns = range(min(filled), _width(header, body))
+    if not stated:
+        _check_delimiter(header, rows[:start], body, delimiter)
     if not header:
-        _check_for_one_column(rows[:start], body, delimiter)
-    names = names_in(header, columns) if header else ()
+        _check_for_numbered_columns(body)
+    names = _names_in(header, columns) if header else ()
     first_line = body[0].line if body else len(lines) + 1
-    return TableLayout(delimiter, columns, names, first_line, body)
+    return TableLayout(delimiter, columns, names, header.line if header else 0, first_line, body)
 
 
-def names_in(header: Record, columns: range) -> tuple[str, ...]:
+def _names_in(header: Record, columns: range) -> tuple[str, ...]:
     cells = header.cells + [""] * columns.stop
-    cells[0] = cells[0].removeprefix("# ")  # as numpy.savetxt writes it
+    cells[0] = cells[0].removeprefix("# ")
     return tuple(unguarded(cells[i]) for i in columns)
 
 
@@ -76,27 +98,40 @@ def _filled(row: Record) -> list[int]:
     return [i for i, cell in enumerate(row.cells) if cell]
 
 
+def _has_number(row: Record) -> bool:
+    return any(not is_text(row.cells[i]) for i in _filled(row))
+
+
 def _delimiter(lines: Sequence[str], delimiters: str) -> str:
-    def score(delimiter: str) -> int:
-        rows = [row.cells for row in records(lines, delimiter)]
-        if delimiter != delimiters[0] and 2 * sum(len(row) > 1 for row in rows) < len(rows):
-            return -1
-        return sum(len(cell) for row in rows for cell in row if marks_of(cell))
+    def score(delimiter: str) -> tuple[bool, bool, int]:
+        rows = list(records(lines, delimiter))
+        cut = sum(len(row.cells) > 1 for row in rows)
+        if not rows or (delimiter != delimiters[0] and 2 * cut < len(rows)):
+            return False, False, -1
+        is_even = cut > 1 and len({len(row.cells) for row in rows}) == 1
+        return (
+            not any(map(is_text, rows[-1].cells)) and len(rows[-1].cells) > 1,
+            is_even and not _has_number(rows[0]) and _has_number(rows[-1]),
+            sum(len(cell) for row in rows for cell in row.cells if marks_of(cell)),
+        )
 
     present = [d for d in delimiters if d == delimiters[0] or any(d in line for line in lines)]
-    return max(present, key=score) if len(present) > 1 else present[0]
+    delimiter = max(present, key=score) if len(present) > 1 else present[0]
+    last = next((line.strip() for line in reversed(lines) if line.strip()), "")
+    is_spaced = (
+        " " in last and is_text(last) and 2 * sum(delimiter in x for x in lines) < len(lines)
+    )
+    return " " if is_spaced and not any(map(is_text, last.split()[1:])) else delimiter
 
 
 def _first_numbers(rows: Sequence[Record]) -> int:
     """The index of the body's first row. A title may have a number too, as "Year:,2024" has."""
-
-    def has_number(row: Record) -> bool:
-        return any(not is_text(row.cells[i]) for i in _filled(row))
-
-    start = next((i for i, row in enumerate(rows) if has_number(row)), len(rows))
+    start = next((i for i, row in enumerate(rows) if _has_number(row)), len(rows))
+    if start + 1 < len(rows) and rows[start].cells[0] == "" != rows[start + 1].cells[0]:
+        start += _counts_up(rows[start].cells[1:])  # ",0,1" is pandas's header for a plain matrix
     for i in range(start + 1, len(rows) - 1):
         above, row = rows[start:i], rows[i]
-        if has_number(row) or len(_filled(row)) < 2:
+        if _has_number(row) or len(_filled(row)) < 2:
             continue
         is_fuller = all(len(_filled(other)) < len(_filled(row)) for other in above)
         are_notes = all(len(_filled(other)) < 2 or is_text(other.cells[0]) for other in above)
@@ -107,11 +142,14 @@ def _first_numbers(rows: Sequence[Record]) -> int:
 
 def _header(above: Sequence[Record], body: Sequence[Record]) -> Record | None:
     """Of rows that are equally full, it is the first, unless a blank line sets that apart."""
+    widest = max((len(row.cells) for row in body), default=0)
+    if above and len(_filled(above[-1])) == widest > 1:  # then a wider row is prose
+        above = [row for row in above if len(_filled(row)) <= widest]
     header, last = None, 0
     for row in above:
         extra = len(_filled(row)) - len(_filled(header)) if header else 1
-        is_comment = header and header.cells[0].startswith("#")
-        if extra > 0 or (extra == 0 and (row.line > last + 1 or is_comment)):
+        follows_comment = header and header.cells[0].startswith("#")
+        if extra > 0 or (extra == 0 and (row.line > last + 1 or follows_comment)):
             header = row
         last = row.line
     if not header or not body:
@@ -121,6 +159,27 @@ def _header(above: Sequence[Record], body: Sequence[Record]) -> Record | None:
     return None if is_title else header
 
 
+def _row_with(name: str, header: Record | None, rows: list[Record], start: int) -> Record | None:
+    """The header that has the name, which may be one such as `town,2023,2024`."""
+    others = rows[:start] if header else rows[: start + 1] + [r for r in rows if not _has_number(r)]
+    for row in filter(None, [header, *others]):
+        if name_key(name) in map(name_key, _names_in(row, range(len(row.cells)))):
+            return row
+    return header
+
+
+def _lacks_row_label(header: Record, body: Sequence[Record], lines: Sequence[str]) -> bool:
+    """R's write.table starts each row with a label in quotes, and has no header above those."""
+    return bool(body) and all(
+        lines[row.line - 1].startswith('"') and len(row.cells) == len(header.cells) + 1
+        for row in body
+    )
+
+
+def _counts_up(cells: Sequence[str]) -> bool:
+    return all(cell == str(i) for i, cell in enumerate(cells))
+
+
 def _width(header: Record | None, body: Sequence[Record]) -> int:
     """No more than the header or the first row has cells: a longer row is a mistake."""
     first = header or body[0]
@@ -128,12 +187,38 @@ def _width(header: Record | None, body: Sequence[Record]) -> int:
     return min(used, len(first.cells))
 
 
-def _check_for_one_column(titles: Sequence[Record], body: Sequence[Record], delimiter: str) -> None:
-    if delimiter != "," or not titles or len(titles[-1].cells) > 1:
+def _check_delimiter(
+    header: Record | None, above: Sequence[Record], body: Sequence[Record], delimiter: str
+) -> None:
+    """Refuses a table that may as well be one column as several."""
+    joined = [",".join(row.cells) for row in body]
+    if not joined or not all("," in marks_of(text) or is_missing(text) for text in joined):
         return
-    if all(re.fullmatch(r"[-+]?\d+(,\d+)?", ",".join(row.cells)) for row in body):
+    if delimiter == "," and not header and above and len(above[-1].cells) == 1:
         raise TileBasicError(
-            f"line {titles[-1].line} may be a title above two columns of integers, "
+            f"line {above[-1].line} may be a title above two columns of integers, "
             "or the header of one column with decimal commas",
             hint="for two columns give each a name, and for one add sep=; as the first line",
+        )
+    if any(len(row.cells) > 1 for row in body):
+        return
+    is_cut = header and re.search(r",\S", header.cells[0]) and delimiter == "\t"
+    inside = "," if is_cut else " "
+    if (is_cut or not header) and all(inside in text for text in joined):
+        raise TileBasicError(
+            f'"{joined[0]}" on line {body[0].line} may be one number or several',
+            hint=f'add a first line: "sep=;" for one column, or "sep={inside}" for several',
+        )
+
+
+def _check_for_numbered_columns(body: Sequence[Record]) -> None:
+    """Pandas heads a plain matrix with 0,1,2, and writes each of its floats with a point."""
+    first, *rest = body
+    below = [cell for row in rest for cell in row.cells if cell]
+    are_floats = below and not any(cell.lstrip("-").isdigit() for cell in below)
+    if len(first.cells) > 1 and _counts_up(first.cells) and are_floats:
+        raise TileBasicError(
+            f"line {first.line} may be data, or a header that numbers the columns",
+            hint="if it is data, add a header above it; otherwise delete it, or ask for the "
+            'columns by name, as in LOADARRAY(path$, ("0", "1"))',
         )

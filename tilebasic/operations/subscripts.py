@@ -72,19 +72,26 @@ def _is_filter(x: Given) -> TypeGuard[Data | Array]:
 
 
 def _filtered(b: Builder, array: Array, given: Sequence[Given]) -> list[Given]:
-    """A BOOL array stands for the indices of its true elements, along as many axes as it has."""
+    """A BOOL array stands for the indices of its true elements, along as many axes as it has.
+
+    If it does not fit so, it loses its axes of size 1, which `ANY(… ALONG 1)` leaves.
+    """
     found: list[Given] = []
-    for x in given:
+    for at, x in enumerate(given):
         if not _is_filter(x):
             found.append(x)
             continue
-        indices, covered = b.nonzero(b.typed(x)), array.shape[len(found) :][: len(x.shape)]
-        if x.shape != covered:
+        indices = b.nonzero(b.typed(x))
+        free = array.shape[len(found) : len(array.shape) - len(given[at + 1 :])]
+        axes = list(range(len(x.shape)))
+        if x.shape != free[: len(axes)]:
+            axes = [axis for axis in axes if x.shape[axis] != 1] or [0]
+        if tuple(x.shape[axis] for axis in axes) != free[: len(axes)]:
             raise TileBasicError(
                 f"a filter of {format_shape(x.shape)} does not fit {array.name}, "
                 f"which is {format_shape(array.shape)}, from axis {len(found)} on"
             )
-        found += indices
+        found += [indices[axis] for axis in axes]
     return found
 
 
