@@ -42,6 +42,17 @@ KERNEL Affine(X(), OUT Y LIKE X, by AS F32, shift = 0)
   Y(BID) = X(BID) * by + shift
 END KERNEL
 
+KERNEL Signed(X(N), OUT Y(N), negates)
+  TILE X(64), Y(64)
+  Y(BID) = WHERE(negates, -X(BID), X(BID))
+END KERNEL
+
+FUNCTION Flagged(X, doubles, negates, isSafe)
+  ASSERT isSafe
+  IF doubles THEN RETURN Signed(Affine(X, 2), negates)
+  RETURN Signed(X, negates)
+END FUNCTION
+
 FUNCTION NewAndOld(X)
   RETURN Affine(X, 2), X
 END FUNCTION
@@ -186,16 +197,26 @@ def test_a_declared_float_is_a_double_and_an_integer_may_be_any(kernels, on, tmp
     x, y = on(np.ones(4, "f")), on(np.zeros(4, "f"))
     call = exported(kernels.Affine, tmp_path, x, 2, 3)
     assert "double by, int64_t shift" in (tmp_path / "work.h").read_text()
-    for shift in (0, -5, 1 << 50, -1 << 50):
+    for shift in (0, -5, 1 << 50, -1 << 50, -1 << 63):
         call(x, y, 0.5, shift)
         assert (host(y) == np.float32(0.5 + shift)).all()
+
+
+def test_a_bool_is_passed_at_run_time(kernels, on, tmp_path):
+    x, y = on(np.ones(5, "f")), on(np.zeros(5, "f"))
+    call = exported(kernels.Flagged, tmp_path, x, True, np.False_, True)
+    assert "bool doubles, bool negates, bool isSafe" in (tmp_path / "work.h").read_text()
+    for doubles, negates in itertools.product((False, True), repeat=2):
+        call(x, doubles, negates | 0x100, True, y)  # the rest of a bool's register may be anything
+        assert (host(y) == (1 + doubles) * (1 - 2 * negates)).all()
+    assert call.attempt(x, True, True, False, y) == (1, "work needs isSafe != 0")
 
 
 @pytest.mark.slow
 def test_a_library_entry(device, on, tmp_path):
     q, k, v, out = (on(x) for x in normal(4, 2, 4, 200, 64, dtype="e"))
     attention = standard_library(device).Attention
-    exported(attention, tmp_path, q, k, v, Causal=True)(q, k, v, out)
+    exported(attention, tmp_path, q, k, v, Causal=False)(q, k, v, True, out)
     wide = (torch.from_numpy(host(x)).double() for x in (q, k, v))
     expected = torch.nn.functional.scaled_dot_product_attention(*wide, is_causal=True)
     np.testing.assert_allclose(host(out), expected, atol=3e-3)

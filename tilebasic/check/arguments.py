@@ -38,7 +38,7 @@ class IntegerFacts(NamedTuple):
 
     @classmethod
     def of(cls, number: int, largest: int = LARGEST_DIVISOR) -> "IntegerFacts":
-        return cls(divisor_of(number, largest), abs(number) < SMALL, number < 0)
+        return cls(divisor_of(number, largest), -SMALL < number < SMALL, number < 0)
 
 
 class ArrayArgument(NamedTuple):

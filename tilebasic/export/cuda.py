@@ -16,7 +16,13 @@ from tilebasic.devices.cpu.target import CpuTarget
 from tilebasic.devices.cuda import LIBRARY
 from tilebasic.devices.cuda.device import CudaDevice
 from tilebasic.devices.cuda.driver import ENCODE, IS_CAPTURING, LAUNCH
-from tilebasic.devices.cuda.launch import CLUSTER_DIMENSION, LOW_HALF, GpuLaunch, Loaded
+from tilebasic.devices.cuda.launch import (
+    LOW_HALF,
+    GpuLaunch,
+    Loaded,
+    cluster_attribute,
+    launch_sizes,
+)
 from tilebasic.devices.cuda.program import ENTRY, Program, Status
 from tilebasic.devices.cuda.target import Target
 from tilebasic.devices.gpu.device import GpuDevice
@@ -305,12 +311,11 @@ def _write_load(code: ObjectCode, program: Program, number: int) -> None:
             _call(code, "cuDeviceGetAttribute", sms.address, _MULTIPROCESSOR_COUNT, device)
             own.resident.store((each.load() * sms.load()).at_least(1))
         if program.cluster_axis is not None:
-            attribute = code.words([CLUSTER_DIMENSION, 2 | 1 << 32, 1, *[0] * 6])
-            configuration = code.cells(7)  # a CUlaunchConfig, as in `GpuLaunch`
-            for at, field in enumerate((2 | 1 << 32, 1 | threads << 32, 1 | 1 << 32, shared)):
+            attribute = code.words(list(map(int, cluster_attribute(2))))
+            fields: list[Vector | int] = [*map(int, launch_sizes(program, 2)), 0, attribute, 1]
+            configuration = code.cells(len(fields))
+            for at, field in enumerate(fields):
                 (configuration + at).store(field)
-            (configuration + 5).store(attribute)
-            (configuration + 6).store(1)
             occupancy = "cuOccupancyMaxActiveClusters"
             _call(code, occupancy, pairs.address, function.load(), configuration.address)
             own.resident_in_pairs.store(pairs.load() * 2)

@@ -19,7 +19,7 @@ from tilebasic.runtime.words import ArrayKind
 from tilebasic.semantics.dtypes import BOOL, F64, I32, I64, U8
 
 ENTRY, ERROR = "entry", "last_error"
-_TOO_LARGE = "sizes and strides whose products fit in 64 bits"
+_TOO_LARGE = "sizes, strides and integers whose sums and products fit in 64 bits"
 
 
 def write_entry(
@@ -54,7 +54,7 @@ def write_entry(
                 is_outside = (argument < dtype.limits[0]) | (argument > dtype.limits[1])
                 message = f"{parameter.name.rstrip('%')} does not fit in {dtype}"
                 code.fail_if(is_outside, BAD_ARGUMENT, message)
-            words.store(argument)
+            words.store(argument & 1 if dtype is BOOL else argument)  # C sets only a bool's byte
         furthest, nearest = Variable(code.zero), Variable(code.zero)
         for number in range(len(plans)):
             outcome = code.invoke(f"check{number}", start)

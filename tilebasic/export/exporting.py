@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from tilebasic.atomic import replacing, writing
 from tilebasic.check.arguments import ScalarArgument
 from tilebasic.devices.base import Device
@@ -30,6 +32,7 @@ from tilebasic.runtime.binding import Call
 from tilebasic.runtime.stack import deep_stack
 from tilebasic.runtime.variants import current_variants
 from tilebasic.runtime.words import ArrayKind, NumberKind
+from tilebasic.semantics.dtypes import BOOL
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Routine, dtype_of
 
@@ -48,13 +51,17 @@ def export(
 ) -> None:
     name, platform = function_name(path), _platform(device, arch)
     given = _arguments(routine, args, keywords, over, platform)
-    recording = Recording(routine, list(given), len(over), platform)
+    declared = {parameter.name.key: parameter for parameter in routine.node.parameters}
+    flags = [
+        k for k, x in given.items() if isinstance(x, bool | np.bool_) and not declared[k].is_const
+    ]
+    given |= {key: int(given[key]) for key in flags}
+    recording = Recording(routine, list(given), flags, len(over), platform)
     if isinstance(routine.node, ast.Function):
         recording.plan(describe(list(given.values())))  # which finds what it returns
     results = recording.results
     described = describe([*given.values(), *results, *over])
 
-    declared = {parameter.name.key: parameter for parameter in routine.node.parameters}
     names = [None if declared[key].is_const else declared[key].name.text for key in given]
     names += (f"result{at + 1 if len(results) > 1 else ''}" for at in range(len(results)))
     parameters, constants, first = [], dict[int, int](), 0
@@ -63,6 +70,7 @@ def export(
     ):
         alone = describe([value])
         if text and isinstance(kind := alone.kinds[0], ArrayKind | NumberKind):
+            kind = NumberKind(BOOL, False) if text.upper() in flags else kind
             parameters.append(Parameter(text, kind, first, alone.words))
         elif any(isinstance(x, HostArray) for x in flatten([value])):
             raise TileBasicError("C cannot pass an array in a tuple", hint="make it a parameter")

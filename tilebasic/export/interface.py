@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tilebasic.errors import TileBasicError
 from tilebasic.runtime.words import ArrayKind, NumberKind
+from tilebasic.semantics.dtypes import BOOL
 
 BAD_ARGUMENT, RUN_TIME_ERROR, SYSTEM_ERROR = 1, 2, 3
 
@@ -64,9 +65,15 @@ class Parameter(NamedTuple):
     example: list[int]  # its words in the call that is exported
 
     @property
+    def is_flag(self) -> bool:
+        return isinstance(self.kind, NumberKind) and self.kind.dtype is BOOL
+
+    @property
     def c_type(self) -> str:
         if isinstance(self.kind, ArrayKind):
             return "DLTensor *"
+        if self.is_flag:
+            return "bool "
         return "double " if self.kind.dtype.is_float else "int64_t "
 
 
@@ -102,6 +109,7 @@ def header(name: str, source: str, runs_on: str, parameters: Sequence[Parameter]
 #ifndef TILEBASIC_EXPORT_{name}
 #define TILEBASIC_EXPORT_{name}
 
+#include <stdbool.h>
 #include <stdint.h>
 
 {_DLPACK}

@@ -3,7 +3,8 @@
 The first is for the arguments given, with guards that ask only for what its code assumes. A few
 things make a launch differ whatever the code, such as an empty grid. So sizes of 0, of 1 and of one
 vector are tried too, as slices and as dense arrays, and so are integers of each sign. They get
-plans of their own where those so far do not take them.
+plans of their own where those so far do not take them. A plan holds for one value of each BOOL,
+so all this is done for each setting of those.
 """
 
 import itertools
@@ -21,6 +22,7 @@ from tilebasic.host.symbolic import DryBuilder
 from tilebasic.ir.core import Shape
 from tilebasic.ir.symbols import compute, generalising, peek
 from tilebasic.operations.builder import flatten
+from tilebasic.operations.symbolic import unwrapped
 from tilebasic.runtime.arrays import movable, new_array
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.runtime.plans import LaunchPlan
@@ -33,7 +35,7 @@ from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Routine
 
 _ONLY_LAUNCHES = "an exported FUNCTION may only look at sizes, make arrays and launch kernels"
-_VECTOR_BYTES, _MOST_PLANS = 16, 48
+_VECTOR_BYTES, _MOST_PLANS, _MOST_FLAGS = 16, 48, 6
 
 _Alternatives = tuple[set[int], list[int]]  # the places of some words, and values to try in them
 
@@ -55,9 +57,23 @@ class _Blaming(Interpreter):
 
 
 class Recording:
-    """The values are the arguments that `names` has, then arrays for results, and then OVER's."""
+    """The values are the arguments that `names` has, then arrays for results, and then OVER's.
 
-    def __init__(self, routine: Routine, names: Sequence[str], over: int, device: Device) -> None:
+    The `flags` among the names are BOOLs, given as 0 or 1.
+    """
+
+    def __init__(
+        self,
+        routine: Routine,
+        names: Sequence[str],
+        flags: Sequence[str],
+        over: int,
+        device: Device,
+    ) -> None:
+        if len(flags) > _MOST_FLAGS:
+            message = f"an export can take {_MOST_FLAGS} BOOLs, but this call has {len(flags)}"
+            raise TileBasicError(message, hint="leave some to their defaults, or pass integers")
+        self._flags = flags
         self._routine, self._names, self._over, self._device = routine, list(names), over, device
         self.results: list[HostArray] = []  # arrays like those that a FUNCTION returned
         self._error: TileBasicError | None = None
@@ -82,6 +98,7 @@ class Recording:
         self, recorder: Recorder, routine: Routine, _: object, named: Mapping[str, Any], over: Shape
     ) -> None:
         given = {name: named[name] for name in self._names}
+        given |= {name: bool(unwrapped(given[name])) for name in self._flags}
         if isinstance(routine.node, ast.Kernel):
             recorder.launch(routine, [], given, over)
             return
@@ -107,6 +124,21 @@ class Recording:
             raise
 
     def plans(self, described: Description, parameters: Sequence[Parameter]) -> list[LaunchPlan]:
+        example = described.words
+        places = [parameter.first for parameter in parameters if parameter.is_flag]
+        _, *others = itertools.product(*((example[at], 1 - example[at]) for at in places))
+        plans = self._plans_near(described, parameters)
+        for setting in others:
+            changes = dict(zip(places, setting, strict=True))
+            described.words = [changes.get(at, word) for at, word in enumerate(example)]
+            with suppress(TileBasicError):  # C is then told which value the code needs
+                plans += self._plans_near(described, parameters)
+        described.words = example
+        return plans
+
+    def _plans_near(
+        self, described: Description, parameters: Sequence[Parameter]
+    ) -> list[LaunchPlan]:
         plans = [self.plan(described)]
         example = described.words
         slices = _edge_cases(example, _alternatives(parameters, plans[0]))
@@ -117,7 +149,6 @@ class Recording:
                 described.words = words
                 with suppress(TileBasicError):  # such a call is an error from Python too
                     plans.append(self.plan(described))
-        described.words = example
         return plans
 
 

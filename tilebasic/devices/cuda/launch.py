@@ -77,16 +77,12 @@ class GpuLaunch(Executable):
         self.call_driver(tape, LAUNCH, configuration, loaded.function, tape.address(table), 0)
 
     def _configuration(self, tape: Tape, blocks: Integer, cluster: Integer) -> Symbol:
-        """A CUlaunchConfig. The cluster's attribute comes last, so the count can leave it out."""
-        early = [[PROGRAMMATIC_STREAM_SERIALIZATION, 1]] * self.program.starts_early
-        attributes: list[Sequence[Integer]] = [
-            *early,
-            [CLUSTER_DIMENSION, *_halves([cluster, 1, 1])],
-        ]
-        words = [x for each in attributes for x in [*each, *[0] * (ATTRIBUTE_WORDS - len(each))]]
-        sizes = [blocks, 1, 1, self.program.threads, 1, 1, self.program.shared_bytes]
+        """The cluster's attribute comes last, so the count can leave it out."""
+        early = [_attribute(PROGRAMMATIC_STREAM_SERIALIZATION, 1)] * self.program.starts_early
+        words = [x for each in (*early, cluster_attribute(cluster)) for x in each]
         count = len(early) + compute("lt", 1, cluster)
-        fields = [*_halves(sizes), tape.stream, tape.address(tape.block(words)), count]
+        attributes = tape.address(tape.block(words))
+        fields = [*launch_sizes(self.program, blocks), tape.stream, attributes, count]
         return tape.address(tape.block(fields))
 
     def _cuda_grid(
@@ -168,6 +164,19 @@ def _low_bytes(number: Any, dtype: DType) -> Integer:
     with np.errstate(over="ignore"):
         held = np.asarray(pinned(number), dtype.numpy)
     return word_of(int.from_bytes(held.tobytes(), "little"), I64)
+
+
+def launch_sizes(program: Program, blocks: Integer) -> list[Integer]:
+    """The start of a CUlaunchConfig. The stream, the attributes' address and their count follow."""
+    return _halves([blocks, 1, 1, program.threads, 1, 1, program.shared_bytes])
+
+
+def cluster_attribute(size: Integer) -> list[Integer]:
+    return _attribute(CLUSTER_DIMENSION, *_halves([size, 1, 1]))
+
+
+def _attribute(*words: Integer) -> list[Integer]:
+    return [*words, *[0] * (ATTRIBUTE_WORDS - len(words))]
 
 
 def _halves(fields: Sequence[Integer]) -> list[Integer]:
