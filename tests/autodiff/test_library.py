@@ -1,5 +1,8 @@
 """torch's `gradcheck`, in F64 and at ragged sizes, of the library and the example kernels."""
 
+import re
+
+import numpy as np
 import pytest
 import torch
 
@@ -23,6 +26,14 @@ def transposed(*shape):
 def quantised(quantiser):
     codes, scales = quantiser(torch.randn(70, 9))
     return normal(3, 70), codes, scales.double().requires_grad_(), normal(9), std.Gelu
+
+
+def scaled():
+    (a, rows), (b, blocks) = (
+        std.QuantiseRowsF8(torch.randn(5, 150)),
+        std.QuantiseF8(torch.randn(150, 131)),
+    )
+    return a, rows.double().requires_grad_(), b, blocks.double().requires_grad_(), torch.float64
 
 
 def dominant(*shape):
@@ -81,6 +92,7 @@ ENTRIES = {
         (normal(2, 3, 5, 12), normal(5, 6), normal(5, 6)),
         (normal(2, 5, 3, 12), normal(5, 1, 12), normal(5, 1, 12), True),
     ],
+    "ScaledMatMul": lambda: [scaled()],
     "Sigmoid": lambda: [(normal(3, 7),)],
     "Silu": lambda: [(normal(3, 7),)],
     "Softmax": lambda: [(normal(2, 5, 37),), (normal(2, WIDE),)],
@@ -99,7 +111,6 @@ EXCUSED = {
     "it updates its arguments": {"AdamW"},
     "it gives integers": {"Histogram", "Sample"},
     "it gives codes": {"QuantiseF8", "QuantiseI4", "QuantiseI8", "QuantiseRowsF8"},
-    "it takes no F64": {"ScaledMatMul"},
     "tests/stdlib has its gradients": {"Attention", "PackedAttention", "PagedAttention"},
 }
 
@@ -124,18 +135,33 @@ def heads(rows):
     return normal(1, 2, rows, 8)
 
 
-def decays(rows):
-    return (-torch.rand(1, 2, rows, dtype=torch.float64)).requires_grad_()
+def decays(*shape):
+    return (-torch.rand(shape, dtype=torch.float64)).requires_grad_()
+
+
+def attention_gradients(*tiles):
+    return *(heads(21) for _ in "qkvo"), normal(1, 2, 21), normal(1, 2, 21), *tiles
+
+
+def example(name):
+    file, kernel = name.split(".")
+    return getattr(tb.load(data_folder("programs") / f"{file}.tbas"), kernel)
 
 
 PROGRAMS = {
     "add.VectorAdd": lambda: (normal(1031), normal(1031)),
     "attention.Attend": lambda: (heads(133), heads(133), heads(133), True),
+    "attention_backward.KeyGrads": lambda: attention_gradients(16, 16, False),
+    "attention_backward.QueryGrads": lambda: attention_gradients(16, 16),
+    "cg.Dot": lambda: (normal(4099), normal(4099)),
     "denoise.Bilateral": lambda: (normal(9, 11), 2.0, 1.0, 1),
     "denoise.Median": lambda: (normal(9, 11),),
     "edges.Blur": lambda: (normal(9, 11, 3),),
     "heat.Diffuse": lambda: (normal(19, 70), 0.2),
+    "kmeans.Assign": lambda: (normal(131, 3), normal(4, 3)),
+    "kriging.Covariance": lambda: (normal(35), normal(67)),
     "ladder.ByTiles": lambda: (normal(70, 35), normal(35, 67)),
+    "llama.Copy": lambda: (normal(1031),),
     "matmul.Multiply": lambda: (normal(130, 70), normal(70, 261)),
     "nbody.Gravity": lambda: (normal(3, 71), normal(71)),
     "paged.MergeSplits": lambda: (normal(2, 1, 3, 2, 8), normal(2, 1, 3, 2)),
@@ -145,7 +171,11 @@ PROGRAMS = {
         below(256, 128, 67).byte(),
         normal(2, 67),
     ),
-    "recurrences.GatedAttention": lambda: (*(normal(1, 2, 70, 16) for _ in "qkv"), decays(70)),
+    "recurrences.GatedAttention": lambda: (
+        *(normal(1, 2, 70, 16) for _ in "qkv"),
+        decays(1, 2, 70),
+    ),
+    "recurrences.GatedScan": lambda: (normal(2, 70, 35), decays(2, 70, 35)),
     "rows.RowNorm": lambda: (normal(13, 37), normal(37), normal(37)),
     "rows.RowSoftmax": lambda: (normal(13, 37),),
     "streams.Flip": lambda: (normal(70, 67),),
@@ -161,15 +191,117 @@ PROGRAMS = {
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_program(name):
     torch.manual_seed(0)
-    file, kernel = name.split(".")
-    check(getattr(tb.load(data_folder("programs") / f"{file}.tbas"), kernel), PROGRAMS[name]())
+    check(example(name), PROGRAMS[name]())
+
+
+SLOTS = torch.tensor([0, 2, 4, 6, 8, 10, 10, 10, 1, 3, 5, 7, 9, 10, 10, 10])
+WRITERS = {  # their inputs, the OUT arrays that they must be given, and the other arguments
+    "experts.FusedMoe": lambda: (
+        (normal(5, 19), normal(2, 21, 19), SLOTS, torch.tensor([1, 0])),
+        (normal(10, 21),),
+        (2, 8, 16, 16),
+    ),
+    "gpt2.Place": lambda: ((normal(5, 9),), (normal(12, 9),), (3,)),
+    "llama.Remember": lambda: ((normal(2, 3, 9), normal(2, 3, 9)), (normal(2, 2, 7, 9),), (3,)),
+    "paged.PagedDecode": lambda: (
+        (
+            normal(2, 1, 3, 8),
+            *(normal(5, 1, 4, 8) for _ in "kv"),
+            below(5, 2, 9),
+            torch.tensor([19, 33]),
+        ),
+        (normal(2, 1, 2, 3, 8), normal(2, 1, 2, 3)),
+        (16,),
+    ),
+}
 
 
 @pytest.mark.slow
-def test_the_programs_whose_results_are_always_f32():
-    a, b, x = normal(5, 131), normal(131, 7), normal(9001)
-    product = tb.load(data_folder("programs") / "splitk.tbas").SplitMatMul(a, b, 2)
-    total = tb.load(data_folder("programs") / "streams.tbas").Total(x)
-    ours, theirs = product.square().sum() * total, (a @ b).square().sum() * x.sum()
-    found, expected = (torch.autograd.grad(y, (a, b, x)) for y in (ours, theirs))
-    torch.testing.assert_close(found, expected, rtol=1e-4, atol=0.1)
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_program_that_writes_in_place(name):
+    torch.manual_seed(0)
+    kernel, (inputs, outputs, rest) = example(name), WRITERS[name]()
+
+    def written(*args):
+        copies = tuple(x.clone() for x in args[len(inputs) :])
+        kernel(*args[: len(inputs)], *copies, *rest)
+        return copies
+
+    check(written, (*inputs, *outputs))
+
+
+REFUSED = {
+    "cg.Advance": (np.ones(1),) * 7,
+    "cg.Turn": (np.ones(1),) * 4,
+    "nbody.Advance": (np.ones(1), np.ones(1), 0.1),
+    "train.Descend": (np.ones(1),) * 2,
+    "threads.PlusByThreads": (np.ones(1),) * 2,
+    **{
+        f"ladder.By{x}": (np.ones((1, 1), "f"),) * 2
+        for x in ("Element", "SharedTiles", "RegisterTiles")
+    },
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_program_that_has_no_gradient(name):
+    arrays = (
+        torch.tensor(x, requires_grad=True).clone() if np.ndim(x) else x for x in REFUSED[name]
+    )
+    result = example(name)(*(args := list(arrays)))
+    total = sum(x.sum() for x in (*args, result) if torch.is_tensor(x))
+    with pytest.raises(tb.TileBasicError, match="cannot be differentiated") as caught:
+        total.backward()
+    assert "a rule of its own" in caught.value.hint
+
+
+NARROW = {  # their results are never F64, so they are compared with torch
+    "attention_backward.Narrow": (lambda: (normal(9),), lambda x: x),
+    "attention_backward.RowDots": (lambda: (heads(35), heads(35)), lambda a, b: (a * b).sum(-1)),
+    "gpt2.LookUp": (
+        lambda: (below(5, 7), normal(5, 9), normal(12, 9), 3),
+        lambda tokens, words, places, done: words[tokens] + places[done : done + 7],
+    ),
+    "splitk.SplitMatMul": (lambda: (normal(5, 131), normal(131, 7), 2), lambda a, b, _: a @ b),
+    "streams.Total": (lambda: (normal(9001),), lambda x: x.sum(0, keepdim=True)),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NARROW)
+def test_a_program_with_a_narrow_result(name):
+    torch.manual_seed(0)
+    make, peer = NARROW[name]
+    ours = example(name)(*(args := make()))
+    floats, seed = [x for x in args if getattr(x, "requires_grad", False)], torch.randn_like(ours)
+    found, expected = (
+        torch.autograd.grad(y, floats, seed.to(y.dtype)) for y in (ours, peer(*args))
+    )
+    torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-5)
+
+
+def test_every_example_kernel_is_checked_or_gives_integers():
+    folder, found = data_folder("programs"), set()
+    for path in (*folder.glob("*.tbas"), *folder.glob("python/*.tbas")):
+        file = path.relative_to(folder).with_suffix("").as_posix()
+        kernels = re.findall(r"^(?:THREAD )?KERNEL (\w+)", path.read_text("utf-8"), re.MULTILINE)
+        found |= {f"{file}.{kernel}" for kernel in kernels}
+    integers = {"edges.Sobel", "histogram.Tally", "life.Generation", "mandelbrot.Mandelbrot"}
+    assert found == integers.union(PROGRAMS, WRITERS, REFUSED, NARROW)
+
+
+@pytest.mark.slow
+def test_the_f8_factors_of_a_scaled_product():
+    torch.manual_seed(0)
+    a, rows, b, blocks, result = scaled()
+    rows, blocks = torch.rand_like(rows) + 1, torch.rand_like(blocks) + 1
+    a, b = ((x.float() / 256).to(x.dtype).requires_grad_() for x in (a, b))
+    left, right = (x.detach().double().requires_grad_() for x in (a, b))
+    spread = blocks.repeat_interleave(128, 0).repeat_interleave(128, 1)[:150, :131]
+    expected = (left * rows.repeat_interleave(128, 1)[:, :150]) @ (right * spread)
+    seed = torch.randn_like(expected)
+    expected.backward(seed)
+    std.ScaledMatMul(a, rows, b, blocks, result).backward(seed)
+    for ours, theirs in ((a, left), (b, right)):
+        torch.testing.assert_close(ours.grad.double(), theirs.grad, rtol=0.07, atol=0.2)
