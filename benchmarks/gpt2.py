@@ -1,8 +1,6 @@
 """programs/gpt2.tbas beside `transformers` in eager mode: one device, F32, after warm-up."""
 
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +8,7 @@ import torch
 
 from benchmarks.kernels import program
 from benchmarks.table import Row
+from benchmarks.timing import best_times
 
 PROMPT_LENGTH, NEW_TOKENS = 8, 20
 
@@ -43,13 +42,6 @@ def greedy(model: Any, prompt: torch.Tensor, count: int) -> torch.Tensor:
     return torch.cat(chosen)
 
 
-def _seconds(call: Callable[[], object]) -> float:
-    time.sleep(0.1)  # for the other's threads to stop spinning
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
-
-
 def tokens_per_second(torch_device: str, rounds: int, device: Any = None) -> Row:
     """Each side's best run, from the prompt to the new tokens in a Python list."""
     ours = program("gpt2", device)
@@ -58,13 +50,12 @@ def tokens_per_second(torch_device: str, rounds: int, device: Any = None) -> Row
         loaded = ours.LoadModel(str(Path(folder, "model.safetensors")))
     weights = [torch.from_numpy(array).to(torch_device) for array in loaded]
     prompt = torch.randint(model.config.vocab_size, (PROMPT_LENGTH,)).to(torch_device)
-    calls = (
-        lambda: ours.Generate(prompt, NEW_TOKENS, *weights).tolist(),
-        lambda: greedy(model, prompt, NEW_TOKENS).tolist(),
-    )
-    if calls[0]() != calls[1]():
+    calls = {
+        "ours": lambda: ours.Generate(prompt, NEW_TOKENS, *weights).tolist(),
+        "theirs": lambda: greedy(model, prompt, NEW_TOKENS).tolist(),
+    }
+    if calls["ours"]() != calls["theirs"]():
         raise AssertionError("our tokens differ from the peer's")
-    runs = [list(map(_seconds, calls)) for _ in range(rounds)]
-    mine, theirs = map(min, zip(*runs, strict=True))
+    mine, theirs = best_times(calls, rounds, least_calls=1).values()
     ratios = {"transformers": theirs / mine}
     return Row("gpt2", "tilebasic", mine * 1e3, NEW_TOKENS / mine, "tokens/s", ratios=ratios)

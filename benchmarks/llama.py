@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -15,6 +14,7 @@ from torch import Tensor
 
 from benchmarks.kernels import program
 from benchmarks.table import Row
+from benchmarks.timing import best_times
 
 PROMPT_LENGTH, NEW_TOKENS = 32, 64
 _SIZES = "vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads"
@@ -136,17 +136,6 @@ def llama_cpp_seconds(model: Any, threads: int) -> float:
     return min(json.loads(printed)[0]["samples_ns"]) / 1e9
 
 
-def best_seconds(calls: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    best = dict.fromkeys(calls, float("inf"))
-    for _ in range(rounds):
-        for name, call in calls.items():
-            time.sleep(0.1)  # for the last one's threads to stop spinning
-            start = time.perf_counter()
-            call()
-            best[name] = min(best[name], time.perf_counter() - start)
-    return best
-
-
 def tokens_per_second(
     shape: str, torch_device: str, rounds: int, device: Any = None, compiles: bool = False
 ) -> list[Row]:
@@ -170,7 +159,7 @@ def tokens_per_second(
         check_tokens(model, prompt, peers["torch.compile"]())
     check_tokens(model, prompt, mine["tilebasic"]())
     mine["ours_4bit"]()
-    times = best_seconds(mine | peers, rounds)
+    times = best_times(mine | peers, rounds, least_calls=1)
     if torch_device == "cpu" and shutil.which("llama-bench"):
         times["llama.cpp"] = llama_cpp_seconds(model, torch.get_num_threads())
     rows = [

@@ -15,10 +15,10 @@ import torch
 from torch.nn import functional
 
 from benchmarks import exported, llama, shapes
-from benchmarks.cpu.timing import best_times
 from benchmarks.gpt2 import tokens_per_second
 from benchmarks.kernels import path_of, program
 from benchmarks.table import Row
+from benchmarks.timing import best_times
 from tilebasic.devices.cpu.device import CpuDevice
 
 OURS = "tilebasic"

@@ -6,7 +6,8 @@ import pytest
 import tilebasic as tb
 from tests.command import error_of, output_of
 
-HEADS = "ONES(1, 1, 2, 4)"
+HEADS, ROWS, ONE = "ONES(1, 1, 2, 4)", "ONES(2, 1, 4)", "FULL(0, 1)"
+QKV, PACKED = f"{HEADS}, {HEADS}, {HEADS}", f"{ROWS}, {ROWS}, {ROWS}"
 MISTAKES = {
     "MatMul(ONES(4), ONES(2, 3, 5))": "the first factor has 4 columns, but the second has 3 rows",
     "MatMul(ONES(2, 2, 3), ONES(3, 3, 4))": "2 x 2 x 3 and 3 x 3 x 4 do not broadcast",
@@ -51,6 +52,34 @@ MISTAKES = {
     "Embed(ONES(3, 2), ONES(2))": "Ids must hold integers",
     "Embed(ONES(3, 2), ARANGE(5))": "every id must be a row of Table\n",
     "Dropout(ONES(3), 2, 1)": "p must be between 0 and 1\n",
+    f"Attention({HEADS}, ONES(2, 1, 2, 4), ONES(2, 1, 2, 4))": "must agree in their first axes",
+    f"Attention({QKV}, ONES(2, 2) > 0)": "pass a mask as Bias",
+    f"Attention({QKV}, Scale := ONES(2))": "Scale must be a single number",
+    f"Attention({QKV}, Bias := ONES(3))": "Bias must broadcast to batch x heads x queries x keys",
+    f"Attention({QKV}, Bias := ONES(1, 1, 1, 2, 2))": "but is 1 x 1 x 1 x 2 x 2",
+    f"Attention({QKV}, Bias := ARANGE(2))": "Bias must hold floats to add, or be a BOOL mask",
+    f"Attention({QKV}, Bias := 1.5)": "Bias must be an array",
+    f"Attention({QKV}, Window := 0)": "Window must be an integer of at least 1",
+    f"Attention({QKV}, Window := 1.5)": "Window must be an integer of at least 1",
+    f"Attention({QKV}, Cap := 0)": "Cap must be a positive number",
+    f"PagedAttention({QKV}, {ONE}, {ONE})": "Table must have a row for each of Q's 1 sequences",
+    f"PagedAttention({QKV}, FULL(0, 1, 1), 1)": "Lengths must have an element for each",
+    f"PagedAttention({QKV}, ONES(1, 1), {ONE})": "Table must hold integers",
+    f"PagedAttention({ROWS}, {HEADS}, {HEADS}, FULL(0, 1, 1), {ONE})": "Q must have four axes",
+    f"PackedAttention({QKV}, {ONE})": "must have three axes",
+    f"PackedAttention({PACKED}, ONES(2))": "Starts must hold integers",
+    f"PackedAttention({PACKED}, 2)": "Starts must be a vector",
+    f"PackedAttention({PACKED}, {ONE}, KeyStarts := ARANGE(2))": "must have the shape of Starts",
+    f"PackedAttention(ONES(3, 1, 4), {ROWS}, {ROWS}, {ONE})": "unless KeyStarts is given",
+    "Sorted(3)": "X must be an array",
+    "Sorted(ONES(3), ONES(3))": "Descending must be TRUE or FALSE",
+    "Sample(ARANGE(3), 0)": "Logits must hold floats",
+    "Sample(ONES(2, 0), 0)": "must not be empty",
+    "Sample(ONES(3), 0.7)": "seed and Draw must be integers",
+    "Sample(ONES(3), 0, -1)": "Temperature must be finite, and not negative",
+    "Sample(ONES(3), 0, TopK := 0.9)": "TopK must be an integer",
+    "Sample(ONES(3), 0, TopP := 50)": "TopP must be between 0 and 1",
+    "CrossEntropy(ONES(2, 3), ARANGE(2), 0.5)": "Ignore must be an integer",
 }
 
 

@@ -8,7 +8,10 @@ _TURN_SECONDS = 0.1
 
 
 def best_times(
-    rivals: Mapping[str, Callable[[], object]], rounds: int, one_thread: bool = False
+    rivals: Mapping[str, Callable[[], object]],
+    rounds: int,
+    one_thread: bool = False,
+    least_calls: int = 2,
 ) -> dict[str, float]:
     """Each one's shortest call, in seconds. One thread is timed by its own clock."""
     clock = time.thread_time if one_thread else time.perf_counter
@@ -17,7 +20,7 @@ def best_times(
         for name, call in rivals.items():
             time.sleep(_SETTLE_SECONDS)
             end, calls = clock() + _TURN_SECONDS, 0
-            while (start := clock()) < end or calls < 2:
+            while (start := clock()) < end or calls < least_calls:
                 call()
                 best[name] = min(best[name], clock() - start)
                 calls += 1
