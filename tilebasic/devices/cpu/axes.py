@@ -43,6 +43,13 @@ def source_axes(op: Op) -> list[int | None] | None:
     return None
 
 
+def only_adds_unit_axes(op: Op) -> bool:
+    """Whether it does no more than add, drop and move axes of size 1."""
+    axes = None if isinstance(op, ops.Broadcast) else source_axes(op)
+    long = [axis for axis in axes or () if axis is not None]
+    return axes is not None and long == sorted(long)
+
+
 def swap(rank: int, first: int, second: int) -> tuple[int, ...]:
     """An order of axes that is its own inverse."""
     return replaced(replaced(range(rank), first, second), second, first)

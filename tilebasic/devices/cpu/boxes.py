@@ -27,6 +27,7 @@ from tilebasic.semantics.dtypes import BOOL
 
 _STREAMED_BYTES = 32 << 20  # an array this large will have left the cache before it is read
 _STREAMED_ROW = 16 * LINE
+_UNROLLED = 4  # elements of a row that is copied one by one
 
 
 class ViewBox:
@@ -59,13 +60,18 @@ class ViewBox:
         counts = [high - low for high, low in zip(highs, lows, strict=True)]
         with code.when(reduce(operator.and_, (count > 0 for count in counts))):
             laps = [1 if n == 1 else count for n, count in zip(self.shape, counts, strict=True)]
-            for steps in code.nest(replaced(laps, lane, 1) if self.has_contiguous_rows else laps):
+            for steps in code.nest(replaced(laps, lane, 1)):
                 index = tuple(low + step for low, step in zip(lows, steps, strict=True))
                 to, start = (side.start + side.offset(index) for side in (target, source))
                 if self.has_contiguous_rows:
                     to.copy_from(start, counts[lane])
-                else:
-                    to.store(start.load())
+                    continue
+                for first, size in code.spans(counts[lane], _UNROLLED, 1):
+                    into = to + first * target.strides[lane]
+                    out_of = start + first * source.strides[lane]
+                    for _ in range(size):
+                        into.store(out_of.load())
+                        into, out_of = into + target.strides[lane], out_of + source.strides[lane]
 
     def or_else(self, is_direct: Vector, spare: MemRef) -> MemRef:
         """The box's own memory if `is_direct`, and otherwise the spare."""
@@ -100,8 +106,8 @@ def load(tiles: Tiles, op: ops.Load, needed: Extents = ()) -> MemRef:
         for index in tiles.sweep(result, tiles.width_for(result)):
             spare.write(index, tiles.scalars[op.pad])
 
-    # The array is read when the tile is used, which is too late if the kernel may write it.
-    if box.has_contiguous_rows and op.view.array.group not in tiles.plan.written:
+    # The array is read when the tile is used, which is too late if it has been written by then.
+    if box.has_contiguous_rows and tiles.plan.is_unchanged_while_read(op):
         with code.when(~is_inside):
             pad()
             box.copy_inside(spare, box.memory, tiles.wanted(result))

@@ -32,7 +32,7 @@ class CpuCode(Writer):
         return constant(self, number, dtype)
 
     def index(self, value: Vector | int) -> Vector:
-        return value if isinstance(value, Vector) else self.constant(value)
+        return value if isinstance(value, Vector) else self.constant(value) if value else self.zero
 
     def invoke(
         self, function: str | Vector, *arguments: Vector | int, gives: DType = I64
@@ -99,6 +99,17 @@ class CpuCode(Writer):
         if rest:
             with self.when(needed > even):
                 yield self.constant(even), rest
+
+    def spans(self, count: Vector, *sizes: int) -> Iterator[tuple[Vector, int]]:
+        """The starts and sizes of chunks that cover exactly `count`: the largest that fit first."""
+        if count.number is not None:
+            yield from self.chunks(int(count.number), sizes[0])
+            return
+        done = self.zero
+        for size in sizes:
+            whole = count & -size
+            yield from ((first, size) for first in self.count(done, whole, size))
+            done = whole
 
     def vectors(
         self, length: int, width: int, start: int = 0, needed: Vector | int | None = None

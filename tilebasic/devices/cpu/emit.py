@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from tilebasic.devices.cpu import atomics, boxes, folds, indexed, product, rows
+from tilebasic.devices.cpu import atomics, boxes, folds, product, rows, writes
 from tilebasic.devices.cpu.axes import source_axes
 from tilebasic.devices.cpu.code import CpuCode
 from tilebasic.devices.cpu.demand import edge_ops, find_edges
@@ -189,7 +189,7 @@ class _CpuEmitter:
             if op in skipped or self.plan.fused.intersection(op.results):
                 continue
             self._aim_at_slots(op, place, homes, last_reads)
-            if op is busiest:
+            if busiest in self.plan.joint.get(op, [op]):
                 tiles.streams = self._streams_for(block, place)
             self._op(op)
             tiles.streams = []
@@ -332,16 +332,18 @@ class _CpuEmitter:
             case ops.For() | ops.While() | ops.If():
                 self._control(op)
             case ops.Load():
-                tiles.kept[op.result] = boxes.load(tiles, op, needed_inside(tiles, op))
+                needed = writes.needed_by_joint_nest(tiles, op) or needed_inside(tiles, op)
+                tiles.kept[op.result] = boxes.load(tiles, op, needed)
+            case _ if joint := self.plan.joint.get(op):
+                if op is joint[-1]:
+                    writes.write_jointly(tiles, joint)
             case ops.Store():
                 boxes.store(tiles, op)
             case InBoundsScatter(view, indices, value):
                 *places, element = tiles.all_at([*indices, value], ())
                 tiles.unaliased(view).write(tuple(places), element)
-            case ops.Scatter(view, indices, value):
-                for index in tiles.sweep(value, self.code.target.lanes(4)):
-                    *places, lanes = tiles.all_at([*indices, value], index)
-                    indexed.scatter(tiles.window(view), tuple(places), lanes)
+            case ops.Scatter():
+                writes.scatter(tiles, op)
             case ops.Atomic():
                 atomics.update(tiles, op)
             case ops.Reduce():

@@ -80,21 +80,10 @@ class Factors:
             extent, origin = (tiles.scalars[value] for value in factor.edge)
             self.depth = extent.intrinsic("ssub.sat", origin).at_most(self.k).at_least(0)
 
-    def spans(self, count: Vector, *sizes: int) -> Iterator[tuple[Vector, int]]:
-        """The starts and sizes of chunks that cover exactly `count`: the largest that fit first."""
-        if count.number is not None:
-            yield from self.code.chunks(int(count.number), sizes[0])
-            return
-        done = self.code.zero
-        for size in sizes:
-            whole = count & -size
-            yield from ((first, size) for first in self.code.count(done, whole, size))
-            done = whole
-
     def across(self, width: int) -> Iterator[Vector]:
         """Vectors of the wanted columns."""
         sizes = (size for size in dict.fromkeys((width, min(width, 4), 1)) if size <= self.n)
-        return (ramp(*span) for span in self.spans(self.columns, *sizes))
+        return (ramp(*span) for span in self.code.spans(self.columns, *sizes))
 
     def read(self, value: Value, row: Vector, column: Vector) -> Vector:
         """In the accumulator's type."""

@@ -25,9 +25,9 @@ def scaled_rows(factors: Factors) -> None:
     for row in code.count(0, factors.rows):
         for columns in code.vectors(factors.n, width, needed=factors.columns):
             factors.write(row, columns, factors.read(op.acc, row, columns))
-    for first, count in factors.spans(factors.depth, _STREAMS, 1):
+    for first, count in factors.code.spans(factors.depth, _STREAMS, 1):
         ks = [first + step for step in range(count)]
-        for top, height in factors.spans(factors.rows, min(factors.m, 2), 1):
+        for top, height in factors.code.spans(factors.rows, min(factors.m, 2), 1):
             rows = [top + step for step in range(height)]
             scales = [[factors.read(op.a, row, k) for k in ks] for row in rows]
             for columns in factors.across(width // height):
@@ -85,7 +85,7 @@ class _DotProducts:
             self._columns([column], factors.pacer(1, self.step))
 
     def _columns(self, runs: list[Vector], pacer: Pacer) -> None:
-        for top, height in self.factors.spans(self.factors.rows, min(self.factors.m, 2), 1):
+        for top, height in self.factors.code.spans(self.factors.rows, min(self.factors.m, 2), 1):
             self._patch([top + step for step in range(height)], runs, pacer)
 
     def _patch(self, rows: list[Vector], runs: list[Vector], pacer: Pacer) -> None:

@@ -12,13 +12,14 @@ two loops read it and it costs more to compute again than to load.
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 
-from tilebasic.devices.cpu.axes import lane_axis, source_axes
+from tilebasic.devices.cpu.axes import lane_axis, only_adds_unit_axes, source_axes
 from tilebasic.devices.cpu.functions import cost_of
+from tilebasic.devices.cpu.joining import Write, choose_joint_writes
 from tilebasic.devices.cpu.ops import Interleave, RowGather, Shuffle
 from tilebasic.devices.cpu.row_reads import choose_row_reads
 from tilebasic.ir import ops
 from tilebasic.ir.contraction import fusable_products
-from tilebasic.ir.core import Block, Kernel, Op, Value
+from tilebasic.ir.core import Block, Effect, Kernel, Op, Value
 from tilebasic.ir.facts import Facts
 from tilebasic.ir.rewrite import users_of, written_groups
 from tilebasic.semantics.dtypes import I64
@@ -50,6 +51,11 @@ class FusionPlan:
         _add_inner_first(kernel.body, order)
         for op in order:
             self._consider(op)
+        # Each write that shares its nest, with all of that nest's. It runs in place of the last.
+        self.joint: dict[Op, list[Write]] = {}
+        for writes in (each for block in blocks for each in choose_joint_writes(self, block)):
+            self.joint.update(dict.fromkeys(writes, writes))
+        self._sources.clear()
         self._keep_the_repeated(reversed(order))
         # The nests that read loads a row at a time. Those loads are fused, and the others kept.
         self.row_reads = {
@@ -134,8 +140,12 @@ class FusionPlan:
             for operand in op.operands:
                 if operand not in self.fused or _is_seldom_read(op, operand):
                     continue
-                is_direct = isinstance(op, _IN_STEP)
-                homes[operand] |= own if is_direct else {(home, op) for home in own}
+                if isinstance(op, Write) and op in self.joint and operand is op.value:
+                    homes[operand].add(self.joint[op][-1])
+                elif isinstance(op, _IN_STEP) or only_adds_unit_axes(op):
+                    homes[operand] |= own
+                else:
+                    homes[operand] |= {(home, op) for home in own}
                 if value in self.fused:
                     depths[operand] = max(depths[operand], depths[value] + 1)
                 budget = self._budget(
@@ -156,7 +166,7 @@ class FusionPlan:
                 return 0
             case ops.Mma(_, b) if operand is b:  # it is read once, or once for two rows
                 return _CONVERSION_COST
-            case ops.Mma() | ops.Permute():
+            case ops.Mma() | ops.Permute() if not only_adds_unit_axes(user):
                 return _RECOMPUTED_COST
         return 0 if self.blocks[user] is not self.blocks[operand.op] else inherited
 
@@ -206,13 +216,44 @@ class FusionPlan:
         last = self._last_reads[block] = {}
         for place, op in enumerate(block.ops):
             if self.fused.isdisjoint(op.results):
-                last.update(dict.fromkeys(self.sources(op.operands), place))
+                for member in self.joint.get(op, [op]):
+                    last.update(dict.fromkeys(self.sources(member.operands), place))
             for inner in op.blocks:
                 last.update(
                     dict.fromkeys(self.last_reads(inner).keys() - inner.own_values(), place)
                 )
         last.update(dict.fromkeys(self.sources(block.yields), len(block.ops)))
         return last
+
+    def joint_reader(self, value: Value) -> list[Write] | None:
+        """The writes of the joint nest that reads a tile, if nothing else does."""
+        found, seen, waiting = set[Op](), {value}, [value]
+        while waiting:
+            tile = waiting.pop()
+            for user in self.users[tile]:
+                if not self.fused.isdisjoint(user.results):
+                    waiting += set(user.results) - seen
+                    seen.update(user.results)
+                elif user in self.joint:
+                    found.add(self.joint[user][0])
+                else:
+                    return None
+        return self.joint[found.pop()] if len(found) == 1 else None
+
+    def is_unchanged_while_read(self, load: ops.Load) -> bool:
+        """Whether its memory still holds the tile at its last use. An atomic lets others write."""
+        group, block = load.view.array.group, self.blocks[load]
+        if group not in self.written:
+            return True
+        first = block.ops.index(load)
+        during = block.ops[first : self.last_reads(block).get(load.result, first) + 1]
+        return not any(
+            isinstance(op, ops.Atomic)
+            or (op.view.array.group == group and Effect.WRITE in op.effect)
+            for outer in during
+            for op in outer.walk()
+            if isinstance(op, ops.Access)
+        )
 
     def may_overwrite(self, op: Op, old: Value) -> bool:
         """Whether the op reads each element of `old` only to compute that element of its result."""

@@ -48,13 +48,9 @@ def gather(window: EmittedView, index: Index, pad: Vector) -> Vector:
         offsets = memory.offset(index).spread(width)
         return memory.start.gather(offsets, inside(index, extents), pad)
 
-    if _is_run(index):
-        run, is_plain = index, _run_is_inside(index, extents)
-    elif guess := _guess_run(memory, index):
-        run, is_right = guess
-        is_plain = is_right & _run_is_inside(run, extents)
-    else:
+    if not (guess := _as_run(window, index)):
         return by_lane()
+    run, is_plain = guess
     result = Variable(pad.spread(width))
     for is_read_plainly in pad.code.branches(is_plain):
         if is_read_plainly:
@@ -64,26 +60,26 @@ def gather(window: EmittedView, index: Index, pad: Vector) -> Vector:
     return result.value
 
 
-def _guess_run(memory: MemRef, index: Index) -> tuple[Index, Vector] | None:
-    """The run along memory from the first lane, and whether the lanes turn out to be just that."""
+def _as_run(window: EmittedView, index: Index) -> tuple[Index, Vector] | None:
+    """The run from the first lane, and whether the lanes turn out to be just that, and inside."""
+    memory, extents = window
+    if _is_run(index):
+        return index, _run_is_inside(index, extents)
     if memory.strides[-1].number != 1 or index[-1].width == 1:
         return None
     run = (*(at.first for at in index[:-1]), ramp(index[-1].first, index[-1].width))
     gaps = (at ^ guess for at, guess in zip(index, run, strict=True) if at.width > 1)
-    return run, ~reduce(operator.or_, gaps).differs(0).any()
+    return run, ~reduce(operator.or_, gaps).differs(0).any() & _run_is_inside(run, extents)
 
 
 def scatter(window: EmittedView, index: Index, value: Vector) -> None:
     memory, extents = window
-    offsets = memory.offset(index).spread(_width(index))
-    if not _is_run(index):
-        memory.start.scatter(offsets, inside(index, extents), value)
-        return
-    for is_inside in value.code.branches(_run_is_inside(index, extents)):
-        if is_inside:
-            memory.start.write(offsets, value)
-        elif offsets.width > 1:
-            memory.start.scatter(offsets, inside(index, extents), value)
+    width, guess = _width(index), _as_run(window, index)
+    for is_plain in value.code.branches(guess[1]) if guess else [False]:
+        if guess and is_plain:
+            memory.start.write(memory.offset(guess[0]).spread(width), value)
+        elif width > 1:
+            memory.start.scatter(memory.offset(index).spread(width), inside(index, extents), value)
 
 
 def take(read: Callable[[Index], Vector], shape: Shape, index: Index, is_safe: bool) -> Vector:

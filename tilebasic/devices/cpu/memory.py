@@ -104,7 +104,7 @@ class Pointer:
 
     def gather(self, offsets: Vector, mask: Vector, pad: Vector) -> Vector:
         width = offsets.width
-        suffix, *places = self._masked(offsets, mask)
+        suffix, *places = self._masked(offsets, mask, pad)
         kind, pad = type_name(self.stored, width), self._storable(pad, width)
         return self._loaded(
             self.code.call(kind, f"llvm.masked.gather.{suffix}", *places, pad), width
@@ -115,10 +115,20 @@ class Pointer:
         value = self._storable(value, offsets.width)
         self.code.call("void", f"llvm.masked.scatter.{suffix}", value, *places)
 
-    def _masked(self, offsets: Vector, mask: Vector) -> tuple[str, ...]:
-        """The end of a masked intrinsic's name, and its addresses, alignment and mask."""
-        width, element = offsets.width, type_name(self.stored)
-        places = self.code.assign(f"getelementptr {element}, {self}, {offsets}")
+    def _masked(self, offsets: Vector, mask: Vector, pad: Vector | None = None) -> tuple[str, ...]:
+        """The end of a masked intrinsic's name, and its addresses, alignment and mask.
+
+        Most CPUs would take a branch for each lane of a mask, so those lanes get a spare element.
+        """
+        code, width, element = self.code, offsets.width, type_name(self.stored)
+        places = code.assign(f"getelementptr {element}, {self}, {offsets}")
+        if mask.number is None:
+            spare, kind = Pointer(code, code.slot(element), self.dtype), f"<{width} x ptr>"
+            if pad:
+                spare.store(pad)
+            nowhere = code.assign(f"getelementptr i8, {spare}, <{width} x i64> zeroinitializer")
+            places = code.assign(f"select {mask}, {kind} {places}, {kind} {nowhere}")
+            mask = constant(code, True, BOOL)
         suffix = f"{mangled(self.stored, width)}.v{width}p0"
         return suffix, f"<{width} x ptr> {places}", "i32 1", str(mask.spread(width))
 

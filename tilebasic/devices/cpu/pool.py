@@ -4,7 +4,7 @@ import ctypes
 import os
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -41,7 +41,18 @@ def library() -> Any:
     imports = {name: python_function(name) for name in pool_code.IMPORTS}
     loaded = jit.load(code, pool_code.EXPORTS, imports)
     keep_for_ever(loaded)
+    _keep_freed_memory()
     return loaded
+
+
+def _keep_freed_memory() -> None:
+    """Makes glibc reuse the memory of arrays that launches make, with no new page faults.
+
+    It gives freed memory back to the system above a threshold, which it raises to twice the
+    largest block yet freed, up to 32 MB. This block is never touched, so it costs nothing.
+    """
+    with suppress(MemoryError):
+        np.empty(31 << 20, np.uint8)
 
 
 def _pages(rows: int, size: int) -> NDArray[np.uint8]:

@@ -137,7 +137,7 @@ class _PackedProduct:
         side, last = min(8, factors.vector), factors.columns - 1
         for left, width in code.chunks(factors.n, side, needed=factors.columns):
             columns = [(left + step).at_most(last) for step in range(width)]
-            for first, height in factors.spans(factors.depth, side, 1):
+            for first, height in code.spans(factors.depth, side, 1):
                 reads = ((*factors.batch, ramp(first, height), column) for column in columns)
                 square = [factors.tiles.at(b, at).spread(height) for at in reads]
                 for step, vector in enumerate(transposed(square, side)):
@@ -150,7 +150,7 @@ class _PackedProduct:
             return None
         for place in self.code.count(0, count):
             row = (top + place).at_most(factors.rows - 1)
-            for span in factors.spans(factors.depth, factors.vector, 1):
+            for span in factors.code.spans(factors.depth, factors.vector, 1):
                 strip.write((place, ramp(*span)), factors.read(self.op.a, row, ramp(*span)))
         return strip
 
@@ -167,7 +167,7 @@ class _PackedProduct:
         rows = self._rows(top, count)
         sums = [Variable(factors.read(op.acc, row, columns)) for row in rows]
         panel = panels.start + columns.first * panels.depth
-        for first, steps in factors.spans(factors.depth, _UNROLLED, 1):
+        for first, steps in code.spans(factors.depth, _UNROLLED, 1):
             if steps == _UNROLLED:
                 pacer.advance(first)
             for k in (first + step for step in range(steps)):

@@ -26,6 +26,7 @@ class Plan(Protocol):
     blocks: dict[Op, Block]
     crossed: dict[Value, int]
     fused: set[Value]
+    joint: dict[Op, list[ops.Store | ops.Scatter]]
 
     @property
     def written(self) -> Collection[int]: ...
@@ -82,6 +83,8 @@ def _has_rows(op: ops.Load | ops.Store, value: Value) -> bool:
 
 
 def _is_plain_nest(plan: Plan, op: Op) -> bool:
+    if op in plan.joint:
+        return False
     if isinstance(op, ops.Store):
         return _has_rows(op, op.value) and not (op.value in plan.crossed and op.value in plan.fused)
     if not (isinstance(op, SCALAR_OPS) or source_axes(op) is not None) or not op.result.shape:
@@ -134,13 +137,18 @@ def _versions(block: Block) -> dict[Op, dict[int, Op]]:
 
 def _gains(plan: Plan, load: ops.Load | RowGather, nest: Op | None = None) -> bool:
     """Whether, as a tile in memory, it would often be a copy."""
-    if isinstance(load, RowGather) or load.view.array.group in plan.written:
-        return True
-    if not all(n == 1 or _is_multiple(x, n) for x, n in zip(load.origin, load.shape, strict=True)):
+    if is_shifted(load) or load.view.array.group in plan.written:
         return True
     length = load.shape[lane_axis(load.shape)]
     is_short = length < load.result.size and length * load.result.dtype.size < _LONG_ROW
     return isinstance(nest, MergedStore) or (is_short and isinstance(nest, ops.Store))
+
+
+def is_shifted(op: Op | None) -> bool:
+    """Whether it reads rows that need not start where tiles do, as a stencil's."""
+    if not isinstance(op, ops.Load):
+        return isinstance(op, RowGather)
+    return not all(n == 1 or _is_multiple(x, n) for x, n in zip(op.origin, op.shape, strict=True))
 
 
 def _is_multiple(origin: Value, length: int) -> bool:

@@ -156,10 +156,13 @@ class Tiles:
 
     # ------------------------------------------------------------ loops
 
+    def edges_of(self, value: Value) -> Edges:
+        return self._edges.get(value) or (None,) * len(value.shape)
+
     def wanted(self, value: Value) -> Extents:
         """How much of each axis matters."""
         extents: list[Vector | int] = list(value.shape)
-        for axis, edge in enumerate(self._edges.get(value, ())):
+        for axis, edge in enumerate(self.edges_of(value)):
             if edge:
                 room = self.scalars[edge.extent].intrinsic("ssub.sat", self.scalars[edge.origin])
                 extents[axis] = room.at_most(value.shape[axis]).at_least(0)

@@ -72,8 +72,8 @@ class CpuDecisions:
                 )
             case ops.Scatter(view) if op.value.shape:
                 yield (
-                    f"{view.array.name} is scattered, a lane at a time unless the indices are "
-                    "known to step by 1. A tile or a slice is written as vectors"
+                    f"{view.array.name} is scattered, a lane at a time unless a vector's indices "
+                    "turn out to step by 1. A tile or a slice is written as vectors"
                 )
             case ops.Atomic(view) if any(operand.size > 1 for operand in op.operands):
                 yield f"{view.array.name} is updated a lane at a time. Reduce the tile first"
@@ -104,8 +104,8 @@ class CpuDecisions:
             return f"{name}'s rows are copied to scratch as vectors, since they are read again"
         if not _has_neighbours(op, op.result):
             return f"{name} is copied an element at a time. {_ALONG_MEMORY}"
-        if op.view.array.group in plan.written:
-            return f"{name} is copied to scratch, since the kernel may write the same memory"
+        if not plan.is_unchanged_while_read(op):
+            return f"{name} is copied to scratch, since the kernel may write the same memory first"
         axes = zip(op.origin, op.view.extents, op.shape, strict=True)
         if all(n == 1 or _fits(plan, origin, extent, n) for origin, extent, n in axes):
             return f"{name} is read in place as vectors"
@@ -120,6 +120,9 @@ class CpuDecisions:
             yield f"{name} is copied out an element at a time. {_ALONG_MEMORY}"
         elif short := list(_short_rows(op.value, f"{name} is")):
             yield from short
+        elif joint := self._plan.joint.get(op):
+            others = plural(len(joint) - 1, "other write")
+            yield f"vectorised: one loop does the arithmetic for this and {others}"
         else:
             yield f"vectorised: one loop does the arithmetic and writes {name}"
         if isinstance(op, MergedStore):
