@@ -25,7 +25,7 @@ COLUMNS = "j * 32 + ARANGE(32)"
         (TILED, "Y(i, j) = X(i, j) / MAX(X(i, j))", "overhangs is copied", "run as one"),
         (TILED, f"Y(i, j) = X[i, INT(X(i, j)) + {COLUMNS}]", "checked in every lane", "X is scatt"),
         (TILED, "Y(i, j) = X[i, INT(X(i, j)) MOD N]", "X is gathered", "checked"),
-        (TILED, "Y(i, j) = F32(SIN(F64(X(i, j))))", "SIN of F64 goes one lane", "gathered"),
+        (TILED, "Y(i, j) = F32(SIN(F64(X(i, j))))", "vectorised", "one lane"),
         (
             "GRID M",
             "FOR j = 1 TO N - 1 : Y[BID, j] = X[BID, j - 1] + 1 : NEXT",

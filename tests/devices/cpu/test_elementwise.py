@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tilebasic as tb
 from tests.devices.cpu.kernels import run_elementwise
 from tilebasic.devices.cpu.device import CpuDevice
 from tilebasic.semantics.casts import cast
@@ -84,3 +85,36 @@ def test_round_results_are_exact(cpu, name, x, wanted):
     for dtype in (F32, F64):
         operand = np.full(9, x, dtype.numpy)
         assert (run_elementwise(cpu, lambda b, t: b.map(name, t), [operand], dtype) == wanted).all()
+
+
+@pytest.mark.parametrize(("dtype", "limit"), [(F32, 2**24), (F64, 2**53)])
+def test_powers_of_integers_are_exact_and_so_are_their_logarithms(cpu, dtype, limit):
+    pairs = [(x, y) for x in range(-40, 3000) for y in range(54) if abs(x**y) < limit]
+    operands = list(np.array(pairs, dtype.numpy).T.copy())
+    got = run_elementwise(cpu, lambda b, *x: b.map("pow", *x), operands, dtype)
+    assert got.tolist() == [x**y for x, y in pairs]
+    tens = np.array([10**y for y in range(11)], dtype.numpy)
+    assert run_elementwise(cpu, lambda b, x: b.map("log10", x), [tens], dtype).tolist() == [
+        *range(11)
+    ]
+
+
+@pytest.mark.parametrize("name", ["sin", "cos", "tan", "pow", "mod"])
+def test_vectors_with_no_lane_for_the_slow_path(cpu, name):
+    rng = np.random.default_rng(3)
+    x = np.concatenate([np.arange(1, 600_000, 7) * (np.pi / 2), rng.uniform(0.5, 2, 9000)])
+    operands = [x, rng.uniform(-700, 700, len(x)) / np.log(x)][: FUNCTIONS[name].arity]
+    got = run_elementwise(cpu, lambda b, *x: b.map(name, *x), operands, F64)
+    np.testing.assert_allclose(got, apply(name, *operands), rtol=2e-14 * (name != "mod"))
+
+
+@pytest.mark.parametrize("dtype", [I64, DType.I32, DType.U32])
+def test_a_divisor_that_all_lanes_share(cpu, dtype):
+    source = """
+    KERNEL Divide(X(N), D(1), OUT Q(N), OUT R(N))
+      TILE X(24), Q(24), R(24)
+      Q(BID) = X(BID) \\ D[0] : R(BID) = X(BID) MOD D[0]
+    END KERNEL"""
+    divide, x = tb.compile(source, device=cpu).Divide, samples(dtype, np.random.default_rng(4), 99)
+    for divisor in np.array([1, 2, 64, 2**30, 2**31, 3, 96, -4]).astype(dtype.numpy):
+        np.testing.assert_array_equal(divide(x, np.array([divisor])), np.divmod(x, divisor))

@@ -7,11 +7,12 @@ from functools import partial
 from tilebasic.devices.cpu import maths
 from tilebasic.devices.cpu.code import CpuCode
 from tilebasic.devices.cpu.ops import Interleave, Shuffle
+from tilebasic.devices.cpu.target import CpuTarget
 from tilebasic.devices.llvm.casts import cast
 from tilebasic.devices.llvm.vectors import Ramp, Variable, Vector, ramp, type_name
 from tilebasic.ir import ops
 from tilebasic.ir.core import Op
-from tilebasic.semantics.dtypes import F32, F64, I32, DType
+from tilebasic.semantics.dtypes import F32, F64, I32, I64, DType
 
 
 def _minimum(a: Vector, b: Vector) -> Vector:
@@ -57,7 +58,7 @@ def _floor_divide(a: Vector, b: Vector) -> Vector:
 
 def _modulo(a: Vector, b: Vector) -> Vector:
     if a.dtype.is_float:
-        rest = a % b
+        rest = maths.remainder(a, b)
         floored = ((rest < 0) ^ (b < 0)).choose(rest + b, rest)
         return rest.equals(0).choose(rest.intrinsic("copysign", b), floored)
     if b.number is not None and _is_power_of_two(b.number):
@@ -78,9 +79,22 @@ def _floored_remainder(a: Vector, b: Vector) -> Vector:
     return (rest.differs(0) & ((rest ^ b) < 0)).choose(rest + b, rest)
 
 
+def _by_one_divisor(divide: Callable[[Vector, Vector], Vector], a: Vector, b: Vector) -> Vector:
+    """A divisor that all lanes share is often a power of two."""
+    if a.dtype.is_float or a.width == 1 or b.width > 1 or b.number is not None:
+        return divide(a, b)
+    result = Variable(a.like(0).spread(a.width))
+    for is_power in a.code.branches((b > 0) & (b & b - 1).equals(0)):
+        if not is_power:
+            result.value = _by_first_lane(divide, a, b)
+        else:
+            result.value = a >> (b - 1).intrinsic("ctpop") if divide is _floor_divide else a & b - 1
+    return result.value
+
+
 def _by_first_lane(divide: Callable[[Vector, Vector], Vector], a: Vector, b: Vector) -> Vector:
     """Neighbouring positions seldom cross a multiple of a row's length, so one division will do."""
-    if not (isinstance(a, Ramp) and a.step == 1 and b.width == 1 and b.number is None):
+    if not (isinstance(a, Ramp) and a.step == 1):
         return divide(a, b)
     length = b.at_least(1)
     row, column = a.first / length, a.first % length
@@ -109,8 +123,8 @@ _EXACT: dict[str, Callable[..., Vector]] = {
     "min": _minimum,
     "max": _maximum,
     "div": operator.truediv,
-    "floordiv": partial(_by_first_lane, _floor_divide),
-    "mod": partial(_by_first_lane, _modulo),
+    "floordiv": partial(_by_one_divisor, _floor_divide),
+    "mod": partial(_by_one_divisor, _modulo),
     "and": operator.and_,
     "or": operator.or_,
     "xor": operator.xor,
@@ -134,29 +148,34 @@ def _from_c_library(function: str, first: Vector, *others: Vector) -> Vector:
     if function not in ("erf", "erfc", "expm1", "log1p", "hypot"):  # LLVM has no intrinsic
         return first.intrinsic(function, *others)
     code, name = first.code, function + "f" * (first.dtype is F32)
-    result = first
-    for place in range(first.width):
-        called = code.call(type_name(first.dtype), name, *(x.lane(place) for x in (first, *others)))
-        result = result.with_lane(place, Vector(code, first.dtype, 1, called))
-    return result
+    return Vector(code, first.dtype, 1, code.call(type_name(first.dtype), name, first, *others))
 
 
 def apply(function: str, operands: Sequence[Vector], of_tiles: bool = True) -> Vector:
     """All lanes of a tile get one formula, however few at a time. Scalars get the C library's."""
     if function in _EXACT:
         return _EXACT[function](*operands)
-    if of_tiles and function in maths.ANY_FLOAT:
-        return maths.ANY_FLOAT[function](*operands)
-    if of_tiles and operands[0].dtype is F32:
-        return maths.F32_ONLY[function](*operands)
+    if of_tiles:
+        return maths.FUNCTIONS[function](*operands)
     return _from_c_library(function, *operands)
 
 
-def goes_by_lane(function: str, dtype: DType) -> bool:
-    """Whether, on tiles, it calls the C library or divides one lane at a time."""
-    if function == "mod":
-        return dtype.is_float
-    return function not in _EXACT and function not in maths.ANY_FLOAT and dtype is not F32
+def _converted(x: Vector, to: DType, target: CpuTarget) -> Vector:
+    """Before AVX-512, x86 converts between I64 and floats one lane at a time."""
+    is_by_lane = target.is_x86 and target.vector_bytes < 64 and x.width > 1
+    if not (is_by_lane and {x.dtype, to} in ({I64, F32}, {I64, F64})):
+        return cast(x, to)
+    if x.dtype is I64 and to is F64:  # each half is put in the low bits of a float's fraction
+        low, high = x.bits & 0xFFFFFFFF | 0x433 << 52, x.bits >> 32 ^ (0x453 << 52 | 1 << 31)
+        return high.view(F64) - (2.0**84 + 2.0**63 + 2.0**52) + low.view(F64)
+    if x.dtype is I64:
+        short, fits = cast(x.resize(I32), to), ((x + (1 << 31)).bits >> 32).equals(0)
+    else:
+        short, fits = x.convert("fptosi", I32).resize(to), abs(x) < 2.0**31
+    result = Variable(short)
+    with x.code.when((~fits).any(), rarely=True):
+        result.value = cast(x, to)
+    return result.value
 
 
 def elementwise(code: CpuCode, op: Op, operands: Sequence[Vector], of_tiles: bool = True) -> Vector:
@@ -166,7 +185,7 @@ def elementwise(code: CpuCode, op: Op, operands: Sequence[Vector], of_tiles: boo
         case ops.Map(function):
             return apply(function, operands, of_tiles)
         case ops.Cast(_, dtype):
-            return cast(operands[0], dtype)
+            return _converted(operands[0], dtype, code.target)
         case ops.Bitcast(_, dtype):
             return operands[0].view(dtype)
     raise TypeError(f"{op} is not elementwise")

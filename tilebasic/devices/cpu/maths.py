@@ -6,9 +6,8 @@ EXP(5) is 2 ** 7 * EXP(0.148): the power of two is written into an exponent's bi
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 from functools import cache
-
-import numpy as np
 
 from tilebasic.devices.llvm.casts import cast
 from tilebasic.devices.llvm.vectors import Variable, Vector
@@ -18,39 +17,94 @@ _FRACTION_BITS = {F32: 23, F64: 52}
 _BIAS = {F32: 127, F64: 1023}
 _LN2 = math.log(2)
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469058e-4  # few enough bits to multiply exactly
-_HALF_PI_HIGH, _HALF_PI_LOW = 1.5707963267341256, 6.077100506506192e-11
+_LOG10_E = Fraction("0.43429448190325182765112891891660508229439700580")
+_HALF_PI = Fraction("1.57079632679489661923132169163975144209858469968755")
 _LARGEST_REDUCED_ANGLE = 1e6
+_LONG_POLYNOMIAL = 10  # terms, from which one chain of FMAs would leave the CPU waiting
+
+
+def _series(coefficient: Callable[[int], float]) -> Callable[[float], float]:
+    """For a curve whose closed form would lose digits by cancellation."""
+    return lambda x: math.fsum(coefficient(k) * x**k for k in range(20))
+
+
+def _scaled_erfc(u: float) -> float:
+    """ERFC(x) * EXP(x ^ 2) / t, where t = u + 0.5 = 4 / (x + 4). It is nearly a straight line."""
+    x = 4 / (u + 0.5) - 4
+    lost = float(Fraction(x) ** 2 - Fraction(x * x))
+    return math.erfc(x) * math.exp(x * x) * (1 + lost) / (u + 0.5)
+
 
 # Each is a curve, the interval that it is needed on, and the degree for F32 and for F64.
-# Those of a square root are the odd or even part of a function, and take x squared.
+# Those of s are what follows the first term of an odd or even function, and s is x squared.
 _CURVES: dict[str, tuple[Callable[[float], float], float, float, int, int]] = {
     "expm1/x": (lambda x: math.expm1(x) / x, -_LN2 / 2, _LN2, 5, 11),
-    "atanh": (lambda s: (math.atanh(s**0.5) / s**0.5 - 1) / s, 0, 0.0295, 2, 6),
-    "sinh": (lambda s: (math.sinh(s**0.5) / s**0.5 - 1) / s, 0, 1, 2, 6),
-    "sin": (lambda s: (math.sin(s**0.5) / s**0.5 - 1) / s, 0, 0.617, 2, 0),
-    "cos": (lambda s: (math.cos(s**0.5) - 1) / s, 0, 0.617, 3, 0),
-    "atan": (lambda s: (math.atan(s**0.5) / s**0.5 - 1) / s, 0, 1, 8, 0),
-    "erf": (lambda s: math.erf(s**0.5) / s**0.5, 0, 1, 6, 0),
+    "exp, from x ^ 2 on": (_series(lambda k: 1 / math.factorial(k + 2)), -_LN2 / 2, _LN2, 5, 11),
+    "atanh": (_series(lambda k: 1 / (2 * k + 3)), 0, 0.0295, 2, 6),
+    "atanh, finely": (_series(lambda k: 1 / (2 * k + 3)), 0, 0.0295, 3, 7),
+    "sinh": (_series(lambda k: 1 / math.factorial(2 * k + 3)), 0, 1, 2, 6),
+    "sin": (_series(lambda k: -((-1) ** k) / math.factorial(2 * k + 3)), 0, 0.617, 2, 5),
+    "cos": (_series(lambda k: -((-1) ** k) / math.factorial(2 * k + 2)), 0, 0.617, 3, 6),
+    "atan": (lambda s: (math.atan(s**0.5) / s**0.5 - 1) / s, 0, 1, 8, 19),
+    "erf": (lambda s: math.erf(s**0.5) / s**0.5, 0, 1, 6, 11),
     "log erfc": (lambda x: math.log(math.erfc(x + 1)), 0, 3, 8, 0),
-    "erfc": (lambda t: math.erfc(2 / t - 2) * math.exp((2 / t - 2) ** 2) / t, 0.16, 1, 9, 0),
+    "erfc": (_scaled_erfc, 4 / 30.6 - 0.5, 0.5, 9, 20),
 }
 
 
 @cache
 def _coefficients(curve: str, is_double: bool) -> list[float]:
+    """Of the polynomial that meets the curve at Chebyshev's points, found in exact arithmetic."""
     function, low, high, *degrees = _CURVES[curve]
-    fit = np.polynomial.Chebyshev.interpolate(
-        np.vectorize(function), degrees[is_double], [low, high]
-    )
-    return list(map(float, fit.convert(kind=np.polynomial.Polynomial).coef))
+    count = degrees[is_double] + 1
+    points = [
+        low + (high - low) * math.sin(math.pi * (k + 0.5) / count / 2) ** 2 for k in range(count)
+    ]
+    xs, differences = list(map(Fraction, points)), [Fraction(function(x)) for x in points]
+    for order in range(1, count):  # Newton's divided differences
+        for k in range(count - 1, order - 1, -1):
+            differences[k] = (differences[k] - differences[k - 1]) / (xs[k] - xs[k - order])
+    found: list[Fraction] = []
+    for x, difference in zip(xs[::-1], differences[::-1], strict=True):
+        found = [a - x * b for a, b in zip([difference, *found], [*found, 0], strict=True)]
+    return list(map(float, found))
 
 
 def _fitted(curve: str, x: Vector) -> Vector:
-    *lower, top = _coefficients(curve, x.dtype is F64)
+    return _polynomial(_coefficients(curve, x.dtype is F64), x)
+
+
+def _polynomial(coefficients: list[float], x: Vector) -> Vector:
+    *lower, top = coefficients
+    if len(lower) >= _LONG_POLYNOMIAL:
+        square = x * x
+        even, odd = (_polynomial(coefficients[first::2], square) for first in (0, 1))
+        return odd.times_plus(x, even)
     total = x.like(top)
     for coefficient in reversed(lower):
         total = total.times_plus(x, coefficient)
     return total
+
+
+def _halves(x: Vector) -> tuple[Vector, Vector]:
+    """Their sum is x, and each has few enough bits to multiply exactly."""
+    high = (x.bits & -1 << _FRACTION_BITS[x.dtype] // 2 + 1).view(x.dtype)
+    return high, x - high
+
+
+def _product(a: Vector, b: Vector) -> tuple[Vector, Vector]:
+    """The rounded product, and what the rounding lost."""
+    rounded = a * b
+    if a.code.has_fma:
+        return rounded, a.times_plus(b, -rounded)
+    (a1, a2), (b1, b2) = _halves(a), _halves(b)
+    return rounded, a1 * b1 - rounded + a1 * b2 + a2 * b1 + a2 * b2
+
+
+def _sum(larger: Vector, smaller: Vector) -> tuple[Vector, Vector]:
+    """The same for a sum."""
+    rounded = larger + smaller
+    return rounded, larger - rounded + smaller
 
 
 def _odd(curve: str, x: Vector) -> Vector:
@@ -70,11 +124,11 @@ def _is_negative(x: Vector) -> Vector:
 # ---------------------------------------------------------------- exponentials
 
 
-def _split(x: Vector, natural: bool, lowered: int) -> tuple[Vector, Vector]:
-    """The power of e, or of 2, is 2 ** n * e ** rest. Gives 2 ** (n - lowered), and rest.
+def _split(x: Vector, natural: bool, lowered: int = 0) -> tuple[Vector, Vector, Vector]:
+    """The power of e, or of 2, is 2 ** n * e ** rest. Gives 2 ** (n - lowered), n, and rest.
 
-    Too small an n gives 0 rather than a subnormal, which would slow all that follows.
-    Too large an n is left to the rest, whose polynomial then overflows.
+    For e, rest still lacks `-n * _LN2_LOW`. Too small an n gives 0 rather than a subnormal, which
+    would slow all that follows. Too large an n is left to the rest, whose polynomial overflows.
     """
     bias, fraction = _BIAS[x.dtype], _FRACTION_BITS[x.dtype]
     unit = _LN2 if natural else 1.0
@@ -82,17 +136,30 @@ def _split(x: Vector, natural: bool, lowered: int) -> tuple[Vector, Vector]:
     rounder = 1.5 * 2.0**fraction + bias - lowered  # leaves the biased n in the low bits
     shifted = x.times_plus(1 / unit, rounder).at_most(rounder + bias + lowered)
     n = shifted - rounder
-    rest = n.times_plus(-_LN2_LOW, n.times_plus(-_LN2_HIGH, x)) if natural else (x - n) * _LN2
-    return (shifted.bits << fraction).view(x.dtype), rest
+    rest = n.times_plus(-_LN2_HIGH, x) if natural else (x - n) * _LN2
+    return (shifted.bits << fraction).view(x.dtype), n, rest
 
 
 def exp(x: Vector, natural: bool = True, halved: bool = False) -> Vector:
-    scale, rest = _split(x, natural, int(halved))
+    scale, n, rest = _split(x, natural, int(halved))
+    rest = n.times_plus(-_LN2_LOW, rest) if natural else rest
     return rest.times_plus(_fitted("expm1/x", rest), 1) * scale
 
 
+def _exp_of_sum(x: Vector, small: Vector) -> Vector:
+    """Rounded only once, to all intents, so that a result which can be exact is."""
+    scale, n, rest = _split(x.at_most((_BIAS[x.dtype] + 2) * _LN2), True)
+    rest, small = _sum(rest, n.times_plus(-_LN2_LOW, small))
+    head, lost = _sum(x.like(1), rest)
+    tail = (rest * rest).times_plus(
+        _fitted("exp, from x ^ 2 on", rest), small.times_plus(head, lost)
+    )
+    return (head + tail) * scale
+
+
 def expm1(x: Vector) -> Vector:
-    scale, rest = _split(x, True, 0)
+    scale, n, rest = _split(x, True)
+    rest = n.times_plus(-_LN2_LOW, rest)
     return (rest * _fitted("expm1/x", rest)).times_plus(scale, scale - 1)
 
 
@@ -112,35 +179,74 @@ def cosh(x: Vector) -> Vector:
 
 
 def erf(x: Vector) -> Vector:
-    far = 1 - exp(_fitted("log erfc", abs(x).at_most(4) - 1))
-    return (abs(x) < 1).choose(x * _fitted("erf", x * x), _with_sign(far, x))
+    if x.dtype is F32:
+        tail = exp(_fitted("log erfc", abs(x).at_most(4) - 1))
+    else:
+        size = abs(x).at_most(6)
+        tail = exp(-size * size) * _erfc_factor(size)
+    return (abs(x) < 1).choose(x * _fitted("erf", x * x), _with_sign(1 - tail, x))
+
+
+def _erfc_factor(x: Vector) -> Vector:
+    t = 4 / (x + 4)
+    return t * _fitted("erfc", t - 0.5)
 
 
 def erfc(x: Vector) -> Vector:
-    """Of F32. EXP(-x ^ 2) is in F64, as it would magnify the rounding of the square."""
-    size = abs(x).at_most(10.5)
-    wide, t = cast(size, F64), 2 / (size + 2)
-    tail = cast(exp(-wide * wide) * cast(t * _fitted("erfc", t), F64), F32)
+    """EXP would magnify the rounding of the square."""
+    size = abs(x).at_most(27)
+    tail = _exp_of_sum(*_product(-size, size)) * _erfc_factor(size)
     return (x < 0).choose(2 - tail, x.equals(0).choose(1, tail))
 
 
 # ---------------------------------------------------------------- logarithms
 
 
-def log(x: Vector, natural: bool = True) -> Vector:
+def _unscaled(x: Vector) -> tuple[Vector, Vector]:
+    """x is 2 ** n times a number between the roots of a half and of 2. Gives n, and that."""
     bias, fraction = _BIAS[x.dtype], _FRACTION_BITS[x.dtype]
     is_tiny = x < 2.0 ** (1 - bias)
     bits = is_tiny.choose(x * 2.0**fraction, x).bits
-    # x is 2 ** n times a number between the roots of a half and of 2.
-    root = x.like(math.sqrt(0.5)).bits
+    root, counter = x.like(math.sqrt(0.5)).bits, x.like(2.0**fraction)
     moved = bits + x.like(1).bits - root
-    near_one = ((moved & (1 << fraction) - 1) + root).view(x.dtype)
-    n = cast((moved >> fraction).resize(I32), x.dtype)
-    n -= is_tiny.choose(x.like(bias + fraction), bias)
-    half = _odd("atanh", (near_one - 1) / (near_one + 1))
-    result = n.times_plus(_LN2, half + half) if natural else half.times_plus(2 / _LN2, n)
+    n = (moved >> fraction | counter.bits).view(x.dtype)  # the counter plus the biased n
+    n -= is_tiny.choose(x.like(2.0**fraction + bias + fraction), 2.0**fraction + bias)
+    return n, ((moved & (1 << fraction) - 1) + root).view(x.dtype)
+
+
+def _or_special_log(x: Vector, result: Vector) -> Vector:
     special = x.equals(0).choose(-math.inf, (x < 0).choose(math.nan, x))
     return ((x > 0) & (x < math.inf)).choose(result, special)
+
+
+def log(x: Vector, natural: bool = True) -> Vector:
+    n, near_one = _unscaled(x)
+    half = _odd("atanh", (near_one - 1) / (near_one + 1))
+    result = n.times_plus(_LN2, half + half) if natural else half.times_plus(2 / _LN2, n)
+    return _or_special_log(x, result)
+
+
+def _log_times(x: Vector, y: Vector) -> tuple[Vector, Vector]:
+    """y * LOG(x) as a sum of two, with about 7 bits more than one has. x is finite and above 0."""
+    n, near_one = _unscaled(x)
+    above, below = near_one - 1, near_one + 1
+    ratio = above / below
+    back, lost = _product(ratio, below)
+    remainder = (below - 1 - near_one).times_plus(ratio, above - back - lost)
+    square, twice = ratio * ratio, ratio + ratio
+    small = n.times_plus(_LN2_LOW, remainder * (square + 1 - ratio))
+    head, lost = _sum(n * _LN2_HIGH, twice)
+    tail = (twice * square).times_plus(_fitted("atanh, finely", square), small + lost)
+    head, tail = _sum(head, tail)
+    head, lost = _product(head, y)
+    return head, tail.times_plus(y, lost)
+
+
+def log10(x: Vector) -> Vector:
+    """Exact for a power of ten."""
+    factor = float(x.dtype.numpy.type(_LOG10_E))
+    head, tail = _log_times(x, x.like(factor))
+    return _or_special_log(x, head + head.times_plus(float(_LOG10_E / Fraction(factor) - 1), tail))
 
 
 def log1p(x: Vector) -> Vector:
@@ -151,35 +257,57 @@ def log1p(x: Vector) -> Vector:
 
 
 def power(x: Vector, y: Vector) -> Vector:
-    """Of F32, by way of F64: the logarithm's error is multiplied by the exponent."""
-    size = cast(exp(log(cast(abs(x), F64), False) * cast(y, F64), False), F32)
-    size = (abs(x).equals(1) & ~y.is_nan()).choose(1, size)
-    is_integer = y.intrinsic("floor").equals(y)
-    is_odd = is_integer & (y * 0.5).intrinsic("floor").differs(y * 0.5)
-    signed = is_odd.choose(_with_sign(size, x), size)
-    result = ((x < 0) & (x > -math.inf) & ~is_integer).choose(math.nan, signed)
-    return (y.equals(0) | x.equals(1)).choose(1, result)
+    """The logarithm's error is multiplied by the exponent, so it needs the extra bits."""
+    bound = 2.0 ** (_BIAS[x.dtype] // 2)  # a greater exponent gives the same: 0, 1 or infinity
+    head, tail = _log_times(abs(x), y.at_most(bound).at_least(-bound))
+    tail = (abs(head) < 1000).choose(tail, 0)
+    result = Variable(_exp_of_sum(head, tail))
+    with x.code.when((~((x > 0) & (x < math.inf)) | y.is_nan()).any()):
+        is_extreme = x.equals(0) | abs(x).equals(math.inf)
+        extreme = (x.equals(0) ^ (y < 0)).choose(0, x.like(math.inf))
+        size = (is_extreme & ~y.is_nan()).choose(extreme, x.is_nan().choose(x, result.value))
+        is_integer = y.intrinsic("floor").equals(y)
+        is_odd = is_integer & (y * 0.5).intrinsic("floor").differs(y * 0.5)
+        signed = is_odd.choose(_with_sign(size, x), size)
+        signed = ((x < 0) & (x > -math.inf) & ~is_integer).choose(math.nan, signed)
+        result.value = (y.equals(0) | x.equals(1)).choose(1, signed)
+    return result.value
+
+
+def remainder(x: Vector, y: Vector) -> Vector:
+    """C's `fmod`. An FMA gives it exactly, while the quotient is an integer that a float holds."""
+    if not x.code.has_fma or x.width == y.width == 1:
+        return x % y
+    quotient = (abs(x) / abs(y)).intrinsic("floor")
+    rest = (-quotient).times_plus(abs(y), abs(x))
+    result = Variable(_with_sign((rest < 0).choose(rest + abs(y), rest), x))
+    is_exact = (quotient < 2.0 ** _FRACTION_BITS[x.dtype]) & (abs(y) < math.inf)
+    with x.code.when((~is_exact).any(), rarely=True):
+        result.value = x % y
+    return result.value
 
 
 # ---------------------------------------------------------------- angles
 
 
 def circular(function: str, x: Vector) -> Vector:
-    """SIN, COS or TAN of F32."""
-    wide, rounder = cast(x, F64), 1.5 * 2.0**52
-    shifted = wide.times_plus(2 / math.pi, rounder)
-    quarters = shifted - rounder
-    rest = cast(quarters.times_plus(-_HALF_PI_LOW, quarters.times_plus(-_HALF_PI_HIGH, wide)), F32)
-    quarter = shifted.bits.resize(I32) + int(function == "cos")
+    """SIN, COS or TAN. Quarter turns are taken off in F64, by parts that multiply exactly."""
+    rest, rounder = cast(x, F64), 1.5 * 2.0**52
+    shifted = rest.times_plus(2 / math.pi, rounder)
+    quarters, left = shifted - rounder, _HALF_PI
+    for bits in (32, 120) if x.dtype is F32 else (32, 65, 120):
+        part = float(Fraction(math.floor(left * 2**bits), 2**bits))
+        rest, left = quarters.times_plus(-part, rest), left - Fraction(part)
+    rest = cast(rest, x.dtype)
+    quarter = shifted.bits.resize(x.bits.dtype) + int(function == "cos")
     square = rest * rest
     sine = _with_sign(_odd("sin", rest), rest)
     cosine = square.times_plus(_fitted("cos", square), 1)
-    is_odd = (quarter & 1).differs(0)
+    is_odd = _is_negative((quarter << x.dtype.bits - 1).view(x.dtype))
     if function == "tan":
         near = is_odd.choose(-cosine, sine) / is_odd.choose(sine, cosine)
     else:
-        size = is_odd.choose(cosine, sine)
-        near = (quarter & 2).differs(0).choose(-size, size)
+        near = (is_odd.choose(cosine, sine).bits ^ quarter >> 1 << x.dtype.bits - 1).view(x.dtype)
     result, is_far = Variable(near), abs(x) > _LARGEST_REDUCED_ANGLE
     with x.code.when(is_far.any(), rarely=True):
         result.value = is_far.choose(x.intrinsic(function), near)
@@ -209,7 +337,7 @@ def hypot(x: Vector, y: Vector) -> Vector:
     return (abs(x).equals(math.inf) | abs(y).equals(math.inf)).choose(math.inf, length)
 
 
-ANY_FLOAT: dict[str, Callable[..., Vector]] = {
+FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "expm1": expm1,
     "log1p": log1p,
     "hypot": hypot,
@@ -220,8 +348,6 @@ ANY_FLOAT: dict[str, Callable[..., Vector]] = {
     "sinh": sinh,
     "cosh": cosh,
     "tanh": tanh,
-}
-F32_ONLY: dict[str, Callable[..., Vector]] = {
     "pow": power,
     "sin": lambda x: circular("sin", x),
     "cos": lambda x: circular("cos", x),
@@ -230,7 +356,7 @@ F32_ONLY: dict[str, Callable[..., Vector]] = {
     "atan2": atan2,
     "erf": erf,
     "erfc": erfc,
-    "log10": lambda x: cast(log(cast(x, F64)) * (1 / math.log(10)), F32),
+    "log10": log10,
     "asin": lambda x: atan2(x, _other_leg(x)),
     "acos": lambda x: atan2(_other_leg(x), x),
 }

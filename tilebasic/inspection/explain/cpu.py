@@ -8,7 +8,6 @@ from tilebasic.devices.cpu.axes import SHORTEST_ROW, lane_axis
 from tilebasic.devices.cpu.device import CpuDevice
 from tilebasic.devices.cpu.emit import emit_plan, loops_to_vectorise
 from tilebasic.devices.cpu.executable import with_packed_pixels
-from tilebasic.devices.cpu.functions import goes_by_lane
 from tilebasic.devices.cpu.fusion import FusionPlan
 from tilebasic.devices.cpu.ops import InteriorFor, MergedStore, RowGather, Shuffle
 from tilebasic.devices.cpu.passes import prepare
@@ -91,8 +90,9 @@ class CpuDecisions:
                 yield f"lanes are picked from {source.name or 'a tile'} in memory"
             case ops.Permute() if op.result in plan.crossed:
                 yield "a tile is transposed, since its axes lie the other way in memory"
-            case ops.Map(function) if op.result.shape and goes_by_lane(function, op.args[-1].dtype):
-                yield f"{function.upper()} of {op.args[-1].dtype} goes one lane at a time"
+            case ops.Map("mod", (x, _)) if x.shape and x.dtype.is_float:
+                if not self._device.target.has_fma:
+                    yield f"MOD of {x.dtype} goes one lane at a time, since this CPU has no FMA"
         if isinstance(op, ops.Map | ops.Cast) and _is_kept(op.result, plan):
             yield f"{op.result.name} is computed in vectors by a loop of its own, into scratch"
 
