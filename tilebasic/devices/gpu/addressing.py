@@ -6,6 +6,7 @@ are searched for runs of neighbours: `Table[ids, _]` has one along each row.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,12 +20,14 @@ from tilebasic.devices.gpu.layouts import (
     bits_of,
     log2,
 )
+from tilebasic.devices.gpu.ops import Window
 from tilebasic.ir import ops
-from tilebasic.ir.core import Shape, Value, View
+from tilebasic.ir.core import Kernel, Shape, Value, View
 from tilebasic.ir.facts import ANY_POWER, Facts
 from tilebasic.semantics.dtypes import BF16, F16, F32
 
 _MAX_DEPTH = 32
+_LEAST_READS = 3  # of one array, that make a stencil
 _LEAST_COPY_BYTES = 4  # of one cp.async
 
 
@@ -38,7 +41,7 @@ class Contiguity(NamedTuple):
 
 
 def shape_of(op: ops.Access) -> Shape:
-    if isinstance(op, ops.Load):
+    if isinstance(op, ops.Load | Window):
         return op.shape
     return op.value.shape if isinstance(op, ops.Store) else indices_of(op)[0].shape
 
@@ -88,6 +91,17 @@ def contiguity(op: ops.Access, facts: Facts) -> Contiguity | None:
                 span = min(shape[axis], *(run.span for run in (along, *runs) if run))
                 return Contiguity(axis, unit, min(aligned, along.divisor, edge, span), span)
     return None
+
+
+def unaligned_stencils(kernel: Kernel, facts: Facts) -> set[int]:
+    """The sizes of tiles that are read through several views of one array, not all in vectors."""
+    reads: dict[tuple[object, int], list[bool]] = defaultdict(list)
+    for block in kernel.body.all_blocks():
+        for op in block.ops:
+            if isinstance(op, ops.Load | ops.Gather) and op.result.size > 1:
+                run = contiguity(op, facts)
+                reads[(block, op.view.array), op.result.size].append(bool(run and run.vector > 1))
+    return {size for (_, size), x in reads.items() if len(x) >= _LEAST_READS and not all(x)}
 
 
 def atomic_lanes(op: ops.Atomic, target: Target) -> int:

@@ -25,7 +25,6 @@ from tilebasic.devices.gpu.passes.expansion import expand_loops
 from tilebasic.devices.gpu.passes.fetching import fetch_loads
 from tilebasic.devices.gpu.passes.gathers import mask_gathers
 from tilebasic.devices.gpu.passes.hoisting import hoist_invariants
-from tilebasic.devices.gpu.passes.interiors import split_interiors
 from tilebasic.devices.gpu.passes.lagging import lag_multiplies
 from tilebasic.devices.gpu.passes.multiplies import count_warps, place_multiplies, widen_f8
 from tilebasic.devices.gpu.passes.ordering import order_atomics, place_barriers
@@ -37,6 +36,7 @@ from tilebasic.devices.gpu.passes.stepping import widen_stepped
 from tilebasic.devices.gpu.passes.stores import store_by_tma
 from tilebasic.devices.gpu.passes.tf32 import find_tf32
 from tilebasic.devices.gpu.passes.waits import place_waits
+from tilebasic.devices.gpu.passes.windows import find_windows
 from tilebasic.devices.gpu.scheduled import ScheduledKernel
 from tilebasic.devices.gpu.threads.convergence import converge, launched_threads
 from tilebasic.devices.gpu.threads.emit import emit_thread_kernel
@@ -54,8 +54,8 @@ PASSES: list[Pass] = [
     number_reports,
     scalarise_combiners,
     *COMMON_PASSES,
-    split_interiors,
     count_loops,
+    find_windows,
     find_boxes,
     round_extents,  # from here on every extent is a power of two
     simplify,

@@ -129,6 +129,40 @@ class HintedStore(ops.Store):
     eviction: str
 
 
+@dataclass(frozen=True)
+class Shift:
+    """A lane's index along one axis is a function of the lane's position plus `by`."""
+
+    function: int  # a number, which stands for one function throughout the kernel
+    by: int
+    aligned: int  # most runs of this many positions, from a multiple on, are aligned neighbours
+    unbroken: int | None  # all runs of this many are. None if indices only count up.
+
+    def __str__(self) -> str:
+        return f"f{self.function}{self.by:+}"
+
+
+@dataclass(eq=False)
+class Window(ops.Access):
+    """Several gathers that share elements. Each has an index and a shift for each axis.
+
+    An index is a scalar, or a tile whose only long axis is its own.
+    """
+
+    indices: tuple[tuple[Value, ...], ...]
+    shifts: tuple[tuple[Shift, ...], ...]
+    pad: Value
+
+    effect: ClassVar[Effect] = Effect.READ
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(index.size for index in self.indices[0])
+
+    def result_types(self) -> tuple[Type, ...]:
+        return (Type(self.view.array.dtype, self.shape),) * len(self.indices)
+
+
 @dataclass(eq=False)
 class Transfer(ops.Access):
     """Reads global memory into shared memory. `at` is a box's origin, or a gather's indices."""

@@ -2,7 +2,7 @@
 
 from tilebasic.devices.cuda.rearranging import Rearrange
 from tilebasic.devices.gpu.layouts import RegisterLayout, axis_mask, bits_of, log2, union
-from tilebasic.devices.gpu.ops import Convert
+from tilebasic.devices.gpu.ops import Convert, Window
 from tilebasic.devices.gpu.scheduled import ScheduledKernel
 from tilebasic.ir import ops
 from tilebasic.ir.core import Op, Value
@@ -83,8 +83,8 @@ def _exchanges(op: Op, kernel: ScheduledKernel, written: set[int]) -> list[int]:
             return [cells * I32.size]
         case ops.Atomic() if kernel.atomics_order and kernel.layout(op.value).copies:
             return [size(op.value)]  # for the old values
-        case ops.Load() | ops.Gather() if op.view.array.group in written:
-            return [size(op.result)] if kernel.layout(op.result).copies else []
+        case ops.Load() | ops.Gather() | Window() if op.view.array.group in written:
+            return [size(result) for result in op.results if kernel.layout(result).copies]
         case ops.Print():
             return [I64.size]
     return []

@@ -70,6 +70,11 @@ def _layouts_agree(role: ScheduledKernel, op: Op) -> bool:
         case gpu.Multiply(a, b, acc):
             operands = holds(a, op.a_layout) and holds(b, op.b_layout)
             return operands and holds(acc, op.acc_layout) and same(acc, op.results[0])
+        case gpu.Window():
+            whole = role.layout(op.results[0])
+            tiles = (index for indices in op.indices for index in indices if index.size > 1)
+            shrunk = (holds(x, whole.mapped(shrinking(op.shape, x.shape))) for x in tiles)
+            return same(*op.results) and all(shrunk)
         case ops.For() | ops.While():
             return all(same(*flow) for flow in ops.carried_by(op))
         case ops.If(_, then, otherwise):

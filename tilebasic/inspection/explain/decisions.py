@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from tilebasic.devices.cuda.rearranging import Rearrange
 from tilebasic.devices.cuda.sass import MachineCode
 from tilebasic.devices.gpu import ops as gpu
+from tilebasic.devices.gpu import patches
 from tilebasic.devices.gpu.addressing import aligned_elements, contiguity, shape_of
 from tilebasic.devices.gpu.compiler import Compiled
 from tilebasic.devices.gpu.layouts import VECTOR_BYTES, RegisterLayout, axis_mask, union
@@ -18,6 +19,7 @@ from tilebasic.inspection.explain.compiling import GpuCall
 from tilebasic.ir import ops
 from tilebasic.ir.core import Kernel, Op
 from tilebasic.ir.facts import Facts
+from tilebasic.semantics.formatting import plural
 
 _SHORT_OF_REGISTERS = ("C7511", "C7512")
 
@@ -70,6 +72,8 @@ def _decision(op: Op, kernel: ScheduledKernel, facts: Facts) -> str:
             return "the block's threads wait for each other here, to keep reads and writes in order"
         case ops.Load() | ops.Gather() if op.results and op.result.size > 1:
             return _access(op, "read", kernel.layout(op.result), facts)
+        case gpu.Window():
+            return _window(op, kernel.layout(op.results[0]), facts)
         case ops.Store() | ops.Scatter() if op.value.size > 1:
             return _access(op, "written", kernel.layout(op.value), facts)
         case gpu.Convert() if kernel.layout(op.source).threads != kernel.layout(op.result).threads:
@@ -104,6 +108,19 @@ def _access(op: ops.Access, verb: str, layout: RegisterLayout, facts: Facts) -> 
     else:
         reason = f"the tile is not known to start at a multiple of {VECTOR_BYTES} bytes"
     return f"{text}, not {VECTOR_BYTES}, since {reason}"
+
+
+def _window(op: gpu.Window, layout: RegisterLayout, facts: Facts) -> str:
+    array, pieces = op.view.array, patches.pieces(op, layout, facts)
+    size = max(piece.length for piece in pieces) * array.dtype.size
+    text = (
+        f"{len(op.results)} reads of {array.name} share their elements: each thread gets "
+        f"{len(op.results) << layout.registers.bit_count()} from {plural(len(pieces), 'load')} "
+        f"of up to {plural(size, 'byte')}"
+    )
+    if patches.widest_vector(op, facts) > 1:
+        return text
+    return f"{text}. For vectors, make each row contiguous, and a multiple of {VECTOR_BYTES} bytes"
 
 
 def _fold(op: ops.Reduce | ops.Scan, kernel: ScheduledKernel) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilebasic.devices.gpu.compiler import Compiled
 from tilebasic.devices.gpu.layouts import RegisterLayout, axis_bits, bits_of
-from tilebasic.devices.gpu.ops import BulkStore
+from tilebasic.devices.gpu.ops import BulkStore, Window
 from tilebasic.devices.gpu.scheduled import RegisterTile
 from tilebasic.ir import ops
 from tilebasic.ir.core import Shape, Value
@@ -57,7 +57,7 @@ def _tiles(compiled: Compiled) -> Iterator[tuple[str, Value]]:
         for value in op.results:
             if value.name:
                 yield value.name, value
-            elif isinstance(op, ops.Load | ops.Gather):
+            elif isinstance(op, ops.Load | ops.Gather | Window):
                 yield f"{op.view.array.name} as loaded", value
 
 

@@ -19,6 +19,7 @@ from tilebasic.devices.gpu.emit import (
     reports,
     shared,
     values,
+    windows,
 )
 from tilebasic.devices.gpu.emit.code import Register
 from tilebasic.devices.gpu.emit.control import Emitters, Walker
@@ -75,6 +76,7 @@ _EMITTERS: dict[type[Op], Callable[[State, Any], None]] = {
     ops.Take: exchange.emit_take,
     ops.Load: memory.emit_read,
     ops.Gather: memory.emit_read,
+    gpu.Window: windows.emit_window,
     ops.Store: memory.emit_write,
     ops.Scatter: memory.emit_write,
     ops.Atomic: atomics.emit_atomic,

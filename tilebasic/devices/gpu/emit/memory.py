@@ -22,7 +22,7 @@ from tilebasic.ir import ops
 from tilebasic.ir.core import Value
 from tilebasic.ir.facts import Facts, ValueRange
 from tilebasic.ir.simplify import unmoved
-from tilebasic.semantics.dtypes import I32
+from tilebasic.semantics.dtypes import I32, U32
 
 _MOST_EARLY_ROWS = 16
 
@@ -129,16 +129,24 @@ class IndexedAddresses(GlobalAddresses):
         return self.element([self._at(value, index) for value in self.indices])
 
     def is_inside(self, index: int) -> Register:
-        s, tests = self.s, [self._at(mask, index) for mask in self.masks]
+        tests = [self._at(mask, index) for mask in self.masks]
         for value, extent in zip(self.indices, self.view.extents, strict=True):
-            if _is_brought_inside(value, extent, s.facts):
-                tests.append(s.code.compare(s.index(extent), ">", 0))
-                continue
-            if s.facts.range(value).low < 0:
-                tests.append(s.code.compare(self._at(value, index), ">=", 0))
-            if not s.facts.at_most(value, extent, 1):
-                tests.append(s.code.compare(self._at(value, index), "<", s.index(extent)))
-        return s.code.all_of(*tests)
+            tests.append(index_is_inside(self.s, value, self._at(value, index), extent))
+        return self.s.code.all_of(*tests)
+
+
+def index_is_inside(s: State, index: Value, lane: Register, extent: Value) -> Register:
+    code, facts = s.code, s.facts
+    if _is_brought_inside(index, extent, facts):
+        return code.compare(s.index(extent), ">", 0)
+    (low, high, _), size = facts.range(index), facts.range(extent)
+    if facts.at_most(index, extent, 1):
+        return code.compare(lane, ">=", 0) if low < 0 else TRUE
+    if size.low >= 0 and size.fits(I32) and I32.limits[0] <= low and high <= U32.limits[1]:
+        # As unsigned, a negative index is past any such extent.
+        return code.icmp_unsigned("<", code.trunc(lane, B32), code.trunc(s.scalar(extent), B32))
+    is_before_end = code.compare(lane, "<", s.index(extent))
+    return code.all_of(code.compare(lane, ">=", 0) if low < 0 else TRUE, is_before_end)
 
 
 def _is_brought_inside(index: Value, extent: Value, facts: Facts) -> bool:

@@ -12,15 +12,21 @@ from typing import NamedTuple, TypeVar
 
 from tilebasic.devices.cuda.rearranging import Rearrange
 from tilebasic.devices.gpu import layouts
-from tilebasic.devices.gpu.addressing import atomic_lanes, contiguity, copy_layout, shape_of
+from tilebasic.devices.gpu.addressing import (
+    atomic_lanes,
+    contiguity,
+    copy_layout,
+    shape_of,
+    unaligned_stencils,
+)
 from tilebasic.devices.gpu.layouts import VECTOR_BYTES, RegisterLayout
-from tilebasic.devices.gpu.ops import Convert, LoadShared, Multiply, ToShared, Transfer
+from tilebasic.devices.gpu.ops import Convert, LoadShared, Multiply, ToShared, Transfer, Window
 from tilebasic.devices.gpu.passes.dependences import ELEMENTWISE, RENAMING, Read
-from tilebasic.devices.gpu.passes.interiors import unaligned_stencils
+from tilebasic.devices.gpu.patches import patch_layout, widest_vector
 from tilebasic.devices.gpu.scheduled import RegisterTile, ScheduledKernel, shared_type
 from tilebasic.ir import ops
 from tilebasic.ir.builder import OpBuilder
-from tilebasic.ir.core import Block, Op, Value
+from tilebasic.ir.core import Block, Op, Shape, Value
 from tilebasic.ir.deadcode import needed_by
 from tilebasic.ir.facts import Facts
 from tilebasic.ir.rewrite import written_groups
@@ -33,7 +39,7 @@ AnyOp = TypeVar("AnyOp", bound=Op)
 
 class _Preference(NamedTuple):
     layout: RegisterLayout
-    is_firm: bool  # it comes from a multiply, whose large tiles are dear to convert
+    is_firm: bool  # it comes from a multiply or a window, whose large tiles are dear to convert
 
 
 def assign_layouts(kernel: ScheduledKernel) -> ScheduledKernel:
@@ -78,6 +84,16 @@ class _Choices:
         # A stencil's shifted rows have no vectors, and to bring them to the others' would take
         # more shuffles than vectors save.
         self.widest.update(dict.fromkeys(unaligned_stencils(kernel, self.facts), VECTOR_BYTES))
+        windows: dict[Shape, list[Window]] = defaultdict(list)
+        for op in kernel.walk():
+            if isinstance(op, Window):
+                windows[op.shape].append(op)
+        self.patches = {shape: self._patch(alike) for shape, alike in windows.items()}
+
+    def _patch(self, windows: Sequence[Window]) -> RegisterLayout:
+        most = VECTOR_BYTES // self.widest[math.prod(windows[0].shape)]
+        vector = min(most, *(widest_vector(op, self.facts) for op in windows))
+        return patch_layout(windows, vector, self.warps)
 
     # ------------------------------------------------------------ forward
 
@@ -130,6 +146,8 @@ class _Choices:
                 axis = stored.inner_axis(shape)
                 vector = VECTOR_BYTES // min(stored.element_bytes, 2)
                 return _Preference(layouts.coalesced(shape, axis, vector, self.warps), False)
+            case Window():
+                return _Preference(self.patches[op.shape], True)
             case ops.Load() | ops.Gather():
                 return _Preference(self._coalesced(op), False)
             case ops.Reduce(args):
@@ -252,6 +270,8 @@ class _Choices:
         match op:
             case Multiply():
                 return op.acc_layout
+            case Window():
+                return self.patches[op.shape]
             case ops.Reduce(args):
                 return self._usual(args).mapped(
                     layouts.shrinking(args[0].shape, op.results[0].shape)
@@ -303,6 +323,9 @@ class _Choices:
         match op:
             case Multiply(acc=acc):
                 return dict(_held_operands(op).values()) | {acc: op.acc_layout}
+            case Window():
+                patch = self.patches[op.shape]
+                return {x: patch.mapped(layouts.shrinking(op.shape, x.shape)) for x in tiles}
             case Transfer():
                 layout = copy_layout(op.read, self.facts, self.warps)
             case Rearrange(source, _, images):

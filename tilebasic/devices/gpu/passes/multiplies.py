@@ -10,11 +10,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tilebasic.devices.gpu import layouts, units
+from tilebasic.devices.gpu.addressing import unaligned_stencils
 from tilebasic.devices.gpu.layouts import RegisterLayout, SharedLayout
-from tilebasic.devices.gpu.ops import Fetch, Multiply, ToShared, transposing
+from tilebasic.devices.gpu.ops import Fetch, Multiply, ToShared, Window, transposing
 from tilebasic.devices.gpu.passes.dependences import Read
-from tilebasic.devices.gpu.passes.interiors import unaligned_stencils
 from tilebasic.devices.gpu.passes.operands import Operands, why_not_tensor_cores
+from tilebasic.devices.gpu.patches import patch_size
 from tilebasic.devices.gpu.scheduled import ScheduledKernel, ScheduledRewriter
 from tilebasic.devices.gpu.units import Unit
 from tilebasic.ir import ops
@@ -39,6 +40,8 @@ def _warps(kernel: ScheduledKernel) -> int:
     products = [op for op in kernel.walk() if isinstance(op, ops.Mma)]
     if not products:
         per_thread = 8 if largest <= 1024 else 16 if largest <= 4096 else 32
+        if any(isinstance(op, Window) for op in kernel.walk()):
+            per_thread = patch_size(kernel, largest)
         is_wide = any(array.dtype.size == 8 for array in kernel.arrays if array.dtype.is_float)
         if is_wide and largest > 1024 and largest in unaligned_stencils(kernel, Facts(kernel)):
             per_thread = 4  # all its loads are in flight at once, in two registers each

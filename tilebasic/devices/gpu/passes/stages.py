@@ -14,6 +14,7 @@ from tilebasic.devices.gpu import scratch, tma
 from tilebasic.devices.gpu.addressing import async_copy_bytes
 from tilebasic.devices.gpu.ops import Ahead, BulkStore, Fetch, Multiply, Receive, ToShared, pack
 from tilebasic.devices.gpu.passes.dependences import Loop, Read, early_steps, in_loops
+from tilebasic.devices.gpu.patches import wants_early_loads
 from tilebasic.devices.gpu.scheduled import (
     MBARRIER_BYTES,
     SHARED_ALIGNMENT,
@@ -27,6 +28,7 @@ from tilebasic.ir.rewrite import written_groups
 
 _MOST_STAGES = 32  # whatever the hint
 _MOST_RING_STAGES = 8
+_STENCIL_REGISTERS = 128
 _MOST_COPY_STAGES = 4
 _ENOUGH_STAGES = 4  # past these, a second block on the SM is worth more
 _MOST_WARPS = 64  # on one SM
@@ -134,6 +136,8 @@ def _occupancy(kernel: ScheduledKernel) -> int | None:
     if any(isinstance(op, Multiply) for op in kernel.walk()):
         # A multiply must have its registers, and they are traded only if their number is fixed.
         return 1 if kernel.producer else None
+    if not kernel.hints.occupancy and wants_early_loads(kernel):
+        return max(_SM_REGISTERS // (32 * kernel.warps * _STENCIL_REGISTERS), 1)
     return kernel.hints.occupancy and min(kernel.hints.occupancy, _MOST_WARPS // kernel.warps)
 
 
