@@ -61,6 +61,9 @@ TILES = {
     " = h : NEXT",
     "no trips": "r = a : FOR i = 1 TO BID(1) : r *= b : NEXT",
     "early exit": "r = a * b\nIF BID(0) = 1 THEN EXIT KERNEL",
+    "loops that end early": "r = a\nFOR i = 0 TO 999999999\nFOR j = 0 TO 3\nr = SIN(r) * 1.5 + b\n"
+    "IF SUM(r) > 0 THEN EXIT FOR\nNEXT\nIF i >= BID(0) + BID(1) THEN EXIT FOR\nr *= a\nNEXT",
+    "a float counter": "r = a : FOR h = b[0, 0] TO b[0, 0] + 1.3 STEP 0.5 : r = SIN(r) * h : NEXT",
     "an idle WHILE": "k = 1 : WHILE k < BID(0) + 2 : k *= 2 : WEND : r = a * b * k",
 }
 
@@ -176,6 +179,17 @@ MEMORY = {
           FOR i = 1 TO Lengths[BID] : state = SIN(state) + X[BID, i] * state : NEXT
           Y[BID] = state""",
         (X, IDS[:7]),
+    ),
+    "written until it is small": (
+        """KERNEL F(X(M, N), OUT Y(M, N), OUT T(2))
+          GRID M
+          state = 1
+          FOR j = 0 TO N - 1
+            state *= X[BID, j] : Y[BID, j] = state
+            IF ABS(state) < 0.1 THEN EXIT KERNEL
+            Y[BID, 0] = state ^ 2 : ATOMIC_ADD(T[ARANGE(2)], state)
+          NEXT""",
+        (X,),
     ),
     "a computed PAD": (
         """KERNEL F(V(N), W(M), OUT Y(1))

@@ -93,7 +93,7 @@ class Activity:
     def _refuse_others(self) -> None:
         for op in self._kernel.walk():
             if isinstance(op, ops.While) and self.is_involved(op):
-                raise NotDifferentiable("a WHILE", op.span, "a FOR can be")
+                raise NotDifferentiable("a WHILE", op.span, "a FOR can be, and EXIT FOR may end it")
             if isinstance(op, ops.Atomic) and op.kind != "add" and op in self.writes:
                 raise NotDifferentiable(f"ATOMIC_{op.kind.upper()}", op.span, "ATOMIC_ADD can be")
             is_fold = isinstance(op, ops.Reduce | ops.Scan) and op.blocks and not has_rule(op)

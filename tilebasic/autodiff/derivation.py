@@ -7,7 +7,7 @@ gradient. It also takes an array for each gradient that is wanted, and any scrat
 
 | Step | Modules |
 |---|---|
-| Rewrite the folds that have no rule | `folds` |
+| Rewrite the folds and loops that have no rule | `folds`, `exits` |
 | Find the values that the gradient flows through | `activity`, `shifts` |
 | Prove which accesses meet, and decide how gradients reach memory | `sharing`, `placing` |
 | Lay out the blocks | `grid`, `guesses` |
@@ -21,6 +21,7 @@ from typing import NamedTuple
 
 from tilebasic.autodiff.activity import Write, reading_an_out
 from tilebasic.autodiff.analysis import Analysis, Covers, Request
+from tilebasic.autodiff.exits import count_iterations
 from tilebasic.autodiff.folds import expand_folds
 from tilebasic.autodiff.grid import Grid
 from tilebasic.autodiff.guesses import without_rare_branches
@@ -74,7 +75,8 @@ class Derivation:
     ) -> None:
         if kernel.threads:
             raise NotDifferentiable("a THREAD KERNEL", kernel.span)
-        kernel = expand_folds(optimise(_WithSingleAxes(kernel, request.single_axes).run()))
+        kernel = optimise(_WithSingleAxes(kernel, request.single_axes).run())
+        kernel = expand_folds(count_iterations(kernel))
         self._strides, self._full = strides, Analysis(kernel, request)
         self.consumed = self._full.consumed
         usual = None if self.consumed else without_rare_branches(kernel)

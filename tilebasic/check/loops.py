@@ -81,7 +81,8 @@ class Loops:
         body = self._body(node, iterate, runs=first is True)
         with b.ir.inside(body.block):
             body.block.yields = (b.value(cast(Numeric, body.result)), *body.block.yields)
-        self._leave(node, body, b.ir.emit(ops.While(b.value(first), body.inits, body.block)))
+        loop = ops.While(b.value(first), body.inits, body.block, is_from_for=type(node) is ast.For)
+        self._leave(node, body, b.ir.emit(loop))
 
     def _for(self, node: ast.For) -> None:
         b = self.builder
@@ -191,7 +192,7 @@ class Loops:
                     following = b.index("select", cast(Extent, body.stopped), count, following)
                     block.yields = (*b.values([again, following]), *block.yields)
                 last, *rest = b.ir.emit(
-                    ops.While(b.value(runs), (b.value(low), *body.inits), block)
+                    ops.While(b.value(runs), (b.value(low), *body.inits), block, is_from_for=True)
                 )
                 results = tuple(rest)
             self._leave(node, body, results)

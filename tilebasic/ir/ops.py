@@ -1,6 +1,6 @@
 """The ops of the tile IR. Nothing converts or broadcasts unless that is its whole job."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, field
 from enum import Enum
 from typing import ClassVar
 
@@ -364,6 +364,7 @@ class While(Op):
     condition: Value
     inits: tuple[Value, ...]
     body: Block
+    is_from_for: bool = field(default=False, kw_only=True)  # the program wrote it as a FOR
 
     effect: ClassVar[Effect] = Effect.REPORT
 
