@@ -156,6 +156,7 @@ REFUSED = [
     ),
     (function("RETURN Map(Y * 2, SIN)"), "arithmetic on the host", 3),
     (function("Y[0] = 1 : RETURN Y"), "arithmetic on the host", 3),
+    (function("RETURN Map(COMPOSE(Y, LAYOUT(4, 0)), SIN)"), "view that repeats elements", 1),
     (function("RETURN Dropout(Y, 0.5, INT(RND * 100))"), "uses RND", 3),
     (function("RETURN BACKWARD(Map, Y, X, SIN)"), "no second derivatives", 3),
 ]

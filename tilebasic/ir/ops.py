@@ -1,6 +1,6 @@
 """The ops of the tile IR. Nothing converts or broadcasts unless that is its whole job."""
 
-from dataclasses import dataclass, field, field
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import ClassVar
 

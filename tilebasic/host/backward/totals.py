@@ -8,9 +8,10 @@ that are laid out as the storage is.
 from collections import defaultdict
 from dataclasses import replace
 
+from tilebasic.autodiff.refusal import NotDifferentiable
 from tilebasic.host.backward.workshop import Workshop, permuted
 from tilebasic.runtime.arrays import movable
-from tilebasic.runtime.strides import axis_order, reach
+from tilebasic.runtime.strides import axis_order, overlaps_itself, reach
 from tilebasic.values.core import HostArray, collapse
 
 
@@ -80,5 +81,8 @@ class Totals:
             return replace(sums, shape=x.shape, offset=x.offset, strides=x.strides)
 
         for other, gradient in self._shares.pop(storage, ()):
+            if overlaps_itself(other.shape, other.strides):
+                hint = "make the view in the kernel"
+                raise NotDifferentiable("a FUNCTION's view that repeats elements", None, hint)
             shop.add(part(other), gradient, part(other))
         return part(view)
