@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from tilebasic.devices.cpu.factors import Factors
 from tilebasic.devices.cpu.memory import MemRef
 from tilebasic.devices.cpu.prefetch import Pacer
+from tilebasic.devices.cpu.transpose import side_by_side
 from tilebasic.devices.llvm.vectors import Variable, Vector, ramp, type_name
 from tilebasic.ir import ops
 from tilebasic.ir.core import Type, Value
@@ -110,7 +111,7 @@ class _DotProducts:
         for row, line in zip(rows, partial, strict=True):
             totals = Variable(_sums_of_lanes(line))
             for k in code.count(self.whole, factors.depth):
-                b = _joined([factors.read(self.b, k, column) for column in columns])
+                b = side_by_side([factors.read(self.b, k, column) for column in columns])
                 totals.value = factors.read(self.op.a, row, k).times_plus(b, totals.value)
             for place, run in enumerate(runs):
                 sums_of_run = totals.value.pick(range(place, place + run.width))
@@ -136,18 +137,11 @@ def _rounded_down(count: Vector, step: int) -> Vector:
     return count & -step if count.number is None else count.like(int(count.number) & -step)
 
 
-def _joined(scalars: Sequence[Vector]) -> Vector:
-    lanes = scalars[0].spread(len(scalars))
-    for place, scalar in enumerate(scalars[1:], 1):
-        lanes = lanes.with_lane(place, scalar)
-    return lanes
-
-
 def _sums_of_lanes(vectors: Sequence[Vector]) -> Vector:
     """Lane i is the sum of vector i's lanes."""
     count = len(vectors)
     if count != _STREAMS or vectors[0].width < count:
-        return _joined([_folded(lanes, 1) for lanes in vectors])
+        return side_by_side([_folded(lanes, 1) for lanes in vectors])
     vectors = [_folded(lanes, count) for lanes in vectors]
     evens, odds = range(0, 2 * count, 2), range(1, 2 * count, 2)
     while len(vectors) > 1:

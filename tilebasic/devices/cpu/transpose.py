@@ -8,6 +8,14 @@ from collections.abc import Sequence
 from tilebasic.devices.llvm.vectors import Vector
 
 
+def side_by_side(scalars: Sequence[Vector]) -> Vector:
+    lanes = scalars[0].spread(len(scalars))
+    for place, scalar in enumerate(scalars[1:], 1):
+        name = lanes.code.assign(f"insertelement {lanes}, {scalar}, i32 {place}")
+        lanes = Vector(lanes.code, lanes.dtype, lanes.width, name)
+    return lanes
+
+
 def transposed(rows: Sequence[Vector], side: int) -> list[Vector]:
     """There are at most `side` rows of at most `side` lanes, and `side` is a power of two."""
     height, width = len(rows), rows[0].width
