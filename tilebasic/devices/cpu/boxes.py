@@ -164,16 +164,17 @@ def _store_by_rows(tiles: Tiles, op: ops.Store, box: ViewBox, reads: Sequence[Ro
         for (axis, step), count in zip(op.steps, tiles.merged, strict=True):
             extents = replaced(extents, axis, count * step)
     starts, stops = box.inside_part(extents)
-    region = Region(box.shape, box.memory, starts, stops, may_repeat=True, store=op)
+    region = Region(box.shape, starts, stops, list(zip(op.origin, op.view.extents, strict=True)))
     shared = [read for read in reads if read.op.view.array.group == op.view.array.group]
     if not shared:
         streams = _rows_stream(box, starts[box.lane], stops[box.lane], reads)
-        rows.fill(tiles, region._replace(streams=streams), op.value, reads)
+        rows.fill(tiles, region, reads, [rows.Output(op.value, box.memory, True, streams)])
         return
     is_direct = reduce(operator.and_, (_is_same_place(tiles, box, read) for read in shared))
     with tiles.temporary(op.value.type) as spare:
-        region = region._replace(memory=box.or_else(is_direct, spare), may_repeat=False)
-        rows.fill(tiles, region, op.value, reads)
+        rows.fill(
+            tiles, region, reads, [rows.Output(op.value, box.or_else(is_direct, spare), False)]
+        )
         with tiles.code.when(~is_direct):
             box.copy_inside(box.memory, spare, extents)
 

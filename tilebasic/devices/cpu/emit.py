@@ -113,6 +113,8 @@ class _CpuEmitter:
         self.tiles = Tiles(code, self.plan, edges, scratch)
         self.fuel = Variable(member.fuel.load())
         self.early = edge_ops(kernel, edges)
+        self.merged = next((op for op in kernel.body.ops if isinstance(op, MergedStore)), None)
+        self.most_merged = self.merged.most_blocks if self.merged else 1
         self.labelled = loops_to_vectorise(kernel)
 
     def run(self, arguments: Vector, first: Vector, stop: Vector) -> None:
@@ -121,25 +123,26 @@ class _CpuEmitter:
             tiles.arrays[array] = Pointer.at((Pointer.at(arguments) + place).load(), array.dtype)
         tiles.scalars.update(_launch_scalars(code, kernel, arguments))
         limit = Struct(Team, self.member.team.load()).limit
-        for block, coordinates in self._blocks(first, stop):
+        for block, count, coordinates in self._blocks(first, stop):
             with code.when(block >= limit.observe(), rarely=True):
                 code.give(0)
             self.reporter = Reporter(tiles, self.member, block)
             tiles.scalars.update(zip(kernel.body.args, coordinates, strict=True))
             following = self._coordinates(block + 1)
             tiles.next = dict(zip(kernel.body.args, following, strict=True))
-            self._spend(kernel.body)
+            self._spend(kernel.body, trips=count, share=self.most_merged)
             for op in self.early:
                 self._op(op)
             self._block(kernel.body, skipped=self.early)
         self.member.fuel.store(self.fuel.value)
 
-    def _blocks(self, first: Vector, stop: Vector) -> Iterator[tuple[Vector, list[Vector]]]:
-        """Each block's number and coordinates, or those of the first of the merged ones."""
-        code, tiles, body = self.code, self.tiles, self.kernel.body
-        store = next((op for op in body.ops if isinstance(op, MergedStore)), None)
+    def _blocks(
+        self, first: Vector, stop: Vector
+    ) -> Iterator[tuple[Vector, Vector | int, list[Vector]]]:
+        """A block's number, how many from it on run as one, and its coordinates."""
+        code, tiles, store = self.code, self.tiles, self.merged
         if not store:
-            yield from ((block, self._coordinates(block)) for block in code.count(first, stop))
+            yield from ((block, 1, self._coordinates(block)) for block in code.count(first, stop))
             return
         following = Variable(first)
         with code.repeat() as done:
@@ -155,7 +158,7 @@ class _CpuEmitter:
                 tiles.merged.append(along)
                 count, is_whole = count * along, along.equals(tiles.scalars[extent])
             following.value = block + count
-            yield block, coordinates
+            yield block, count, coordinates
 
     def _coordinates(self, block: Vector) -> list[Vector]:
         rest, coordinates = block.bits, []
@@ -165,10 +168,12 @@ class _CpuEmitter:
             rest /= size
         return [rest.view(I64), *reversed(coordinates)]
 
-    def _spend(self, block: Block, in_while: bool = False, trips: Vector | int = 1) -> None:
+    def _spend(
+        self, block: Block, in_while: bool = False, trips: Vector | int = 1, share: int = 1
+    ) -> None:
         """Now and then, let the pool share out work, see Ctrl-C, and stop this block."""
         code, member = self.code, self.member
-        self.fuel.value -= code.index(trips) * _work(block)
+        self.fuel.value -= code.index(trips) * -(-_work(block) // share)
         with code.when(self.fuel.value < 0, rarely=True):
             poll = member.poll.load()
             self.fuel.value = code.invoke(poll, member.address, self.reporter.block, int(in_while))
@@ -367,8 +372,8 @@ class _CpuEmitter:
         if reads := self.plan.row_reads.get(op):
             stops = list(map(self.code.index, tiles.wanted(op.result)))
             starts, is_new = [self.code.zero] * len(stops), op.result not in tiles.homes
-            region = Region(op.result.shape, room, starts, stops, may_repeat=is_new)
-            rows.fill(tiles, region, op.result, reads)
+            region = Region(op.result.shape, starts, stops)
+            rows.fill(tiles, region, reads, [rows.Output(op.result, room, may_repeat=is_new)])
         elif isinstance(op, ops.Reshape) and source_axes(op) is None:
             tiles.fill(MemRef.packed(room.start, op.source.shape), op.source)
         else:

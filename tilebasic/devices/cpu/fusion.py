@@ -160,8 +160,6 @@ class FusionPlan:
         match user:
             case ops.Broadcast() | ops.Take() if operand is user.source:
                 return 0
-            case RowGather():
-                return 0
             case ops.Mma(a) if operand is a:
                 return 0
             case ops.Mma(_, b) if operand is b:  # it is read once, or once for two rows
@@ -277,10 +275,10 @@ def _tests_a_bit(op: ops.Map) -> bool:
 
 
 def _is_seldom_read(user: Op, operand: Value) -> bool:
-    """Only a failed check reads its message's values, and only an edge a gather's columns."""
+    """Only a failed check reads its message's values, and a gather's indices serve whole rows."""
     if isinstance(user, ops.Check):
         return operand is not user.condition and operand.dtype is I64
-    return isinstance(user, RowGather) and operand is user.columns
+    return isinstance(user, RowGather)
 
 
 def _takes_crossed(user: Op, value: Value) -> bool:

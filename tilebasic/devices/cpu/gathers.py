@@ -6,12 +6,12 @@ X, and its columns step by 1 until the clamp takes hold. It becomes a `RowGather
 
 from collections.abc import Sequence
 
-from tilebasic.devices.cpu.axes import NARROW, lane_axis, replaced, swap
+from tilebasic.devices.cpu.axes import NARROW, lane_axis, row_axis, swap
 from tilebasic.devices.cpu.ops import Interleave, RowGather
 from tilebasic.devices.cpu.pixels import in_channels
 from tilebasic.ir import ops
 from tilebasic.ir.affine import lines_along, unbroadcast
-from tilebasic.ir.core import Kernel, Op, Value, View
+from tilebasic.ir.core import Block, Kernel, Op, Value, View
 from tilebasic.ir.rewrite import Rewriter
 
 
@@ -21,6 +21,23 @@ def find_row_gathers(kernel: Kernel) -> Kernel:
 
 
 class _RowFinder(Rewriter):
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(kernel)
+        self._runs: dict[tuple[Block, Value, Value, int], tuple[Value, Value, Value] | None] = {}
+
+    def _run(
+        self, index: Value, extent: Value, count: int = 1
+    ) -> tuple[Value, Value, Value] | None:
+        """Its value at position 0, and the two positions between which it steps by 1 inside."""
+        b, key = self.b, (self.b.block, index, extent, count)
+        if key not in self._runs:
+            lines, self._runs[key] = lines_along(self, index.size, lambda scalar: True), None
+            if (line := lines.of_lanes(index)) and line.slope == 1:
+                inside = lines.within(line, b.map("floordiv", self.new(extent), count))
+                ends = lines.interval(inside, b.constant(0), b.constant(index.size))
+                self._runs[key] = line.start, *ends
+        return self._runs[key]
+
     def rewrite(self, op: Op) -> Sequence[Value]:
         if isinstance(op, ops.Gather):
             for unit, stride in reversed(list(enumerate(op.view.strides))):
@@ -41,16 +58,20 @@ class _RowFinder(Rewriter):
         match columns.op.source.op if isinstance(columns.op, ops.Reshape) else columns.op:
             case Interleave() as interleave:
                 pixels, count = interleave.source, interleave.count
-        lines = lines_along(self, pixels.size, lambda scalar: True)
-        if not (line := lines.of_lanes(pixels)) or line.slope != 1:
+        if not (run := self._run(pixels, op.view.extents[unit], count)):
             return None
         view = op.with_operands(self.new).view
-        inside = lines.within(line, b.map("floordiv", view.extents[unit], count))
-        ends = lines.interval(inside, b.constant(0), b.constant(pixels.size))
-        start, low, high = (in_channels(b, x, count) for x in (line.start, *ends))
+        start, low, high = (in_channels(b, x, count) for x in run)
         axes = (*(axis for axis in range(len(op.indices)) if axis != unit), unit)
         extents, strides = (tuple(x[axis] for axis in axes) for x in (view.extents, view.strides))
         order = swap(len(shape), along, lane_axis(shape))
+        down = row_axis(moved := tuple(shape[axis] for axis in order))
+        runs = (
+            self._run(row, op.view.extents[axis])
+            if row.shape and down is not None and row.shape[order[down]] == row.size > 1
+            else None
+            for row, axis in zip(rows, axes, strict=False)
+        )
         gather = RowGather(
             View(view.array, view.offset, extents, strides),
             tuple(b.permute(self.new(row), order if row.shape else ()) for row in rows),
@@ -58,7 +79,8 @@ class _RowFinder(Rewriter):
             start,
             low,
             high,
-            replaced(replaced(shape, along, shape[order[along]]), order[along], length),
+            tuple(run[1:] if run else (b.constant(0), b.constant(0)) for run in runs),
+            moved,
             self.new(op.pad),
         )
         return b.permute(b.value(gather), order)

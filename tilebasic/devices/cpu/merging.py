@@ -49,9 +49,9 @@ def merge_blocks(kernel: Kernel) -> Kernel:
     size = max(op.view.array.dtype.size for op in body if isinstance(op, ops.Access))
     if not (wide := _merged(kernel, -1, lane_axis, _ROW_BYTES // size)):
         return kernel
-    # A plane's rows follow one another in memory, so a tile of few of them is also made taller.
-    has_planes = all(sum(n > 1 for n in op.value.shape) > 2 for op in stores)
-    return (has_planes and len(kernel.grid) > 1 and _merged(wide, -2, row_axis, _ROWS)) or wide
+    # Rows follow one another in memory, so a tile of few of them is also made taller.
+    has_rows = all(row_axis(op.value.shape) is not None for op in stores)
+    return (has_rows and len(kernel.grid) > 1 and _merged(wide, -2, row_axis, _ROWS)) or wide
 
 
 def _array_read(op: Op) -> object:

@@ -1,5 +1,6 @@
 """The ops that only the cpu compiler's own passes make."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -16,6 +17,7 @@ class RowGather(ops.Access):
     `rows` has the indices for the other axes: scalars, or tiles that broadcast to `shape` and are
     the same along a row. `columns` has those for the last axis, which are the same in every row.
     From position `low` to just below `high`, they are `start` plus the position, and are inside.
+    `straight` has two such positions for each of `rows`, between which it too steps by 1 inside.
     """
 
     rows: tuple[Value, ...]
@@ -23,6 +25,7 @@ class RowGather(ops.Access):
     start: Value
     low: Value
     high: Value
+    straight: tuple[tuple[Value, Value], ...]
     shape: Shape
     pad: Value
 
@@ -63,6 +66,10 @@ class MergedStore(ops.Store):
 
     # For the grid's last axis, and perhaps the one before: the tile's axis, and one block's lanes.
     steps: tuple[tuple[int, int], ...]
+
+    @property
+    def most_blocks(self) -> int:
+        return math.prod(self.value.shape[axis] // step for axis, step in self.steps)
 
 
 @dataclass(eq=False)

@@ -49,6 +49,7 @@ def _work(code: CpuCode) -> None:
         team = _team_of(Struct(Member, address))
         blocks = team.blocks.load()
         share = ((blocks - team.next.observe()) / (team.size.load() * _CHUNKS_EACH)).at_least(1)
+        share = team.size.load().equals(1).choose(blocks.at_least(1), share)
         first = team.next.update("add", share)
         code.jump_if(first >= team.limit.observe(), done)
         stop = (first + share).at_most(blocks)

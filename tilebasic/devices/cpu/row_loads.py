@@ -4,6 +4,7 @@ The nine loads of a 3 x 3 stencil have three rows, and so three pointers. They a
 one for each column of the window, and so three masks at an edge.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilebasic.devices.cpu.axes import lane_axis
@@ -21,6 +22,7 @@ class Subscript(NamedTuple):
     view_axis: int
     value: Value
     axes: Axes
+    straight: tuple[Value, Value] | None = None  # of a tile: as a `RowGather` has it
 
     @property
     def level(self) -> int:
@@ -33,7 +35,7 @@ class Row(NamedTuple):
 
     view: View
     subscripts: tuple[Subscript, ...]
-    start: Value  # the column that the pointer is for
+    start: Value | None  # the column that the pointer is for, if not 0
     pad: Value
 
 
@@ -57,10 +59,9 @@ def described(read: RowRead) -> RowLoad:
     if isinstance(op, RowGather):
         run = Run(op.start, op.view.extents[-1], (op.columns, op.low, op.high))
         subscripts = [
-            Subscript(
-                at, row, tuple(a if n > 1 else None for a, n in zip(axes, row.shape, strict=False))
-            )
-            for at, row in enumerate(op.rows)
+            Subscript(at, row, own, straight if row.shape else None)
+            for at, (row, straight) in enumerate(zip(op.rows, op.straight, strict=True))
+            for own in [tuple(a if n > 1 else None for a, n in zip(axes, row.shape, strict=False))]
         ]
     else:
         lane = lane_axis(op.shape)
@@ -70,8 +71,24 @@ def described(read: RowRead) -> RowLoad:
     return RowLoad(read, Row(op.view, tuple(subscripts), start, op.pad), run, offset)
 
 
-def _with_offset(column: Value) -> tuple[Value, int]:
+def halo_of(loads: Sequence[RowLoad], bounds: Sequence[tuple[Value, Value]]) -> tuple[int, int]:
+    """The columns that they reach before and after their tile. Both are 0 if that is not known."""
+    origins = {None, *(origin for origin, _ in bounds)}
+    if not all(x.row.start in origins or _is_scaled(x.row.start) for x in loads):
+        return 0, 0
+    offsets = [0, *(x.offset for x in loads)]
+    return -min(offsets), max(offsets)
+
+
+def _is_scaled(column: Value | None) -> bool:
+    """As the first column of a tile is."""
+    return bool(column and isinstance(column.op, ops.Map) and column.op.function == "mul")
+
+
+def _with_offset(column: Value) -> tuple[Value | None, int]:
     """As a scalar and a small constant."""
+    if (number := ops.constant_of(column)) is not None and abs(number) <= MARGIN:
+        return None, int(number)
     if isinstance(column.op, ops.Map) and column.op.function == "add":
         number = ops.constant_of(column.op.args[1])
         if number is not None and abs(number) <= MARGIN:

@@ -256,6 +256,11 @@ class Vector:
         at = place if isinstance(place, Vector) else f"i32 {place}"
         return self._result(f"extractelement {self}, {at}", width=1)
 
+    def with_lane(self, place: int, scalar: "Vector") -> "Vector":
+        if self.width == 1:
+            return scalar
+        return self._result(f"insertelement {self}, {scalar}, i32 {place}")
+
     def pick(self, places: Sequence[int], other: "Vector | None" = None) -> "Vector":
         """Vector by their places in this vector, and then in `other`."""
         if len(places) == 1 or self.width == 1:

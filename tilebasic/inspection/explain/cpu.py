@@ -1,6 +1,5 @@
 """What the cpu compiler decided: what is vectorised, copied, gathered or checked, and why."""
 
-import math
 from collections.abc import Collection, Iterator, Sequence
 
 from tilebasic.devices.cpu import jit
@@ -126,8 +125,7 @@ class CpuDecisions:
         else:
             yield f"vectorised: one loop does the arithmetic and writes {name}"
         if isinstance(op, MergedStore):
-            count = math.prod(op.value.shape[axis] // step for axis, step in op.steps)
-            yield f"up to {count:,} neighbouring blocks run as one, to make longer rows"
+            yield f"up to {op.most_blocks:,} neighbouring blocks run as one, to make longer rows"
 
     def _loop(self, op: InteriorFor) -> str:
         checks = "subscripts that follow the counter are checked once, before the loop"
