@@ -119,6 +119,12 @@ def test_normal_numbers_are_normal():
     assert abs(levels - np.linspace(0, 1, 40000)).max() < 1.63 / 200  # Kolmogorov's test, at 1%
 
 
+def test_rounding_leaves_a_number_with_no_such_digits(device):
+    text = "KERNEL K(X(N), OUT Y(N))\nTILE X(4), Y(4)\nY(BID) = ROUND(X(BID), 1)\nEND KERNEL"
+    x = np.float32([16777215, 8388607, -1e30, 1048575.5])
+    assert_equal(tb.compile(text, device).K(x), x)
+
+
 def test_filtering():
     source = """
     FUNCTION F(x, rows)
@@ -151,6 +157,7 @@ def test_a_filter_may_be_a_reduction(x):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("PRINT FULL(U8, 300, 2)", "300 does not fit in U8"),
         ("PRINT [[1, 2], [3]]", "one is 2 and another is 1"),
         ('PRINT [1, "a"]', "a number is needed here"),
         ("PRINT [U8(1), 300]", "does not fit in U8"),

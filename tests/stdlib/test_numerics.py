@@ -99,6 +99,13 @@ def test_a_matrix_that_is_singular_but_for_rounding(std, n, dtype):
             std.Solve(singular, a[0])
 
 
+def test_an_error_that_is_found_after_the_call_names_the_entry():
+    program = tb.compile("FUNCTION F(A)\nRETURN Solve(A, A)\nEND FUNCTION", "cpu")
+    with pytest.raises(tb.TileBasicError) as caught:
+        program.F(np.ones((2, 2)))
+    assert caught.value.message == "Solve: A is singular, so there is no unique solution"
+
+
 @slow
 @quick
 def test_a_badly_scaled_or_conditioned_matrix_is_not_singular(std):
@@ -160,6 +167,8 @@ def test_compact(std, shape, axes):
     x, keep = floats(*shape, dtype="F64"), floats(*shape[:axes]) > 0.5
     for mask in (keep, keep & False):
         assert_equal(std.Compact(scattered(x), scattered(mask)), x[mask])
+    if x.ndim == 2:
+        assert_equal(std.Compact(x, x[:, :1] > 0), x[x[:, 0] > 0])
 
 
 @pytest.mark.devices("reference", "cpu", "gpu")

@@ -56,7 +56,10 @@ def ones(b: Builder, *shape: Term, type: Term = F32) -> Data:
     "7  7  7 F16",
 )
 def full(b: Builder, value: Term, *shape: Term, type: Term | None = None) -> Data:
-    return _filled(b, _in_type(b, b.scalar(value, "FULL's value"), type), shape)
+    number = b.scalar(value, "FULL's value")
+    if type is not None and isinstance(number, int) and element_type(type).is_integer:
+        number = b.typed(number, element_type(type))  # an error if it does not fit
+    return _filled(b, _in_type(b, number, type), shape)
 
 
 def _in_type(b: Builder, x: Numeric, type: Term | None) -> Data:

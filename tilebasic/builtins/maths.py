@@ -77,8 +77,11 @@ def to_nearest(b: Builder, x: Term, digits: Term = 0) -> Numeric:
     )
     there, back = ("mul", "div") if places > 0 else ("div", "mul")
     scaled = reduce(partial(b.map, there), scales, x)
-    result = reduce(partial(b.map, back), scales, b.map("round", scaled))
-    has_fraction = b.map("lt", b.map("abs", scaled), 2.0**52)
+    rounded = b.map("round", scaled)
+    result = reduce(partial(b.map, back), scales, rounded)
+    # A number too large for a half to count has no digits to lose, and scaling could only harm it.
+    size = b.map("abs", rounded)
+    has_fraction = b.map("eq", b.map("sub", b.map("add", size, 0.5), size), 0.5)
     return b.weakened(b.map("select", has_fraction, result, x), weak)
 
 

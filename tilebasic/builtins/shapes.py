@@ -15,6 +15,7 @@ from tilebasic.values.core import (
     Data,
     Extent,
     HostArray,
+    Index,
     Operand,
     Place,
     Range,
@@ -173,15 +174,22 @@ def roll(b: Builder, x: Term, shift: Term, *, along: Term | None = None) -> Data
 def _rolled(b: Builder, x: Data, shift: Extent, axis: int) -> Data:
     if 0 in x.shape:
         return x
-    count = b.count_present(x, (axis,))
+    count, tile = b.count_present(x, (axis,)), Array(dtype=dtype_of(x), shape=x.shape)
+
+    def taken(source: Range[Extent] | Index) -> Data:
+        subscripts = [
+            source if at == axis else b.positions(x.shape, at) if shape_of(count) else Range(0, n)
+            for at, n in enumerate(x.shape)
+        ]
+        return b.read_tile(x, Place(tile, tuple(subscripts)))
+
+    if not b.in_kernel and b.is_all_present(x):  # NumPy copies far faster than it gathers
+        moved = b.integer(shift, "ROLL's shift") % x.shape[axis]
+        cut = x.shape[axis] - moved
+        return b.concatenate([taken(Range(cut, moved)), taken(Range(0, cut))], axis)
     places = b.positions(x.shape, axis) if shape_of(count) else b.iota(x.shape[axis])
     source = b.index("mod", b.index("sub", places, b.index("mod", shift, count)), count)
-    source = b.index("select", b.index("lt", places, count), source, places)
-    subscripts = [
-        source if at == axis else b.positions(x.shape, at) if shape_of(count) else Range(0, n)
-        for at, n in enumerate(x.shape)
-    ]
-    return b.read_tile(x, Place(Array(dtype=dtype_of(x), shape=x.shape), tuple(subscripts)))
+    return taken(b.index("select", b.index("lt", places, count), source, places))
 
 
 @builtin(

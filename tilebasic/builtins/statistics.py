@@ -2,12 +2,14 @@
 
 import math
 
+import numpy as np
+
 from tilebasic.builtins.declaration import builtin
 from tilebasic.builtins.folds import axes_of, mean, reduced, refuse_empty
 from tilebasic.operations import operators
 from tilebasic.operations.builder import Builder
 from tilebasic.semantics.dtypes import I64
-from tilebasic.values.core import Numeric, Term, shape_of
+from tilebasic.values.core import Array, Numeric, Place, Range, Term, dtype_of, shape_of
 
 
 @builtin(
@@ -55,11 +57,17 @@ def median(b: Builder, x: Term, *, along: Term | None = None) -> Numeric:
     if shape:
         x = b.permute(x, (*kept, *axes))
     rows = b.reshape(x, (*(shape[axis] for axis in kept), math.prod(shape[axis] for axis in axes)))
-    last = len(kept)
-    (ordered,), _ = b.unify([b.sort(rows, last, positions=False)], floats=True)
+    last, length = len(kept), rows.shape[-1]
+    ordered, count = b.sort(rows, last, positions=False), b.count_present(rows, (last,))
+    places = b.positions(rows.shape, last)
+    if not b.in_kernel and b.is_all_present(rows):  # only the middle counts, and a NaN at the end
+        places = np.unique([(length - 1) // 2, length // 2, length - 1])
+        tile = Array(dtype=dtype_of(ordered), shape=rows.shape)
+        whole = (Range(0, n) for n in rows.shape[:-1])
+        ordered = b.read_tile(ordered, Place(tile, (*whole, places)))
+    (ordered,), _ = b.unify([ordered], floats=True)
     # Twice a lane's distance from the middle is 0 for an odd count, and 1 for an even one.
-    twice = b.map("mul", b.positions(rows.shape, last), 2)
-    distance = b.map("abs", b.map("sub", b.map("add", twice, 1), b.count_present(rows, (last,))))
+    distance = b.map("abs", b.map("sub", b.map("add", b.map("mul", places, 2), 1), count))
     halves = b.map("select", b.map("le", distance, 1), b.map("mul", ordered, 0.5), 0)
     is_whole = b.map("or", b.map("eq", distance, 0), b.map("ne", ordered, ordered))
     middle = b.reduce("add", b.map("select", is_whole, ordered, halves), (last,))

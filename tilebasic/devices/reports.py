@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilebasic.errors import CheckFailed, TileBasicError
+from tilebasic.evaluator.calls import is_in_library
 from tilebasic.ir import ops, threads
 from tilebasic.ir.core import Kernel, Shape, Value
 from tilebasic.semantics.formatting import Cursor, format_value
@@ -59,7 +60,12 @@ def check_failure(
     given = iter(values)
     pieces = [p if isinstance(p, str) else format_value(next(given)) for p in check.message]
     where = f"{format_block(block)} of {kernel.name}"
-    return CheckFailed.by(pieces, check.span or kernel.span, check.hint, where)
+    error = CheckFailed.by(pieces, check.span or kernel.span, check.hint, where)
+    if error.reason and error.span and is_in_library(error.span):
+        # It may be found after the call has returned, and its caller knows nothing of the kernel.
+        error.message = error.reason
+        error.args = (error.message,)
+    return error
 
 
 class PrintRecord(NamedTuple):

@@ -1,5 +1,6 @@
 """Matches a call's arguments to parameters, and shows in an error which call led to it."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -53,7 +54,9 @@ def blame_caller(error: TileBasicError, routine: Routine, call: Span | None) -> 
     if isinstance(error, CheckFailed):
         if error.in_kernel and error.span.source is not routine.node.span.source:
             return  # an earlier launch's, which a GPU reports late
-        reason = error.reason
+        reason = error.reason.removeprefix(f"{routine.name}: ")
+        if re.match(r"\w+: ", reason):
+            return  # the same, from another entry of this file
     error.notes = () if reason else (("the library found it here", error.span),)
     error.message, error.span = f"{routine.name}: {reason or error.message}", call
     error.args = (error.message,)
