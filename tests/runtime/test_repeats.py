@@ -1,4 +1,4 @@
-"""A launch that is repeated on the same arrays skips most steps, but must see every change."""
+"""A launch that a program repeats skips most steps, but must see every change."""
 
 import gc
 import weakref
@@ -33,6 +33,20 @@ def test_numbers_host_writes_and_swaps_between_repeats(device):
         a, b = b, a
     actual = tb.compile(ADD + source, device=device).Steps(np.arange(5), 160)
     assert [x.tolist() for x in actual] == [a.tolist(), b.tolist()]
+
+
+@one_emulator
+def test_one_site_meets_other_types_sizes_and_overlaps(device):
+    source = """SUB Each(Xs, Ys, Bys)
+      FOR t = 0 TO SIZE(Xs) - 1 : Add(Xs[t], Ys[t], Bys[t]) : PRINT ""; : NEXT
+    END SUB"""
+    same, wide = np.arange(6.0), np.arange(12.0)
+    xs = [np.arange(5.0), np.arange(9.0), np.arange(5), wide[::2], same, np.ones(3, np.float32)]
+    ys = [same if x is same else np.zeros_like(x) for x in xs]
+    bys = (1.5, 2, 3, np.float32(4), 5.5, 2.0**40)
+    expected = [x + by for x, by in zip(xs, bys, strict=True)]
+    tb.compile(ADD + source, device=device).Each(xs, ys, bys)
+    assert [y.tolist() for y in ys] == [y.tolist() for y in expected]
 
 
 def test_a_repeat_keeps_no_array_alive():

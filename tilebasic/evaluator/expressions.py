@@ -6,7 +6,6 @@ host's builder reads an element and adds in NumPy, and a kernel's emits a check,
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -32,12 +31,12 @@ from tilebasic.values.core import (
     HostArray,
     Operand,
     Place,
-    Resolver,
     Routine,
     Term,
     describe,
     dtype_of,
     has_axes,
+    is_final,
     shape_of,
 )
 
@@ -207,10 +206,10 @@ class Expressions(ABC):
 
     def _later_function(self, name: ast.Name, found: Term | None) -> Term | None:
         """The built-in or library entry of that name, if it is newer than the first release."""
-        if name.key in FIRST_RELEASE or _is_library(self.frame.resolve):
+        if name.key in FIRST_RELEASE or is_final(self.frame.resolve):
             return None
         if isinstance(found, Routine):
-            return found if _is_library(found.resolve) else None
+            return found if is_final(found.resolve) else None
         return TYPES.get(name.key) or self.builtins.get(name.key)
 
     def _hidden_by(self, array: ast.Expr) -> Term | None:
@@ -347,7 +346,7 @@ class Expressions(ABC):
                 "write the place itself: A(i, j) or A[…]",
             )
         if function.place == "unchecked":
-            base = replace(base, pad=self.builder.typed(0, base.dtype))
+            base = base.but(pad=self.builder.typed(0, base.dtype))
         elif function.place == "written":
             refuse_temporary(base, node)
         return self.locate(node, base, given)
@@ -431,9 +430,7 @@ class Expressions(ABC):
                     return self.call(function, args, keywords, span)
             result = self.call_routine(function, args, keywords, span)
             b.span = span
-            if b.in_kernel or result is None:
-                return result
-            return _released(result, [*args, *keywords.values()])
+            return result if b.in_kernel else self.released(result, [*args, *keywords.values()])
         if isinstance(function, DType):
             if len(args) != 1 or keywords:
                 raise TileBasicError(f"a cast takes one argument: {function}(x)")
@@ -442,6 +439,19 @@ class Expressions(ABC):
             raise TileBasicError(f"a function is needed here, not {describe(function)}")
         check_side(function, b.in_kernel)
         return function(b, args, {key.lower(): value for key, value in keywords.items()})
+
+    def released(self, result: Term | None, args: Sequence[Term]) -> Term | None:
+        """Mark as temporary the arrays that a call made, since its variables are gone."""
+        if not isinstance(result, (tuple, HostArray)) or getattr(result, "temporary", False):
+            return result
+        held = [x.storage for x in flatten(args) if isinstance(x, HostArray) and not x.temporary]
+
+        def release(x: HostArray) -> HostArray:
+            is_new = not x.in_constant and not any(x.storage is storage for storage in held)
+            held.append(x.storage)
+            return x if x.temporary == is_new else x.but(temporary=is_new)
+
+        return each_array(result, release)
 
 
 def check_side(function: Builtin, in_kernel: bool) -> None:
@@ -515,10 +525,6 @@ def flat_position(node: ast.Expr, array: HostArray, given: Sequence[Term]) -> in
     return at
 
 
-def _is_library(resolve: Resolver) -> bool:
-    return getattr(resolve, "is_final", False)
-
-
 def _is_bool_scalar(x: Term) -> bool:
     return isinstance(x, NUMERIC) and dtype_of(x) is BOOL and not shape_of(x)
 
@@ -528,20 +534,6 @@ def _not_an_array(node: ast.Expr, value: Term) -> TileBasicError:
     has_parts = isinstance(value, tuple | np.ndarray) or shape_of(value)
     hint = f"its parts are written with square brackets: {name}[…]" if has_parts else ""
     return TileBasicError(f"{name} is {describe(value)}, not an array", node.span, hint)
-
-
-def _released(result: Term, args: Sequence[Term]) -> Term:
-    """Mark as temporary the arrays that a call made, since its variables are gone."""
-    if not isinstance(result, (tuple, HostArray)):
-        return result
-    held = [x.storage for x in flatten(args) if isinstance(x, HostArray) and not x.temporary]
-
-    def release(x: HostArray) -> HostArray:
-        is_new = not x.in_constant and not any(x.storage is storage for storage in held)
-        held.append(x.storage)
-        return x if x.temporary == is_new else replace(x, temporary=is_new)
-
-    return each_array(result, release)
 
 
 def each_array(value: Term, change: Callable[[HostArray], Array]) -> Term:

@@ -77,7 +77,7 @@ class Evaluator(Expressions):
             )
         # All are read before any is written, so that `a, b = b, a` swaps.
         for target, item in zip(node.targets, list(map(self.owned, value)), strict=True):
-            self.assign(target, each_array(item, lambda array: replace(array, temporary=True)))
+            self.assign(target, each_array(item, lambda array: array.but(temporary=True)))
 
     def _moved(self, value: Term, targets: Sequence[ast.Expr]) -> Term:
         """Mark as temporary the arrays that the targets give up, so that they need no copy."""
@@ -85,17 +85,17 @@ class Evaluator(Expressions):
             return value
         names = [target for target in targets if isinstance(target, ast.Name)]
         held = flatten([self.frame.variables.get(name.key, ()) for name in names])
-        free = {_elements(x) for x in held if isinstance(x, HostArray)}
+        free = {elements_of(x) for x in held if isinstance(x, HostArray)}
         if not free or len(names) < len(targets):
             return value
         for name in names:
             self.check_assignable(name)
 
         def move(array: HostArray) -> HostArray:
-            if _elements(array) not in free:
+            if elements_of(array) not in free:
                 return array
-            free.remove(_elements(array))
-            return replace(array, temporary=True)
+            free.remove(elements_of(array))
+            return array.but(temporary=True)
 
         return each_array(value, move)
 
@@ -224,7 +224,7 @@ class Evaluator(Expressions):
         if type(value) not in (int, float) or name.key[-1] in "%$":
             value = self.owned(self.suited(name, value))
             if isinstance(value, Array):
-                value = replace(value, name=name.text)
+                value = value.but(name=name.text)
         self.frame.variables[name.key] = value
 
     def is_immutable(self, value: Term) -> bool:
@@ -265,9 +265,9 @@ class Evaluator(Expressions):
             raise constant_assigned(name)
         if isinstance(value, HostArray):
             is_same = value.name == name.text and not value.temporary
-            value = value if is_same else replace(value, name=name.text, temporary=False)
+            value = value if is_same else value.but(name=name.text, temporary=False)
         elif isinstance(value, Array):
-            value = replace(value, name=name.text)
+            value = value.but(name=name.text)
         frame.variables[name.key] = value
         frame.declared.add(name.key)
         frame.borrowed.pop(name.key, None)
@@ -283,7 +283,7 @@ class Evaluator(Expressions):
         self.bind(name, self.builder.constant(value, f"CONST {name.text}"))
         value = self.frame.variables[name.key]
         if isinstance(value, Array):
-            self.frame.variables[name.key] = replace(value, readonly=True)
+            self.frame.variables[name.key] = value.but(readonly=True)
         elif isinstance(value, tuple):
             self.frame.variables[name.key] = each_array(value, partial(replace, in_constant=True))
         self.frame.constants.add(name.key)
@@ -351,9 +351,9 @@ class Evaluator(Expressions):
         if any(length == 0 and not (is_known(n) and n == 0) for length, n in pairs):
             raise TileBasicError("a tile's extents must be positive")
         if 0 in tile and array.pad is None:
-            array = replace(array, pad=b.typed(0, array.dtype))
+            array = array.but(pad=b.typed(0, array.dtype))
         tile = tuple(max(length, 1) for length in tile)
-        self.frame.variables[node.name.key] = replace(array, tile=tile)
+        self.frame.variables[node.name.key] = array.but(tile=tile)
         if node.pad:
             self._pad(node.name, node.pad)
 
@@ -368,7 +368,7 @@ class Evaluator(Expressions):
             value = b.convert(value, array.dtype)  # the type's own extreme, for generic kernels
         element = Array(dtype=array.dtype, shape=(), name=array.name)  # which is never read-only
         pad = self.at(node, subscripts.storable, b, element, value, 0)
-        self.frame.variables[name.key] = replace(array, pad=pad, pad_mode=mode)
+        self.frame.variables[name.key] = array.but(pad=pad, pad_mode=mode)
 
     # ------------------------------------------------------------ the rest
 
@@ -466,7 +466,7 @@ class Evaluator(Expressions):
             self.bind(name, value)
 
 
-def _elements(array: HostArray) -> tuple[object, ...]:
+def elements_of(array: HostArray) -> tuple[object, ...]:
     """Equal for two arrays that are the same elements in the same order."""
     return id(array.storage), array.offset, array.shape, array.strides, array.nesting
 

@@ -29,7 +29,7 @@ from tilebasic.runtime.plans import LaunchPlan
 from tilebasic.runtime.purity import EFFECTS
 from tilebasic.runtime.recorder import NotRecordable, Recorder, record
 from tilebasic.runtime.strides import axis_order, dense_strides, overlaps_itself, reach
-from tilebasic.runtime.words import ArrayKind, Description
+from tilebasic.runtime.words import ArrayKind, Description, Located, located
 from tilebasic.semantics.dtypes import I64, U64
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Routine
@@ -169,15 +169,15 @@ def describe(values: Sequence[Any]) -> Description:
     """Each storage gets an address of its own, far from the others and as aligned as it is."""
     storages: dict[object, int] = {}
 
-    def locate(x: Any) -> Any:
+    def locate(x: object) -> Located | None:
         if not isinstance(x, HostArray):
             return None
         if x.nesting:
             raise TileBasicError("an array with a nested layout is no DLTensor", hint="RESHAPE it")
-        storage = getattr(x.storage, "base", x.storage)
+        storage = movable(x)
         start = storages.setdefault(storage, len(storages) + 1 << 50)
         skew = getattr(storage, "start", 0) % _VECTOR_BYTES  # of memory that Python has lent
-        return start + skew + x.offset * x.dtype.size, x.dtype, x.shape, x.strides, x.readonly, None
+        return located(x, start + skew)
 
     return Description(values, locate, from_lists=True)
 

@@ -3,7 +3,6 @@
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -93,4 +92,4 @@ class HostBuilder(MarkingBuilder):
             return False
         shape = lengths_of(place)
         one = self.array(np.full(1, x, place.array.dtype.numpy))
-        return self.copy(place, replace(one, shape=shape, strides=(0,) * len(shape)))
+        return self.copy(place, one.but(shape=shape, strides=(0,) * len(shape)))

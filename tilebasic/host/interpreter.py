@@ -32,6 +32,7 @@ from tilebasic.operations.builder import flatten
 from tilebasic.runtime.launcher import Launcher, Settled
 from tilebasic.runtime.locks import compiling
 from tilebasic.runtime.purity import EFFECTS, acts
+from tilebasic.runtime.repeats import INTERPRET
 from tilebasic.runtime.stack import deep_stack
 from tilebasic.semantics.formatting import format_value
 from tilebasic.syntax import ast
@@ -58,6 +59,7 @@ class _Watch(NamedTuple):
 
 
 class Interpreter(Evaluator):
+    builder: HostBuilder
     refuses_lost_writes = True
 
     def __init__(
@@ -100,6 +102,7 @@ class Interpreter(Evaluator):
     def run(self, block: ast.Block, frame: Frame) -> None:
         """Run top-level statements, to their end or an END."""
         self._programs.append(Body(block))
+        self.builder.has_edges = False
         try:
             with self._entered(frame):
                 self._run(Activation(self._programs[-1]))
@@ -146,6 +149,10 @@ class Interpreter(Evaluator):
             self.immutable = value
         return found
 
+    def released(self, result: Term | None, args: Sequence[Term]) -> Term | None:
+        is_settled = type(result) is tuple and self.is_immutable(result)
+        return result if is_settled else super().released(result, args)
+
     def call_routine(
         self,
         routine: Routine,
@@ -153,17 +160,17 @@ class Interpreter(Evaluator):
         keywords: Mapping[str, Term],
         span: Span | None,
     ) -> Term | None:
-        if not isinstance(routine.node, ast.Function):
-            try:
-                return self.launch(routine, args, keywords)
-            except TileBasicError as error:
-                raise called_from(error, routine, span) from None
-        if not self.launcher.may_record(routine):
+        try:
+            if type(routine.node) is not ast.Function:
+                return self.launch(routine, args, keywords, (), span)
+            result: Term | None = self.launcher.call_function(
+                routine, args, keywords, dry_run, span
+            )
+        except TileBasicError as error:
+            raise called_from(error, routine, span) from None
+        if result is INTERPRET:
             return self._interpret(routine, args, keywords, span)
-        interpret = partial(self._interpret, routine, args, keywords, span)
-        blame = partial(called_from, routine=routine, call=span)
-        result = self.launcher.call_function(routine, args, keywords, interpret, dry_run, blame)
-        return cast("Term | None", result)
+        return result
 
     def _interpret(
         self,
@@ -204,10 +211,15 @@ class Interpreter(Evaluator):
         return self.returned(routine, activation.result)
 
     def launch(
-        self, kernel: Routine, args: Sequence[Term], keywords: Mapping[str, Term], over: Shape = ()
+        self,
+        kernel: Routine,
+        args: Sequence[Term],
+        keywords: Mapping[str, Term],
+        over: Shape = (),
+        site: Span | None = None,
     ) -> Term | None:
         """The OUT array that the launch made, a tuple of several, or None."""
-        made = self.launcher.call(kernel, args, keywords, over)
+        made = self.launcher.call(kernel, args, keywords, over, site)
         return made[0] if len(made) == 1 else made or None
 
     def on_tape(self, tape: "Tape") -> "Interpreter":
@@ -281,6 +293,27 @@ class Interpreter(Evaluator):
         finally:
             self.depth = outer
             self.views.clear()
+
+    def call_for_translated(
+        self,
+        depth: int,
+        function: Routine,
+        args: Sequence[Term],
+        keywords: Mapping[str, Term],
+        span: Span | None,
+    ) -> Term | None:
+        """A plan needs none of the interpreter's state, and all its arrays are new."""
+        self.views.clear()
+        try:
+            result: Term | None = self.launcher.call_function(
+                function, args, keywords, dry_run, span
+            )
+        except TileBasicError as error:
+            raise called_from(error, function, span) from None
+        if result is INTERPRET:
+            result = self.outside(depth, self._interpret, function, args, keywords, span)
+            return self.released(result, [*args, *keywords.values()])
+        return result
 
     def resume(self, routine: Routine, args: Sequence[Term], restore: Restore) -> Term | None:
         """Finish a call that translated code began."""
@@ -363,7 +396,7 @@ class Interpreter(Evaluator):
         kernel, args, keywords, over = self.kernel_call(node)
         if self.refuses_lost_writes:
             refuse_lost_writes(kernel, args, keywords)
-        self.launch(kernel, args, keywords, over)
+        self.launch(kernel, args, keywords, over, node.span)
 
     def _look_inside(self, node: ast.Inspect | ast.Show) -> None:
         word = node.word if isinstance(node, ast.Inspect) else type(node).__name__.upper()
@@ -414,7 +447,12 @@ class _Taping(Interpreter):
         return self._by_rule(routine, args, keywords, (), plainly)
 
     def launch(
-        self, kernel: Routine, args: Sequence[Term], keywords: Mapping[str, Term], over: Shape = ()
+        self,
+        kernel: Routine,
+        args: Sequence[Term],
+        keywords: Mapping[str, Term],
+        over: Shape = (),
+        site: Span | None = None,
     ) -> Term | None:
         return self._by_rule(
             kernel, args, keywords, over, partial(super().launch, kernel, over=over)

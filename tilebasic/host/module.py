@@ -10,7 +10,7 @@ from tilebasic.evaluator.frame import Frame
 from tilebasic.host.data import DataList
 from tilebasic.runtime.locks import compiling
 from tilebasic.syntax import ast
-from tilebasic.values.core import HostArray, Resolver, Routine
+from tilebasic.values.core import HostArray, Resolver, Routine, TopLevel
 
 _T = TypeVar("_T")
 
@@ -19,7 +19,7 @@ class ConstantNotReady(TileBasicError):
     """A CONST was needed before its line had run, and could not be worked out on its own."""
 
 
-class Module:
+class Module(TopLevel):
     """Calling one resolves a name: among its own, then what it imports, then in `library`.
 
     A constant whose line has not run is worked out when first needed, by `evaluate`. So is one
@@ -30,7 +30,6 @@ class Module:
         self.frame = Frame(self)
         self.data = DataList()
         self.routines: dict[str, Routine] = {}
-        self.is_final = False  # nothing in it, or in what it imports, can be redefined
         self.imports: list[Module] = []  # direct or not; the earlier hide the later
         self.file: Source | None = None  # of an import, by its absolute path
         self.derived: dict[object, Any] = {}  # what holds until a name changes its meaning

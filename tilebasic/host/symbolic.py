@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, Protocol, cast
 
 from tilebasic.host.builder import HostBuilder
@@ -57,7 +56,7 @@ class DryBuilder(SymbolicScalars, HostBuilder):
         if any(n < 0 for n in shape) or math.prod(shape) != math.prod(shape_of(array)):
             raise NeedsValues(*(n for n in (*shape, *array.shape) if isinstance(n, Symbol)))
         if not shape and self._defers_elements and isinstance(array, HostArray):
-            return replace(array, shape=(), strides=())
+            return array.but(shape=(), strides=())
         is_strided = isinstance(array, HostArray) and not array.nesting
         if (
             shape

@@ -237,12 +237,12 @@ class EagerBuilder(Builder):
             x = self.array(np.asanyarray(self.load_all(x)))
         elif not x.temporary or x.readonly:
             source, x = x, self.allocate(x.shape, x.dtype, None, zeroed=False)
-            x = replace(x, coordinates=source.coordinates)
+            x = x.but(coordinates=source.coordinates)
             if not self._copy(x, source):
                 x.numpy(write=True)[...] = source.numpy()
             if source.nesting:
                 x = NestedArray.of(cut(x, source.nesting), source.nesting)
-        return replace(x, temporary=False, tile=None, pad=None, pad_mode=None)
+        return x.but(temporary=False, tile=None, pad=None, pad_mode=None)
 
     def load_all(self, array: Array) -> Data:
         self.reserve(shape_of(array), array.dtype)
@@ -255,7 +255,7 @@ class EagerBuilder(Builder):
             return place
         fine, nesting = tensors.split(self, place.array)
         if place.is_tile and fine.pad is None:
-            fine = replace(fine, pad=self.convert(0, fine.dtype))
+            fine = fine.but(pad=self.convert(0, fine.dtype))
         indices, shape = subscripts.lanes(self, place)
         indices = tensors.fine_indices(self, nesting, indices)
         return Place(fine, subscripts.spread(self, indices, shape) if shape else tuple(indices))
@@ -267,7 +267,7 @@ class EagerBuilder(Builder):
             indices, shape = subscripts.lanes(self, place)
             indices = stencils.brought_inside(self, array, indices)
             inside = subscripts.spread(self, indices, shape) if shape else tuple(indices)
-            place = Place(replace(array, pad=None, pad_mode=None), inside)
+            place = Place(array.but(pad=None, pad_mode=None), inside)
         place = self._unnested(place)
         if exact := _exact(place.array):
             elements = unrounded(self._elements(replace(place, array=exact)))
@@ -371,13 +371,13 @@ class EagerBuilder(Builder):
     def view(self, place: Place) -> Array | Data:
         if place.array.nesting:  # no layout describes it, and a write to a copy would be lost
             copy = self.array(np.asanyarray(self.load(place)))
-            return replace(copy, readonly=True, coordinates=place.array.coordinates)
+            return copy.but(readonly=True, coordinates=place.array.coordinates)
         return _sliced(place) if _clip(place)[0] is place else self.load(place)
 
     def permuted(self, array: Array, order: Sequence[int]) -> Array:
         shape = tuple(host_array(array).shape[axis] for axis in order)
         strides = tuple(host_array(array).strides[axis] for axis in order)
-        return replace(host_array(array), shape=shape, strides=strides, tile=None)
+        return host_array(array).but(shape=shape, strides=strides, tile=None)
 
     def reshaped(self, array: Array, shape: Shape) -> Operand:
         array = strided(host_array(array))
@@ -385,16 +385,16 @@ class EagerBuilder(Builder):
         if not shape:
             return self.reshape(self.load_all(array), shape)
         if strides is None:  # a copy, made where the elements are. A write to it would be lost.
-            dense = host_array(self.own(replace(array, readonly=True)))
-            return replace(host_array(self.reshaped(dense, shape)), temporary=True, readonly=True)
-        return replace(host_array(array), shape=shape, strides=strides, tile=None)
+            dense = host_array(self.own(array.but(readonly=True)))
+            return host_array(self.reshaped(dense, shape)).but(temporary=True, readonly=True)
+        return host_array(array).but(shape=shape, strides=strides, tile=None)
 
     def strides(self, array: Array) -> tuple[Extent, ...]:
         return host_array(array).strides
 
     def restrided(self, array: Array, extents: Shape, strides: Sequence[int]) -> Array:
-        return replace(
-            host_array(array), shape=extents, strides=tuple(strides), tile=None, temporary=False
+        return host_array(array).but(
+            shape=extents, strides=tuple(strides), tile=None, temporary=False
         )
 
     def nested(self, fine: Array, nesting: Modes) -> Array:
@@ -420,7 +420,7 @@ def _exact(array: Array) -> HostArray | None:
 
 def _repeated(array: HostArray, shape: Shape) -> HostArray:
     own = (0 if n == 1 else stride for n, stride in zip(array.shape, array.strides, strict=True))
-    return replace(array, shape=shape, strides=(0,) * (len(shape) - len(array.shape)) + tuple(own))
+    return array.but(shape=shape, strides=(0,) * (len(shape) - len(array.shape)) + tuple(own))
 
 
 def _running_type(combiner: str, x: np.ndarray) -> np.dtype:
@@ -466,7 +466,7 @@ def _sliced(place: Place) -> HostArray:
             shape.append(x.length)
             strides.append(stride * x.step if x.length > 1 else stride)
         offset += (x if not isinstance(x, Range) else x.start if x.length else 0) * stride
-    return replace(array, offset=offset, shape=tuple(shape), strides=tuple(strides), tile=None)
+    return array.but(offset=offset, shape=tuple(shape), strides=tuple(strides), tile=None)
 
 
 def _clip(place: Place) -> tuple[Place | None, tuple[slice, ...]]:

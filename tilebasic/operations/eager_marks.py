@@ -29,7 +29,7 @@ from tilebasic.values.core import (
 )
 
 _T = TypeVar("_T")
-_DATA, _NEUTRAL, _UNMARKED = (
+DATA_BITS, NEUTRAL_BITS, UNMARKED_BITS = (
     sum(1 << at for at, part in enumerate(marks.packed()) if part)
     for marks in (DATA, NEUTRAL, UNMARKED)
 )
@@ -37,6 +37,8 @@ _marks: dict[int, tuple[weakref.ref[np.ndarray], Marks]] = {}  # by the id of a 
 
 
 class MarkingBuilder(AbsentFolds, EagerBuilder):
+    has_edges = False  # something has been read that may have absent lanes
+
     def _lookup(self, x: object) -> Marks | None:
         entry = _marks.get(id(x))
         return entry[1] if entry else None
@@ -66,11 +68,12 @@ class MarkingBuilder(AbsentFolds, EagerBuilder):
 
     def _stored_marks(self, place: Place) -> Marks | None:
         array = host_array(place.array)
+        self.has_edges |= bool(place.is_tile or array.pad is not None or array.has_marks)
         if (shadow := _shadow(array)) is None:
             marks = _uniform(array.storage.marks if not array.nesting else None)
         else:
             with self.bare():
-                bits = self.load(replace(place, array=replace(shadow, pad=np.uint8(_NEUTRAL))))
+                bits = self.load(replace(place, array=shadow.but(pad=np.uint8(NEUTRAL_BITS))))
             planes = [np.asarray(bits) & (1 << at) != 0 for at in range(6)]
             found = {plane.tobytes(): self.mask_of(plane) for plane in planes}
             marks = Marks.unpacked([found[plane.tobytes()] for plane in planes])
@@ -90,7 +93,7 @@ class MarkingBuilder(AbsentFolds, EagerBuilder):
 
     def unmarked(self, array: HostArray) -> HostArray:
         """New zeros are neutral until they are written, as a kernel's are."""
-        array.storage.marks = _UNMARKED
+        array.storage.marks = UNMARKED_BITS
         return array
 
     def own(self, x: Term) -> Term:
@@ -102,7 +105,7 @@ class MarkingBuilder(AbsentFolds, EagerBuilder):
             array = host_array(super().own(x))
         if isinstance(x, np.ndarray) or array.storage is not x.storage:
             self.keep_marks(array, x)
-        return array if array.is_watched is None else replace(array, is_watched=None)
+        return array if array.is_watched is None else array.but(is_watched=None)
 
     def keep_marks(self, array: Array, x: Term) -> None:
         assert isinstance(array, HostArray)
@@ -114,9 +117,9 @@ class MarkingBuilder(AbsentFolds, EagerBuilder):
             has_edge |= bool(np.any(np.asarray(self.tile_of(padding))))
         if array.nesting or not marks or (marks.present is True and not has_edge):
             is_data, is_fresh = marks and marks.data is not False, not marks or marks.repeats
-            array.storage.marks = None if is_data else _UNMARKED if is_fresh else _NEUTRAL
+            array.storage.marks = None if is_data else UNMARKED_BITS if is_fresh else NEUTRAL_BITS
             return
-        flat = np.full(array.storage.read().size, _DATA, np.uint8)
+        flat = np.full(array.storage.read().size, DATA_BITS, np.uint8)
         array.storage.marks = self._storage_of(flat)
         shadow = _shadow(array)
         assert shadow
@@ -129,7 +132,7 @@ class MarkingBuilder(AbsentFolds, EagerBuilder):
         shadow = _shadow(place.array)
         super().store(place, x)
         if shadow:  # only the part that is stored loses its marks
-            super().store(replace(place, array=shadow), np.uint8(_DATA))
+            super().store(replace(place, array=shadow), np.uint8(DATA_BITS))
             host_array(place.array).storage.marks = shadow.storage
 
     def copy(self, place: Place, source: Array) -> bool:
@@ -140,7 +143,7 @@ class MarkingBuilder(AbsentFolds, EagerBuilder):
     def in_loop(self, x: Term, is_watched: bool) -> Term:
         if not isinstance(x, HostArray):
             return super().in_loop(x, is_watched)
-        return x if x.storage.marks == _UNMARKED else replace(x, is_watched=is_watched)
+        return x if x.storage.marks == UNMARKED_BITS else x.but(is_watched=is_watched)
 
     def updated(self, old: Operand, new: Operand) -> Operand:
         if isinstance(new, HostArray) and _shadow(new):
@@ -160,4 +163,4 @@ def _shadow(array: Array) -> HostArray | None:
 
 
 def _uniform(bits: object) -> Marks | None:
-    return DATA if bits is None else NEUTRAL if bits == _NEUTRAL else None
+    return DATA if bits is None else NEUTRAL if bits == NEUTRAL_BITS else None

@@ -64,10 +64,7 @@ def new_array(
 
 def strided_array(dtype: DType, shape: Shape, strides: Strides, zeroed: bool = True) -> HostArray:
     """The strides must be dense."""
-    storage = new_storage(dtype, math.prod(shape), zeroed)
-    return HostArray(
-        dtype=dtype, shape=shape, storage=storage, offset=0, strides=strides, temporary=True
-    )
+    return HostArray.over(new_storage(dtype, math.prod(shape), zeroed), dtype, shape, strides)
 
 
 def from_numpy(array: NDArray[Any]) -> HostArray:

@@ -98,7 +98,7 @@ class DirectCaller:
         arrays, device, routine = iter(loan.arrays), loan.launcher.place.device, self._routine
         described = Description(loan.given, locate, from_lists=True)
         found = find_plan(self._plans, routine, keys, described, device, self._dry_run)
-        return found and (described, *found)
+        return None if not found or found[0].interprets else (described, *found)
 
     def _run(
         self, loan: Loan, given: Any, described: Description, plan: LaunchPlan, frame: Frame

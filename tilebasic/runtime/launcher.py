@@ -1,33 +1,32 @@
 """Launches kernels on the host's arrays."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tilebasic.devices.base import Device
-from tilebasic.errors import TileBasicError
+from tilebasic.errors import Span
 from tilebasic.ir.core import Shape
 from tilebasic.operations.builder import flatten
-from tilebasic.runtime.arrays import fine, from_numpy, is_whole_storage, movable, strided_array
+from tilebasic.runtime.arrays import from_numpy, is_whole_storage, movable, new_storage
 from tilebasic.runtime.devices import find_device
 from tilebasic.runtime.locks import compiling
 from tilebasic.runtime.plans import LaunchPlan, PlanTable
 from tilebasic.runtime.purity import only_launches
-from tilebasic.runtime.repeats import Repeat, repeat_key
+from tilebasic.runtime.repeats import INTERPRET, remember
 from tilebasic.runtime.storage import Placement, Storage
 from tilebasic.runtime.variants import current_variants
-from tilebasic.runtime.words import Description, Located, is_bare
+from tilebasic.runtime.words import Description, Located, is_bare, located
 from tilebasic.semantics.dtypes import DType
 from tilebasic.syntax import ast
-from tilebasic.values.core import HostArray, Routine
+from tilebasic.values.core import HostArray, Routine, is_final
 
 if TYPE_CHECKING:
     from tilebasic.devices.tape import Frame
     from tilebasic.runtime.recorder import DryRun, Recorder
-
-_MOST_REPEATS = 64  # for each kernel
 
 Made = tuple[HostArray, ...]  # the OUT arrays that a call left out
 
@@ -40,13 +39,18 @@ class Settled:
     """What stays true for as long as nothing is redefined."""
 
     def __init__(self) -> None:
-        self.variants_of = cache(current_variants)
-        self.function_plans = cache(_function_plans)
+        # By id, since a routine is slow to hash. An entry holds it, so that no other takes the id.
+        self.plans: dict[int, tuple[PlanTable | None, Routine]] = {}
+
+    def find(self, routine: Routine) -> tuple[PlanTable | None, Routine]:
+        return self.plans.setdefault(id(routine), (_plans_of(routine), routine))
 
 
-def _function_plans(routine: Routine) -> PlanTable | None:
+def _plans_of(routine: Routine) -> PlanTable | None:
     """They outlast a run, since recording a FUNCTION of many launches takes a while."""
-    if not (routine.kept(only_launches) if _is_final(routine) else only_launches(routine)):
+    if isinstance(routine.node, ast.Kernel):
+        return current_variants(routine).plans
+    if not only_launches(routine):
         return None
     plans = routine.kept(_new_plans)
     if plans.lookups.has_changed():
@@ -56,11 +60,6 @@ def _function_plans(routine: Routine) -> PlanTable | None:
 
 def _new_plans(routine: Routine) -> PlanTable:
     return PlanTable()
-
-
-def _is_final(routine: Routine) -> bool:
-    """Whether nothing that it uses can be redefined, as in the library."""
-    return getattr(routine.resolve, "is_final", False)
 
 
 class Launcher:
@@ -84,59 +83,74 @@ class Launcher:
             self._place.device.synchronize()
 
     def call(
-        self, routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any], over: Shape = ()
+        self,
+        routine: Routine,
+        args: Sequence[Any],
+        keywords: Mapping[str, Any],
+        over: Shape = (),
+        site: Span | None = None,
     ) -> Made:
+        """Launch a kernel. Calls at one `site` are expected to take the same plan."""
+        if self.observers and (made := self._observed(routine, args, keywords, over)) is not None:
+            return made
+        settled, place = self.settled or Settled(), self._place or self.place
+        plans, _ = settled.plans.get(id(routine)) or settled.find(routine)
+        assert plans
+        key: tuple[object, ...]
+        given, key = args, (id(site),)
+        if keywords or over:
+            given, key = (*args, *keywords.values(), *over), (*key, len(over), *keywords)
+        for _, _, repeat in plans.repeats.get(key, ()):
+            if (made := repeat(given, place, self._make)) is not NotImplemented:
+                return made or ()
+        values, device = (
+            [x if type(x) is HostArray else as_argument(x) for x in given],
+            place.device,
+        )
+        described = Description(values, partial(_locate, device, {}))
+        found = find_plan(plans, routine, keywords, described, device, _launch, len(over))
+        assert found, "a kernel's launch can always be recorded"
+        remember(plans, key, found[0], given, device)
+        return self._run(*found, described.arrays) or ()
+
+    @np.errstate(all="ignore")  # as in `find_plan`
+    def _observed(
+        self, routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any], over: Shape
+    ) -> Made | None:
         for observer in self.observers:
             if (made := observer(routine, args, keywords, over)) is not None:
                 return made
-        variants = (self.settled.variants_of if self.settled else current_variants)(routine)
-        given = (*args, *keywords.values(), *over)
-        place, repeats = self.place, variants.plans.repeats
-        key = (parts := repeat_key(given)) and (place.device, len(over), *parts, *keywords)
-        if key and (repeat := repeats.get(key)) and (frame := repeat.frame_for(given, place)):
-            return repeat.plan.run(frame, place.stream, self._make) or ()
-        values = [x if type(x) is HostArray else as_argument(x) for x in given]
-        device = place.device
-        described = Description(values, partial(_locate, device, {}))
-        found = find_plan(variants.plans, routine, keywords, described, device, _launch, len(over))
-        assert found, "a kernel's launch can always be recorded"
-        if key:
-            if len(repeats) >= _MOST_REPEATS:
-                repeats.clear()
-            repeats[key] = Repeat(found[0], given, described.words) if key in repeats else None
-        return self._run(*found, described.arrays) or ()
-
-    def may_record(self, routine: Routine) -> bool:
-        """Whether `call_function` is worth asking."""
-        return bool(self.settled and not self.observers and self.settled.function_plans(routine))
+        return None
 
     def call_function(
         self,
         routine: Routine,
         args: Sequence[Any],
         keywords: Mapping[str, Any],
-        interpret: Callable[[], Any],
         dry_run: "DryRun",
-        blame: Callable[[TileBasicError], TileBasicError],
+        site: Span | None,
     ) -> Any:
-        """Call a FUNCTION by a plan if it can have one, and otherwise by `interpret`.
-
-        `blame` words a launch's error as `interpret` would.
-        """
-        values = [*args, *keywords.values()]
-        plans = self.settled and self.settled.function_plans(routine)
-        if not (plans and self._place and all(map(is_bare, flatten(values)))):
-            return interpret()
-        device, patience = self._place.device, not _is_final(routine)
+        """Call a FUNCTION by a plan, or give `INTERPRET`."""
+        settled, place = self.settled, self._place
+        if self.observers or not settled or not place:
+            return INTERPRET
+        plans, _ = settled.plans.get(id(routine)) or settled.find(routine)
+        if not plans:
+            return INTERPRET
+        values, key = (*args, *keywords.values()) if keywords else args, (id(site), *keywords)
+        for _, _, repeat in plans.repeats.get(key, ()):
+            if (result := repeat(values, place, self._make)) is not NotImplemented:
+                return result
+        if not all(map(is_bare, flatten(values))):
+            return INTERPRET
+        device, patience = place.device, not is_final(routine.resolve)
         described = Description(values, partial(_locate, device, {}))
-        if not (
-            found := find_plan(plans, routine, keywords, described, device, dry_run, 0, patience)
-        ):
-            return interpret()
-        try:
-            return self._run(*found, described.arrays)
-        except TileBasicError as error:
-            raise blame(error) from None
+        found = find_plan(plans, routine, keywords, described, device, dry_run, 0, patience)
+        if found:
+            remember(plans, key, found[0], values, device)
+        return (
+            INTERPRET if not found or found[0].interprets else self._run(*found, described.arrays)
+        )
 
     def _run(self, plan: LaunchPlan, frame: "Frame", arrays: Sequence[HostArray]) -> Any:
         place, owners = self.place, []
@@ -154,8 +168,9 @@ class Launcher:
     def _make(
         self, dtype: DType, shape: Sequence[int], strides: Sequence[int], zeroed: bool
     ) -> tuple[HostArray, int]:
-        array = strided_array(dtype, tuple(shape), tuple(strides), zeroed)
-        return array, movable(array).pointer(self.place, writes=True)[0]
+        storage = new_storage(dtype, math.prod(shape), zeroed)
+        address, _ = storage.pointer(self._place or self.place, True)
+        return HostArray.over(storage, dtype, tuple(shape), tuple(strides)), address
 
 
 def find_plan(
@@ -168,7 +183,7 @@ def find_plan(
     over: int = 0,
     patience: int = 0,
 ) -> tuple[LaunchPlan, "Frame"] | None:
-    """The plan that suits a call, recorded if need be. None if the call must be interpreted.
+    """The plan that suits a call, recorded if need be. None if that is not worth doing yet.
 
     The values are the arguments, the last of which have `names`, and then `over` extents.
     """
@@ -180,9 +195,10 @@ def find_plan(
         with compiling:  # a child forked in the middle of an import would wait for it for ever
             from tilebasic.runtime.recorder import record
 
-        plan = record(routine, names, over, described, device, dry_run)
+        with np.errstate(all="ignore"):  # translated code, which traps overflow, may be calling
+            plan = record(routine, names, over, described, device, dry_run)
         found = plans.add(key, described.words, plan)
-    return None if not found or found[0].interprets else found
+    return found
 
 
 def _launch(
@@ -206,8 +222,7 @@ def _locate(device: Device, away: dict[Storage, int], value: Any) -> Located | N
     """`away` numbers the storages that are not on the device yet, for stand-in addresses."""
     if not isinstance(value, HostArray):
         return None
-    storage, dtype, nesting = movable(value), value.dtype, value.nesting
+    storage = movable(value)
     if (start := storage.address(device)) >> 63 > 0:
         start = -(away.setdefault(storage, len(away) + 1) << 50)
-    leaves, address = fine(value) if nesting else value, start + value.offset * dtype.size
-    return address, dtype, leaves.shape, leaves.strides, value.readonly, nesting
+    return located(value, start)

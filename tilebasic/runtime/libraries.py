@@ -15,9 +15,15 @@ from tilebasic.errors import TileBasicError
 from tilebasic.runtime import dlpack
 from tilebasic.runtime.arrays import element_type, is_addressable
 from tilebasic.runtime.plans import Axes, Maker
-from tilebasic.runtime.storage import address_of, bytes_at, new_bytes, out_of_memory, require_memory
+from tilebasic.runtime.storage import (
+    address_of,
+    bytes_at,
+    new_elements,
+    out_of_memory,
+    require_memory,
+)
 from tilebasic.runtime.strides import reach
-from tilebasic.semantics.dtypes import BY_NUMPY_NAME, DType
+from tilebasic.semantics.dtypes import BY_NUMPY_NAME, U8, DType
 from tilebasic.values.core import HostArray
 
 _JAX = ("jax", "jaxlib")
@@ -137,7 +143,7 @@ class NumPy(Library):
 
     def maker(self, gpu: int | None) -> Maker:
         def make(dtype: DType, shape: Axes, strides: Axes, zeroed: bool) -> tuple[Any, int]:
-            memory = new_bytes(math.prod(shape) * dtype.size, zeroed)
+            memory, _ = new_elements(U8, math.prod(shape) * dtype.size, zeroed)
             steps = [stride * dtype.size for stride in strides] if memory.size else None
             return np.ndarray(shape, dtype.numpy, memory, 0, steps), address_of(memory)
 

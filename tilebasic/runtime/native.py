@@ -83,7 +83,9 @@ def _library() -> Any:
     _held.append(variable := ctypes.create_string_buffer(b"TILEBASIC_DEVICE"))
     _known.device_variable = ctypes.addressof(variable)
     keep_for_ever((library, _known, _held))
-    Playback.native = ctypes.PYFUNCTYPE(_WORD, _WORD, ctypes.c_void_p, _WORD)(library["play"])
+    play: Any = ctypes.PYFUNCTYPE(_WORD)(library["play"])
+    play.argtypes = None  # which more than halves the cost of a call
+    Playback.native = play
     return library
 
 

@@ -59,7 +59,7 @@ def _word(address: Vector, place: Vector | int = 0) -> Vector:
 def write_player(code: CpuCode) -> None:
     with code.function("play", 3) as (tape, frame, first):
         (Pointer.at(frame) + FRAME).store(frame)
-        at = Variable(first)
+        at = Variable(first & 0xFFFFFFFF)  # Python passes a C `int`
         with code.repeat():
             start = tape + at.value * (8 * INSTRUCTION_WORDS)
             operation, result, *places = (_word(start, n) for n in range(INSTRUCTION_WORDS))

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from tilebasic.check.arguments import ConstantArgument
 from tilebasic.semantics.dtypes import DType
-from tilebasic.values.core import Resolver
+from tilebasic.values.core import Resolver, is_final
 
 if TYPE_CHECKING:
     from tilebasic.devices.tape import Frame, Playback
@@ -28,7 +28,7 @@ class Lookups(dict[tuple[Resolver, str], Any]):
 
     def note(self, resolve: Resolver, key: str) -> Any:
         value = resolve(key)
-        if not getattr(resolve, "is_final", False):
+        if not is_final(resolve):
             self[resolve, key] = value
         return value
 
@@ -80,6 +80,14 @@ class LaunchPlan(NamedTuple):
         return self.result and self.result(frame, made)
 
 
+class Repeat(NamedTuple):
+    """See `repeats.py`."""
+
+    plan: LaunchPlan
+    kinds: tuple[type, ...]
+    run: Callable[..., Any]  # NotImplemented if the arguments do not suit it
+
+
 class PlanTable:
     """The plans of one routine."""
 
@@ -87,7 +95,7 @@ class PlanTable:
         self._plans: dict[Hashable, tuple[LaunchPlan, ...]] = {}  # the last to be used is first
         self._misses: dict[Hashable, int] = {}
         self.lookups = Lookups()
-        self.repeats: dict[Hashable, Any] = {}  # see `repeats.py`
+        self.repeats: dict[Hashable, tuple[Repeat, ...]] = {}  # by the sites of calls
         self.routes: list[object] = []  # the same plans, as `native.py` finds them
         _tables[id(self)] = self
 

@@ -9,7 +9,7 @@ from tilebasic.evaluator.builtin import Builtin
 from tilebasic.operations.builder import flatten
 from tilebasic.runtime.plans import Lookups
 from tilebasic.syntax import ast
-from tilebasic.values.core import HostArray, Routine
+from tilebasic.values.core import HostArray, Routine, is_final
 
 _OF_THE_DEVICE = {"SMS", "DEVICE$"}  # a plan is for one device, so they are constant in it
 EFFECTS = (
@@ -43,7 +43,7 @@ def _names_a_kernel(
     for routine in routines:
         node = routine.node
         has_kernel |= isinstance(node, ast.Kernel)
-        if remembers and not rules and getattr(routine.resolve, "is_final", False):
+        if remembers and not rules and is_final(routine.resolve):
             if (found := routine.kept(_in_library)) is None:
                 return None
             has_kernel |= found

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -19,6 +19,7 @@ from tilebasic.values import core as values
 
 HOST_ALIGNMENT = 64
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_pointer_at, _HEAD_BYTES = ctypes.c_void_p.from_address, object.__basicsize__
 
 
 class Placement(NamedTuple):
@@ -54,7 +55,7 @@ def out_of_memory(size: int) -> TileBasicError:
 
 def address_of(array: NDArray[Any]) -> int:
     """The field that follows an object's head. `array.ctypes.data` takes microseconds."""
-    return ctypes.c_void_p.from_address(id(array) + object.__basicsize__).value or 0
+    return _pointer_at(id(array) + _HEAD_BYTES).value or 0
 
 
 class _AddressRange:
@@ -73,14 +74,15 @@ def bytes_at(address: int, size: int, owner: object) -> NDArray[np.uint8]:
     return np.asarray(_AddressRange(address, size, owner)) if size else np.empty(0, np.uint8)
 
 
-def new_bytes(size: int, zeroed: bool) -> NDArray[np.uint8]:
+def new_elements(dtype: DType, size: int, zeroed: bool) -> tuple[NDArray[Any], int]:
+    """`size` bytes of them, and their address."""
     require_memory(size)
     try:
         roomy = (np.zeros if zeroed else np.empty)(size + HOST_ALIGNMENT, np.uint8)
     except MemoryError:
         raise out_of_memory(size) from None
-    start = -address_of(roomy) % HOST_ALIGNMENT
-    return roomy[start : start + size]
+    skip = -(address := address_of(roomy)) % HOST_ALIGNMENT
+    return np.ndarray(size // dtype.size, dtype.numpy, roomy, skip), address + skip
 
 
 class Storage:
@@ -93,6 +95,7 @@ class Storage:
         self.place: Placement | None = None
         self.allocation: Allocation | None = None
         self._host: NDArray[Any] | None = None
+        self._host_address = 0  # until it is asked for
         self.starts_as_zeros = zeroed
         self.exact: values.StorageLike | None = None
         self.marks: values.StorageLike | int | None = None
@@ -117,7 +120,7 @@ class Storage:
         """All the elements on the host, flat."""
         if self._host is None:
             zeroed = self.starts_as_zeros and not self.on_device
-            self._host = new_bytes(self.size, zeroed).view(self.dtype.numpy)
+            self._host, self._host_address = new_elements(self.dtype, self.size, zeroed)
         if self.on_device and not self.on_host:
             self.fetch(self._host)
         self.on_host = True
@@ -129,10 +132,11 @@ class Storage:
         self.on_device, self.exact, self.marks = False, None, None
         return elements
 
-    @cached_property
+    @property
     def host_address(self) -> int:
         assert self._host is not None
-        return address_of(self._host)
+        self._host_address = self._host_address or address_of(self._host)
+        return self._host_address
 
     def pointer(self, place: Placement, writes: bool) -> tuple[int, object]:
         """The first element's address for a kernel at `place`, and what keeps it alive."""
@@ -142,7 +146,7 @@ class Storage:
             if self.on_device or not self.on_host or self._host is None:
                 self.read()
                 self.on_device &= not writes
-            return self.host_address, self._host
+            return self._host_address or self.host_address, self._host
         if not self.on_device or self.place is None or self.place.device is not place.device:
             self._move_to(place)
         if writes:
@@ -153,7 +157,9 @@ class Storage:
     def address(self, device: Device) -> int:
         """Without moving anything: the `pointer`, or a number as aligned and as far from others."""
         if device.memory is None:
-            return id(self) << 64 if self._host is None else self.host_address
+            return self._host_address or (
+                id(self) << 64 if self._host is None else self.host_address
+            )
         is_there = self.place and self.place.device is device
         return self.allocation.pointer if self.allocation and is_there else id(self) << 64
 

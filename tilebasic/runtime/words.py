@@ -20,6 +20,7 @@ from tilebasic.evaluator.builtin import Builtin
 from tilebasic.ir.core import Shape
 from tilebasic.ir.symbols import word_of
 from tilebasic.layout.nested import Modes
+from tilebasic.runtime.arrays import fine
 from tilebasic.semantics.dtypes import F64, U64, DType
 from tilebasic.values.core import HostArray, dtype_of
 from tilebasic.values.unrounded import Unrounded
@@ -50,6 +51,12 @@ _array_kind = lru_cache(maxsize=256)(ArrayKind)  # which is quicker than making 
 _WEAK_INTEGER, _WEAK_FLOAT = NumberKind(DType.I64, True), NumberKind(F64, True)
 
 
+def located(array: HostArray, start: int) -> Located:
+    """`start` is the address of its storage."""
+    leaves, address = fine(array), start + array.offset * array.dtype.size
+    return address, array.dtype, leaves.shape, leaves.strides, array.readonly, array.nesting
+
+
 def is_bare(value: object) -> bool:
     """Whether kinds and words say all of it but its elements. A FUNCTION's plan needs that."""
     if isinstance(value, HostArray):
@@ -73,8 +80,8 @@ class Description:
                 self._add_number(_WEAK_INTEGER, value)
             elif type(value) is float:
                 self._add_number(_WEAK_FLOAT, word_of(value, F64))
-            elif located := locate(value):
-                address, dtype, shape, strides, readonly, nesting = located
+            elif found := locate(value):
+                address, dtype, shape, strides, readonly, nesting = found
                 self.kinds.append(_array_kind(dtype, len(shape), readonly, nesting))
                 self.words += (address, *shape, *strides)
                 self.arrays.append(value)

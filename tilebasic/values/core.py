@@ -14,10 +14,8 @@ term, or tell the user why they cannot.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from enum import Enum
-from functools import cached_property
-from itertools import count
 from types import EllipsisType
 from typing import (
     TYPE_CHECKING,
@@ -46,10 +44,20 @@ if TYPE_CHECKING:
 MAX_AXES = 8
 
 _T = TypeVar("_T")
-_serials = count()
 
 # From a name in upper case to a top-level constant's value or a `Routine`; None if there is none.
 Resolver = Callable[[str], "Term | None"]
+
+
+class TopLevel:
+    """A `Resolver` that knows whether its names can be given new meanings."""
+
+    is_final = False
+
+
+def is_final(resolve: Resolver) -> bool:
+    """Whether nothing that it finds can be redefined, as in the library."""
+    return isinstance(resolve, TopLevel) and resolve.is_final
 
 
 @dataclass(frozen=True)
@@ -136,6 +144,9 @@ class Array:
         """What stands for it in the code that a hint suggests."""
         return "name" if self.name == Array.name else self.name
 
+    def but(self, **changes: Any) -> Self:
+        return replace(self, **changes)
+
 
 class StorageLike(Protocol):
     """The memory behind host arrays. It may be on a device until one of these is called."""
@@ -170,42 +181,43 @@ class HostArray(Array):
         """Whether some of its storage's elements may be absent."""
         return not (self.storage.marks is None or isinstance(self.storage.marks, int))
 
-    @cached_property
-    def serial(self) -> int:
-        """Two arrays with the same one are the same elements, seen in the same way."""
-        return next(_serials)
-
     @property
     def is_plain(self) -> bool:
         """Whether it can be written, and its elements are all that its storage has."""
         storage = self.storage
         return not (self.readonly or storage.exact or (storage.marks and self.has_marks))
 
-    def moved_to(self, name: str) -> Self:
-        """As another variable holds it. `dataclasses.replace` would take ten times as long."""
-        moved = object.__new__(type(self))
-        fields = self.__dict__.copy()
-        fields["name"] = name
-        fields["tile"] = fields["pad"] = fields["pad_mode"] = None
-        object.__setattr__(moved, "__dict__", fields)
-        return moved
+    def but(self, **changes: Any) -> Self:
+        """As `dataclasses.replace`, which takes ten times as long."""
+        changed = object.__new__(type(self))
+        object.__setattr__(changed, "__dict__", self.__dict__ | changes)
+        return changed
 
     def numpy(self, write: bool = False) -> np.ndarray:
         """Its elements on the host, with no copy."""
         flat = self.storage.write() if write else self.storage.read()
+        if self.strides == (1,):
+            return flat[self.offset : self.offset + self.shape[0]]
         if 0 in self.shape:
             return np.empty(self.shape, flat.dtype)
         size = flat.itemsize
         strides = [stride * size for stride in self.strides]
         return np.ndarray(self.shape, flat.dtype, flat.view(np.uint8), self.offset * size, strides)
 
-    @classmethod
-    def over(cls, storage: StorageLike, dtype: DType, shape: Shape) -> Self:
-        """All of a new storage, in row-major order."""
-        strides = row_major(shape)
-        return cls(
-            dtype=dtype, shape=shape, storage=storage, offset=0, strides=strides, temporary=True
-        )
+    @staticmethod
+    def over(
+        storage: StorageLike, dtype: DType, shape: Shape, strides: Sequence[int] | None = None
+    ) -> "HostArray":
+        """All of a new storage, in row-major order unless there are `strides`."""
+        array, own = object.__new__(HostArray), _NEW_FIELDS.copy()
+        own["dtype"], own["shape"], own["storage"] = dtype, shape, storage
+        own["strides"] = row_major(shape) if strides is None else strides
+        object.__setattr__(array, "__dict__", own)
+        return array
+
+
+# In the usual order, on which the speed of Python's attributes depends.
+_NEW_FIELDS = {x.name: x.default for x in fields(HostArray)} | {"offset": 0, "temporary": True}
 
 
 class Range(NamedTuple, Generic[_Extent]):
@@ -265,6 +277,8 @@ Term: TypeAlias = (
 
 
 def row_major(shape: Shape) -> tuple[int, ...]:
+    if len(shape) == 1:
+        return (1,)
     strides, step = [], 1
     for extent in reversed(shape):
         strides.append(step)

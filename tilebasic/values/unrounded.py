@@ -7,7 +7,6 @@ module, sees the F32. A kernel's run-time values get the same meaning from `chec
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import wraps
 from typing import Any, TypeVar, cast
 
@@ -39,7 +38,7 @@ class Unrounded(np.float32):
         return self
 
 
-class _RoundedTile(np.ndarray):
+class RoundedTile(np.ndarray):
     exact: np.ndarray | None = None  # of any type. What NumPy derives from a tile has none.
 
     def copy(self, order: Any = "C") -> Any:
@@ -48,9 +47,9 @@ class _RoundedTile(np.ndarray):
 
 def unrounded(exact: Known) -> KnownData:
     """A number, or an array of integers or F64, as F32."""
-    result: Unrounded | _RoundedTile
+    result: Unrounded | RoundedTile
     if isinstance(exact, np.ndarray):
-        result = _RoundedTile(exact.shape, np.float32)
+        result = RoundedTile(exact.shape, np.float32)
         with np.errstate(all="ignore"):
             result[...], result.exact = exact, exact
         return result
@@ -64,19 +63,19 @@ def unrounded(exact: Known) -> KnownData:
 
 
 def is_unrounded(x: object) -> bool:
-    return type(x) is Unrounded or (type(x) is _RoundedTile and x.exact is not None)
+    return type(x) is Unrounded or (type(x) is RoundedTile and x.exact is not None)
 
 
 def widest(x: _T) -> _T | KnownData:
     """The F64 behind an unrounded value. Any other comes back as it is."""
-    if isinstance(x, Unrounded | _RoundedTile) and x.exact is not None:
+    if isinstance(x, Unrounded | RoundedTile) and x.exact is not None:
         return x.exact.astype(np.float64, copy=False)
     return x
 
 
 def rounded(x: NumericT) -> NumericT | KnownData:
     """The plain F32."""
-    return np.asarray(x)[()] if type(x) in (Unrounded, _RoundedTile) else x
+    return np.asarray(x)[()] if type(x) in (Unrounded, RoundedTile) else x
 
 
 def exact_array(array: HostArray) -> HostArray | None:
@@ -84,7 +83,7 @@ def exact_array(array: HostArray) -> HostArray | None:
     if array.storage.exact is None or array.nesting:
         return None
     pad = None if array.pad is None else np.float64(np.asarray(widest(array.pad)))
-    return replace(array, dtype=F64, storage=array.storage.exact, pad=pad)
+    return array.but(dtype=F64, storage=array.storage.exact, pad=pad)
 
 
 def keeping_bits(method: _Method) -> _Method:

@@ -14,10 +14,10 @@ from tilebasic.runtime.launcher import Launcher
 from tilebasic.runtime.strides import axis_order
 from tilebasic.semantics.dtypes import DType
 from tilebasic.syntax.parser import parse_file
-from tilebasic.values.core import HostArray, Routine, Term
+from tilebasic.values.core import HostArray, Routine, Term, TopLevel
 
 
-class _NoNames:
+class _NoNames(TopLevel):
     is_final = True
 
     def __call__(self, key: str) -> None:

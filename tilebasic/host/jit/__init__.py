@@ -12,6 +12,8 @@ function, in which variables are locals and names are already resolved. `s = s +
 Translated code handles only the ordinary case. At any exception (a new type, an overflow, a bad
 subscript) it puts its locals back in the frame, and the evaluator runs that step again and gives
 the result or the error. Calls that the step has already made are not repeated: their results are
-handed over. Whatever has no translation, such as PRINT or work on whole arrays, is a call of the
-evaluator.
+handed over. Whatever has no translation, such as PRINT, is a call of the evaluator.
+
+Work on whole arrays becomes calls of small functions (`arrays.py`), and a launch a call of the
+launcher. Those functions too raise an exception at whatever is not ordinary.
 """

@@ -54,8 +54,13 @@ class Host(Protocol):
 
     def outside(self, depth: int, action: Callable[..., _T], *args: object) -> _T: ...
 
-    def call(
-        self, function: Term, args: Sequence[Term], keywords: Mapping[str, Term], span: Span | None
+    def call_for_translated(
+        self,
+        depth: int,
+        function: Routine,
+        args: Sequence[Term],
+        keywords: Mapping[str, Term],
+        span: Span | None,
     ) -> Term | None: ...
 
     def resume(self, routine: Routine, args: Sequence[Term], restore: Restore) -> Term | None: ...
@@ -90,7 +95,7 @@ class Body:
                 activation.result = _run(code.run, host, activation, at, host.depth, *values)
                 return True
             profile.note_variables(code.keys, variables)
-        self._spent += at in profile.hot
+        self._spent += profile.costs.get(at, 0)
         return False
 
     def _translate(self, frame: Frame) -> None:
@@ -110,7 +115,7 @@ class Body:
         self, host: Host, activation: None, at: int, depth: int, *args: Term
     ) -> Term | None:
         assert self.routine
-        return host.outside(depth - 1, host.call, self.routine, args, {}, None)
+        return host.call_for_translated(depth - 1, self.routine, args, {}, None)
 
     def _leave(
         self,
@@ -144,6 +149,7 @@ class Body:
         assert self.routine
         parameters = code.locals[: len(self.routine.node.parameters)]
         args = [state.pop(local) for local in parameters]  # the evaluator binds these
+        args = [state.get(f"given_{local}", x) for local, x in zip(parameters, args, strict=True)]
         return host.outside(depth - 1, host.resume, self.routine, args, restore)
 
 

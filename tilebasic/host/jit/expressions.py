@@ -1,20 +1,26 @@
 """Translates expressions. One that cannot be translated becomes a call of the evaluator."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import product
 from typing import Protocol
 
 import numpy as np
 
 from tilebasic.builtins.catalog import BUILTINS
+from tilebasic.errors import TileBasicError
 from tilebasic.evaluator.builtin import Builtin
+from tilebasic.evaluator.calls import match_arguments
 from tilebasic.evaluator.expressions import TYPES
 from tilebasic.host.flow import MAX_CALLS
-from tilebasic.host.jit import operators
+from tilebasic.host.jit import arrays, operators, tiles, variables
+from tilebasic.host.jit.arrays import is_array
 from tilebasic.host.jit.operators import BOOLS, UNBOXED, is_plain
-from tilebasic.host.jit.profile import NOTHING, Profile, Types, subscripted
+from tilebasic.host.jit.profile import ARRAYS, NOTHING, Profile, Types, subscripted
 from tilebasic.host.jit.shortcuts import SHORTCUTS
 from tilebasic.host.jit.source import Operand, PythonSource, Result, Untranslatable
+from tilebasic.host.module import Module
+from tilebasic.host.writes import parameters_written
 from tilebasic.semantics.dtypes import DType
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Resolver, Routine
@@ -44,6 +50,7 @@ class ExpressionTranslator:
         self.needs_frame = False
         self.may_peek = True
         self._in_where = False  # where only the evaluator knows which divisions by zero count
+        self._writers: set[ast.Node] = set()  # the step's calls that may write to an array
 
     def local(self, key: str) -> str:
         return self.locals.setdefault(key, f"v{len(self.locals)}")
@@ -52,12 +59,55 @@ class ExpressionTranslator:
         return self.types.get(what, NOTHING)
 
     def value(self, node: ast.Expr) -> Operand:
-        if isinstance(node, ast.Name) or is_plain(self.seen(node)) or not self.seen(node):
-            with self.source.attempt():
-                return self._translated(node)
-        if not is_plain(self.seen(node)) or self._in_where:
+        with self.source.attempt():
+            return self._translated(node)
+        seen = self.seen(node)
+        if not (is_plain(seen) or (seen and seen <= ARRAYS)) or self._in_where:
             raise Untranslatable
         return self._result(node, self.ask("evaluate", node))
+
+    def start_step(self, nodes: Iterable[ast.Node]) -> None:
+        """An array's elements are not handed over, so a step that runs again must find the same."""
+        self._writers = set(filter(self._may_write, nodes))
+        self.source.may_read_arrays = not self._writers
+
+    @contextmanager
+    def _arguments_of(self, node: ast.Call) -> Iterator[None]:
+        """Once the call has been made, they are not worked out again."""
+        outer, self._writers = self._writers, self._writers - {node}
+        self.source.may_read_arrays = not self._writers
+        try:
+            yield
+        finally:
+            self._writers, self.source.may_read_arrays = outer, not outer
+
+    def _may_write(self, node: ast.Node) -> bool:
+        if not isinstance(node, ast.Call) or not isinstance(node.callee, ast.Name):
+            return False
+        if self.seen(node.callee.key) & {Routine, Builtin}:
+            return True
+        if not isinstance(found := self._defined(node.callee.key), Routine):
+            return isinstance(found, Builtin) and found.place == "written"
+        is_given_a_function = any(
+            isinstance(x, ast.Name) and not self.seen(x) and not is_plain(self.seen(x.key))
+            for x in node.args
+            if not self.may_be_array(x)
+        )
+        return is_given_a_function or bool(self._written_arguments(node, found))
+
+    def _written_arguments(self, node: ast.Call, routine: Routine) -> list[ast.Expr]:
+        def skips(parameter: ast.Parameter, x: ast.Expr) -> bool:
+            return parameter.is_out and not self.may_be_array(x)
+
+        with suppress(TileBasicError):
+            named = {keyword.name.key: keyword.value for keyword in node.keywords}
+            given = match_arguments(routine, node.args, named, skips)
+            return [given[key] for key in parameters_written(routine) & given.keys()]
+        return list(node.args)
+
+    def may_be_array(self, node: ast.Node) -> bool:
+        seen = self.seen(node) or (self.seen(node.key) if isinstance(node, ast.Name) else NOTHING)
+        return any(issubclass(kind, HostArray | np.ndarray) for kind in seen)
 
     def ask(self, method: str, node: ast.Statement | ast.Expr, forget: Sequence[str] = ()) -> str:
         """Call a method of the evaluator's. The frame alone then has the variables in `forget`."""
@@ -83,11 +133,11 @@ class ExpressionTranslator:
         for node in filter(self.seen, ast.walk(root)) if self.may_peek else ():
             with self.source.attempt():
                 if isinstance(node, ast.Call) and self._is_length(node):
-                    found[node] = self.call(node)
+                    found[node] = self.call(node).code
                 elif isinstance(node, ast.Index) and self._grows(node.base):
                     if any(map(self._may_have_effects, ast.walk(*node.indices))):
                         raise Untranslatable
-                    found[node] = self._item(node)
+                    found[node] = self._item(self._sequence(node.base), node)
         return found
 
     def _grows(self, node: ast.Expr) -> bool:
@@ -120,21 +170,33 @@ class ExpressionTranslator:
             case ast.Name():
                 return self._name(node)
             case ast.Unary():
-                return operators.unary(s, node.op, self.value(node.operand))
+                x = self.value(node.operand)
+                return (arrays.unary if is_array(x) else operators.unary)(s, node.op, x)
             case ast.Chain():
-                return self.chain(self.value(node.first), node.links)
+                return self.chain(self.value(node.first), node.links, self.seen(node))
             case ast.Power(operands=(base, exponent)):
-                return operators.power(s, self.value(base), self.value(exponent), self.seen(node))
+                x, y = self.value(base), self.value(exponent)
+                if is_array(x):
+                    return arrays.power(s, x, y)
+                return operators.power(s, x, y, self.seen(node))
+            case ast.Literal(items=(_, *_)):
+                return Operand.of(
+                    arrays.applied(s, tiles.stacked, *map(self.plain, node.items)), tiles.Tile
+                )
             case ast.Tuple():
                 items = list(map(self.plain, node.items))
                 made = Operand.of(s.temporary(f"({''.join(x.code + ', ' for x in items)})"), tuple)
                 return made._replace(is_flat=not any(tuple in x.types for x in items))
             case ast.Call() | ast.Index() if self.seen(node):
                 if array := self.array_of(node):
+                    if self.seen(node) == {HostArray}:
+                        return self.sliced(array, node)
+                    if not is_plain(self.seen(node)):
+                        raise Untranslatable
                     return self.element(array, self.subscripts(node), node)
                 if isinstance(node, ast.Index):
-                    return s.guarded(self._item(node), self.seen(node))
-                return self._result(node, self.call(node))
+                    return self._part(node)
+                return self.call(node)
         raise Untranslatable
 
     def plain(self, node: ast.Expr) -> Operand:
@@ -161,7 +223,8 @@ class ExpressionTranslator:
 
     def _name(self, name: ast.Name) -> Operand:
         if self.seen(name.key):
-            return self.variable(name.key, self.seen(name))
+            x = self.variable(name.key, self.seen(name))
+            return x._replace(role=name.role) if x.types == {HostArray} else x
         if not self.seen(name):  # to look it up might work out a constant too soon
             raise Untranslatable
         found = self._global(name.key)
@@ -178,14 +241,25 @@ class ExpressionTranslator:
         found = self.resolve(key)
         return TYPES.get(key) or BUILTINS.get(key) if found is None else found
 
+    def _defined(self, key: str) -> Routine | Builtin | None:
+        """As `_global`, for a name that may be a constant which has no value yet."""
+        routine = self.resolve.routine(key) if isinstance(self.resolve, Module) else None
+        return routine or BUILTINS.get(key)
+
     # ------------------------------------------------------------ operators
 
-    def chain(self, x: Operand, links: Sequence[ast.Link]) -> Operand:
+    def binary(self, op: str, x: Operand, y: Operand, seen: Types = ARRAYS) -> Operand:
+        if is_array(x) or is_array(y):
+            return arrays.binary(self.source, op, x, y, seen)
+        return operators.binary(self.source, op, x, y)
+
+    def chain(self, x: Operand, links: Sequence[ast.Link], seen: Types = ARRAYS) -> Operand:
+        """`seen` are the types of the whole. They tell whether a product of arrays is a scalar."""
         for link in links:
             if link.op in ("AND", "OR") and x.types & BOOLS:
                 x = self._short_circuit(self.source.narrowed(x, BOOLS), link)
             else:
-                x = operators.binary(self.source, link.op, x, self.value(link.operand))
+                x = self.binary(link.op, x, self.value(link.operand), seen)
         return x
 
     def _short_circuit(self, left: Operand, link: ast.Link) -> Operand:
@@ -262,37 +336,78 @@ class ExpressionTranslator:
             return self.variable(node.key, self.seen(node), as_list=True)
         return self.source.held(self.value(node))
 
-    def _item(self, node: ast.Index) -> str:
-        base, indices = self._sequence(node.base), list(map(self.plain, node.indices))
+    def _item(self, base: Operand, node: ast.Index) -> str:
+        indices = list(map(self.plain, node.indices))
         if not base.types <= {tuple, list} or [x.types for x in indices] != [{int}]:
             raise Untranslatable
         return self.source.temporary(f"{base.code}[{indices[0].code}]")
 
+    def _part(self, node: ast.Index) -> Operand:
+        """Of a tuple, or of an array that no variable names."""
+        s, base, seen = self.source, self._sequence(node.base), self.seen(node)
+        if base.types != {HostArray}:
+            if not is_plain(seen) and isinstance(node.base, ast.Name) and node.base.role:
+                raise Untranslatable
+            return s.guarded(self._item(base, node), seen)
+        if seen == {HostArray}:
+            return self.sliced(base, node)
+        codes = ", ".join([base.code, *map(self._integer, node.indices)])
+        return self._result(node, s.temporary(f"{s.name(variables.element)}({codes})"))
+
+    def sliced(self, array: Operand, node: ast.Call | ast.Index) -> Operand:
+        def bound(x: ast.Expr) -> str:
+            return "None" if isinstance(x, ast.Whole) else self._integer(x)
+
+        def subscript(x: ast.Expr) -> str:
+            if isinstance(x, ast.Slice):
+                return (
+                    f"({bound(x.start)}, {bound(x.stop)}, {self._integer(x.step) if x.step else 1})"
+                )
+            return "(None, None, 1)" if isinstance(x, ast.Whole) else self._integer(x)
+
+        s, given = self.source, node.args if isinstance(node, ast.Call) else node.indices
+        codes = ", ".join([array.code, *map(subscript, given)])
+        view = s.temporary(f"{s.name(variables.sliced)}({codes})")
+        return array._replace(code=view, constant=None)
+
+    def _integer(self, node: ast.Expr) -> str:
+        x = self.plain(node)
+        if not all(kind is int or issubclass(kind, np.integer) for kind in x.types):
+            raise Untranslatable
+        return (x.unboxed or x).code
+
     # ------------------------------------------------------------ calls
 
-    def call(self, node: ast.Call) -> str:
-        """The local that holds its result."""
-        name = node.callee
-        if not isinstance(name, ast.Name) or node.along:
+    def call(self, node: ast.Call) -> Operand:
+        """It has no types if it is a statement."""
+        s, name = self.source, node.callee
+        if not isinstance(name, ast.Name):
             raise Untranslatable
-        if self.seen(name.key) == {Routine} and not node.keywords:
-            return self._indirect(node, self.variable(name.key))
+        if self.seen(name.key) == {Routine} and not (node.keywords or node.along):
+            return self._given_by(node, self._indirect(node, self.variable(name.key)))
         if (held := self.seen(name.key)) and (DType in held or not is_plain(held)):
             raise Untranslatable
         function = self._global(name.key)
-        if isinstance(function, Routine):
-            return self._routine(node, function)
+        if isinstance(function, Routine) and not node.along:
+            return self._given_by(node, self._routine(node, function))
         if node.keywords or not isinstance(function, Builtin | DType):
             raise Untranslatable
-        if function.name == "INT":
-            return self._built_in(node, function, [self._quotient(node.args[0])])
         argument = self._sequence if function.name == "SIZE" and not node.args[1:] else self.value
+        argument = self._quotient if function.name == "INT" else argument
         outer, self._in_where = self._in_where, self._in_where or function.name == "WHERE"
         try:
-            args = [self.source.held(argument(x)) for x in node.args]
+            args = [s.held(argument(x)) for x in node.args]
         finally:
             self._in_where = outer
-        return self._built_in(node, function, args)
+        if any(map(is_array, args)) and function.name not in _SHAPE_QUESTIONS:
+            along = self.plain(node.along) if node.along else None
+            return arrays.built_in(s, function.name, args, along, self.seen(node))
+        if node.along or not ARRAYS.isdisjoint(self.seen(node)):
+            raise Untranslatable
+        return self._given_by(node, self._built_in(node, function, args))
+
+    def _given_by(self, node: ast.Call, local: str) -> Operand:
+        return self._result(node, local) if self.seen(node) else Operand.of(local)
 
     def _quotient(self, node: ast.Expr) -> Operand:
         if not (isinstance(node, ast.Chain) and node.links[-1].op == "/"):
@@ -319,8 +434,8 @@ class ExpressionTranslator:
             ):
                 s.exit_if(f"type({result}) is int and {result}.bit_length() > 63")
             return result
-        arrays = {HostArray} if function.name in _SHAPE_QUESTIONS else set()
-        if not all(x.types <= arrays or is_plain(x.types - arrays) for x in args):
+        asked = {HostArray} if function.name in _SHAPE_QUESTIONS else set()
+        if not all(x.types <= asked or is_plain(x.types - asked) for x in args):
             raise Untranslatable
         if isinstance(function, DType):
             return s.temporary(f"evaluator.call({s.name(function)}, [{codes}], {{}}, None)")
@@ -328,33 +443,75 @@ class ExpressionTranslator:
             raise Untranslatable
         call = f"{s.name(function.build)}(evaluator.builder, {codes})"
         if not function.has_effects:
-            if any(tuple in x.types for x in args) and not arrays:  # it may hold arrays
+            if any(tuple in x.types for x in args) and not asked:  # it may hold arrays
                 raise Untranslatable
             return s.temporary(call)
         if args and function.name != "RND":
             raise Untranslatable
         return s.temporary(call, node)
 
+    def launch(self, node: ast.Call, kernel: Routine, statement: ast.Launch | None = None) -> str:
+        s = self.source
+        args, named = self._arguments(node, kernel)
+        extents = "()"
+        if over := statement and statement.over:
+            extents = f"evaluator.builder.extents([{', '.join(map(self._integer, over))}])"
+            extents = s.temporary(extents)
+        s.forget_views()
+        codes = f"{s.name(kernel)}, {self._listed(args, named)}, {extents}, {s.name(node.span)}"
+        method = "launch" if self.seen(node) else "launcher.call"
+        call = f"evaluator.{method}({codes})"
+        return s.temporary(call, statement) if statement else s.temporary(call, node, kernel)
+
+    def _arguments(
+        self, node: ast.Call, routine: Routine
+    ) -> tuple[list[Operand], dict[str, Operand]]:
+        """The evaluator says what is wrong with a temporary that would be written."""
+        s, written = self.source, self._written_arguments(node, routine)
+
+        def argument(part: ast.Expr) -> Operand:
+            x = self._argument(part)
+            if part in written and not isinstance(part, ast.Name) and is_array(x):
+                if x.types != {HostArray}:
+                    raise Untranslatable
+                s.exit_if(f"{x.code}.temporary")
+            if isinstance(routine.node, ast.Function):
+                return arrays.passed(s, x)
+            return (
+                x
+                if x.types != {tiles.Tile}
+                else Operand.of(arrays.applied(s, variables.for_kernel, x), HostArray)
+            )
+
+        with self._arguments_of(node):
+            args = list(map(argument, node.args))
+            return args, {keyword.name.key: argument(keyword.value) for keyword in node.keywords}
+
+    def _listed(self, args: Sequence[Operand], named: dict[str, Operand]) -> str:
+        keywords = ", ".join(f"{self.source.name(key)}: {x.code}" for key, x in named.items())
+        return f"[{', '.join(x.code for x in args)}], {{{keywords}}}"
+
     def _routine(self, node: ast.Call, routine: Routine) -> str:
+        if not isinstance(routine.node, ast.Function):
+            return self.launch(node, routine)
         s, parameters = self.source, routine.node.parameters
-        args = list(map(self._argument, node.args))
-        named = {k.name.key: self._argument(k.value) for k in node.keywords}
+        args, named = self._arguments(node, routine)
         given = {p.name.key: x for p, x in zip(parameters, args, strict=False)} | named
         for parameter in parameters:
             if parameter.name.key not in given and (default := self._default(routine, parameter)):
                 given[parameter.name.key] = default
-        is_function = isinstance(routine.node, ast.Function)
-        callee = self._callee(routine) if is_function and len(given) == len(parameters) else None
+        callee = self._callee(routine) if len(given) == len(parameters) else None
         if callee is None:
-            keywords = ", ".join(f"{s.name(key)}: {x.code}" for key, x in named.items())
-            codes = f"[{', '.join(x.code for x in args)}], {{{keywords}}}, {s.name(node.span)}"
-            method = "call" if is_function else "call_routine"  # no argument here is a temporary
-            call = f"evaluator.outside(depth, evaluator.{method}, {s.name(routine)}, {codes})"
-            return s.temporary(call, node)
+            codes = f"{s.name(routine)}, {self._listed(args, named)}, {s.name(node.span)}"
+            return s.temporary(f"evaluator.call_for_translated(depth, {codes})", node)
         codes = ", ".join(self.owned(given[p.name.key], node).code for p in parameters)
         s.exit_if(f"depth == {MAX_CALLS}")
         call = f"{s.name(callee)}.call(evaluator, None, 0, depth + 1, {codes})"
-        return s.temporary(call, node, routine)
+        return s.temporary(self._released(node, call, codes), node, routine)
+
+    def _released(self, node: ast.Call, call: str, args: str) -> str:
+        is_scalar = self.seen(node).isdisjoint({HostArray, tuple}) and self.seen(node)
+        return call if is_scalar else f"evaluator.released({call}, [{args}])"
 
     def _argument(self, node: ast.Expr) -> Operand:
         """As `value`, but it may be a FUNCTION's name."""
@@ -377,12 +534,18 @@ class ExpressionTranslator:
     def _indirect(self, node: ast.Call, function: Operand) -> str:
         """A call of a FUNCTION that a variable holds."""
         s, args = self.source, [self.owned(self._argument(arg), node) for arg in node.args]
+        if any(
+            is_array(x) and not isinstance(a, ast.Name)
+            for x, a in zip(args, node.args, strict=True)
+        ):
+            raise Untranslatable
         body = s.temporary(f"entry({function.code}, {s.name(node)})")
         if self.seen(node):
             s.exit_if(f"{function.code}.node.is_sub")  # which has no value
         s.exit_if(f"depth == {MAX_CALLS}")
         codes = ", ".join(x.code for x in args)
-        return s.temporary(f"{body}.call(evaluator, None, 0, depth + 1, {codes})", node)
+        call = f"{body}.call(evaluator, None, 0, depth + 1, {codes})"
+        return s.temporary(self._released(node, call, codes), node)
 
     def owned(self, x: Operand, node: ast.Node) -> Operand:
         """A tuple's arrays are copied."""

@@ -3,14 +3,18 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+import numpy as np
+
 from tilebasic.host import flow
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray
-from tilebasic.values.unrounded import Unrounded
+from tilebasic.values.unrounded import RoundedTile, Unrounded
 
 Types = frozenset[type]
 NOTHING: Types = frozenset()
+ARRAYS: Types = frozenset({HostArray, np.ndarray, RoundedTile})
 
+_ARRAY_COST = 8  # in steps, of interpreting one operation on whole arrays
 _MOST_EXITS = 8  # from one step, before it is left to the evaluator
 
 
@@ -21,6 +25,7 @@ class Profile:
         self.types: dict[ast.Node | str, Types] = {}  # of expressions, and of variables by key
         self._run_once: set[int] = set()
         self.hot: dict[int, tuple[str, ...]] = {}  # the watched steps, and the names in each
+        self.costs: dict[int, int] = {}  # of interpreting each of them
         self.exits: Counter[int] = Counter()  # by step, for no reason that the profile has shown
         self.version = 0  # it rises at each change that could change a translation
 
@@ -43,13 +48,29 @@ class Profile:
     def note_step(self, at: int, step: flow.Step, variables: Mapping[str, object]) -> None:
         """A step that has just run."""
         if at not in self.hot:
-            self.hot[at] = _names_in(step)
+            nodes = nodes_in(step)
+            computed = (x for x in nodes if not isinstance(x, ast.Name))
+            arrays = sum(not ARRAYS.isdisjoint(self.types.get(x, ())) for x in computed)
+            self.costs[at] = 1 + _ARRAY_COST * arrays
+            self.hot[at] = tuple(dict.fromkeys(x.key for x in nodes if isinstance(x, ast.Name)))
             self.version += 1
         self.note_variables(self.hot[at], variables)
-        if isinstance(step, ast.Update) and (name := subscripted(step.target)):
-            array = variables.get(name.key)
-            if isinstance(array, HostArray):
-                self.note(step.target, Unrounded if array.storage.exact else array.dtype.numpy.type)
+        for target in step.targets if isinstance(step, ast.Assign) else ():
+            self._note_target(target, variables)
+        if isinstance(step, ast.Update):
+            self._note_target(step.target, variables)
+
+    def _note_target(self, target: ast.Expr, variables: Mapping[str, object]) -> None:
+        """The type that it would have if it were read."""
+        array = variables.get(name.key) if (name := subscripted(target)) else None
+        if isinstance(array, HostArray) and isinstance(target, ast.Call | ast.Index):
+            given = target.args if isinstance(target, ast.Call) else target.indices
+            if len(given) < len(array.shape) or any(
+                isinstance(x, ast.Slice | ast.Whole) for x in given
+            ):
+                self.note(target, HostArray)
+            else:
+                self.note(target, Unrounded if array.storage.exact else array.dtype.numpy.type)
 
     def note_exit(self, at: int) -> None:
         self.exits[at] += 1
@@ -60,7 +81,7 @@ class Profile:
         return {at for at, count in self.exits.copy().items() if count > _MOST_EXITS}
 
 
-def subscripted(node: ast.Expr) -> ast.Name | None:
+def subscripted(node: ast.Node) -> ast.Name | None:
     """The A of `A[…]` or `A(…)`."""
     match node:
         case ast.Index(base=ast.Name() as name) | ast.Call(callee=ast.Name() as name):
@@ -68,8 +89,7 @@ def subscripted(node: ast.Expr) -> ast.Name | None:
     return None
 
 
-def _names_in(step: flow.Step) -> tuple[str, ...]:
-    """The keys of the names in a step."""
+def nodes_in(step: flow.Step) -> list[ast.Node]:
     nodes: tuple[ast.Node | None, ...] = ()
     match step:
         case ast.Node():
@@ -80,5 +100,4 @@ def _names_in(step: flow.Step) -> tuple[str, ...]:
             nodes = (loop.counter, loop.start, loop.stop, loop.step)
         case flow.RepeatLoop():
             nodes = (step.loop.counter,)
-    names = (node for node in ast.walk(*filter(None, nodes)) if isinstance(node, ast.Name))
-    return tuple(dict.fromkeys(name.key for name in names))
+    return list(ast.walk(*filter(None, nodes)))

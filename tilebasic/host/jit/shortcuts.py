@@ -20,7 +20,7 @@ _NUMBERS = (int, float)
 _FLOATS = (np.float32, np.float64)
 _INTEGERS = (np.int32, np.int64)
 _to_i64 = partial(add, np.int64(0))  # ten times as quick as a cast
-_MATHS = {
+FLOAT_FUNCTIONS = {
     **{name: name.lower() for name in ("SIN", "COS", "TAN", "SINH", "COSH", "TANH", "ERF")},
     **{name: name.lower() for name in ("ASIN", "ACOS", "ERFC", "EXPM1", "LOG1P", "LOG10")},
     "SQR": "sqrt",
@@ -84,12 +84,16 @@ def _middle(s: str, start: int, count: int) -> object:
 MATHS: dict[tuple[str | type, ...], Callable[..., float]] = {
     **{("ATAN2", *types): math.atan2 for types in product(_NUMBERS, repeat=2)},
     **{("HYPOT", *types): math.hypot for types in product(_NUMBERS, repeat=2)},
-    **{(name, kind): getattr(math, f) for name, f in _MATHS.items() for kind in _NUMBERS},
+    **{(name, kind): getattr(math, f) for name, f in FLOAT_FUNCTIONS.items() for kind in _NUMBERS},
 }
 
 SHORTCUTS: Shortcuts = {
     **MATHS,
-    **{(name, kind): FUNCTIONS[f].meaning for name, f in _MATHS.items() for kind in _FLOATS},
+    **{
+        (name, kind): FUNCTIONS[f].meaning
+        for name, f in FLOAT_FUNCTIONS.items()
+        for kind in _FLOATS
+    },
     **_each("ABS", abs, (*_NUMBERS, *_FLOATS, *_INTEGERS)),
     **_each("INT", math.floor, _NUMBERS),
     **_each("INT", lambda x: _to_i64(math.floor(x)), _FLOATS),

@@ -23,6 +23,7 @@ class Operand(NamedTuple):
     constant: object = None  # its value, if that is known
     is_flat: bool = False  # it is a tuple with no tuple or array in it
     unboxed: "Operand | None" = None  # a typed scalar as a Python number, which is quicker
+    role: ast.Role | None = None  # of an array that is a loop's accumulator, or part of one
 
     @classmethod
     def of(cls, code: str, *types: type) -> "Operand":
@@ -52,6 +53,7 @@ class Site(NamedTuple):
 class Line(NamedTuple):
     text: str
     site: Site
+    forgets_views: bool
 
 
 class PythonSource:
@@ -63,6 +65,7 @@ class PythonSource:
         self.results: dict[int, list[Result]] = {}  # by step
         self.views: dict[str, str] = {}  # the local that keeps each view, by the code that finds it
         self.step = self._temporaries = self._depth = 0
+        self.may_read_arrays = True  # no call that might write to one is still to come
         self._names: dict[int, str] = {}
 
     def start_step(self, at: int) -> None:
@@ -74,7 +77,7 @@ class PythonSource:
 
     def add(self, text: str, call: ast.Node | None = None, callee: Routine | None = None) -> None:
         site = Site(self.step, len(self.step_results), call, callee)
-        self.lines.append(Line(" " * self._depth + text, site))
+        self.lines.append(Line(" " * self._depth + text, site, bool(call)))
 
     @contextmanager
     def block(self, heading: str) -> Iterator[None]:
@@ -113,6 +116,11 @@ class PythonSource:
         self.add(f"{name} = {code}", call, callee)
         return name
 
+    def clear_temporaries(self) -> None:
+        """At the end of a step, so that they keep no array alive."""
+        if self._temporaries:
+            self.add("".join(f"t{n} = " for n in range(self._temporaries)) + "None")
+
     def held(self, x: Operand) -> Operand:
         """The same value, worked out now, so that it can be used more than once."""
         is_simple = x.code.isidentifier() or x.constant is not None or x.unboxed
@@ -136,9 +144,14 @@ class PythonSource:
         self.add(f"if {local} is None: {local} = {code}")
         return local
 
+    def forget_views(self) -> None:
+        """After an array has been written, or a variable has been given another."""
+        site = Site(self.step, len(self.step_results))
+        self.lines.append(Line(" " * self._depth + "views and views.clear()", site, True))
+
     def text(self) -> list[str]:
         forget = "; " + "".join(f"{local} = " for local in self.views.values()) + "None"
-        return [text + forget * bool(site.call and self.views) for text, site in self.lines]
+        return [text + forget * bool(forgets and self.views) for text, _, forgets in self.lines]
 
     def exit_if(self, condition: str) -> None:
         self.add(f"if {condition}: raise Unusual")

@@ -31,11 +31,13 @@ from tilebasic.check.names import assigned
 from tilebasic.evaluator.expressions import TYPES
 from tilebasic.evaluator.frame import Frame
 from tilebasic.host import flow
-from tilebasic.host.jit import operators
+from tilebasic.host.jit import arrays, operators, variables
+from tilebasic.host.jit.arrays import is_array
 from tilebasic.host.jit.expressions import Callee, ExpressionTranslator
 from tilebasic.host.jit.operators import is_plain
-from tilebasic.host.jit.profile import Profile, Types
+from tilebasic.host.jit.profile import ARRAYS, Profile, Types, nodes_in, subscripted
 from tilebasic.host.jit.source import Operand, Result, Site, Untranslatable
+from tilebasic.host.jit.tiles import Tile
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Routine, Term, dtype_of
 
@@ -69,7 +71,7 @@ class Translation:
     ) -> None:
         """From its locals at an exit, make the state in which the interpreter goes on."""
         for key, local in zip(self.keys, self.locals, strict=True):
-            if (value := held.get(local)) is not None and not isinstance(value, HostArray):
+            if (value := held.get(local)) is not None:
                 frame.variables[key] = value
         for loop, (stop, by) in self.loops.items():
             if stop in held:
@@ -125,7 +127,9 @@ class StepTranslator(ExpressionTranslator):
             s.add("return leave(this, stop, evaluator, activation, depth, locals())")
         parameters = "".join(f", {local}=None" for local in self.locals.values())
         start = [f"def run(evaluator, activation, pc, depth{parameters}):"]
-        start += [" views = evaluator.views"] * any("views[" in line.text for line in s.lines)
+        start += [" views = evaluator.views"] * any("views" in line.text for line in s.lines)
+        if any("frame," in line.text for line in s.lines):
+            start += [f" frame = evaluator.frame if activation else {s.name(variables.NO_FRAME)}"]
         start += [f" {local} = None" for local in s.views.values()]
         start += [" variables = evaluator.frame.variables"] * self.needs_frame
         for loop, (stop, by) in self.loops.items():
@@ -171,6 +175,11 @@ class StepTranslator(ExpressionTranslator):
                 )
                 s.add(f"if type({local}) in (int, float): {local} = {typed}")
             s.guarded(local, types)
+            if HostArray in types:
+                with s.block(f"if type({local}) is {s.name(HostArray)} and {local}.temporary"):
+                    s.exit_if(f"{local}.readonly")
+                    fields = s.name(variables.as_variable(name.text))
+                    s.add(f"given_{local}, {local} = {local}, {local}.but(**{fields})")
             bound.add(name.key)
             if parameter.extents:
                 s.exit_if(f"len({local}.shape) != {len(parameter.extents)}")
@@ -260,7 +269,10 @@ class StepTranslator(ExpressionTranslator):
         self.may_peek = s.step not in self.unpredictable
         if self.may_peek:
             with s.attempt():
+                self.start_step(nodes := nodes_in(step))
                 self._translated_step(step)
+                if not isinstance(step, _JUMPS) and self._meets_arrays(nodes):
+                    s.clear_temporaries()
                 return
         match step:
             case flow.JumpUnless():
@@ -273,6 +285,12 @@ class StepTranslator(ExpressionTranslator):
                 self._by_evaluator(step)
             case _:
                 s.add("raise Unusual")
+
+    def _meets_arrays(self, nodes: Sequence[ast.Node]) -> bool:
+        """Whole ones, and not just their elements."""
+        subscripted_names = set(map(subscripted, nodes))
+        whole = (x for x in nodes if x not in subscripted_names)
+        return any(self.may_be_array(x) for x in whole)
 
     def _by_evaluator(self, step: ast.Statement) -> None:
         s, keys = self.source, list(assigned.__wrapped__(step))  # its cache would keep the line
@@ -302,8 +320,7 @@ class StepTranslator(ExpressionTranslator):
             case ast.Return(value=None):
                 self._return_from_gosub()
             case ast.Return(value=ast.Expr() as value) if self.definition:
-                x = self.plain(value)
-                s.add(f"return {self.suited(self.definition.name, x).code}")
+                s.add(f"return {self._returned(self.definition.name, value).code}")
             case ast.Assign() | ast.Update() if name := self._extended(step):
                 self._append(name, step)
             case ast.Assign():
@@ -314,8 +331,22 @@ class StepTranslator(ExpressionTranslator):
                 s.exit_if(f"not {self._condition(step.condition)}")
             case ast.CallStatement():
                 self.call(step.call)
+            case ast.Launch(call=ast.Call(callee=ast.Name() as name) as call):
+                if self.seen(name.key) or not isinstance(kernel := self._global(name.key), Routine):
+                    raise Untranslatable
+                self.launch(call, kernel, step)
             case _:
                 raise Untranslatable
+
+    def _returned(self, name: ast.Name, node: ast.Expr) -> Operand:
+        if name.key[-1] in "$%":
+            return self.suited(name, self.plain(node))
+        if not isinstance(node, ast.Tuple):
+            return arrays.handed_over(self.source, self.value(node))
+        items = [
+            arrays.handed_over(self.source, self.source.held(self.value(x))) for x in node.items
+        ]
+        return Operand.of(f"({''.join(x.code + ', ' for x in items)})", tuple)
 
     def _condition(self, node: ast.Expr) -> str:
         x = self.value(node)
@@ -416,42 +447,74 @@ class StepTranslator(ExpressionTranslator):
         s, nodes = self.source, [step.value]
         if len(step.targets) > 1 and isinstance(step.value, ast.Tuple):
             nodes = list(step.value.items)
-            if self._swapped(step.targets, nodes):
-                return
+        names = [target for target in step.targets if isinstance(target, ast.Name)]
         values = [self.value(node) for node in nodes]
         if len(step.targets) > len(nodes):
             values = self._unpacked(values[0], step.targets)
-        names = [target for target in step.targets if isinstance(target, ast.Name)]
-        if len(names) == len(values):
+        if len(names) == len(values) and any(map(is_array, values)):
+            self._assign_arrays(names, values)
+        elif len(names) == len(values):
             stored = [
                 self._storable(n, self._scalar(x)) for n, x in zip(names, values, strict=True)
             ]
             codes = ", ".join(x.code for x in stored)
             s.add(f"{', '.join(self.local(name.key) for name in names)} = {codes}")
-        elif names:
+        elif names or (len(values) > 1 and any(map(self._is_slice, step.targets))):
             raise Untranslatable
         else:  # an exit between two stores repeats the first, with the same value
             for target, x in zip(step.targets, list(map(s.held, values)), strict=True):
                 self._store(target, x)
 
-    def _swapped(self, targets: Sequence[ast.Expr], items: Sequence[ast.Expr]) -> bool:
-        """`A, B = B, A` on arrays, which moves them and copies nothing."""
-        s, names = self.source, [x for x in (*targets, *items) if isinstance(x, ast.Name)]
-        new, old = names[: len(targets)], names[len(targets) :]
-        keys = {name.key for name in new}
-        if not len(targets) == len(items) == len(old) == len(keys) or keys != {x.key for x in old}:
-            return False
-        if any(self.seen(key) != {HostArray} or key[-1] in "%$" for key in keys):
-            return False
-        self.needs_frame, arrays = True, [self.variable(name.key).code for name in old]
-        s.exit_if(f"not {s.name(frozenset(keys))}.isdisjoint(evaluator.frame.borrowed)")
-        s.exit_if(f"not ({' and '.join(f'{array}.is_plain' for array in arrays)})")
-        moved = (f"{x}.moved_to({s.name(name.text)})" for x, name in zip(arrays, new, strict=True))
-        s.add(f"{', '.join(self.local(name.key) for name in new)} = {', '.join(moved)}")
-        for name in new:  # an exit leaves arrays as the frame has them
-            s.add(f"variables[{s.name(name.key)}] = {self.local(name.key)}")
-        s.add("evaluator.views.clear()")
-        return True
+    def _assign_arrays(self, names: Sequence[ast.Name], values: Sequence[Operand]) -> None:
+        """An array that one of the names gives up is moved, so `A, B = B, A` copies nothing."""
+        s, targets = self.source, [self.local(name.key) for name in names]
+        if len(set(targets)) < len(targets) or any(tuple in self.seen(x.key) for x in names):
+            raise Untranslatable
+        given = [x.code for x in values]
+        moves = {at for at, x in enumerate(given) if x in targets and x not in given[:at]}
+        rest = ", ".join(local for local in targets if local not in given)
+        free = s.temporary(f"[{rest}]") if len(moves) < len(given) else ""
+        stored, renamed = [], []
+        for at, (name, x) in enumerate(zip(names, values, strict=True)):
+            if not is_array(x):
+                stored.append(self._storable(name, self._scalar(x)).code)
+                continue
+            self._check_array_name(name)
+            if HostArray not in x.types:
+                if name.role is ast.Role.UPDATE and len(names) == 1:
+                    x = Operand.of(arrays.applied(s, variables.accumulated, targets[at], x), Tile)
+                x = Operand.of(arrays.applied(s, variables.as_array, x), HostArray)
+            elif x.types != {HostArray} and len(names) == 1:
+                raise Untranslatable
+            elif at not in moves:
+                x = self._own(x, free)
+            stored.append(self._assignable(name, x.code))
+            renamed.append((stored[-1], name))
+        changes = "".join(f"{self._renaming(local, name)}; " for local, name in renamed)
+        s.add(f"{changes}{', '.join(targets)} = {', '.join(stored)}")
+        s.forget_views()
+
+    def _assignable(self, name: ast.Name, code: str) -> str:
+        s = self.source
+        return s.temporary(f"{s.name(variables.assignable)}(frame, {s.name(name.key)}, {code})")
+
+    def _renaming(self, local: str, name: ast.Name) -> str:
+        return f"{local}.__dict__.update({self.source.name(variables.as_variable(name.text))})"
+
+    def _own(self, x: Operand, free: str) -> Operand:
+        s = self.source
+        s.exit_if(f"evaluator.builder.has_edges and not getattr({x.code}, 'temporary', False)")
+        code = arrays.watched(s, x).code
+        owned = f"{s.name(variables.owned)}(evaluator.builder, {code}, {free})"
+        return Operand.of(owned, HostArray)
+
+    def _check_array_name(self, name: ast.Name) -> None:
+        """For a variable that is given an array. Only a frame knows if a parameter is borrowed."""
+        if name.key in self._constants or name.key[-1] in "%$":
+            raise Untranslatable
+        if HostArray not in self.seen(name.key):
+            raise Untranslatable
+        self.needs_frame |= any(name.key == p.name.key for p in self._parameters)
 
     def _scalar(self, x: Operand) -> Operand:
         """A tuple that holds arrays is the evaluator's, which knows when they need no copy."""
@@ -468,20 +531,38 @@ class StepTranslator(ExpressionTranslator):
         s.exit_if(f"len({x.code}) != {len(names)}")
         items = [s.temporary(f"{x.code}[{at}]") for at in range(len(names))]
         types = [self.seen(name.key) | ({int} if name.key[-1] == "%" else set()) for name in names]
+        types = [ARRAYS if kinds == {HostArray} else kinds for kinds in types]
         return list(map(s.guarded, items, types))
 
     def _update(self, step: ast.Update) -> None:
-        s, operand = self.source, self.plain(step.value)
-        if not isinstance(step.target, ast.Name):
-            self._store(step.target, operand, step.op)
+        s, target, operand = self.source, step.target, self.source.held(self.value(step.value))
+        if not isinstance(target, ast.Name):
+            self._store(target, operand, step.op)
             return
-        new = operators.binary(s, step.op, self.value(step.target), operand)
-        s.add(f"{self.local(step.target.key)} = {self._storable(step.target, new).code}")
+        old = self.value(target)
+        new = self.binary(step.op, old, operand)
+        if old.types == {HostArray}:
+            self._check_array_name(target)
+            arrays.applied(s, variables.update, "frame", s.name(target), old.code, new)
+            s.forget_views()
+        else:
+            s.add(f"{self.local(target.key)} = {self._storable(target, new).code}")
+
+    def _is_slice(self, target: ast.Expr) -> bool:
+        """Whether it has been seen to be more than one element."""
+        return HostArray in self.seen(target)
 
     def _store(self, target: ast.Expr, x: Operand, op: str = "") -> None:
         s, array = self.source, self.array_of(target)
         if array is None or not isinstance(target, ast.Call | ast.Index):
             raise Untranslatable
+        if self._is_slice(target):
+            part = self.sliced(array, target)
+            if not op and (x.types == {HostArray} or not is_array(x)):  # the device does these
+                s.exit_if(f"{s.name(variables.is_on_device)}({part.code}, {x.code})")
+            arrays.applied(s, variables.store, part.code, self.binary(op, part, x) if op else x)
+            s.forget_views()
+            return
         at = self.subscripts(target)
         if op:
             x = operators.binary(s, op, self.element(array, at, target), x)
