@@ -11,6 +11,9 @@ from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from typing import Any, Literal
 
+import numpy as np
+
+from tilebasic.autodiff.refusal import NotDifferentiable
 from tilebasic.devices.base import Device
 from tilebasic.errors import TileBasicError
 from tilebasic.evaluator.calls import match_arguments
@@ -19,10 +22,10 @@ from tilebasic.host.backward import calls
 from tilebasic.host.backward.tape import second_derivative
 from tilebasic.host.writes import parameters_written
 from tilebasic.runtime.direct import CLOSE, NAMES, OPEN_TUPLE, Flat, flattened, grouped, is_mark
-from tilebasic.runtime.libraries import Torch, library_of
-from tilebasic.runtime.loans import keys_for
+from tilebasic.runtime.libraries import NUMPY, Torch, library_of
+from tilebasic.runtime.loans import keys_for, span_of
 from tilebasic.syntax import ast
-from tilebasic.values.core import Routine
+from tilebasic.values.core import Routine, dtype_of
 
 Caller = Callable[[Flat], Any]
 Part = Literal["call", "keeping", "pullback"]  # the routines of `host/backward/calls.py`
@@ -130,6 +133,9 @@ class Operation:
             check_writable(self.routine, [given[at] for at in form.written])
         node = _Node(self, form, given)
         tensors = _applier(sys.modules["torch"])(node, *[given[at] for at in form.tensors])
+        if node.copies_back:
+            for at, new in zip(form.written, tensors[-len(form.written) :], strict=True):
+                given[at].view_as(new).copy_(new)  # an old view may still pass for a leaf
         return tensors if node.result is None else node.result.filled(tensors)
 
     @cached_property
@@ -159,6 +165,25 @@ def check_writable(routine: Routine, arrays: Sequence[Any]) -> None:
         )
 
 
+def _may_overlap(*tensors: Any) -> bool:
+    spans = [span_of(Torch().borrow(x, None)) for x in tensors]
+    return max(low for low, _ in spans) < min(high for _, high in spans)
+
+
+def _as_tensors(result: Any, example: Any) -> Any:
+    """A float, or another library's array, would leave the graph and silently have no gradient."""
+    if isinstance(result, tuple):
+        return tuple(_as_tensors(item, example) for item in result)
+    if isinstance(result, np.generic) and dtype_of(result).is_float:
+        return example.new_tensor(float(result), dtype=Torch().torch_types[dtype_of(result)])
+    if not (library := library_of(result)) or isinstance(library, Torch):
+        return result
+    if library is NUMPY:  # DLPack would not take its BF16 and F8
+        bits = sys.modules["torch"].from_numpy(result.view(f"i{result.itemsize}"))
+        return bits.view(Torch().torch_types[dtype_of(result)]).detach()
+    return sys.modules["torch"].from_dlpack(result)
+
+
 class _Mould:
     """A value of nested tuples, but for its tensors, which autograd must hold."""
 
@@ -181,6 +206,8 @@ class _Node:
     """One call in torch's graph."""
 
     result: _Mould | None = None  # unless it is one tensor
+    copies_back = False  # whether its last outputs are copies of the written tensors
+    _is_aliased = False  # whether a FUNCTION has written to what another of its arguments holds
     _kept: _Mould | tuple[()] | None = None
     _unread: Sequence[tuple[int, Any, Any, Any]] = ()  # OUT tensors' slots, shapes, types, devices
 
@@ -199,8 +226,12 @@ class _Node:
         if isinstance(result, tensor) and not written:
             return result
         results: list[Any] = []
-        self.result = _Mould(result, results, tensor)
+        self.result = _Mould(_as_tensors(result, tensors[0]), results, tensor)
         ctx.set_materialize_grads(kept is not None)
+        # torch lets a Function change a view only if that is its one output.
+        self.copies_back = len(results) + len(written) > 1 and any(x._is_view() for x in written)
+        if self.copies_back:
+            return (*results, *(x.clone() for x in written))
         ctx.mark_dirty(*written)
         return (*results, *written)
 
@@ -216,6 +247,9 @@ class _Node:
         if isinstance(self.operation.routine.node, ast.Kernel):
             self._unread = [(at, x.shape, x.dtype, x.device) for at, x in enumerate(written)]
             saved[: len(written)] = [None] * len(written)
+        else:
+            pairs = ((x, y) for at, x in enumerate(written) for y in saved[at + 1 :])
+            self._is_aliased = any(itertools.starmap(_may_overlap, pairs))
         for slot, tensor in enumerate(saved):
             if tensor is not None and tensor.untyped_storage().data_ptr() in memories:
                 saved[slot] = tensor.clone()
@@ -223,6 +257,10 @@ class _Node:
     def backward(
         self, ctx: Any, tensors: Sequence[Any], gradients: Sequence[Any], torch: Any
     ) -> list[Any]:
+        if self._is_aliased:  # the call is made again on separate arrays, which would not see it
+            name = self.operation.routine.node.name
+            what = f"a call in which {name.text} writes to a tensor that overlaps another argument"
+            raise NotDifferentiable(what, name.span, "give it a clone of one of them")
         saved, places, kept = list(tensors), self._form.tensors, self._kept
         for slot, shape, dtype, device in self._unread:
             saved[slot] = torch.empty(shape, dtype=dtype, device=device)

@@ -27,6 +27,14 @@ KERNEL Bump(X(N), OUT Y(N))
   Y(BID) += X(BID)
 END KERNEL
 SUB Twice(X) : Wave(X, X) : Wave(X, X) : END SUB
+SUB Onto(X, Y) : Wave(X, Y) : Times(X, Y, Y) : END SUB
+FUNCTION Doubly(X) : Y = Wave(X) : RETURN Y, Y : END FUNCTION
+FUNCTION Total(X) : RETURN SumAll(X)[0] : END FUNCTION
+FUNCTION Counted(X) : RETURN Wave(X), F32(SIZE(X)), I32(SIZE(X)) : END FUNCTION
+FUNCTION Loss(X) BACKWARD LossGradient : RETURN SUM(X * X) : END FUNCTION
+FUNCTION LossGradient(dLoss, X) : RETURN 2 * dLoss * X : END FUNCTION
+FUNCTION WaveLoss(X) : RETURN Loss(Wave(X)) : END FUNCTION
+FUNCTION ByLoss(X) : RETURN Both(X, by := Loss(X)) : END FUNCTION
 FUNCTION Listed(Xs, n) : RETURN (Times(Xs[0], Xs[1]), n + 1), Wave(Xs[0]) : END FUNCTION
 """
 
@@ -104,6 +112,53 @@ def test_a_tensor_that_is_written_joins_the_graph(kernels):
         t = a.clone()
         change(t)
         assert_same_gradients(t, expected(), a)
+
+
+def test_views_are_written_beside_other_results(kernels):
+    x, old = normal(5), normal(10)
+    whole = old * 3
+    z, _ = kernels.Both(x, whole[::2])
+    assert_same_gradients(whole[::2] * z + whole[1::2], 2 * x * x.exp() + old[1::2] * 3, x, old)
+    whole = torch.zeros(2, 5, dtype=torch.float64)
+    kernels.Both(x, whole[0], whole[1])
+    assert_same_gradients(whole, torch.stack([2 * x, x.exp()]), x)
+
+
+def test_a_sub_that_writes_to_what_another_argument_holds(kernels):
+    x = normal(2, 4)
+    halves = torch.cat([x, x])
+    kernels.Onto(halves[:2], halves[2:])
+    assert_same_gradients(halves[2:], x * x.sin(), x)
+    kernels.Onto(*[y := x.clone()] * 2)
+    torch.testing.assert_close(y, x.sin() ** 2)
+    with pytest.raises(tb.TileBasicError, match="overlaps another argument"):
+        y.sum().backward()
+
+
+def test_an_array_that_is_returned_twice_is_two_arrays(kernels):
+    x = normal(2, 4)
+    first, second = kernels.Doubly(x)
+    assert_same_gradients(first.mul_(2) + second, 3 * x.sin(), x)
+
+
+def test_a_float_that_is_returned_stays_in_the_graph(kernels):
+    x, logits = normal(2, 4), normal(5)
+    assert_same_gradients(kernels.Loss(x), x.square().sum(), x)
+    assert_same_gradients(kernels.WaveLoss(x), x.sin().square().sum(), x)
+    with pytest.raises(tb.TileBasicError, match="a scalar argument cannot be differentiated"):
+        kernels.ByLoss(logits)[0].sum().backward()
+    label = torch.tensor(3)
+    assert_same_gradients(tb.std.CrossEntropy(logits, 3), F.cross_entropy(logits, label), logits)
+    wave, count, integer = kernels.Counted(x)
+    assert_same_gradients(wave / count, x.sin() / int(integer), x)
+    with pytest.raises(tb.TileBasicError, match="arithmetic on the host"):
+        (kernels.Total(x) + x.sum()).backward()
+
+
+def test_a_numpy_array_before_a_tensor_that_requires_grad(kernels):
+    data, x, w = normal(4, 2).detach(), normal(4, 2), normal(2, 3)
+    assert_same_gradients(kernels.Times(data.numpy(), x), data * x, x)
+    assert_same_gradients(tb.std.MatMul(data.numpy(), w), data @ w, w)
 
 
 def test_a_rule_keeps_results_of_the_forward_pass(kernels, monkeypatch):

@@ -93,7 +93,8 @@ def keys_for(node: ast.Definition, names: Iterable[str]) -> list[str]:
     return keys
 
 
-def _span(array: ArrayRef) -> tuple[int, int]:
+def span_of(array: ArrayRef) -> tuple[int, int]:
+    """Its lowest address, and the first above it."""
     low, high = reach(array.shape, array.strides)
     return array.pointer + low * array.dtype.size, array.pointer + high * array.dtype.size
 
@@ -108,7 +109,7 @@ class _Lent(Storage):
         notices: list[Callable[[], None]],
     ) -> None:
         """The `notices` are given before the first write, so an error cannot skip them."""
-        spans = list(map(_span, members))
+        spans = list(map(span_of, members))
         widest = max(member.dtype.size for member in members)
         self.start = min(low for low, _ in spans) // widest * widest
         super().__init__(U8, max(high for _, high in spans) - self.start)
@@ -155,7 +156,7 @@ class _Lent(Storage):
             super().fetch(elements)
             return
         for member in self._members:
-            low, high = _span(member)
+            low, high = span_of(member)
             if member.readonly:
                 continue
             if high - low == math.prod(member.shape) * member.dtype.size:
@@ -171,7 +172,7 @@ def _clusters(arrays: Sequence[ArrayRef]) -> list[list[int]]:
     """The arrays' places, with those that may overlap together."""
     clusters: list[list[int]] = []
     end = 0
-    for (low, high), slot in sorted((_span(array), slot) for slot, array in enumerate(arrays)):
+    for (low, high), slot in sorted((span_of(array), slot) for slot, array in enumerate(arrays)):
         if not clusters or low >= end:
             clusters.append([])
         clusters[-1].append(slot)
@@ -284,23 +285,25 @@ class Loan:
         """Return the arguments, with what was written to them, and convert the call's result."""
         for storage in self._lent:
             storage.go_home()
-        result = self._own(result)
+        result = self._own(result, set())
         if self._waits:
             self.launcher.synchronize()
         return self._export(result)
 
-    def _own(self, value: Any) -> Any:
+    def _own(self, value: Any, taken: set[Storage]) -> Any:
         """Make each array dense, the whole of a storage of its own, and where the caller's are."""
         if isinstance(value, tuple):
-            return tuple(map(self._own, value))
+            return tuple(self._own(item, taken) for item in value)
         if isinstance(value, np.ndarray):
             value = from_numpy(np.array(value))
         if not isinstance(value, HostArray):
             return value
         if self._derivative and value.dtype.is_float:
             _refuse_derivative(self._name, self._derivative)
-        if isinstance(movable(value), _Lent) or value.readonly or not is_whole_storage(value):
+        is_shared = isinstance(movable(value), _Lent) or movable(value) in taken
+        if is_shared or value.readonly or not is_whole_storage(value):
             value = dense_copy(value)
+        taken.add(movable(value))
         if self._place:
             movable(value).pointer(self._place, writes=False)
         return value

@@ -20,7 +20,7 @@ from tilebasic.autodiff.refusal import NotDifferentiable
 from tilebasic.errors import TileBasicError
 from tilebasic.host.backward import rules
 from tilebasic.host.backward.rules import Host, Named
-from tilebasic.host.backward.tape import Maybe, Tape
+from tilebasic.host.backward.tape import Maybe, Tape, scalar_argument
 from tilebasic.host.backward.workshop import Workshop
 from tilebasic.host.module import PythonRoutine
 from tilebasic.operations.builder import flatten
@@ -29,7 +29,17 @@ from tilebasic.runtime.launcher import as_argument
 from tilebasic.runtime.strides import axis_order, dense_strides, overlaps_itself
 from tilebasic.semantics.formatting import plural
 from tilebasic.syntax import ast
-from tilebasic.values.core import NONE, NUMERIC, HostArray, Routine, Term, describe, format_shape
+from tilebasic.values.core import (
+    NONE,
+    NUMERIC,
+    HostArray,
+    Routine,
+    Term,
+    describe,
+    dtype_of,
+    format_shape,
+    shape_of,
+)
 
 # What a framework says of each argument, in a string with a letter for each.
 PLAIN, WANTED, WRITTEN, WANTED_AND_WRITTEN = ROLES = "-gwb"
@@ -46,8 +56,9 @@ def pullback_of(routine: Routine) -> Routine:
     """`(roles, gradients, kept, arguments...)` gives a tuple of the gradients that are wanted.
 
     `roles` has one of `ROLES` for each argument, with tuples flattened. `gradients` has one, or
-    NONE, for each array that the call returned, and then for each argument that it wrote. `kept` is
-    the tuple that `keeping_of` gave, or () if the rule has no FORWARD. With NONE it is made again.
+    NONE, for each array and typed float that the call returned, and then for each argument that it
+    wrote. `kept` is the tuple that `keeping_of` gave, or () if the rule has no FORWARD. With NONE
+    it is made again.
     """
     return _wrapping(routine, _pullback, "roles$", "gradients", "kept")
 
@@ -97,11 +108,9 @@ def _backward(routine: Routine, host: Host, args: Sequence[Term], keywords: Name
 
 def _paired(routine: Routine, outputs: list[Term], seeds: list[Term]) -> list[tuple[Term, Term]]:
     """There is a gradient for each result, or only for each that is a float array."""
-    floats: list[Term] = [
-        x
-        for x in outputs
-        if isinstance(x, HostArray | np.ndarray) and has_gradient(as_argument(x).dtype)
-    ]
+    typed = (x for x in outputs if isinstance(x, HostArray | np.ndarray | np.generic))
+    floats: list[Term] = [x for x in typed if has_gradient(dtype_of(x))]
+    floats = [x for x in floats if shape_of(x)] or floats
     if not floats:
         raise TileBasicError(f"{routine.name} gives no float array, so it has no gradient")
     if len(seeds) not in (len(outputs), len(floats)):
@@ -123,12 +132,18 @@ def _pullback(routine: Routine, host: Host, args: Sequence[Term], keywords: Name
         wanted = [x for x, role in pairs if role in (WANTED, WANTED_AND_WRITTEN)]
         arrays = [x for x in wanted if isinstance(x, HostArray)]
         if len(arrays) < len(wanted):
-            hint = "take it as an array of one element"
-            raise NotDifferentiable("a scalar argument", routine.node.name.span, hint)
+            raise scalar_argument(routine.node.name.span)
         if isinstance(kept, tuple):
             return call.reverse_by_rule(arrays, seeds, kept)
-        results = [x for x in flatten([call.run(arrays)]) if isinstance(x, HostArray | np.ndarray)]
+        results = [x for x in flatten([call.run(arrays)]) if _has_seed(routine, x)]
         return call.reverse(list(zip([*results, *written], seeds, strict=True)))
+
+
+def _has_seed(routine: Routine, result: Term) -> bool:
+    """On a tape, a FUNCTION's scalar may be an array with no axes."""
+    if not isinstance(result, HostArray | np.ndarray | np.generic):
+        return False
+    return isinstance(routine.node, ast.Kernel) or bool(result.shape) or dtype_of(result).is_float
 
 
 def _keeping(routine: Routine, host: Host, args: Sequence[Term], keywords: Named) -> Term:
@@ -162,7 +177,10 @@ def _advising(routine: Routine) -> Iterator[None]:
 
 class _TapedCall:
     def __init__(self, routine: Routine, host: Host, args: Sequence[Term], keywords: Named) -> None:
-        self._routine, self.tape = routine, Tape(Workshop(host))
+        self._routine, self.tape = (
+            routine,
+            Tape(Workshop(host), isinstance(routine.node, ast.Function)),
+        )
         self._host = host.on_tape(self.tape)
         self._given: list[object] = []  # the storages of what the caller has passed
         self._args = [self._stand_in(x) for x in args]

@@ -4,6 +4,7 @@ A rule's launches are deferred too, so those for a gradient that nobody wants ar
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
@@ -19,9 +20,10 @@ from tilebasic.host.backward.deferred import snapshot
 from tilebasic.host.backward.tape import Maybe, Reversed, Tape
 from tilebasic.ir.core import Shape
 from tilebasic.operations.builder import Builder, flatten
+from tilebasic.operations.eager import host_array
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.syntax import ast
-from tilebasic.values.core import NONE, HostArray, Routine, Term
+from tilebasic.values.core import NONE, HostArray, Routine, Term, dtype_of
 
 Named = Mapping[str, Term]
 
@@ -95,7 +97,8 @@ def call_by_rule(
             kept = keep(host, routine, frozen)
         result = plainly(args, keywords) if is_kernel else kept[0] if kept else plainly(inputs, {})
         kept = tuple(_in_new_storage(host, tape, x) for x in kept)
-        result = result if is_kernel or result is None else _in_new_storage(host, tape, result)
+        if not (is_kernel or result is None):
+            result = _in_new_storage(host, tape, _boxed(host, result) if any(wanted) else result)
     if not is_kernel and any(
         snapshot(x).work is not old.work for x, old in zip(arrays, before, strict=True)
     ):
@@ -129,6 +132,15 @@ def results_of(routine: Routine, result: Term | None, outs: Named) -> list[Term]
         if p.is_out and (p.name.key in outs or not p.default)
     )
     return [outs[key] if key in outs else next(made) for key in keys]
+
+
+def _boxed(host: Host, value: Term) -> Term:
+    """Its typed floats as arrays with no axes, which can have gradients."""
+    if isinstance(value, tuple):
+        return tuple(_boxed(host, item) for item in value)
+    if not (isinstance(value, np.generic) and has_gradient(dtype_of(value))):
+        return value
+    return replace(host_array(host.builder.own(np.array([value]))), shape=(), strides=())
 
 
 def _in_new_storage(host: Host, tape: Tape, value: Term) -> Term:

@@ -29,7 +29,7 @@ from tilebasic.runtime.launcher import Launcher, Made, as_argument
 from tilebasic.runtime.strides import Strides, overlaps_itself
 from tilebasic.runtime.variants import DerivedVariants
 from tilebasic.semantics.dtypes import DType
-from tilebasic.values.core import HostArray, Operand, Routine, StorageLike, dtype_of
+from tilebasic.values.core import Array, HostArray, Operand, Routine, StorageLike, dtype_of
 
 Maybe = HostArray | None  # a gradient, or None for zeros
 
@@ -47,8 +47,9 @@ class Step(NamedTuple):
 
 
 class Tape:
-    def __init__(self, shop: Workshop) -> None:
-        self.shop = shop
+    def __init__(self, shop: Workshop, is_of_function: bool = False) -> None:
+        """In a FUNCTION, an active array with no axes stands for a scalar."""
+        self.shop, self.is_of_function = shop, is_of_function
         self._steps: list[Step] = []
         self._active: dict[object, list[HostArray]] = defaultdict(list)  # by storage
         self._is_noting, self._refuses_reads = False, True
@@ -131,6 +132,9 @@ class Tape:
     def bind(
         self, kernel: Routine, args: Sequence[Any], keywords: Mapping[str, Any], over: Shape
     ) -> Call:
+        scalars = (x for x in (*args, *keywords.values()) if self.is_active(x) and not x.shape)
+        if self.is_of_function and any(scalars):
+            raise scalar_argument(None)
         named = {key: as_argument(value) for key, value in keywords.items()}
         device = self.shop.launcher.place.device
         return bound(kernel, list(map(as_argument, args)), named, over, device)
@@ -240,9 +244,18 @@ class TapeBuilder(DryBuilder):
     def _copy(self, target: HostArray, source: HostArray) -> bool:
         return self._tape.copy(target, source)
 
+    def reshaped(self, array: Array, shape: tuple[Any, ...]) -> Any:
+        """A scalar that has a gradient stays a view, so that a FUNCTION can return it."""
+        self._defers_elements = self._tape.is_active(array)
+        return super().reshaped(array, shape)
+
     def wants_gradient(self, array: Operand) -> bool:
         is_spared = isinstance(array, HostArray) and array.storage in self._tape.unwanted
         return has_gradient(dtype_of(array)) and not is_spared
+
+
+def scalar_argument(span: Span | None) -> NotDifferentiable:
+    return NotDifferentiable("a scalar argument", span, "take it as an array of one element")
 
 
 def second_derivative() -> NotDifferentiable:
