@@ -216,7 +216,21 @@ def test_a_round_trip_keeps_every_bit(chunks, path, dtype):
 
 @pytest.mark.parametrize("path", ["a.csv", "a.tsv"])
 def test_a_name_stays_text(path):
-    names = ("=1+1", "+x", "-x", "@x", "\t=x", "'=x", "'s", "2024", "NA", "# n", 'a,"b";c', "é\nf")
+    names = (
+        "=1+1",
+        "+x",
+        "-x",
+        "@x",
+        "\t=x",
+        "'=x",
+        "'s",
+        "2024",
+        "NA",
+        "# n",
+        "sep=;",
+        'a,"b";c',
+        "é\nf",
+    )
     save_named(path, [(name, np.arange(2) + i) for i, name in enumerate(names)])
     assert array_names(path) == names
     assert_same(load_array(path, "2024"), [7, 8])
@@ -284,3 +298,12 @@ def test_jpeg_and_tiff(suffix, mode, read_as):
     with Image.open(path) as image:
         expected = np.asarray(image.convert(read_as))
     assert_same(load_array(path), expected.astype(expected.dtype.name))
+
+
+def test_a_picture_under_another_name_or_too_large(monkeypatch):
+    image = Image.linear_gradient("L")
+    image.save("a.jpg", "PNG")
+    assert_same(load_array("a.jpg"), np.asarray(image))
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    with pytest.raises(TileBasicError, match="more pixels than Pillow will decode"):
+        load_array("a.jpg")

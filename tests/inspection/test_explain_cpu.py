@@ -68,6 +68,7 @@ def test_time_takes_an_expression_and_repeats_no_effect(tmp_path):
     lines = [re.sub(r"\d+ runs", "n runs", line.strip()) for line in shown.splitlines()]
     assert lines[:2] == ["(A + 1) @ A on the host", "time the median of n runs"]
     assert lines[2:] == ["said", "Say(1) on the host", "time in one run", "said", "TRUE"]
+    assert "the median of" in output(tmp_path, "TIME Relu(ONES(3)) + 1")
     assert "no figure called bytes" in error(tmp_path, "TIME 1 + 1 LET bytes")
 
 
@@ -80,3 +81,9 @@ def test_trace_marks_the_halo(tmp_path):
     body = "TILE X(4) PAD 0, Y(4)\nY(BID) = SHIFTED(X(BID), -1) + SHIFTED(X(BID), 1)"
     shown = output(tmp_path, kernel("X(N), OUT Y(N)", body) + "TRACE K(ONES(16))")
     assert re.search(r"reads X\(1\) and a halo +writes Y\(1\)\nh r h \. ", shown)
+
+
+def test_a_ragged_tile_that_wraps_has_a_halo(tmp_path):
+    body = 'TILE X(8) PAD "wrap", Y(8)\nY(BID) = SHIFTED(X(BID), -1) + X(BID) + SHIFTED(X(BID), 1)'
+    shown = output(tmp_path, kernel("X(N), OUT Y(N)", body) + "TRACE K(ONES(28))")
+    assert re.search(r"reads X\(3\) and a halo +writes Y\(3\)\nh \. h r ", shown)

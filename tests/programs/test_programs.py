@@ -191,6 +191,13 @@ def test_spectrum(run):
 
 
 @pytest.mark.slow
+def test_montecarlo(run):
+    price, error = map(float, re.findall(r"\d\.\d+", run("montecarlo")))
+    steps = np.random.default_rng(0).normal(0.03 / 12, 0.2 / 12**0.5, (200_000, 12))
+    payoffs = np.exp(-0.05) * np.maximum(100 * np.exp(steps.cumsum(1)).mean(1) - 100, 0)
+    assert abs(price - payoffs.mean()) < 4 * error < 0.3
+
+
 def test_kriging(run):
     span, error = map(float, re.findall(r"\d\.\d+", run("kriging")))
     assert span > 1 and error < 0.01

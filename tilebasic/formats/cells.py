@@ -55,4 +55,6 @@ def unguarded(cell: str) -> str:
 
 def _needs_guard(name: str) -> bool:
     start = name.lstrip("'")
-    return bool(re.match(r"[-=+@#\s\uff1d\uff0b\uff0d\uff20]", start)) or not is_text(start.strip())
+    return bool(re.match(r"sep=|[-=+@#\s\uff1d\uff0b\uff0d\uff20]", start)) or not is_text(
+        start.strip()
+    )

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 
 from tilebasic.evaluator.builtin import Builtin
+from tilebasic.evaluator.calls import is_in_library
 from tilebasic.host.interpreter import Interpreter
 from tilebasic.inspection.timing.rehearsal import MOST_RUNS, PATIENCE
 from tilebasic.inspection.units import format_seconds
@@ -12,6 +13,8 @@ from tilebasic.render.document import Document, Drawable, message
 from tilebasic.syntax import ast
 from tilebasic.syntax.source import text_of
 from tilebasic.values.core import Routine
+
+_LONGEST_FIRST_RUN = 10  # seconds, which may nearly all have gone on compiling
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ def time_expression(interpreter: Interpreter, node: ast.Expr) -> HostTiming:
 
     interpreter.launcher.synchronize()
     samples = [run()]
-    if samples[0] < PATIENCE and not _may_have_effects(interpreter, node):
+    if samples[0] < _LONGEST_FIRST_RUN and not _may_have_effects(interpreter, node):
         samples, end = [run()], time.perf_counter() + PATIENCE
         while len(samples) < MOST_RUNS and time.perf_counter() < end:
             samples.append(run())
@@ -48,6 +51,13 @@ def _may_have_effects(interpreter: Interpreter, node: ast.Expr) -> bool:
     for name in (part for part in ast.walk(node) if isinstance(part, ast.Name)):
         meanings = interpreter.frame.variables, interpreter.builtins
         for found in (interpreter.frame.resolve(name.key), *(x.get(name.key) for x in meanings)):
-            if isinstance(found, Routine) or (isinstance(found, Builtin) and found.has_effects):
+            if isinstance(found, Routine) and not _is_library_function(found):
+                return True
+            if isinstance(found, Builtin) and found.has_effects:
                 return True
     return False
+
+
+def _is_library_function(routine: Routine) -> bool:
+    """Those only return their results. A kernel may be given an array to write."""
+    return isinstance(routine.node, ast.Function) and is_in_library(routine.node.span)

@@ -53,17 +53,24 @@ class ArrayTraffic:
         amounts = self.amounts.get(block)
         if not amounts or not self.declared_tile:
             return set()
-        ((centre, most),) = amounts.most_common(1)
-        middle = [int(at) for at in np.unravel_index(centre, self.counts)]
-        axes = zip(middle, self.tile, self.shape, strict=True)
-        if most <= math.prod(min(length, n - at * length) for at, length, n in axes):
+
+        def size(tile: int) -> int:
+            axes = zip(np.unravel_index(tile, self.counts), self.tile, self.shape, strict=True)
+            return math.prod(min(length, n - int(at) * length) for at, length, n in axes)
+
+        times = {tile: amount / size(tile) for tile, amount in amounts.items()}
+        centre = max(times, key=lambda tile: (times[tile], amounts[tile]))
+        if times[centre] <= 1:
             return set()
+        middle = np.unravel_index(centre, self.counts)
+        # The overhang of a ragged tile may wrap, and read much of another.
+        most = amounts[centre] / 2 if size(centre) == math.prod(self.tile) else math.inf
 
         def is_beside(tile: int) -> bool:
             axes = zip(np.unravel_index(tile, self.counts), middle, self.counts, strict=True)
             return all(abs(at - own) in (0, 1, count - 1) for at, own, count in axes)
 
-        others = {tile for tile, amount in amounts.items() if 2 * amount <= most}
+        others = {tile for tile in amounts if amounts[tile] <= most and times[tile] < times[centre]}
         return others if len(others) == len(amounts) - 1 and all(map(is_beside, others)) else set()
 
 
