@@ -186,3 +186,10 @@ def test_scalars_in_a_hot_loop_agree_with_arrays():
     text += " + ERFC(x / 99) + ISINF(1 / x)"
     loop = f"DIM Y(600) AS F64\nFOR x = -300 TO 299 : Y[x + 300] = {text} : NEXT"
     assert printed(f"{loop}\nx = ARANGE(-300, 300) : PRINT CLOSE(Y, F64({text}))") == "TRUE"
+
+
+@pytest.mark.parametrize("odd", [1.0, -0.0, -np.nan])
+def test_the_hosts_sort_keeps_the_order_of_ties(odd):
+    x = np.random.default_rng(0).choice([odd, abs(odd), 2, -3], (2, 300))
+    found = tb.compile("FUNCTION F(x)\nRETURN SORT(x)\nEND FUNCTION").F(x)
+    assert found.tobytes() == np.sort(x, kind="stable").tobytes()

@@ -191,7 +191,14 @@ class EagerBuilder(Builder):
 
     @keeping_bits
     def sort(self, x: np.ndarray, axis: int, positions: bool) -> Data:
-        order = np.argsort(self._as(x, dtype_of(x).widened), axis, kind="stable")
+        keys = self._as(x, dtype_of(x).widened)
+        # NumPy's unstable sort is far faster. Only the order of NaNs, or of 0 and -0, could tell.
+        can_tell = positions or (
+            dtype_of(x).is_float and (np.isnan(keys) | (keys == 0) & np.signbit(keys)).any()
+        )
+        if not can_tell:
+            return np.sort(keys, axis).astype(x.dtype, copy=False)
+        order = np.argsort(keys, axis, kind="stable")
         return order.astype(np.int64) if positions else np.take_along_axis(x, order, axis)
 
     @keeping_bits
