@@ -87,11 +87,19 @@ def sort(ir: OpBuilder, x: Value, axis: int) -> Value:
 def argsort(ir: OpBuilder, x: Value, axis: int) -> Value:
     """Positions break ties, which makes it stable. They share a word with the key if they fit."""
     key, position = _ordered(ir, x), ir.iota(x.shape, axis)
-    if x.dtype.bits == 64:
+    if x.dtype.bits == 64 and not _is_digit(x):
         return _sorted(ir, [key, position], axis)
-    word = I32 if x.dtype.is_narrow else I64
+    word = I32 if x.dtype.is_narrow or _is_digit(x) else I64
     both = ir.map("or", ir.map("shl", ir.cast(key, word), _POSITION_BITS), ir.cast(position, word))
     return ir.cast(ir.map("and", _sorted(ir, [both], axis), (1 << _POSITION_BITS) - 1), I64)
+
+
+def _is_digit(x: Value) -> bool:
+    """Whether it is an integer that has been cut down to fit I16, as in `key AND 255`."""
+    match x.op:
+        case ops.Map("and" | "mod", (_, bound)) if x.dtype.is_integer:
+            return 0 < (ops.constant_of(bound) or 0) < 1 << 15
+    return False
 
 
 def _ordered(ir: OpBuilder, x: Value) -> Value:

@@ -1,62 +1,100 @@
-"""Atomics, a lane at a time. Many that aim at a small array are first totalled in scratch.
-
-So a tile of 4,096 additions to 256 bins takes 4,096 plain additions and at most 256 locked ones.
-"""
+"""Atomics, a lane at a time, unless they can first be totalled in scratch (`totals.py`)."""
 
 from tilebasic.devices.cpu.functions import apply
 from tilebasic.devices.cpu.indexed import EmittedView, inside
-from tilebasic.devices.cpu.memory import Index, Pointer
+from tilebasic.devices.cpu.memory import Index, Pointer, Struct
 from tilebasic.devices.cpu.tiles import Tiles
+from tilebasic.devices.cpu.totals import Totals, count_places, may_total, views_to_defer
 from tilebasic.devices.llvm.casts import cast
 from tilebasic.devices.llvm.vectors import UNSIGNED, Variable, Vector
 from tilebasic.ir import ops
-from tilebasic.ir.core import Type
-from tilebasic.semantics.functions import COMBINERS, identity
+from tilebasic.ir.core import Type, View
+from tilebasic.semantics.dtypes import I64
 
-_FEWEST_LANES = 64  # that are worth totalling
+_FEWEST_LANES = 64  # that are worth totalling within a block
 _LANES_FOR_EACH_PLACE = 2
+_PLACES_FOR_EACH_LANE = 4  # that can be cleared and scanned in the time of one locked update
+_MOST_BYTES = 2 << 20  # of a thread's totals, for all views together
+_STARTED = -1
 
 
-def update(tiles: Tiles, op: ops.Atomic) -> None:
-    window, value = tiles.window(op.view), op.value
-    if not value.shape:
-        tiles.scalars[op.result] = _update_at(tiles, op, window, ())
-        return
-    olds = tiles.kept[op.result] = tiles.room_for(op.result)
-    may_total = op.kind in COMBINERS and not (value.dtype.is_narrow or tiles.plan.users[op.result])
-    if may_total and len(op.indices) == 1 and value.size >= _FEWEST_LANES:
-        choices = tiles.code.branches(window.extents[0] <= value.size // _LANES_FOR_EACH_PLACE)
-    else:
-        choices = iter([False])
-    for is_small in choices:
-        if is_small:
-            _total_then_update(tiles, op, window)
+class Atomics:
+    def __init__(self, tiles: Tiles, member: Struct) -> None:
+        self.tiles, self.code, self.member = tiles, tiles.code, member
+        # For each view, its totals, and how many more lanes are to be updated without them.
+        self.deferred: dict[View, tuple[Totals, Pointer]] = {}
+
+    def begin_range(self, first: Vector, stop: Vector) -> None:
+        """The first range that a thread runs resets its totals, and an empty one adds them in."""
+        code, tiles, views = self.code, self.tiles, views_to_defer(self.tiles.plan)
+        if not views:
+            return
+        checks = (op for op in tiles.plan.kernel.walk() if isinstance(op, ops.Check))
+        tiles.scratch.take(self, I64, max((len(op.shown) for op in checks), default=1))  # a report
+        is_first = self.member.has_totals.load().equals(0)
+        self.member.has_totals.store(1)
+        for view, kind in views.items():
+            dtype = view.array.dtype
+            most = _MOST_BYTES // len(views) // dtype.size
+            totals = Totals(tiles, view, kind, tiles.scratch.take(view, dtype, most + 1))
+            wait = tiles.scratch.take(totals, I64, 1)
+            self.deferred[view] = totals, wait
+            with code.when(is_first):
+                places = count_places(totals.window, most)
+                wait.store((places <= most).choose(places / _PLACES_FOR_EACH_LANE, 1 << 62))
+        with code.when(first >= stop):
+            for view, (totals, wait) in self.deferred.items():
+                with code.when(wait.load().equals(_STARTED)):
+                    self._add_in(view, totals)
+            code.give(0)
+
+    def _add_in(self, view: View, totals: Totals) -> None:
+        for index, total in totals.changed():
+            _update_one(self.tiles.window(view), totals.kind, index, total, None)
+
+    def update(self, op: ops.Atomic) -> None:
+        code, tiles, size = self.code, self.tiles, op.value.size
+        if op.view in self.deferred:
+            totals, wait = self.deferred[op.view]
+            with code.when(wait.load().bits < size, rarely=True):
+                totals.clear()
+                wait.store(_STARTED)
+            for is_started in code.branches(wait.load().equals(_STARTED)):
+                if is_started:
+                    totals.add(op)
+                else:
+                    wait.store(wait.load() - size)
+                    self._update_lanes(op)
+        elif may_total(tiles.plan, op) and size >= _FEWEST_LANES:
+            most = size // _LANES_FOR_EACH_PLACE
+            for is_small in code.branches(count_places(tiles.window(op.view), most) <= most):
+                if is_small:
+                    self._total_in_block(op, most)
+                else:
+                    self._update_lanes(op)
         else:
-            for index in tiles.code.nest(value.shape):
-                olds.write(index, _update_at(tiles, op, window, index))
+            self._update_lanes(op)
 
+    def _total_in_block(self, op: ops.Atomic, most: int) -> None:
+        with self.tiles.temporary(Type(op.value.dtype, (most + 1,))) as room:
+            totals = Totals(self.tiles, op.view, op.kind, room.start)
+            totals.clear()
+            totals.add(op)
+            self.code.write("fence seq_cst")  # it orders the block's accesses, whatever it adds
+            self._add_in(op.view, totals)
 
-def _update_at(tiles: Tiles, op: ops.Atomic, window: EmittedView, index: Index) -> Vector:
-    *place, value = tiles.all_at([*op.indices, op.value], index)
-    expected = tiles.at(op.expected, index) if op.expected else None
-    return _update_one(window, op.kind, tuple(place), value, expected)
-
-
-def _total_then_update(tiles: Tiles, op: ops.Atomic, window: EmittedView) -> None:
-    code, dtype, (extent,) = tiles.code, op.value.dtype, window.extents
-    neutral = code.constant(identity(op.kind, dtype), dtype)
-    with tiles.temporary(Type(dtype, (op.value.size // _LANES_FOR_EACH_PLACE,))) as totals:
-        for place in code.count(0, extent):
-            totals.write((place,), neutral)
-        for index in code.nest(op.value.shape):
-            place, value = tiles.all_at([*op.indices, op.value], index)
-            with code.when(inside([place], [extent])):
-                totals.write((place,), apply(op.kind, [totals.read((place,)), value]))
-        code.write("fence seq_cst")  # it orders the block's accesses even if it changes nothing
-        for place in code.count(0, extent):
-            total = totals.read((place,))
-            with code.when(total.differs(neutral)):
-                _update_one(window, op.kind, (place,), total, None)
+    def _update_lanes(self, op: ops.Atomic) -> None:
+        tiles, shape = self.tiles, op.value.shape
+        if shape and tiles.plan.users[op.result]:
+            tiles.kept[op.result] = tiles.room_for(op.result)
+        for index in self.code.nest(shape):
+            *place, value = tiles.all_at([*op.indices, op.value], index)
+            expected = tiles.at(op.expected, index) if op.expected else None
+            old = _update_one(tiles.window(op.view), op.kind, tuple(place), value, expected)
+            if not shape:
+                tiles.scalars[op.result] = old
+            elif op.result in tiles.kept:
+                tiles.kept[op.result].write(index, old)
 
 
 def _update_one(

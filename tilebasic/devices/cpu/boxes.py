@@ -20,10 +20,10 @@ from tilebasic.devices.cpu.prefetch import Stream
 from tilebasic.devices.cpu.row_pointers import Region
 from tilebasic.devices.cpu.row_reads import RowRead
 from tilebasic.devices.cpu.tiles import Extents, Tiles
-from tilebasic.devices.llvm.vectors import Vector
+from tilebasic.devices.llvm.vectors import Vector, ramp
 from tilebasic.ir import ops
 from tilebasic.ir.core import Shape, Value, View
-from tilebasic.semantics.dtypes import BOOL
+from tilebasic.semantics.dtypes import BOOL, I32
 
 _STREAMED_BYTES = 32 << 20  # an array this large will have left the cache before it is read
 _STREAMED_ROW = 16 * LINE
@@ -73,6 +73,24 @@ class ViewBox:
                         into.store(out_of.load())
                         into, out_of = into + target.strides[lane], out_of + source.strides[lane]
 
+    @property
+    def has_short_rows(self) -> bool:
+        """Whether a masked load reads one. That beats a copy, which the next load waits for."""
+        size, length = self.memory.start.dtype.size, self.shape[self.lane]
+        return self.code.target.masks_loads and size >= 4 and 1 < length <= 2 * LINE // size
+
+    def copy_masked(self, target: MemRef, pad: Vector, wanted: Extents) -> None:
+        code, lane, (lows, highs) = self.code, self.lane, self.inside_part(self.shape)
+        lanes = ramp(code.zero, self.shape[lane]).resize(I32)
+        low, high = (end.at_most(lanes.width).resize(I32) for end in (lows[lane], highs[lane]))
+        columns = (lanes >= low) & (lanes < high)
+        for row in code.nest(replaced(wanted, lane, 1)):
+            others = (axis for axis in range(len(row)) if axis != lane)
+            tests = ((row[axis] >= lows[axis]) & (row[axis] < highs[axis]) for axis in others)
+            source = self.memory.start + self.memory.offset(row)
+            vector = source.load_some(reduce(operator.and_, tests, columns), pad)
+            (target.start + target.offset(row)).store(vector)
+
     def or_else(self, is_direct: Vector, spare: MemRef) -> MemRef:
         """The box's own memory if `is_direct`, and otherwise the spare."""
         address = is_direct.choose(self.memory.start.address, spare.start.address)
@@ -109,8 +127,11 @@ def load(tiles: Tiles, op: ops.Load, needed: Extents = ()) -> MemRef:
     # The array is read when the tile is used, which is too late if it has been written by then.
     if box.has_contiguous_rows and tiles.plan.is_unchanged_while_read(op):
         with code.when(~is_inside):
-            pad()
-            box.copy_inside(spare, box.memory, tiles.wanted(result))
+            if box.has_short_rows:
+                box.copy_masked(spare, tiles.scalars[op.pad], tiles.wanted(result))
+            else:
+                pad()
+                box.copy_inside(spare, box.memory, tiles.wanted(result))
         return box.or_else(is_inside, spare)
     with code.when(~is_inside):
         pad()

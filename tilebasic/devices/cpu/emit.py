@@ -10,7 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from tilebasic.devices.cpu import atomics, boxes, folds, product, rows, writes
+from tilebasic.devices.cpu import boxes, folds, product, rows, writes
+from tilebasic.devices.cpu.atomics import Atomics
 from tilebasic.devices.cpu.axes import source_axes
 from tilebasic.devices.cpu.code import CpuCode
 from tilebasic.devices.cpu.demand import edge_ops, find_edges
@@ -111,6 +112,7 @@ class _CpuEmitter:
         scratch = ScratchAllocator(Pointer.at(member.scratch.load()))
         edges = find_edges(kernel, plan.facts)
         self.tiles = Tiles(code, self.plan, edges, scratch)
+        self.atomics = Atomics(self.tiles, member)
         self.fuel = Variable(member.fuel.load())
         self.early = edge_ops(kernel, edges)
         self.merged = next((op for op in kernel.body.ops if isinstance(op, MergedStore)), None)
@@ -122,6 +124,7 @@ class _CpuEmitter:
         for place, array in enumerate(kernel.arrays):
             tiles.arrays[array] = Pointer.at((Pointer.at(arguments) + place).load(), array.dtype)
         tiles.scalars.update(_launch_scalars(code, kernel, arguments))
+        self.atomics.begin_range(first, stop)
         limit = Struct(Team, self.member.team.load()).limit
         for block, count, coordinates in self._blocks(first, stop):
             with code.when(block >= limit.observe(), rarely=True):
@@ -278,8 +281,9 @@ class _CpuEmitter:
         slots = self._slots_for(op.results)
         match op:
             case ops.If(condition, then, otherwise):
-                for is_true in code.branches(scalars[condition]):
-                    self._block(then if is_true else otherwise, slots)
+                is_split = any(isinstance(x, InteriorFor) and x.span is op.span for x in then.ops)
+                for is_false in code.branches(~scalars[condition], rarely=is_split):
+                    self._block(otherwise if is_false else then, slots)
             case ops.For(_, _, inits, body):
                 self._assign(slots, inits)
                 for counter in self._counts(op):
@@ -350,7 +354,7 @@ class _CpuEmitter:
             case ops.Scatter():
                 writes.scatter(tiles, op)
             case ops.Atomic():
-                atomics.update(tiles, op)
+                self.atomics.update(op)
             case ops.Reduce():
                 self._bind(op.results, folds.reduce(tiles, op, self._run_on_scalars))
             case ops.Scan():

@@ -96,7 +96,9 @@ class FusionPlan:
         if value not in self._yielded:
             self.fused.add(value)
             below = sum(self._costs.get(operand, 0) for operand in op.operands)
-            self._costs[value] = 0 if self._is_index(op) else cost_of(op) + below
+            self._costs[value] = (
+                0 if self._is_index(op) or isinstance(op, ops.Broadcast) else cost_of(op) + below
+            )
 
     def _is_index(self, op: Op) -> bool:
         """Simple functions of positions stay fused, to be known as runs of addresses."""

@@ -30,7 +30,7 @@ def _is_run(index: Index) -> bool:
     return all(at.width == 1 or (isinstance(at, Ramp) and abs(at.step) < 1 << 32) for at in index)
 
 
-def _run_is_inside(index: Index, extents: Sequence[Vector]) -> Vector:
+def run_is_inside(index: Index, extents: Sequence[Vector]) -> Vector:
     firsts = [at.first for at in index]
     lasts = [at.last if isinstance(at, Ramp) else at for at in index]
     return inside(firsts, extents) & inside(lasts, extents)
@@ -64,12 +64,12 @@ def _as_run(window: EmittedView, index: Index) -> tuple[Index, Vector] | None:
     """The run from the first lane, and whether the lanes turn out to be just that, and inside."""
     memory, extents = window
     if _is_run(index):
-        return index, _run_is_inside(index, extents)
+        return index, run_is_inside(index, extents)
     if memory.strides[-1].number != 1 or index[-1].width == 1:
         return None
     run = (*(at.first for at in index[:-1]), ramp(index[-1].first, index[-1].width))
     gaps = (at ^ guess for at, guess in zip(index, run, strict=True) if at.width > 1)
-    return run, ~reduce(operator.or_, gaps).differs(0).any() & _run_is_inside(run, extents)
+    return run, ~reduce(operator.or_, gaps).differs(0).any() & run_is_inside(run, extents)
 
 
 def scatter(window: EmittedView, index: Index, value: Vector) -> None:
@@ -98,7 +98,7 @@ def take(read: Callable[[Index], Vector], shape: Shape, index: Index, is_safe: b
     if width == 1 or not _is_run(index):
         return read(clamped)
     result = None
-    for is_inside in code.branches(_run_is_inside(index, list(map(index[0].like, shape)))):
+    for is_inside in code.branches(run_is_inside(index, list(map(index[0].like, shape)))):
         lanes = read(index if is_inside else clamped).spread(width)
         result = result or Variable(lanes)
         result.value = lanes

@@ -2,9 +2,13 @@
 
 import ctypes
 import math
+import operator
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Protocol
 
+from tilebasic.devices.cpu.axes import replaced
+from tilebasic.devices.cpu.transpose import side_by_side
 from tilebasic.devices.llvm.text import Writer
 from tilebasic.devices.llvm.vectors import Operand, Ramp, Vector, constant, mangled, type_name
 from tilebasic.ir.core import Shape
@@ -90,8 +94,23 @@ class Pointer:
         if isinstance(offsets, Ramp) and 1 < offsets.step <= _MOST_INTERLEAVED:
             span = offsets.step * (width - 1) + 1
             return (self + offsets.first).load(span).pick(range(0, span, offsets.step))
+        if isinstance(offsets, Ramp):
+            return (self + offsets.first).read_apart(offsets.like(offsets.step), width)
         every = constant(self.code, True, BOOL)
         return self.gather(offsets, every, constant(self.code, 0, self.dtype))
+
+    def read_apart(self, step: Vector, width: int) -> Vector:
+        """Scalar addresses cost less than a vector of them, which would be taken apart."""
+        places = accumulate([step] * (width - 1), operator.add, initial=self)
+        return side_by_side([place.load() for place in places])
+
+    def load_some(self, mask: Vector, pad: Vector) -> Vector:
+        """Neighbours. The lanes that the mask leaves out are not touched."""
+        name, pad = (
+            f"llvm.masked.load.{mangled(self.stored, mask.width)}.p0",
+            pad.spread(mask.width),
+        )
+        return self._loaded(self.code.call(pad.type, name, self, "i32 1", mask, pad), mask.width)
 
     def write(self, offsets: Vector, value: Vector) -> None:
         """A scalar goes to every lane's place. At one place, the last lane wins."""
@@ -195,6 +214,12 @@ class MemRef:
         return total
 
     def read(self, index: Index) -> Vector:
+        match [axis for axis, at in enumerate(index) if at.width > 1]:
+            case [axis] if (
+                isinstance(at := index[axis], Ramp) and self.strides[axis].number is None
+            ):
+                first = self.start + self.offset(replaced(index, axis, at.first))
+                return first.read_apart(self.strides[axis] * at.step, at.width)
         return self.start.read(self.offset(index))
 
     def write(self, index: Index, value: Vector) -> None:

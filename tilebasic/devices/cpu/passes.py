@@ -15,6 +15,7 @@ from tilebasic.devices.cpu.pixels import flatten_pixels
 from tilebasic.devices.cpu.planes import split_planes
 from tilebasic.devices.cpu.reorient import reorient
 from tilebasic.devices.cpu.shuffles import find_shuffles, unroll_networks
+from tilebasic.devices.cpu.unmasking import unmask_loops
 from tilebasic.devices.numbering import number_reports
 from tilebasic.ir import ops
 from tilebasic.ir.core import Kernel
@@ -22,7 +23,13 @@ from tilebasic.ir.simplify import simplify
 
 Pass = Callable[[Kernel], Kernel]
 
-_BEFORE_MERGING: list[Pass] = [flatten_pixels, unroll_networks, unroll_networks, split_planes]
+_BEFORE_MERGING: list[Pass] = [
+    unmask_loops,
+    flatten_pixels,
+    unroll_networks,
+    unroll_networks,
+    split_planes,
+]
 _AFTER_MERGING: list[Pass] = [narrow_integers, find_row_gathers, split_loops, trust_checks]
 
 

@@ -34,7 +34,17 @@ _OPEN = 1 << 31  # in the gate, between the launch's number and the count of wor
 
 def pool_module(target: CpuTarget) -> str:
     code = CpuCode(target)
-    for function in (_work, _wake, _check_signals, _poll, _serve, _take, _launch, _try_launch):
+    for function in (
+        _run_chunks,
+        _work,
+        _wake,
+        _check_signals,
+        _poll,
+        _serve,
+        _take,
+        _launch,
+        _try_launch,
+    ):
         function(code)
     return str(code)
 
@@ -44,8 +54,18 @@ def _team_of(member: Struct) -> Struct:
 
 
 def _work(code: CpuCode) -> None:
+    with code.function("work", 1) as (address,):
+        member = Struct(Member, address)
+        member.has_totals.store(0)
+        code.invoke("run_chunks", address)
+        with code.when(member.has_totals.load().differs(0)):
+            team = _team_of(member)
+            code.invoke(team.run.load(), address, team.arguments.load(), 0, 0)
+
+
+def _run_chunks(code: CpuCode) -> None:
     """Take chunks of blocks, smaller as fewer are left, so that all threads end together."""
-    with code.function("work", 1) as (address,), code.repeat() as done:
+    with code.function("run_chunks", 1) as (address,), code.repeat() as done:
         team = _team_of(Struct(Member, address))
         blocks = team.blocks.load()
         share = ((blocks - team.next.observe()) / (team.size.load() * _CHUNKS_EACH)).at_least(1)

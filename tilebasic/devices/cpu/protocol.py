@@ -48,5 +48,7 @@ class Member(ctypes.Structure):
         *_words("failed", "site"),
         # `overflowed` is 1 more than the first block whose record did not fit, or 0.
         *_words("prints", "printed", "overflowed"),
-        ("_padding", ctypes.c_int64 * 20),
+        # `run` sets this to be called again, with an empty range, when there are no more blocks.
+        *_words("has_totals"),
+        ("_padding", ctypes.c_int64 * 19),
     )

@@ -16,6 +16,7 @@ from tilebasic.ir.core import Block, Effect, Op, Value
 from tilebasic.ir.evaluate import SCALAR_OPS
 
 _LONG_ROW = 1024  # bytes. Tiles of such rows that do not overlap are seldom edge tiles.
+_TINY_TILE = 64  # bytes, which are quicker to copy than a nest of rows is to set up
 
 Axes = tuple[int | None, ...]  # the nest's axis for each of a tile's; None where it has size 1
 
@@ -59,6 +60,8 @@ def choose_row_reads(plan: Plan, block: Block) -> dict[Op, list[RowRead]]:
     def qualifies(load: ops.Load | RowGather) -> bool:
         group, nests = load.view.array.group, readers[load.result]
         if plan.blocks[load] is not block or load.result in yielded:
+            return False
+        if isinstance(load, ops.Load) and load.result.size * load.result.dtype.size <= _TINY_TILE:
             return False
         is_unchanged = (versions[nest].get(group) == versions[load].get(group) for nest in nests)
         return all((nest, load) in direct for nest in nests) and all(is_unchanged)

@@ -42,6 +42,11 @@ class CpuTarget:
         return self.is_arm or "fma" in self.enabled
 
     @property
+    def masks_loads(self) -> bool:
+        """Of 32- and 64-bit elements."""
+        return "avx2" in self.enabled
+
+    @property
     def converts_f16(self) -> bool:
         return self.is_arm or "f16c" in self.enabled
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from tilebasic.devices.cpu import indexed
+from tilebasic.devices.cpu import indexed, maths
 from tilebasic.devices.cpu.axes import lane_axis, replaced, row_axis, source_axes
 from tilebasic.devices.cpu.code import CpuCode
 from tilebasic.devices.cpu.demand import Edges
@@ -20,6 +20,7 @@ from tilebasic.devices.cpu.memory import LINE, Index, MemRef, Pointer, ScratchAl
 from tilebasic.devices.cpu.ops import InBoundsGather, Interleave, Shuffle
 from tilebasic.devices.cpu.prefetch import Pacer, Stream
 from tilebasic.devices.cpu.transpose import transposed
+from tilebasic.devices.cpu.updates import Update, as_update
 from tilebasic.devices.llvm.vectors import Vector, ramp
 from tilebasic.ir import ops
 from tilebasic.ir.core import ArrayMemory, Op, Type, Value, View
@@ -182,7 +183,8 @@ class Tiles:
             widest = min(
                 widest, max(x.dtype.size for x in (*values, *tiles) if x.shape or x in values)
             )
-        registers = 4 if cost <= _LIGHT else 2 if cost <= 24 else 1
+        is_chain = any(isinstance(op, ops.Map) and op.function in maths.FUNCTIONS for op in work)
+        registers = 4 if cost <= _LIGHT else 2 if cost <= (128 if is_chain else 24) else 1
         groups = (len(op.order) for op in work if isinstance(op, Shuffle))
         return max(self.code.target.lanes(widest) * min(registers, most), 1, *groups)
 
@@ -213,10 +215,40 @@ class Tiles:
             for row in self.rows(self.wanted(value), *self._crossed_axes(value)):
                 self.fill_across(target, value, row)
             return
+        update = None if value in self.kept else as_update(value)
+        if update and isinstance(target, MemRef) and not self._is_shuffled(value):
+            self._fill_update(target, value, update)
+            return
         width = self.width_for(value)
         abreast = self._sweep_abreast(value, width // 2) if self._waits_for_memory(value) else None
         for index in abreast or self.sweep(value, width):
             target.write(index, self.at(value, index))
+
+    def _is_shuffled(self, value: Value) -> bool:
+        return any(isinstance(op, Shuffle) for op in self.plan.expression(value))
+
+    def _fill_update(self, target: MemRef, value: Value, update: Update) -> None:
+        """The new lanes are computed first, since they may read old ones that are in the target."""
+        code, lane = self.code, lane_axis(value.shape)
+        places = {axis: self.scalars[at] for axis, at in update.positions.items()}
+        shape = tuple(1 if axis in places else n for axis, n in enumerate(value.shape))
+        is_inside = indexed.inside([*places.values()], [code.index(value.shape[x]) for x in places])
+        wanted = tuple(1 if x in places else n for x, n in enumerate(self.wanted(value)))
+
+        def changed() -> Iterator[tuple[Index, Index]]:
+            with code.when(is_inside):
+                for row in self.rows(wanted, lane):
+                    for along in code.vectors(shape[lane], self.width_for(value), 0, wanted[lane]):
+                        own = replaced(row, lane, along)
+                        yield own, tuple(places.get(axis, at) for axis, at in enumerate(own))
+
+        with self.temporary(Type(value.dtype, shape)) as spare:
+            for own, index in changed():
+                spare.write(own, self.at(value, index))
+            if self.kept.get(update.old) is not target:
+                self.fill(target, update.old)
+            for own, index in changed():
+                target.write(index, spare.read(own))
 
     def _waits_for_memory(self, value: Value) -> bool:
         """Whether a tile takes little arithmetic on long rows of an array."""

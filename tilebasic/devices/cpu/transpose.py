@@ -11,8 +11,7 @@ from tilebasic.devices.llvm.vectors import Vector
 def side_by_side(scalars: Sequence[Vector]) -> Vector:
     lanes = scalars[0].spread(len(scalars))
     for place, scalar in enumerate(scalars[1:], 1):
-        name = lanes.code.assign(f"insertelement {lanes}, {scalar}, i32 {place}")
-        lanes = Vector(lanes.code, lanes.dtype, lanes.width, name)
+        lanes = lanes.with_lane(place, scalar)
     return lanes
 
 

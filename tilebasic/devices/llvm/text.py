@@ -73,23 +73,22 @@ class Writer:
         onward = self.label()
         self._end_block(f"br {condition}, label %{label}, label %{onward}", onward)
 
-    def _jump_unless(self, condition: object, label: str) -> None:
-        onward = self.label()
-        self._end_block(f"br {condition}, label %{onward}, label %{label}", onward)
+    def _jump_unless(self, condition: object, label: str, rarely: bool = False) -> None:
+        """The code for a rare condition is put out of the way, and bears the cost of spills."""
+        onward, odds = self.label(), ', !prof !{!"branch_weights", i32 1, i32 2000}' * rarely
+        self._end_block(f"br {condition}, label %{onward}, label %{label}{odds}", onward)
 
     @contextmanager
     def when(self, condition: object, rarely: bool = False) -> Iterator[None]:
-        if rarely:
-            condition = "i1 " + self.call("i1", "llvm.expect.i1", condition, "i1 0")
         end = self.label()
-        self._jump_unless(condition, end)
+        self._jump_unless(condition, end, rarely)
         yield
         self.go_on_at(end)
 
-    def branches(self, condition: object) -> Iterator[bool]:
+    def branches(self, condition: object, rarely: bool = False) -> Iterator[bool]:
         """Gives True while the code for a true condition is written, and then False."""
         otherwise, end = self.label(), self.label()
-        self._jump_unless(condition, otherwise)
+        self._jump_unless(condition, otherwise, rarely)
         yield True
         self._end_block(f"br label %{end}", otherwise)
         yield False

@@ -11,6 +11,7 @@ from tilebasic.devices.cpu.fusion import FusionPlan
 from tilebasic.devices.cpu.ops import InteriorFor, MergedStore, RowGather, Shuffle
 from tilebasic.devices.cpu.passes import prepare
 from tilebasic.devices.cpu.pixels import pixel_strides
+from tilebasic.devices.cpu.totals import views_to_defer
 from tilebasic.devices.gpu.scheduled import Note
 from tilebasic.inspection.units import format_bytes
 from tilebasic.ir import ops
@@ -72,6 +73,11 @@ class CpuDecisions:
                 yield (
                     f"{view.array.name} is scattered, a lane at a time unless a vector's indices "
                     "turn out to step by 1. A tile or a slice is written as vectors"
+                )
+            case ops.Atomic(view) if view in views_to_defer(plan):
+                yield (
+                    f"each thread totals its updates of {view.array.name} with no locks, and adds "
+                    "them in at the end, unless they are few or the array is over 2 MB"
                 )
             case ops.Atomic(view) if any(operand.size > 1 for operand in op.operands):
                 yield f"{view.array.name} is updated a lane at a time. Reduce the tile first"
