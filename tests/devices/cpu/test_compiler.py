@@ -71,7 +71,8 @@ def test_code_needs_nothing_but_the_c_library(target):
 def test_the_pool_compiles_for_arm():
     target = named_target("neon")
     called = called_by(jit.assembly(pool_module(target), target))
-    assert called == {*IMPORTS, "work", "wake", "check_signals", "take", "launch", "memcpy"}
+    own = {"work", "run_chunks", "wake", "check_signals", "take", "launch"}
+    assert called == {*IMPORTS, *own, "memcpy"}
 
 
 def test_the_code_does_not_grow_with_the_tile():
