@@ -33,6 +33,7 @@ from tilebasic.ir.rewrite import written_groups
 
 _SECTOR_BYTES = 32
 _LEAST_NETWORK = 6  # steps of a sort or an FFT, for which a layout of their own pays
+_LEAST_PARTS = 4
 
 AnyOp = TypeVar("AnyOp", bound=Op)
 
@@ -73,6 +74,9 @@ class _Choices:
         # Accesses to tiles of one size use one vector length, so that their layouts agree.
         self.widest: dict[int, int] = defaultdict(lambda: 1)
         self.flips: dict[int, list[int]] = defaultdict(list)  # by size: what steps XOR indices with
+        moves = [op for op in kernel.walk() if isinstance(op, Rearrange)]
+        self.joins = Counter((op.shape, op.images) for op in moves)
+        self.slices = Counter((op.source, op.images) for op in moves)
         for op in kernel.walk():
             if isinstance(op, Rearrange) and op.images == tuple(
                 layouts.bits_of(op.source.size - 1)
@@ -174,10 +178,35 @@ class _Choices:
             order = sorted(layouts.bits_of(size - 1), key=lambda bit: -counts[bit])
             held = max(len(order) - layouts.LANE_BITS - layouts.log2(self.warps), 0)
             return _Preference(layouts.spread(size, order[held:], order[held:], self.warps), True)
+        if best and (joined := self._joined(op, best.layout)):
+            return _Preference(joined, True)
+        if best and self._is_split(op):
+            dropped = size - 1 & ~layouts.union(op.images)
+            if dropped & layouts.union(best.layout.threads):
+                return _Preference(layouts.coalesced(op.shape, -1, 4, self.warps), False)
         if not (best and all(op.images)):
             return None
-        back = layouts.images_of((image, 1 << place) for place, image in enumerate(op.images))
-        return _Preference(best.layout.mapped(back), best.is_firm)
+        return _Preference(best.layout.mapped(_undoing(op.images)), best.is_firm)
+
+    def _joined(self, op: Rearrange, part: RegisterLayout) -> RegisterLayout | None:
+        """The many parts of a CAT stay where they are, so that the whole is converted just once."""
+        parts = op.result.size // op.source.size
+        if part.copies or not _LEAST_PARTS <= parts <= self.joins[op.shape, op.images]:
+            return None
+        if layouts.union(op.images) != op.source.size - 1:
+            return None
+        placed = part.mapped(_undoing(op.images))
+        return RegisterLayout.of(op.result.size, placed.threads)
+
+    def _is_split(self, op: Rearrange) -> bool:
+        """Whether it is one of the slices that share out a tile, each with work for every thread.
+
+        Such a tile is converted once, so that each thread has its part of every slice.
+        """
+        parts, best = op.source.size // op.result.size, self._best([op.source])
+        least = 2 if best and best.is_firm else _LEAST_PARTS
+        is_whole = least <= parts == self.slices[op.source, op.images]
+        return is_whole and all(op.images) and op.result.size >= 32 * self.warps
 
     def _for_scan(self, op: ops.Scan) -> RegisterLayout:
         """Down columns, a thread takes neighbouring rows, which costs loads and stores nothing."""
@@ -328,6 +357,10 @@ class _Choices:
                 return {x: patch.mapped(layouts.shrinking(op.shape, x.shape)) for x in tiles}
             case Transfer():
                 layout = copy_layout(op.read, self.facts, self.warps)
+            case Rearrange(source, _, images) if self._is_split(op):
+                layout = RegisterLayout.of(
+                    source.size, self.homes[op.result].mapped(images).threads
+                )
             case Rearrange(source, _, images):
                 is_all_used = layouts.union(images) == source.size - 1
                 layout = self.homes[op.result].mapped(images) if is_all_used else self._usual(tiles)
@@ -355,6 +388,10 @@ class _Choices:
             case ops.Permute(source, order):
                 return result.mapped(layouts.unpermuting(source.shape, order))
         return result
+
+
+def _undoing(images: layouts.Images) -> layouts.Images:
+    return layouts.images_of((image, 1 << place) for place, image in enumerate(images) if image)
 
 
 def _held_operands(op: Op) -> dict[str, tuple[Value, RegisterLayout]]:
