@@ -7,6 +7,7 @@ import scipy.sparse
 import tilebasic as tb
 from tests.kernels.helpers import NAMES, TYPES, assert_equal, floats, integers
 from tests.stdlib.helpers import assert_close, compiled, everywhere, scattered
+from tilebasic.folders import data_folder
 
 quick = pytest.mark.devices("reference", "gpu")
 slow = pytest.mark.slow
@@ -27,7 +28,7 @@ def check_fft(std, shape, dtype, arrange=np.asarray):
 
 
 @quick
-@pytest.mark.parametrize("n", [1, 12, *slowly(2, 8, 35, 2 * 41, 2048)])
+@pytest.mark.parametrize("n", [1, 12, *slowly(2, 8, 35, 2 * 41, 3 * 32, 2048, 8192)])
 def test_fft_of_any_length(std, n):
     check_fft(std, (2, 3, n), "F64")
 
@@ -36,6 +37,14 @@ def test_fft_of_any_length(std, n):
 @everywhere
 def test_fft_of_odd_strides(std):
     check_fft(std, (3, 96), "F32", scattered)
+
+
+@slow
+@pytest.mark.devices("sm_90a", "gpu")
+def test_fft_in_several_rounds(std):
+    re, im = floats(2, 3, 256)
+    expected = np.fft.fft(re.astype(complex) + 1j * im)
+    assert_close(np.stack(std.Fft(re, im)), [expected.real, expected.imag], "F32")
 
 
 @slow
@@ -86,6 +95,17 @@ def test_a_batch_of_small_systems(std):
 @compiled
 def test_a_system_of_several_panels(std):
     check_solvers(std, (131,), "F32")
+
+
+@slow
+@quick
+def test_cholesky_whose_tiles_wait_for_several_panels(device):
+    step = tb.load(data_folder("stdlib") / "solvers.tbas", device=device).FactorAndUpdate
+    a = definite((1, 30), "F64")
+    work, lower = np.zeros((2, *a.shape))
+    for k in range(8):
+        step(a, work, lower, k, 3, 4)
+    assert_close(lower, np.linalg.cholesky(a), "F64")
 
 
 @quick
