@@ -104,6 +104,12 @@ def test_a_persistent_grid_is_what_runs_at_once(gpu, blocks, cluster):
     assert min(blocks, gpu.processors * 0.9) <= launched <= min(blocks, gpu.processors)
 
 
+@pytest.mark.parametrize(("blocks", "launched"), [(5, 5), (9, 8), (41, 11)])
+def test_small_blocks_share_cuda_blocks_if_there_are_many(gpu, blocks, launched, monkeypatch):
+    monkeypatch.setattr("tilebasic.devices.cuda.launch._SEVERAL_WAVES", 8)
+    assert run(gpu, GRID, np.zeros(2, np.int32), repeats=4, blocks=blocks)[0] == launched
+
+
 def test_tensor_maps_follow_their_scalars_and_pointers(gpu):
     if not gpu.target.has_wgmma:
         pytest.skip("needs TMA")

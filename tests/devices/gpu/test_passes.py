@@ -9,6 +9,7 @@ import pytest
 from tests.devices.gpu.scheduling import Passes
 from tilebasic.devices.gpu import ops as gpu
 from tilebasic.devices.gpu.addressing import contiguity
+from tilebasic.devices.gpu.passes.block_order import count_repeats
 from tilebasic.devices.gpu.verifier import verify_scheduled
 from tilebasic.errors import DoesNotFit
 from tilebasic.ir import ops
@@ -325,3 +326,31 @@ def test_the_verifier_can_fail(spoil, words):
     spoil(kernel)
     with pytest.raises(MalformedIR, match=words):
         verify_scheduled(kernel)
+
+
+_SCALE = """KERNEL Scale(X(M, N), OUT Y(M, N))
+  TILE X(16, 16), Y(16, 16)
+  Y(BID(0), BID(1)) = X(BID(0), BID(1)) * 2
+END KERNEL"""
+
+
+@pytest.mark.parametrize(("orders", "by_columns"), [("CC", False), ("FF", True), ("FC", False)])
+def test_blocks_follow_memory(orders, by_columns):
+    x, y = (np.empty((64, 64), np.float32, order) for order in orders)
+    assert Passes(_SCALE, x, y).kernel.order.column_major == by_columns
+
+
+@pytest.mark.parametrize(("dtype", "repeats"), [(np.float64, 2), (np.float16, 8)])
+def test_a_cuda_block_takes_enough_small_blocks_to_move_8_kb(dtype, repeats):
+    assert count_repeats(Passes(_SCALE, *np.empty((2, 64, 64), dtype)).kernel) == repeats
+
+
+def test_a_tile_is_joined_and_cut_again_in_one_exchange():
+    rows = ", ".join(f"EXP(X({k}, 0))" for k in range(4))
+    text = f"""KERNEL Turn(X(4, 512), OUT Y(512))
+      TILE X(512) : GRID 1
+      t = RESHAPE(TRANSPOSE(RESHAPE(CAT({rows}), 4, 512)), 4, 512)
+      Y[_] = t[0] * t[1] + t[2] * t[3]
+    END KERNEL"""
+    passes = Passes(text, np.empty((4, 512), np.float32), np.empty(512, np.float32))
+    assert passes.last.count(" convert ") == 1

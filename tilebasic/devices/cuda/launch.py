@@ -27,6 +27,7 @@ from tilebasic.semantics.dtypes import F32, I64, DType
 
 MAX_BLOCKS = 2**31 - 1
 _LIGHT_BLOCK = 256  # threads
+_SEVERAL_WAVES = 16384  # CUDA blocks, even of one warp on the largest GPU
 LOW_HALF = (1 << 32) - 1
 _SMALL_PRIMES = (2, 3, 5, 7, 11, 13)
 
@@ -110,6 +111,9 @@ class GpuLaunch(Executable):
         blocks = -(-total // (waves * cluster)) * cluster
         if program.threads <= _LIGHT_BLOCK:  # it waits for memory, which each SM helps to read
             blocks = compute("min", total, limit // cluster * cluster)
+        if program.repeats > 1:
+            fewer = compute("max", -(-total // program.repeats), _SEVERAL_WAVES)
+            blocks = compute("min", blocks, fewer)
         if program.uneven_axis is None:
             return blocks, cluster
         # With no factor in common, each CUDA block meets every kind of pair in turn.

@@ -20,7 +20,7 @@ from tilebasic.devices.gpu.layouts import (
     bits_of,
     log2,
 )
-from tilebasic.devices.gpu.ops import Window
+from tilebasic.devices.gpu.ops import Transfer, Window
 from tilebasic.ir import ops
 from tilebasic.ir.core import Kernel, Shape, Value, View
 from tilebasic.ir.facts import ANY_POWER, Facts
@@ -41,7 +41,7 @@ class Contiguity(NamedTuple):
 
 
 def shape_of(op: ops.Access) -> Shape:
-    if isinstance(op, ops.Load | Window):
+    if isinstance(op, ops.Load | Window | Transfer):
         return op.shape
     return op.value.shape if isinstance(op, ops.Store) else indices_of(op)[0].shape
 

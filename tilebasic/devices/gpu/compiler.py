@@ -16,7 +16,7 @@ from tilebasic.devices.gpu.passes.advancing import advance_multiplies
 from tilebasic.devices.gpu.passes.allocation import allocate_shared_memory
 from tilebasic.devices.gpu.passes.arithmetic import cheapen_arithmetic
 from tilebasic.devices.gpu.passes.assignment import assign_layouts
-from tilebasic.devices.gpu.passes.block_order import choose_persistence, order_blocks
+from tilebasic.devices.gpu.passes.block_order import choose_persistence, count_repeats, order_blocks
 from tilebasic.devices.gpu.passes.boxes import find_boxes
 from tilebasic.devices.gpu.passes.buffers import interleave_copies, place_buffers
 from tilebasic.devices.gpu.passes.caching import choose_evictions
@@ -154,5 +154,6 @@ def finish(scheduled: ScheduledKernel) -> Compiled:
         persistent=scheduled.is_persistent,
         cluster_axis=scheduled.order.cluster_axis,
         uneven_axis=scheduled.order.uneven_axis,
+        repeats=count_repeats(scheduled),
     )
     return Compiled(program, scheduled, emitted)

@@ -71,6 +71,7 @@ class BlockOrder:
     cluster_axis: int | None = None  # neighbours on it may run as a cluster
     uneven_axis: int | None = None  # the work changes along it, so its two ends are paired
     follows_data: bool = False  # a block's work depends on what it loads
+    column_major: bool = False
 
 
 class Signal(IntEnum):

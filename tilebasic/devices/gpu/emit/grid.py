@@ -81,6 +81,8 @@ def _coordinates(
         column = code.select(code.masked_is(band, 1, 0), column, from_end)
         coordinates = dict(zip(order.banded, (code.add(top, row), column), strict=True))
     others = [axis for axis in range(len(grid)) if axis not in coordinates]
+    if order.column_major:
+        others.reverse()
     for axis in reversed(others):
         number, coordinates[axis] = (
             (None, number) if axis == others[0] else split(number, grid[axis])

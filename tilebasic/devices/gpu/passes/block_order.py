@@ -1,22 +1,44 @@
 """Orders the blocks so that those which run together share what they load."""
 
+import math
 from dataclasses import replace
 from itertools import permutations
 
+from tilebasic.devices.gpu.addressing import shape_of
 from tilebasic.devices.gpu.ops import Engine, Fetch, LoadShared
-from tilebasic.devices.gpu.passes.dependences import in_loops
+from tilebasic.devices.gpu.passes.dependences import Loop, in_loops
 from tilebasic.devices.gpu.scheduled import BlockOrder, ScheduledKernel
 from tilebasic.devices.gpu.units import WARPGROUP
 from tilebasic.ir import ops
 from tilebasic.ir.core import Kernel
 from tilebasic.ir.deadcode import axes_behind, needed_by
 
+_LEAST_BYTES = 8192  # that a CUDA block should move
+_MOST_REPEATS = 16
+
 
 def order_blocks(kernel: ScheduledKernel) -> ScheduledKernel:
     fetches = {op: loops for op, loops in in_loops(kernel.body) if isinstance(op, Fetch)}
     repeated = [fetch for fetch, loops in fetches.items() if loops]
     produced = [fetch for fetch in fetches if fetch.engine is not Engine.CONSUMERS]
-    return replace(kernel, order=_order(kernel, repeated, produced)) if fetches else kernel
+    if not fetches:
+        return replace(kernel, order=BlockOrder(column_major=_is_column_major(kernel)))
+    return replace(kernel, order=_order(kernel, repeated, produced))
+
+
+def _is_column_major(kernel: Kernel) -> bool:
+    """Whether it is the grid's first axis that moves every box along memory, as in Fortran."""
+    every = list(kernel.walk())
+    if len(kernel.grid) < 2 or any(isinstance(op, ops.While) for op in every):
+        return False  # a WHILE may be waiting for an earlier block
+    starts = [
+        start
+        for op in every
+        if isinstance(op, ops.Load | ops.Store) and len(op.origin) > 1
+        for start, stride in zip(op.origin, op.view.strides, strict=True)
+        if ops.constant_of(stride) == 1
+    ]
+    return axes_behind(kernel, [], starts) == {0}
 
 
 def choose_persistence(kernel: ScheduledKernel) -> ScheduledKernel:
@@ -29,6 +51,15 @@ def choose_persistence(kernel: ScheduledKernel) -> ScheduledKernel:
     if kernel.order.follows_data and is_small:
         return replace(kernel, order=BlockOrder())
     return replace(kernel, is_persistent=bool(kernel.producer))
+
+
+def count_repeats(kernel: ScheduledKernel) -> int:
+    """An H200 starts a CUDA block every 1.2 ns, in which time its memory moves some 5 KB."""
+    if kernel.threads or kernel.producer or any(isinstance(op, Loop) for op in kernel.walk()):
+        return 1
+    accesses = (op for op in kernel.walk() if isinstance(op, ops.Access))
+    moved = sum(math.prod(shape_of(op)) * op.view.array.dtype.size for op in accesses)
+    return min(-(-_LEAST_BYTES // max(moved, 1)), _MOST_REPEATS)
 
 
 def _order(kernel: Kernel, repeated: list[Fetch], produced: list[Fetch]) -> BlockOrder:
