@@ -96,11 +96,13 @@ def test_a_table_as_spreadsheets_save_it(chunks, way):
         ("a\tb\n" + "1\t1.234\n" * 150 + "2\t0,5\n", [[1, 1234]] * 150 + [[2, 0.5]]),
         (",0,1\n0,1.5,2\n1,3,4\n", [[0, 1.5, 2], [1, 3, 4]]),
         ('"a"\t"b"\n"1"\t5\t7\n"2"\t6\t8\n', [[1, 5, 7], [2, 6, 8]]),
+        ("Date:,1 May\n,\n1,\n2,\n", [[1], [2]]),
+        ("Report\nMay\n\n1,5;2\n", [[1.5, 2]]),
         ("Na,K\n1,2\n", [[1, 2]]),
         ("1\n18446744073709551615\n2\n", np.uint64([[1], [2**64 - 1], [2]])),
         ("-1\n2\n3\n4\n5\n18446744073709551615\n", [[-1], [2], [3], [4], [5], [2.0**64]]),
     ],
-    ids=range(18),
+    ids=range(20),
 )
 def test_other_tables(chunks, text, expected):
     assert_same(loaded(text), expected)

@@ -31,6 +31,12 @@ class TableLayout(NamedTuple):
     first_line: int  # of those below the header
     sample: list[Record]  # the first rows of numbers
 
+    def sampled(self, column: int) -> list[str]:
+        return [row.cells[column] for row in self.sample if column < len(row.cells)]
+
+    def holds_numbers(self, column: int) -> bool:
+        return not any(map(is_text, self.sampled(column)))
+
 
 def records(
     lines: Iterable[str], delimiter: str, first_line: int = 1, strict: bool = False
@@ -66,8 +72,7 @@ def find_layout(lines: Sequence[str], delimiters: str, name: str | None = None) 
     lines = [""] * hidden + [*lines[hidden:]]
     delimiter = _delimiter(lines, delimiters)
     rows = list(records(lines, delimiter))
-    if is_noted and _has_number(rows[0]):
-        del rows[0]
+    rows = _without_labelled_notes(rows[1:] if is_noted and _has_number(rows[0]) else rows)
     start = _first_numbers(rows)
     header = _header(rows[:start], rows[start:])
     if name is not None:
@@ -106,7 +111,8 @@ def _delimiter(lines: Sequence[str], delimiters: str) -> str:
     def score(delimiter: str) -> tuple[bool, bool, int]:
         rows = list(records(lines, delimiter))
         cut = sum(len(row.cells) > 1 for row in rows)
-        if not rows or (delimiter != delimiters[0] and 2 * cut < len(rows)):
+        is_used = cut and (2 * cut >= len(rows) or len(rows[-1].cells) > 1)
+        if not rows or not (is_used or delimiter == delimiters[0]):
             return False, False, -1
         is_even = cut > 1 and len({len(row.cells) for row in rows}) == 1
         return (
@@ -122,6 +128,20 @@ def _delimiter(lines: Sequence[str], delimiters: str) -> str:
         " " in last and is_text(last) and 2 * sum(delimiter in x for x in lines) < len(lines)
     )
     return " " if is_spaced and not any(map(is_text, last.split()[1:])) else delimiter
+
+
+def _without_labelled_notes(rows: list[Record]) -> list[Record]:
+    """Those such as `Date:,1 May`, at the top and set apart by a blank row."""
+
+    def is_note(row: Record) -> bool:
+        return [row.cells[i].endswith(":") for i in _filled(row)] == [True, False]
+
+    for i, (row, below) in enumerate(itertools.pairwise(rows)):
+        if not is_note(row) and (len(_filled(row)) > 1 or _has_number(row)):
+            break
+        if is_note(row) and not is_note(below) and below.line > row.line + 1:
+            return rows[i + 1 :]
+    return rows
 
 
 def _first_numbers(rows: Sequence[Record]) -> int:

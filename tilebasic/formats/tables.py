@@ -7,14 +7,13 @@ understands more and knows where each cell is. So an odd row slows only its own 
 
 import codecs
 import difflib
-import functools
 import io
 import itertools
 import json
 import math
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, Any
 
@@ -22,7 +21,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilebasic.errors import TileBasicError
-from tilebasic.formats.cells import is_missing, is_text, marks_of, name_key, number_in
+from tilebasic.formats.cells import is_missing, is_text, name_key, number_in
+from tilebasic.formats.decimal_marks import DecimalMark
 from tilebasic.formats.table_chunks import ChunkReader, ends_in_quotes
 from tilebasic.formats.table_layout import Record, find_layout, is_comment, records
 from tilebasic.semantics.formatting import plural
@@ -49,9 +49,6 @@ class Table:
             lines += [line, *itertools.islice(text, len(lines))]
         self._layout = find_layout(lines, delimiters, name)
         self.names = self._layout.names
-        self._wanted: Sequence[int] = self._layout.columns  # in the file's order
-        self._mark = ""  # the decimal mark, once a cell has shown it
-        self._has_searched = False
 
     def has_column(self, name: str) -> bool:
         return name_key(name) in map(name_key, self.names)
@@ -60,9 +57,8 @@ class Table:
         """The columns with these names or numbers, or else all."""
         asked = self._layout.columns if columns is None else list(map(self._find, columns))
         self._wanted = sorted(set(asked))
-        self._mark = self._stated_mark(self._layout.sample)
-        if not self._mark and self._has_doubtful_sample() and self._may_have_unusual_mark():
-            self._decimal_mark()
+        self._mark = DecimalMark(self._layout, set(asked), self._all_rows)
+        self._mark.look_ahead(chunk for _, chunk in self._chunks())
         table = self._read_body()
         return table if [*asked] == self._wanted else table[:, np.searchsorted(self._wanted, asked)]
 
@@ -89,12 +85,13 @@ class Table:
         return columns[found[0]]
 
     def _read_body(self) -> NDArray[Any]:
-        parts, mark = [np.empty((0, len(self._wanted)), np.int64)], self._mark or self._usual_mark()
+        parts = [np.empty((0, len(self._wanted)), np.int64)]
+        mark = self._mark.settled or self._mark.usual
         reader, last = ChunkReader(self._layout, set(self._wanted)), ""
         for line, chunk in self._chunks():
-            part = reader.read(chunk, mark, is_certain=bool(self._mark))
+            part = reader.read(chunk, mark, is_certain=bool(self._mark.settled))
             parts.append(self._read_cells(chunk, line) if part is None else part)
-            if self._mark not in ("", mark):  # the chunks so far were read with the wrong one
+            if self._mark.settled not in ("", mark):  # the chunks so far had the wrong one
                 return self._read_body()
             last = chunk if len(parts[-1]) else last
         kinds = {part.dtype.kind for part in parts}
@@ -110,8 +107,8 @@ class Table:
             return
         what, fold = ("sum", np.nansum) if label[1] else ("mean", np.nanmean)
         with warnings.catch_warnings(action="ignore"):
-            fits = np.isclose(fold(table[:-1], 0), table[-1], rtol=0.01) | np.isnan(table[-1])
-        if fits.all():
+            fits = np.isclose(fold(table[:-1], 0), table[-1], rtol=0.01)
+        if fits.any() and (fits | np.isnan(table[-1])).all():
             message = f'its last row, "{label[1] or label[2]}", is the {what} of the others'
             raise TileBasicError(message, hint="delete that row, or rename it if it is data")
 
@@ -120,6 +117,14 @@ class Table:
         for _ in range(self._layout.first_line - 1):
             self._text.readline()
         return self._text
+
+    def _all_rows(self) -> Generator[Record]:
+        """Once closed, it leaves the text where it was."""
+        position = self._text.tell()
+        try:
+            yield from records(iter(self._body().readline, ""), self._layout.delimiter)
+        finally:
+            self._text.seek(position)
 
     def _chunks(self) -> Iterator[tuple[int, str]]:
         """Each with the number of its first line. None ends inside quotes."""
@@ -159,10 +164,10 @@ class Table:
         cell = row.cells[column]
         if is_missing(cell):
             return math.nan
-        mark = self._decimal_mark() if "," in cell or "." in cell else "."
+        mark = self._mark.search() if "," in cell or "." in cell else "."
         if mark and (number := number_in(cell, mark)) is not None:
             return number
-        usual = self._usual_mark()
+        usual = self._mark.usual
         if not mark and usual in cell and (number := number_in(cell, usual)) is not None:
             return number
         name = self.names and self.names[column - self._layout.columns.start]
@@ -186,8 +191,8 @@ class Table:
                 f"line {self._layout.header_line} was taken for the header: delete it if it is a "
                 f"title, or delete line {row.line} if that holds units or notes"
             )
-        numeric = [i for i, column in enumerate(columns) if self._holds_numbers(column)]
-        if not numeric or all(map(self._holds_numbers, self._wanted)):
+        numeric = [i for i, column in enumerate(columns) if self._layout.holds_numbers(column)]
+        if not numeric or all(map(self._layout.holds_numbers, self._wanted)):
             return "a missing value is an empty cell or NA"
         shown = [_quoted(self.names[i]) if self.names else str(i) for i in numeric[:6]]
         choice = ", ".join(shown) + ", ..." * (len(numeric) > 6)
@@ -196,49 +201,6 @@ class Table:
         return (
             f"a missing value is an empty cell or NA; for columns of numbers, write {call}{doubt}"
         )
-
-    def _holds_numbers(self, column: int) -> bool:
-        return not any(
-            is_text(cell) for row in self._layout.sample for cell in row.cells[column:][:1]
-        )
-
-    def _usual_mark(self) -> str:
-        return "," if self._layout.delimiter == ";" else "."
-
-    def _decimal_mark(self) -> str:
-        """It is empty if no cell in the whole table tells."""
-        if not self._mark and not self._has_searched:
-            self._has_searched, position = True, self._text.tell()
-            lines = iter(self._body().readline, "")
-            self._mark = self._stated_mark(records(lines, self._layout.delimiter))
-            self._text.seek(position)
-        return self._mark
-
-    def _has_doubtful_sample(self) -> bool:
-        """Whether a cell such as 1.234 is to be read, which a later row may show to be 1234."""
-        cells = (row.cells[i : i + 1] for row in self._layout.sample for i in self._wanted)
-        return any(self._usual_mark() in cell for cell in itertools.chain(*cells))
-
-    def _may_have_unusual_mark(self) -> bool:
-        """A quick search, which mostly saves cutting the whole table into cells."""
-        signs = {",": ('"', r',\d+"'), ";": (".", r"\.\d")}
-        character, pattern = signs.get(self._layout.delimiter, (",", r",\d"))
-        return any(character in chunk and re.search(pattern, chunk) for _, chunk in self._chunks())
-
-    def _stated_mark(self, rows: Iterable[Record]) -> str:
-        """The columns that are read have the first say, and a column of text has none."""
-        wanted, holds_numbers, elsewhere = (
-            set(self._wanted),
-            functools.cache(self._holds_numbers),
-            "",
-        )
-        for row in rows:
-            for column, cell in enumerate(row.cells):
-                if ("," in cell or "." in cell) and len(marks := marks_of(cell)) == 1:
-                    if column in wanted:
-                        return marks
-                    elsewhere = elsewhere or marks * holds_numbers(column)
-        return elsewhere
 
 
 def _may_be_row(line: str) -> bool:
