@@ -1,12 +1,15 @@
-"""A launch that a program repeats skips most steps, but must see every change."""
+"""A launch that a program repeats is made by machine code, which must see every change."""
 
 import gc
 import weakref
 
 import numpy as np
+import pytest
 
 import tilebasic as tb
+from tests.emulator import emulated_gpu
 from tests.kernels.helpers import one_emulator
+from tilebasic.runtime.launcher import Launcher
 
 ADD = """KERNEL Add(X(N), OUT Y(N), by)
   TILE X(4), Y(4)
@@ -47,6 +50,48 @@ def test_one_site_meets_other_types_sizes_and_overlaps(device):
     expected = [x + by for x, by in zip(xs, bys, strict=True)]
     tb.compile(ADD + source, device=device).Each(xs, ys, bys)
     assert [y.tolist() for y in ys] == [y.tolist() for y in expected]
+
+
+@one_emulator
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "Add(A, B, t * 0.5) : A, B = B, A",
+        "A = Add(A, by := t)",
+        "Add(M[t MOD 2, TO t MOD 3], M[2, TO t MOD 3], 1)",
+        'Via(A, B, "some text") : A[0] = B[1]',
+        "A = Softmax(A)",
+    ],
+)
+def test_python_describes_only_the_first_calls(loop, device, monkeypatch):
+    if not device.uses_llvm:
+        pytest.skip("the arguments are described in Python")
+    source = f"""SUB Via(X, Y, why$)
+      Add(X, Y, LEN(why$))
+    END SUB
+    SUB Steps(X, count)
+      A = X : B = X : DIM M(3, 4) : PRINT "";
+      FOR t = 1 TO count : {loop} : NEXT
+    END SUB"""
+    steps, calls, call = tb.compile(ADD + source, device=device).Steps, [], Launcher._call
+    steps(np.ones(4, np.float32), 50)
+    monkeypatch.setattr(Launcher, "_call", lambda *args: calls.append(1) or call(*args))
+    steps(np.ones(4, np.float32), 20)
+    assert len(calls) <= 3
+
+
+def test_a_kernel_sees_what_the_host_has_written_and_the_host_what_it_has():
+    source = """FUNCTION Steps(X)
+      A = X : B = X : total = 0
+      FOR t = 1 TO 60
+        Add(A, B, 1) : total += B[0] : Add(B, A, 1)
+        IF t MOD 7 = 0 THEN A[0] += 100
+      NEXT
+      RETURN total
+    END FUNCTION"""
+    expected = sum(2 * t - 1 + (t - 1) // 7 * 100 for t in range(1, 61))
+    device = emulated_gpu("sm_80")
+    assert tb.compile(ADD + source, device=device).Steps(np.zeros(2)) == expected
 
 
 def test_a_repeat_keeps_no_array_alive():

@@ -127,7 +127,7 @@ class Playback:
     """A finished tape. Any number of threads may play it, each on a frame of its own."""
 
     # `play(code, frame, first instruction)` in machine code, once the runtime has loaded that.
-    native: ClassVar[Callable[[ctypes.c_void_p, Frame, int], int] | None] = None
+    native: ClassVar[Callable[[int, Frame, int], int] | None] = None
 
     def __init__(
         self,
@@ -145,7 +145,6 @@ class Playback:
             words += (CODES.index(operation), result, *operands, 0, 0, 0)[:INSTRUCTION_WORDS]
         self.words = np.array(words, np.int64)
         self.code: int = self.words.ctypes.data + _WORD * len(constants)
-        self.pointer = ctypes.c_void_p(self.code)
 
     def check(self, inputs: list[Any]) -> Frame | None:
         """A frame that is ready for `run`, or None if a guard fails."""
@@ -153,9 +152,10 @@ class Playback:
         frame[FIRST_INPUT : FIRST_INPUT + len(inputs)] = inputs
         return frame if self._play(frame, 0) == DONE else None
 
-    def run(self, frame: Frame, stream: int) -> None:
-        """Play the steps."""
-        frame[STREAM] = stream
+    def run(self, frame: Frame, stream: int | None) -> None:
+        """Play the steps. With no `stream`, the frame has it."""
+        if stream is not None:
+            frame[STREAM] = stream
         if (at := self._play(frame, self.first_step)) != DONE:
             self.resume(frame, at)
 
@@ -168,13 +168,9 @@ class Playback:
             frame[register] = self.handlers[register](frame) or 0
             at = self._play(frame, at)
 
-    def player(self) -> Callable[[ctypes.c_void_p, Frame, int], int]:
-        """It takes `pointer`, a frame and the first instruction."""
-        return Playback.native or (lambda _, frame, first: self._play(frame, first))
-
     def _play(self, frame: Frame, first: int) -> int:
         if native := Playback.native:
-            return native(self.pointer, frame, first)
+            return native(self.code, frame, first)
         frame[FRAME], constants = ctypes.addressof(frame), self.constants
         for at in range(first, len(self.instructions)):
             operation, result, operands = self.instructions[at]

@@ -29,10 +29,10 @@ from tilebasic.host.statements import HostStatements
 from tilebasic.host.writes import refuse_lost_writes
 from tilebasic.ir.core import Shape
 from tilebasic.operations.builder import flatten
-from tilebasic.runtime.launcher import Launcher, Settled
+from tilebasic.runtime.launcher import INTERPRET, Launcher, form_of
 from tilebasic.runtime.locks import compiling
+from tilebasic.runtime.plans import Caller
 from tilebasic.runtime.purity import EFFECTS, acts
-from tilebasic.runtime.repeats import INTERPRET
 from tilebasic.runtime.stack import deep_stack
 from tilebasic.semantics.formatting import format_value
 from tilebasic.syntax import ast
@@ -120,7 +120,7 @@ class Interpreter(Evaluator):
     @contextmanager
     def _entered(self, frame: Frame) -> Iterator[None]:
         outer, self.frame = self.frame, frame
-        self.launcher.settled = Settled()  # from here on, only a CONST can change what a name means
+        self.launcher.settled = {}  # from here on, only a CONST can change what a name means
         try:
             with deep_stack():
                 yield
@@ -162,15 +162,18 @@ class Interpreter(Evaluator):
     ) -> Term | None:
         try:
             if type(routine.node) is not ast.Function:
-                return self.launch(routine, args, keywords, (), span)
-            result: Term | None = self.launcher.call_function(
-                routine, args, keywords, dry_run, span
-            )
+                return self.launch(routine, args, keywords)
+            given = (*args, *keywords.values(), form_of(tuple(keywords), 0))
+            result: Term | None = self.caller(routine)(given)
         except TileBasicError as error:
             raise called_from(error, routine, span) from None
-        if result is INTERPRET:
-            return self._interpret(routine, args, keywords, span)
-        return result
+        return self._interpret(routine, args, keywords, span) if result is INTERPRET else result
+
+    def caller(self, routine: Routine) -> Caller:
+        """Of its plans."""
+        return self.launcher.caller(
+            routine, dry_run if type(routine.node) is ast.Function else None
+        )
 
     def _interpret(
         self,
@@ -216,10 +219,9 @@ class Interpreter(Evaluator):
         args: Sequence[Term],
         keywords: Mapping[str, Term],
         over: Shape = (),
-        site: Span | None = None,
     ) -> Term | None:
         """The OUT array that the launch made, a tuple of several, or None."""
-        made = self.launcher.call(kernel, args, keywords, over, site)
+        made = self.launcher.call(kernel, args, keywords, over)
         return made[0] if len(made) == 1 else made or None
 
     def on_tape(self, tape: "Tape") -> "Interpreter":
@@ -294,26 +296,16 @@ class Interpreter(Evaluator):
             self.depth = outer
             self.views.clear()
 
-    def call_for_translated(
+    def interpreted(
         self,
-        depth: int,
         function: Routine,
         args: Sequence[Term],
         keywords: Mapping[str, Term],
         span: Span | None,
     ) -> Term | None:
-        """A plan needs none of the interpreter's state, and all its arrays are new."""
-        self.views.clear()
-        try:
-            result: Term | None = self.launcher.call_function(
-                function, args, keywords, dry_run, span
-            )
-        except TileBasicError as error:
-            raise called_from(error, function, span) from None
-        if result is INTERPRET:
-            result = self.outside(depth, self._interpret, function, args, keywords, span)
-            return self.released(result, [*args, *keywords.values()])
-        return result
+        """A call that translated code has found no plan for."""
+        result = self._interpret(function, args, keywords, span)
+        return self.released(result, [*args, *keywords.values()])
 
     def resume(self, routine: Routine, args: Sequence[Term], restore: Restore) -> Term | None:
         """Finish a call that translated code began."""
@@ -380,8 +372,8 @@ class Interpreter(Evaluator):
 
     def _const(self, node: ast.Const) -> None:
         module = self.frame.resolve
-        if self.launcher.settled and not self.depth:
-            self.launcher.settled = Settled()
+        if self.launcher.settled is not None and not self.depth:
+            self.launcher.settled = {}
         if isinstance(module, Module) and self.frame is module.frame:
             module.derived.clear()
             for program in self._programs:
@@ -396,7 +388,7 @@ class Interpreter(Evaluator):
         kernel, args, keywords, over = self.kernel_call(node)
         if self.refuses_lost_writes:
             refuse_lost_writes(kernel, args, keywords)
-        self.launch(kernel, args, keywords, over, node.span)
+        self.launch(kernel, args, keywords, over)
 
     def _look_inside(self, node: ast.Inspect | ast.Show) -> None:
         word = node.word if isinstance(node, ast.Inspect) else type(node).__name__.upper()
@@ -452,7 +444,6 @@ class _Taping(Interpreter):
         args: Sequence[Term],
         keywords: Mapping[str, Term],
         over: Shape = (),
-        site: Span | None = None,
     ) -> Term | None:
         return self._by_rule(
             kernel, args, keywords, over, partial(super().launch, kernel, over=over)

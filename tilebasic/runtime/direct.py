@@ -113,13 +113,11 @@ class DirectCaller:
             library.note_change(array)
         return plan.run(frame, stream, make)
 
-    def _finish(self, plan: LaunchPlan, make: Maker, address: int, stopped_before: int) -> Any:
-        """What the machine code leaves to Python: new arrays and results, or a stop."""
-        frame = plan.playback.frame_type.from_address(address)
+    def _finish(
+        self, plan: LaunchPlan, make: Maker, address: int, stopped_before: int, _: None
+    ) -> Any:
         try:
-            if stopped_before:
-                return plan.playback.resume(frame, stopped_before)
-            return plan.run(frame, frame[STREAM], make)
+            return plan.finish(address, stopped_before, make)
         except TileBasicError as error:
             raise self._blame(error) from None
 

@@ -2,27 +2,26 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tilebasic.devices.base import Device
-from tilebasic.errors import Span
+from tilebasic.evaluator.builtin import Builtin
 from tilebasic.ir.core import Shape
 from tilebasic.operations.builder import flatten
 from tilebasic.runtime.arrays import from_numpy, is_whole_storage, movable, new_storage
 from tilebasic.runtime.devices import find_device
 from tilebasic.runtime.locks import compiling
-from tilebasic.runtime.plans import LaunchPlan, PlanTable
+from tilebasic.runtime.plans import Caller, LaunchPlan, PlanTable
 from tilebasic.runtime.purity import only_launches
-from tilebasic.runtime.repeats import INTERPRET, remember
 from tilebasic.runtime.storage import Placement, Storage
 from tilebasic.runtime.variants import current_variants
 from tilebasic.runtime.words import Description, Located, is_bare, located
 from tilebasic.semantics.dtypes import DType
 from tilebasic.syntax import ast
-from tilebasic.values.core import HostArray, Routine, is_final
+from tilebasic.values.core import HostArray, NotGiven, Routine, is_final
 
 if TYPE_CHECKING:
     from tilebasic.devices.tape import Frame
@@ -34,16 +33,21 @@ Made = tuple[HostArray, ...]  # the OUT arrays that a call left out
 # the launch go ahead, or else stands in for it.
 Observer = Callable[[Routine, Sequence[Any], Mapping[str, Any], Shape], Made | None]
 
+INTERPRET = object()  # in place of the result of a FUNCTION's call that has no plan
 
-class Settled:
-    """What stays true for as long as nothing is redefined."""
 
-    def __init__(self) -> None:
-        # By id, since a routine is slow to hash. An entry holds it, so that no other takes the id.
-        self.plans: dict[int, tuple[PlanTable | None, Routine]] = {}
+class CallForm(NamedTuple):
+    """The last item of a call's tuple, which says what the ones before it are."""
 
-    def find(self, routine: Routine) -> tuple[PlanTable | None, Routine]:
-        return self.plans.setdefault(id(routine), (_plans_of(routine), routine))
+    names: tuple[str, ...]  # of the arguments that follow the positional ones
+    over: int  # how many extents follow those
+
+
+form_of = cache(CallForm)  # machine code knows one by its address
+_ROUTED = (HostArray, int, float, np.generic, str, DType, NotGiven, Routine, Builtin, CallForm)
+
+# By ids, since a routine is slow to hash. An entry holds its own, so that no other takes the id.
+Callers = dict[int, tuple[Caller, Routine]]
 
 
 def _plans_of(routine: Routine) -> PlanTable | None:
@@ -69,7 +73,7 @@ class Launcher:
         self._wanted = None if isinstance(device, Placement) else device
         self._place = device if isinstance(device, Placement) else None
         self.observers = list(observers)
-        self.settled: Settled | None = None  # set by an owner that knows of every redefinition
+        self.settled: Callers | None = None  # set by an owner that knows of every redefinition
 
     @property
     def place(self) -> Placement:
@@ -83,94 +87,111 @@ class Launcher:
             self._place.device.synchronize()
 
     def call(
-        self,
-        routine: Routine,
-        args: Sequence[Any],
-        keywords: Mapping[str, Any],
-        over: Shape = (),
-        site: Span | None = None,
+        self, routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any], over: Shape = ()
     ) -> Made:
-        """Launch a kernel. Calls at one `site` are expected to take the same plan."""
-        if self.observers and (made := self._observed(routine, args, keywords, over)) is not None:
-            return made
-        settled, place = self.settled or Settled(), self._place or self.place
-        plans, _ = settled.plans.get(id(routine)) or settled.find(routine)
-        assert plans
-        key: tuple[object, ...]
-        given, key = args, (id(site),)
-        if keywords or over:
-            given, key = (*args, *keywords.values(), *over), (*key, len(over), *keywords)
-        for _, _, repeat in plans.repeats.get(key, ()):
-            if (made := repeat(given, place, self._make)) is not NotImplemented:
-                return made or ()
-        values, device = (
-            [x if type(x) is HostArray else as_argument(x) for x in given],
-            place.device,
-        )
-        described = Description(values, partial(_locate, device, {}))
-        found = find_plan(plans, routine, keywords, described, device, _launch, len(over))
-        assert found, "a kernel's launch can always be recorded"
-        remember(plans, key, found[0], given, device)
-        return self._run(*found, described.arrays) or ()
+        """Launch a kernel."""
+        form = form_of(tuple(keywords), len(over))
+        return self.caller(routine)((*args, *keywords.values(), *over, form)) or ()
+
+    def caller(self, routine: Routine, dry_run: "DryRun | None" = None) -> Caller:
+        """It serves while nothing is redefined and no tool starts. A FUNCTION needs `dry_run`."""
+        if dry_run and (self.observers or self.settled is None or not self._place):
+            return _interpreted
+        if self.observers:
+            return partial(self._observed, routine)
+        if self.settled is None:
+            return partial(self._call, routine, current_variants(routine).plans, _launch)
+        if not (found := self.settled.get(id(routine))):
+            found = self.settled[id(routine)] = self._new_caller(routine, dry_run), routine
+        return found[0]
+
+    def _new_caller(self, routine: Routine, dry_run: "DryRun | None") -> Caller:
+        if not (plans := _plans_of(routine)):
+            return _interpreted
+        general = partial(self._call, routine, plans, dry_run or _launch)
+        if not self.place.device.uses_llvm:
+            return general
+        with compiling:  # as in `find_plan`
+            from tilebasic.runtime import native
+        return native.caller(plans.routes, general, self.place)
 
     @np.errstate(all="ignore")  # as in `find_plan`
-    def _observed(
-        self, routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any], over: Shape
-    ) -> Made | None:
+    def _observed(self, kernel: Routine, given: tuple[Any, ...]) -> Made | None:
+        *values, (names, over) = given
+        end = len(values) - over
+        args, named = values[: end - len(names)], values[end - len(names) : end]
+        keywords, extents = dict(zip(names, named, strict=True)), tuple(values[end:])
         for observer in self.observers:
-            if (made := observer(routine, args, keywords, over)) is not None:
+            if (made := observer(kernel, args, keywords, extents)) is not None:
                 return made
-        return None
+        result: Made | None = self._call(kernel, current_variants(kernel).plans, _launch, given)
+        return result
 
-    def call_function(
-        self,
-        routine: Routine,
-        args: Sequence[Any],
-        keywords: Mapping[str, Any],
-        dry_run: "DryRun",
-        site: Span | None,
+    def _call(
+        self, routine: Routine, plans: PlanTable, dry_run: "DryRun", given: tuple[Any, ...]
     ) -> Any:
-        """Call a FUNCTION by a plan, or give `INTERPRET`."""
-        settled, place = self.settled, self._place
-        if self.observers or not settled or not place:
+        """In Python, which then tells the machine code how to do the same."""
+        (*values, (names, over)), place = given, self.place
+        if isinstance(routine.node, ast.Kernel):
+            values = [x if type(x) is HostArray else as_argument(x) for x in values]
+        elif not all(map(is_bare, flatten(values))):
             return INTERPRET
-        plans, _ = settled.plans.get(id(routine)) or settled.find(routine)
-        if not plans:
+        away: dict[Storage, int] = {}
+        described = Description(values, partial(_locate, place.device, away))
+        patience = not is_final(routine.resolve)
+        found = find_plan(plans, routine, names, described, place.device, dry_run, over, patience)
+        if not found:
             return INTERPRET
-        values, key = (*args, *keywords.values()) if keywords else args, (id(site), *keywords)
-        for _, _, repeat in plans.repeats.get(key, ()):
-            if (result := repeat(values, place, self._make)) is not NotImplemented:
-                return result
-        if not all(map(is_bare, flatten(values))):
+        plan, frame = found
+        _bring(plan, frame, described.arrays, place)
+        if place.device.uses_llvm and not (away or self.observers or self.settled is None):
+            _add_route(plans, given, frame, described, plan, place)
+        if plan.interprets:
             return INTERPRET
-        device, patience = place.device, not is_final(routine.resolve)
-        described = Description(values, partial(_locate, device, {}))
-        found = find_plan(plans, routine, keywords, described, device, dry_run, 0, patience)
-        if found:
-            remember(plans, key, found[0], values, device)
-        return (
-            INTERPRET if not found or found[0].interprets else self._run(*found, described.arrays)
-        )
+        return plan.run(frame, place.stream, partial(_make, place))
 
-    def _run(self, plan: LaunchPlan, frame: "Frame", arrays: Sequence[HostArray]) -> Any:
-        place, owners = self.place, []
-        for at, register, is_written, is_overwritten in plan.uses:
-            array = arrays[at]
-            storage = movable(array)
-            if is_overwritten and storage.is_new and is_whole_storage(array):
-                is_shared = sum(movable(other) is storage for other in arrays) > 1
-                storage.starts_as_zeros &= is_shared
-            start, owner = storage.pointer(place, is_written)
-            frame[register] = start + array.offset * array.dtype.size
-            owners.append(owner)
-        return plan.run(frame, place.stream, self._make)
 
-    def _make(
-        self, dtype: DType, shape: Sequence[int], strides: Sequence[int], zeroed: bool
-    ) -> tuple[HostArray, int]:
-        storage = new_storage(dtype, math.prod(shape), zeroed)
-        address, _ = storage.pointer(self._place or self.place, True)
-        return HostArray.over(storage, dtype, tuple(shape), tuple(strides)), address
+def _interpreted(*_: object) -> object:
+    return INTERPRET
+
+
+def _add_route(
+    plans: PlanTable,
+    given: tuple[Any, ...],
+    frame: "Frame",
+    described: Description,
+    plan: LaunchPlan,
+    place: Placement,
+) -> None:
+    """Its arrays were on the device, so the machine code has missed it for want of a route."""
+    from tilebasic.runtime import native
+
+    def finish(address: int, stopped_before: int, place: Placement) -> Any:
+        return plan.finish(address, stopped_before, partial(_make, place))
+
+    if all(isinstance(x, _ROUTED) for x in given) and native.may_route(given, frame):
+        ending = _interpreted if plan.interprets else finish
+        native.add_route(plans.routes, given, frame, described, plan, ending, place)
+
+
+def _bring(plan: LaunchPlan, frame: "Frame", arrays: Sequence[HostArray], place: Placement) -> None:
+    """Moves the arrays that the plan uses to the device, and tells it where they are."""
+    for at, register, is_written, is_overwritten in plan.uses:
+        array = arrays[at]
+        storage = movable(array)
+        if is_overwritten and storage.is_new and is_whole_storage(array):
+            is_shared = sum(movable(other) is storage for other in arrays) > 1
+            storage.starts_as_zeros &= is_shared
+        start, _ = storage.pointer(place, is_written)
+        frame[register] = start + array.offset * array.dtype.size
+
+
+def _make(
+    place: Placement, dtype: DType, shape: Sequence[int], strides: Sequence[int], zeroed: bool
+) -> tuple[HostArray, int]:
+    storage = new_storage(dtype, math.prod(shape), zeroed)
+    address, _ = storage.pointer(place, True)
+    return HostArray.over(storage, dtype, tuple(shape), tuple(strides)), address
 
 
 def find_plan(

@@ -24,15 +24,21 @@ from tilebasic.devices.tape import (
     python_function,
 )
 from tilebasic.runtime.locks import compiling
-from tilebasic.runtime.plans import LaunchPlan
+from tilebasic.runtime.plans import Caller, LaunchPlan
+from tilebasic.runtime.storage import Placement, Retyped
 from tilebasic.runtime.words import Description
 from tilebasic.semantics.dtypes import DType
-from tilebasic.values.core import MAX_AXES
+from tilebasic.values.core import MAX_AXES, HostArray
 
 FRAME_WORDS, MOST_VALUES = 8192, 63
 _MOST_ROUTES = 128
 _METH_O = 8
 _WORD = ctypes.c_int64
+# The names that the machine code looks up in a program's arrays.
+_FIELDS = (
+    *("storage", "dtype", "shape", "strides", "offset", "readonly", "tile", "pad", "coordinates"),
+    *("size", "base", "ready_on", "ready_at", "address", "pointer"),
+)
 
 
 class NativeAddresses(ctypes.Structure):
@@ -46,12 +52,14 @@ class NativeAddresses(ctypes.Structure):
             *("is_grad_enabled", "is_tracing", "forward_ad", "current_level", "no_level"),
             *("count_modes", "zero", "modes", "has_entered_mode"),
             *("requires_grad", "is_neg", "untyped_storage", "data_ptr"),
+            *("host_array", "retyped", "false", *(f"field_{name}" for name in _FIELDS)),
         )
     ]
 
 
 _known, _held = NativeAddresses(), list[object]()
-_bases: dict[type, type] = {int: int, float: float}  # what a value of each type is read as
+# What a value of each type is read as.
+_bases: dict[type, type] = {int: int, float: float, HostArray: HostArray}
 
 
 def _tell(**objects: object) -> None:
@@ -79,13 +87,13 @@ def _library() -> Any:
     imports = {name: python_function(name) for name in re.findall(r'"(Py\w+)"', source)}
     library = jit.load(code, ("play", "describe", "call"), imports)
     _tell(bases=_bases, int=int, float=float, ndarray=np.ndarray)
-    _tell(true=True, none=None, exception=Exception)
+    _tell(true=True, false=False, none=None, exception=Exception)
+    _tell(host_array=HostArray, retyped=Retyped)
+    _tell(**{f"field_{name}": sys.intern(name) for name in _FIELDS})
     _held.append(variable := ctypes.create_string_buffer(b"TILEBASIC_DEVICE"))
     _known.device_variable = ctypes.addressof(variable)
     keep_for_ever((library, _known, _held))
-    play: Any = ctypes.PYFUNCTYPE(_WORD)(library["play"])
-    play.argtypes = None  # which more than halves the cost of a call
-    Playback.native = play
+    Playback.native = ctypes.PYFUNCTYPE(_WORD, _WORD, ctypes.c_void_p, _WORD)(library["play"])
     return library
 
 
@@ -179,22 +187,33 @@ def add_route(
     frame: Frame,
     described: Description,
     plan: LaunchPlan,
-    finish: Callable[[int, int], Any],
+    finish: Callable[[int, int, Any], Any],
+    place: Placement | None = None,
 ) -> bool:
-    """Let calls like this one skip Python, if the machine code sees it just as Python did."""
+    """Let calls like this one skip Python, if the machine code sees it just as Python did.
+
+    `finish` takes the frame's address, the instruction after a stop or 0, and the caller's place.
+    """
     own, kinds = (_WORD * FRAME_WORDS)(), (_WORD * (2 * MOST_VALUES + 2))()
     end = FIRST_INPUT + len(described.words)
-    if _describer()(_known, given, kinds, own) != end or own[STREAM:end] != frame[STREAM:end]:
+    if place:
+        frame[STREAM] = place.stream
+    if (
+        _describer()(_known, given, kinds, own, place) != end
+        or own[STREAM:end] != frame[STREAM:end]
+    ):
         return False
     places = [at for at, x in enumerate(given) if any(x is array for array in described.arrays)]
-    written = [places[use.place] for use in plan.uses if use.is_written]
-    tensors = sum(1 << at for at in written if not isinstance(given[at], np.ndarray))
-    needs_python = bool(plan.new_arrays or plan.result)
-    head = [plan.playback.code, plan.playback.first_step, tensors, needs_python]
+    used = sum(1 << places[use.place] for use in plan.uses)
+    written = sum(1 << places[use.place] for use in plan.uses if use.is_written)
+    tensors = sum(written & 1 << at for at in places if not isinstance(given[at], np.ndarray))
+    needs_python = bool(plan.new_arrays or plan.result or plan.interprets)
+    head = [plan.playback.code, plan.playback.first_step, needs_python]
+    head += [0, used, written] if place else [tensors, 0, 0]
     # Kinds hold the addresses of constants and of NumPy's types, which must not be reused.
     kept = [x.dtype if at in places else x for at, x in enumerate(given)]
     words = array("q", head + kinds[: 2 * len(given) + 2]).tobytes()
-    routes[:] = [(words, finish, kept), *routes[: _MOST_ROUTES - 1]]
+    routes[:] = [(words, finish, kept, place and place.device), *routes[: _MOST_ROUTES - 1]]
     return True
 
 
@@ -202,7 +221,7 @@ def add_route(
 def _describer() -> Any:
     pointer = ctypes.c_void_p
     prototype = ctypes.PYFUNCTYPE(
-        _WORD, ctypes.POINTER(NativeAddresses), ctypes.py_object, pointer, pointer
+        _WORD, ctypes.POINTER(NativeAddresses), ctypes.py_object, pointer, pointer, ctypes.py_object
     )
     return prototype(load()["describe"])
 
@@ -216,12 +235,17 @@ def _method() -> Any:
     return definition
 
 
-def caller(
-    routes: list[object], otherwise: Callable[[tuple[Any, ...]], Any]
-) -> Callable[[tuple[Any, ...]], Any]:
-    """A built-in function that takes the first route that suits a tuple of arguments."""
+@cache
+def _new_function() -> Any:
     prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, _WORD)
-    state = routes, otherwise, ctypes.addressof(_known)
-    new = prototype(python_function("PyCFunction_NewEx"))
-    function: Callable[[tuple[Any, ...]], Any] = new(_method(), state, 0)
+    return prototype(python_function("PyCFunction_NewEx"))
+
+
+def caller(routes: list[object], otherwise: Caller, place: Placement | None = None) -> Caller:
+    """A built-in function that takes the first route that suits a tuple of arguments.
+
+    With a `place`, its arrays are a program's, and are brought there.
+    """
+    state = routes, otherwise, ctypes.addressof(_known), place
+    function: Caller = _new_function()(_method(), state, 0)
     return function

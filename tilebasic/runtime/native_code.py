@@ -1,14 +1,16 @@
 """The launch path as machine code, written with LLVM once for each machine.
 
 - `play(code, frame, first)` plays a tape, as `devices/tape.py` describes.
-- `describe(known, values, kinds, frame)` does what `words.py` does, for a tuple of NumPy arrays,
-  torch tensors, numbers and constants. It declines whatever is unusual, and so raises no errors.
+- `describe(known, values, kinds, frame, place)` does what `words.py` does, for a tuple of NumPy
+  arrays, torch tensors, a program's arrays, numbers and constants. It declines whatever is unusual,
+  and so raises no errors.
 - `call(state, values)` is a Python function. It describes the values, and plays the first route
   whose kinds are theirs and whose guards pass. With no such route, it calls Python's own way.
 """
 
 import ctypes
 from collections.abc import Callable
+from functools import partial
 
 from tilebasic.devices.cpu.code import CpuCode
 from tilebasic.devices.cpu.memory import Pointer, Struct
@@ -33,7 +35,10 @@ _ELEMENT_SIZE = _HEAD + 3
 _ALIGNED_AND_WRITEABLE = 0x500
 _METHOD = "PyObject_VectorcallMethod"
 _CUDA = 2  # DLPack's device type
-_ROUTE_HEAD = 4  # the tape, its first step, which tensors it writes, whether Python must finish
+# The tape, its first step, whether Python must finish, and a bit for each value: the tensors that
+# it writes, the program's arrays that it uses, and those of them that it writes.
+_ROUTE_HEAD = 6
+_ROUTES, _OTHERWISE, _KNOWN, _PLACE = range(4)  # the state of `call`
 
 
 def module(
@@ -41,8 +46,8 @@ def module(
 ) -> str:
     code = CpuCode(target)
     write_player(code)
-    with code.function("describe", 4) as (address, values, kinds, frame):
-        _ArgumentDescriber(code, Struct(known, address), Pointer.at(frame)).run(
+    with code.function("describe", 5) as (address, values, kinds, frame, place):
+        _ArgumentDescriber(code, Struct(known, address), Pointer.at(frame), place).run(
             values, kinds, most_values
         )
     _call(code, known, frame_words, most_values)
@@ -53,13 +58,40 @@ def _word(address: Vector, place: Vector | int = 0) -> Vector:
     return (Pointer.at(address) + place).load()
 
 
+def _item(code: CpuCode, items: Vector, place: Vector | int) -> Vector:
+    return code.invoke("PyTuple_GetItem", items, place)
+
+
+def _field(code: CpuCode, known: Struct, owner: Vector, name: str) -> Vector:
+    """An attribute that is sure to be there, and that its owner keeps alive."""
+    found = code.invoke("PyObject_GetAttr", owner, getattr(known, f"field_{name}").load())
+    code.invoke("Py_DecRef", found)
+    return found
+
+
+def _method(code: CpuCode, name: Vector, *arguments: Vector) -> Vector:
+    """The first argument is its owner."""
+    cells = Pointer(code, code.slot(f"[{len(arguments)} x i64]"), I64)
+    for at, argument in enumerate(arguments):
+        (cells + at).store(argument)
+    return code.invoke(_METHOD, name, cells.address, len(arguments), 0)
+
+
+def _storage(code: CpuCode, known: Struct, array: Vector) -> Vector:
+    """As `movable`."""
+    storage = Variable(_field(code, known, array, "storage"))
+    with code.when(_word(storage.value, _HEAD - 1).equals(known.retyped.load())):
+        storage.value = _field(code, known, storage.value, "base")
+    return storage.value
+
+
 # ---------------------------------------------------------------- playing a tape
 
 
 def write_player(code: CpuCode) -> None:
     with code.function("play", 3) as (tape, frame, first):
         (Pointer.at(frame) + FRAME).store(frame)
-        at = Variable(first & 0xFFFFFFFF)  # Python passes a C `int`
+        at = Variable(first)
         with code.repeat():
             start = tape + at.value * (8 * INSTRUCTION_WORDS)
             operation, result, *places = (_word(start, n) for n in range(INSTRUCTION_WORDS))
@@ -154,8 +186,9 @@ _Reader = Callable[[Vector], tuple[Vector, Vector]]  # adds a value's words, and
 class _ArgumentDescriber:
     """Writes two kinds for each value, after two for the call. Gives the frame's end, or -1."""
 
-    def __init__(self, code: CpuCode, known: Struct, frame: Pointer) -> None:
-        self.code, self.known, self.frame = code, known, frame
+    def __init__(self, code: CpuCode, known: Struct, frame: Pointer, place: Vector) -> None:
+        """`place` is the `Placement` of a program's call, and None for Python's."""
+        self.code, self.known, self.frame, self.place = code, known, frame, place
         self.end = Variable(code.constant(FIRST_INPUT))
         self.device = Variable(code.zero)  # DLPack's type and number, once a tensor has been met
         self.declined = code.label()
@@ -170,6 +203,7 @@ class _ArgumentDescriber:
             base = code.invoke("PyDict_GetItem", known.bases.load(), kind)
             readers: list[tuple[Vector, _Reader]] = [
                 (base.equals(0), lambda value: (value, code.constant(-1))),  # a constant
+                (base.equals(known.host_array.load()), self._host_array),
                 (base.equals(known.ndarray.load()), self._ndarray),
                 (base.equals(known.int.load()), self._int),
                 (base.equals(known.float.load()), self._float),
@@ -181,10 +215,15 @@ class _ArgumentDescriber:
                         (own + at).store(word)
                     code.jump(done)
             code.go_on_at(done)
+        Pointer.at(kinds).store(count)
+        with code.when(self.place.differs(known.none.load())):
+            stream = code.invoke("PyLong_AsVoidPtr", _item(code, self.place, 1))
+            (self.frame + STREAM).store(stream)
+            (Pointer.at(kinds) + 1).store(_item(code, self.place, 0))
+            code.give(self.end.value)
         (self.frame + STREAM).store(0)
         with code.when(self.device.value.differs(0)):
             self._check_torch()
-        Pointer.at(kinds).store(count)
         (Pointer.at(kinds) + 1).store(self._stream_or_setting())
         code.give(self.end.value)
         code.go_on_at(self.declined)
@@ -217,11 +256,43 @@ class _ArgumentDescriber:
         return _word(value, _HEAD - 1), self.code.zero
 
     def _int(self, value: Vector) -> tuple[Vector, Vector]:
+        self._add(self._integer(value))
+        return _word(value, _HEAD - 1), self.code.zero
+
+    def _integer(self, value: Vector) -> Vector:
         number = self.code.invoke("PyLong_AsLongLong", value)
         with self.code.when(number.equals(-1)):
             self._decline_if(self.code.invoke("PyErr_Occurred").differs(0))
-        self._add(number)
-        return _word(value, _HEAD - 1), self.code.zero
+        return number
+
+    def _host_array(self, value: Vector) -> tuple[Vector, Vector]:
+        """Its kinds tell whether it `is_bare`. One with no memory on the device is declined."""
+        code, known, none = self.code, self.known, self.known.none.load()
+        field = partial(_field, code, known)
+        self._decline_if(self.place.equals(none))
+        storage, device = _storage(code, known, value), _item(code, self.place, 0)
+        start = Variable(code.zero)
+        for is_ready in code.branches(field(storage, "ready_on").equals(device)):
+            if is_ready:
+                start.value = self._integer(field(storage, "ready_at"))
+                continue
+            address = _method(code, known.field_address.load(), storage, device)
+            self._decline_if(address.equals(0))
+            start.value = code.invoke("PyLong_AsLongLong", address)
+            code.invoke("Py_DecRef", address)
+            self._decline_if(code.invoke("PyErr_Occurred").differs(0))
+        dtype, shape = field(value, "dtype"), field(value, "shape")
+        offset, size = self._integer(field(value, "offset")), self._integer(field(dtype, "size"))
+        self._add(start.value + offset * size)
+        rank = code.invoke("PyTuple_Size", shape)
+        for numbers in (shape, field(value, "strides")):
+            self._decline_if((rank > MAX_AXES) | code.invoke("PyTuple_Size", numbers).differs(rank))
+            for axis in code.count(0, rank):
+                self._add(self._integer(_item(code, numbers, axis)))
+        form = rank * 2 + field(value, "readonly").equals(known.true.load()).resize(I64)
+        for name in ("tile", "pad", "coordinates"):
+            form = form * 2 + field(value, name).equals(none).resize(I64)
+        return dtype, form
 
     def _ndarray(self, value: Vector) -> tuple[Vector, Vector]:
         rank, descriptor = _word(value, _RANK) & 0xFFFFFFFF, _word(value, _DESCRIPTOR)
@@ -262,9 +333,7 @@ class _ArgumentDescriber:
         if function != _METHOD:
             return self.code.invoke(function, *arguments)
         owner, name = arguments
-        cell = Pointer(self.code, self.code.slot("i64"), I64)
-        cell.store(owner)
-        return self.code.invoke(function, name, cell.address, 1, 0)
+        return _method(self.code, name, owner)
 
     def _object(self, function: str, *arguments: Vector) -> Vector:
         result = self._invoke(function, *arguments)
@@ -308,21 +377,20 @@ class _ArgumentDescriber:
         return digest.value
 
 
-# ---------------------------------------------------------------- a call from Python
+# ---------------------------------------------------------------- a call
 
 
 def _call(
     code: CpuCode, layout: type[ctypes.Structure], frame_words: int, most_values: int
 ) -> None:
-    def item(items: Vector, place: Vector | int) -> Vector:
-        return code.invoke("PyTuple_GetItem", items, place)
-
+    item = partial(_item, code)
     with code.function("call", 2) as (state, values):
-        routes, known = item(state, 0), code.invoke("PyLong_AsVoidPtr", item(state, 2))
+        routes, known = item(state, _ROUTES), code.invoke("PyLong_AsVoidPtr", item(state, _KNOWN))
         frame = code.invoke("PyMem_RawMalloc", 8 * (frame_words + 2 * most_values + 2))
         kinds, otherwise = frame + 8 * frame_words, code.label()
         code.jump_if(frame.equals(0), otherwise)
-        code.jump_if(code.invoke("describe", known, values, kinds, frame) < 0, otherwise)
+        where = item(state, _PLACE)
+        code.jump_if(code.invoke("describe", known, values, kinds, frame, where) < 0, otherwise)
         for place in code.count(0, code.invoke("PyList_Size", routes)):
             route, unsuited = code.invoke("PyList_GetItem", routes, place), code.label()
             head = code.invoke("PyBytes_AsString", item(route, 0))
@@ -336,7 +404,7 @@ def _call(
                     code.invoke("Py_IncRef", entry)
                 code.invoke("PyList_SetItem", routes, 0, route)
                 code.invoke("PyList_SetItem", routes, place, first)
-            result = code.invoke("follow", known, head, item(route, 1), values, frame)
+            result = code.invoke("follow", known, head, item(route, 1), values, frame, where)
             code.invoke("Py_DecRef", route)
             code.invoke("PyMem_RawFree", frame)
             code.give(result)
@@ -344,13 +412,20 @@ def _call(
         code.go_on_at(otherwise)
         code.invoke("PyMem_RawFree", frame)
         with code.when(code.invoke("PyErr_Occurred").equals(0)):
-            code.give(code.invoke("PyObject_CallOneArg", item(state, 1), values))
+            code.give(code.invoke("PyObject_CallOneArg", item(state, _OTHERWISE), values))
 
-    with code.function("follow", 5) as (address, head, finish, values, frame):
-        tape, first_step, written, needs_python = (_word(head, n) for n in range(_ROUTE_HEAD))
-        increment_version = Struct(layout, address).increment_version.load()
+    with code.function("follow", 6) as (address, head, finish, values, frame, where):
+        tape, first_step, needs_python, tensors, used, written = (
+            _word(head, n) for n in range(_ROUTE_HEAD)
+        )
+        addresses = Struct(layout, address)
+        increment_version = addresses.increment_version.load()
         for place in code.count(0, code.invoke("PyTuple_Size", values)):
-            with code.when(((written >> place) & 1).differs(0)):
+            with code.when(((used >> place) & 1).differs(0)):
+                _bring(
+                    code, addresses, item(values, place), where, ((written >> place) & 1).differs(0)
+                )
+            with code.when(((tensors >> place) & 1).differs(0)):
                 code.invoke("Py_IncRef", tensor := item(values, place))
                 none = _apply(code, increment_version, _tuple(code, tensor))
                 with code.when(none.equals(0)):
@@ -362,10 +437,24 @@ def _call(
             with code.when(code.invoke("PyErr_Occurred").differs(0)):  # a signal's handler raised
                 code.give(0)
             with code.when(stop.value.equals(DONE)):
-                code.invoke("Py_IncRef", none := Struct(layout, address).none.load())
+                code.invoke("Py_IncRef", none := addresses.none.load())
                 code.give(none)
         numbers = (code.invoke("PyLong_FromLongLong", x) for x in (frame, stop.value))
-        code.give(_apply(code, finish, *numbers))
+        code.invoke("Py_IncRef", where)
+        code.give(_apply(code, finish, *numbers, where))
+
+
+def _bring(code: CpuCode, known: Struct, array: Vector, place: Vector, writes: Vector) -> None:
+    """Calls `Storage.pointer`, unless the array is only read and is there already."""
+    storage = _storage(code, known, array)
+    with code.when(
+        writes | _field(code, known, storage, "ready_on").differs(_item(code, place, 0))
+    ):
+        flag = writes.choose(known.true.load(), known.false.load())
+        result = _method(code, known.field_pointer.load(), storage, place, flag)
+        with code.when(result.equals(0)):
+            code.give(0)
+        code.invoke("Py_DecRef", result)
 
 
 def _tuple(code: CpuCode, *items: Vector) -> Vector:

@@ -21,6 +21,8 @@ _EAGER_RECORDINGS = 32  # after these, a FUNCTION that keeps missing is recorded
 Axes = Sequence[int]  # a shape, or strides
 # Makes an array of a type, a shape and strides, as zeros or not, and gives it with its address.
 Maker = Callable[[DType, Axes, Axes, bool], tuple[Any, int]]
+# Takes a call's tuple. It gives a kernel's new arrays or None, or a FUNCTION's result.
+Caller = Callable[[tuple[Any, ...]], Any]
 
 
 class Lookups(dict[tuple[Resolver, str], Any]):
@@ -67,7 +69,7 @@ class LaunchPlan(NamedTuple):
     result: Callable[["Frame", list[Any]], Any] | None = None  # given the new arrays
     interprets: bool = False  # the calls that pass its guards cannot be recorded
 
-    def run(self, frame: "Frame", stream: int, make: Maker) -> Any:
+    def run(self, frame: "Frame", stream: int | None, make: Maker) -> Any:
         """`frame` has passed the checks, and holds the arguments' addresses on the device."""
         made = []
         for dtype, at, rank, zeroed, register, later_parts in self.new_arrays:
@@ -79,13 +81,12 @@ class LaunchPlan(NamedTuple):
         self.playback.run(frame, stream)
         return self.result and self.result(frame, made)
 
-
-class Repeat(NamedTuple):
-    """See `repeats.py`."""
-
-    plan: LaunchPlan
-    kinds: tuple[type, ...]
-    run: Callable[..., Any]  # NotImplemented if the arguments do not suit it
+    def finish(self, address: int, stopped_before: int, make: Maker) -> Any:
+        """What the machine code leaves to Python: new arrays and results, or a stop."""
+        frame = self.playback.frame_type.from_address(address)
+        if stopped_before:
+            return self.playback.resume(frame, stopped_before)
+        return self.run(frame, None, make)
 
 
 class PlanTable:
@@ -95,7 +96,6 @@ class PlanTable:
         self._plans: dict[Hashable, tuple[LaunchPlan, ...]] = {}  # the last to be used is first
         self._misses: dict[Hashable, int] = {}
         self.lookups = Lookups()
-        self.repeats: dict[Hashable, tuple[Repeat, ...]] = {}  # by the sites of calls
         self.routes: list[object] = []  # the same plans, as `native.py` finds them
         _tables[id(self)] = self
 
@@ -125,7 +125,7 @@ class PlanTable:
         return patience < misses <= _EAGER_RECORDINGS or misses % _EAGER_RECORDINGS == 0
 
     def clear(self) -> None:
-        for part in (self._plans, self._misses, self.lookups, self.routes, self.repeats):
+        for part in (self._plans, self._misses, self.lookups, self.routes):
             part.clear()
 
 

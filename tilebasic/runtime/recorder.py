@@ -254,7 +254,10 @@ class Recorder:
         self, value: Any, new_arrays: dict[_Unplaced, NewArray]
     ) -> Callable[[Frame, list[Any]], Any]:
         if type(value) is tuple:
-            parts = [self._result(item, new_arrays) for item in value]
+            first, parts = len(new_arrays), [self._result(item, new_arrays) for item in value]
+            if all(isinstance(item, HostArray) and item.shape for item in value):  # a kernel's are
+                arrays = slice(first, len(new_arrays))
+                return lambda frame, made: tuple(made[arrays])
             return lambda frame, made: tuple([part(frame, made) for part in parts])
         if value is NONE or not is_bare(value):
             raise NotRecordable

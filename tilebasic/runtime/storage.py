@@ -96,6 +96,8 @@ class Storage:
         self.allocation: Allocation | None = None
         self._host: NDArray[Any] | None = None
         self._host_address = 0  # until it is asked for
+        self.ready_on: Device | None = None  # whose kernels can read the elements as they are
+        self.ready_at = 0  # their address there
         self.starts_as_zeros = zeroed
         self.exact: values.StorageLike | None = None
         self.marks: values.StorageLike | int | None = None
@@ -129,7 +131,9 @@ class Storage:
     def write(self) -> NDArray[Any]:
         """The same, for a caller that is about to change them."""
         elements = self.read()
-        self.on_device, self.exact, self.marks = False, None, None
+        if self.on_device:
+            self.on_device, self.ready_on = False, None
+        self.exact = self.marks = None
         return elements
 
     @property
@@ -142,24 +146,26 @@ class Storage:
         """The first element's address for a kernel at `place`, and what keeps it alive."""
         if writes:
             self.exact = self.marks = None
-        if place.device.memory is None:
-            if self.on_device or not self.on_host or self._host is None:
+        if (device := place.device).memory is None:
+            if self.ready_on is not device:
                 self.read()
-                self.on_device &= not writes
-            return self._host_address or self.host_address, self._host
-        if not self.on_device or self.place is None or self.place.device is not place.device:
-            self._move_to(place)
+                self.ready_on, self.ready_at = device, self._host_address or self.host_address
+            if writes:
+                self.on_device = False
+            return self.ready_at, self._host
+        if self.ready_on is not device:
+            if not self.on_device or self.place is None or self.place.device is not device:
+                self._move_to(place)
+            assert self.allocation
+            self.ready_on, self.ready_at = device, self.allocation.pointer
         if writes:
             self.on_host = False
-        assert self.allocation
-        return self.allocation.pointer, self.allocation
+        return self.ready_at, self.allocation
 
     def address(self, device: Device) -> int:
         """Without moving anything: the `pointer`, or a number as aligned and as far from others."""
         if device.memory is None:
-            return self._host_address or (
-                id(self) << 64 if self._host is None else self.host_address
-            )
+            return id(self) << 64 if self._host is None else self.host_address
         is_there = self.place and self.place.device is device
         return self.allocation.pointer if self.allocation and is_there else id(self) << 64
 

@@ -1,6 +1,7 @@
 """Makes expression nodes. Each public method is a rule of the grammar and takes its children."""
 
 import math
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,7 +46,8 @@ class ExpressionRules:
         return ast.Name(span, str(token), token.upper())
 
     def on_string(self, span: Span, token: Token) -> ast.String:
-        return ast.String(span, token[1:-1].replace('""', '"'))
+        text = token[1:-1].replace('""', '"')
+        return ast.String(span, sys.intern(text))  # a quick launch knows a string by its address
 
     def on_number(self, span: Span, token: Token) -> ast.Number:
         value: int | float

@@ -54,13 +54,8 @@ class Host(Protocol):
 
     def outside(self, depth: int, action: Callable[..., _T], *args: object) -> _T: ...
 
-    def call_for_translated(
-        self,
-        depth: int,
-        function: Routine,
-        args: Sequence[Term],
-        keywords: Mapping[str, Term],
-        span: Span | None,
+    def call(
+        self, function: Term, args: Sequence[Term], keywords: Mapping[str, Term], span: Span | None
     ) -> Term | None: ...
 
     def resume(self, routine: Routine, args: Sequence[Term], restore: Restore) -> Term | None: ...
@@ -115,7 +110,7 @@ class Body:
         self, host: Host, activation: None, at: int, depth: int, *args: Term
     ) -> Term | None:
         assert self.routine
-        return host.call_for_translated(depth - 1, self.routine, args, {}, None)
+        return host.outside(depth - 1, host.call, self.routine, args, {}, None)
 
     def _leave(
         self,

@@ -21,6 +21,8 @@ from tilebasic.host.jit.shortcuts import SHORTCUTS
 from tilebasic.host.jit.source import Operand, PythonSource, Result, Untranslatable
 from tilebasic.host.module import Module
 from tilebasic.host.writes import parameters_written
+from tilebasic.runtime.launcher import INTERPRET, form_of
+from tilebasic.runtime.purity import only_launches
 from tilebasic.semantics.dtypes import DType
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Resolver, Routine
@@ -453,15 +455,28 @@ class ExpressionTranslator:
     def launch(self, node: ast.Call, kernel: Routine, statement: ast.Launch | None = None) -> str:
         s = self.source
         args, named = self._arguments(node, kernel)
-        extents = "()"
-        if over := statement and statement.over:
-            extents = f"evaluator.builder.extents([{', '.join(map(self._integer, over))}])"
-            extents = s.temporary(extents)
-        s.forget_views()
-        codes = f"{s.name(kernel)}, {self._listed(args, named)}, {extents}, {s.name(node.span)}"
-        method = "launch" if self.seen(node) else "launcher.call"
-        call = f"evaluator.{method}({codes})"
+        over = [self._integer(x) for x in statement.over] if statement else []
+        if over:
+            shape = s.temporary(f"evaluator.builder.extents([{', '.join(over)}])")
+            over = [f"{shape}[{axis}]" for axis in range(len(over))]
+        call = self._planned(kernel, args, named, over)
+        if self.seen(node):
+            call = f"t[0] if len(t := {call} or ()) == 1 else t or None"
         return s.temporary(call, statement) if statement else s.temporary(call, node, kernel)
+
+    def _planned(
+        self,
+        routine: Routine,
+        args: Sequence[Operand],
+        named: dict[str, Operand],
+        over: Sequence[str] = (),
+    ) -> str:
+        """A call of its plans. No tool can start, and no name change, while this code runs."""
+        s = self.source
+        caller = s.kept(f"evaluator.caller({s.name(routine)})")
+        codes = [*(x.code for x in (*args, *named.values())), *over]
+        s.forget_views()
+        return f"{caller}(({', '.join([*codes, s.name(form_of(tuple(named), len(over)))])},))"
 
     def _arguments(
         self, node: ast.Call, routine: Routine
@@ -487,27 +502,41 @@ class ExpressionTranslator:
             args = list(map(argument, node.args))
             return args, {keyword.name.key: argument(keyword.value) for keyword in node.keywords}
 
-    def _listed(self, args: Sequence[Operand], named: dict[str, Operand]) -> str:
-        keywords = ", ".join(f"{self.source.name(key)}: {x.code}" for key, x in named.items())
-        return f"[{', '.join(x.code for x in args)}], {{{keywords}}}"
-
     def _routine(self, node: ast.Call, routine: Routine) -> str:
         if not isinstance(routine.node, ast.Function):
             return self.launch(node, routine)
-        s, parameters = self.source, routine.node.parameters
+        s = self.source
         args, named = self._arguments(node, routine)
+        if not only_launches(routine):
+            return s.temporary(*self._interpreted(node, routine, args, named))
+        result = s.temporary(self._planned(routine, args, named), node, routine)
+        with s.block(f"if {result} is {s.name(INTERPRET)}"):
+            code, _, callee = self._interpreted(node, routine, args, named)
+            s.add(f"{result} = {code}", node, callee)
+        return result
+
+    def _interpreted(
+        self, node: ast.Call, routine: Routine, args: Sequence[Operand], named: dict[str, Operand]
+    ) -> tuple[str, ast.Call, Routine | None]:
+        """The code of a call that has no plan, and its `Site`'s call and callee."""
+        s, parameters = self.source, routine.node.parameters
         given = {p.name.key: x for p, x in zip(parameters, args, strict=False)} | named
         for parameter in parameters:
             if parameter.name.key not in given and (default := self._default(routine, parameter)):
                 given[parameter.name.key] = default
         callee = self._callee(routine) if len(given) == len(parameters) else None
         if callee is None:
-            codes = f"{s.name(routine)}, {self._listed(args, named)}, {s.name(node.span)}"
-            return s.temporary(f"evaluator.call_for_translated(depth, {codes})", node)
+            keywords = ", ".join(f"{s.name(key)}: {x.code}" for key, x in named.items())
+            codes = f"[{', '.join(x.code for x in args)}], {{{keywords}}}, {s.name(node.span)}"
+            return (
+                f"evaluator.outside(depth, evaluator.interpreted, {s.name(routine)}, {codes})",
+                node,
+                None,
+            )
         codes = ", ".join(self.owned(given[p.name.key], node).code for p in parameters)
         s.exit_if(f"depth == {MAX_CALLS}")
         call = f"{s.name(callee)}.call(evaluator, None, 0, depth + 1, {codes})"
-        return s.temporary(self._released(node, call, codes), node, routine)
+        return self._released(node, call, codes), node, routine
 
     def _released(self, node: ast.Call, call: str, args: str) -> str:
         is_scalar = self.seen(node).isdisjoint({HostArray, tuple}) and self.seen(node)

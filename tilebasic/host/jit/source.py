@@ -64,6 +64,7 @@ class PythonSource:
         self.globals: dict[str, object] = {"Unusual": Unusual}
         self.results: dict[int, list[Result]] = {}  # by step
         self.views: dict[str, str] = {}  # the local that keeps each view, by the code that finds it
+        self.constants: dict[str, str] = {}  # the same, for what lasts until the function returns
         self.step = self._temporaries = self._depth = 0
         self.may_read_arrays = True  # no call that might write to one is still to come
         self._names: dict[int, str] = {}
@@ -141,6 +142,12 @@ class PythonSource:
         """A local that holds one of `Views`. Each call makes it None again."""
         code = f"views[{self.name(use)}][{array.code}]"
         local = self.views.setdefault(code, f"m{len(self.views)}")
+        self.add(f"if {local} is None: {local} = {code}")
+        return local
+
+    def kept(self, code: str) -> str:
+        """A local that holds the value from when it is first needed."""
+        local = self.constants.setdefault(code, f"c{len(self.constants)}")
         self.add(f"if {local} is None: {local} = {code}")
         return local
 

@@ -130,7 +130,7 @@ class StepTranslator(ExpressionTranslator):
         start += [" views = evaluator.views"] * any("views" in line.text for line in s.lines)
         if any("frame," in line.text for line in s.lines):
             start += [f" frame = evaluator.frame if activation else {s.name(variables.NO_FRAME)}"]
-        start += [f" {local} = None" for local in s.views.values()]
+        start += [f" {local} = None" for local in (*s.views.values(), *s.constants.values())]
         start += [" variables = evaluator.frame.variables"] * self.needs_frame
         for loop, (stop, by) in self.loops.items():
             bounds = f"activation.loops.get({s.name(loop)}, (0, 0))"
