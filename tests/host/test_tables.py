@@ -9,6 +9,7 @@ import pytest
 import safetensors.numpy
 from PIL import Image
 
+import tilebasic as tb
 from tests.command import error_of, output_of
 from tilebasic.errors import TileBasicError
 from tilebasic.formats.array_files import (
@@ -257,7 +258,9 @@ def test_several_arrays_in_one_call():
     [
         ('"a.csv", ONES(2), "x", ONES(3), "y"', "x has 2, y has 3"),
         ('"a.csv", ONES(2), "x", ONES(2)', "needs a name after it"),
-        ('"a.csv", ONES(2, 3), ("x", "y")', "2 names need a matrix with 2 columns"),
+        ('"a.csv", ONES(2, 3), ("x", "y")', "it has 2 for 2 x 3"),
+        ('"a.csv", ONES(2, 1), "x", ONES(2), "x_0"', 'cannot both be called "x_0"'),
+        ('"a.xlsx", ONES(2)', "a spreadsheet opens a .csv file"),
         ('"a.npz", ONES(2), "x", ONES(2), "x"', 'cannot both be called "x"'),
         ('"a.csv", ONES(2, 2, 2)', "a table holds vectors and matrices"),
         ('"a.jpg", U8(ONES(2, 2))', ".jpg files are only read"),
@@ -273,6 +276,12 @@ def test_input_takes_the_column_of_its_name_or_else_all():
     options = ["--input", "Y=a.csv", "--input", "A=a.csv", "--output", "Y=y.tsv"]
     output_of("INPUT Y(), A() : OUTPUT Y : OUTPUT A", *options, "--output", "A=b.csv")
     assert (Path("y.tsv").read_text(), Path("b.csv").read_text()) == ('"Y"\n2\n4\n', "1,2\n3,4\n")
+
+
+def test_python_may_give_an_input_as_a_path():
+    Path("a.csv").write_text("1,2\n")
+    Path("a.tbas").write_text("INPUT A()")
+    assert_same(tb.run("a.tbas", inputs={"A": Path("a.csv")})["A"], [[1, 2]])
 
 
 def test_memory_is_in_proportion():

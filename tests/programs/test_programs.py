@@ -178,11 +178,12 @@ def test_cg(run, device):
 
 def test_kmeans(run, device):
     assert run("kmeans") == "   0   0\n   9   1\n   4   8\n300  300  300 points\n"
-    points = floats(301, 3, dtype="F64")
-    centres, labels = tb.load(path_of("kmeans"), device).KMeans(points, 5, 4)
-    expected = kmeans2(points, points[:5], 4, minit="matrix")
-    assert_close(centres, expected[0], "F64")
-    assert_equal(labels, expected[1])
+    for width, k in ((3, 5), (40, 30)):
+        points = floats(301, width, dtype="F64")
+        centres, labels = tb.load(path_of("kmeans"), device).KMeans(points, k, 4)
+        expected = kmeans2(points, points[:k], 4, minit="matrix")
+        assert_close(centres, expected[0], "F64")
+        assert_equal(labels, expected[1])
 
 
 @pytest.mark.slow

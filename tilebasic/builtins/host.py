@@ -16,6 +16,7 @@ from tilebasic.errors import TileBasicError
 from tilebasic.operations.builder import element_type
 from tilebasic.operations.eager import EagerBuilder
 from tilebasic.semantics.dtypes import F32, DType
+from tilebasic.semantics.formatting import format_shape
 from tilebasic.semantics.promotion import SIGNIFICANT_BITS
 from tilebasic.values.core import HostArray, Term
 
@@ -165,7 +166,7 @@ def load(b: EagerBuilder, path: Term, name: Term | None = None) -> Term:
     from tilebasic.formats.array_files import load_array, load_columns
 
     def column(x: Term) -> str | int:
-        return x if isinstance(x, str) else b.integer(x, "a column that is not given by its name")
+        return x if isinstance(x, str) else b.integer(x, "a column's number")
 
     if name is None or isinstance(name, str):
         array = load_array(file_name(path), name)
@@ -219,6 +220,10 @@ def save(b: EagerBuilder, path: Term, a: Term, *others: Term) -> None:
 def _by_name(array: np.ndarray, called: Term) -> Iterable[tuple[str, np.ndarray]]:
     if not isinstance(called, tuple):
         return [(string(called, "an array's name"), array)]
+    array = array[:, None] if array.ndim == 1 else array
     if array.shape[1:] != (len(called),):
-        raise TileBasicError(f"{len(called)} names need a matrix with {len(called)} columns")
+        shape = format_shape(array.shape)
+        raise TileBasicError(
+            f"the tuple must name each column, but it has {len(called)} for {shape}"
+        )
     return zip((string(name, "a column's name") for name in called), array.T, strict=True)

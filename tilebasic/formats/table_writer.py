@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
@@ -24,6 +25,8 @@ def save(file: IO[bytes], arrays: Mapping[str, NDArray[Any]], delimiter: str) ->
             shape = format_shape(array.shape)
             raise TileBasicError(f"a table holds vectors and matrices, but this is {shape}")
         names += [f"{name}_{i}" for i in range(array.shape[1])] if array.ndim == 2 else [name]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise TileBasicError(f'two columns cannot both be called "{repeated[0]}"')
     blocks = [a if a.ndim == 2 else a.reshape(-1, 1) for a in arrays.values()]
     if len({len(block) for block in blocks}) > 1:
         lengths = ", ".join(f"{name} has {len(b)}" for name, b in zip(arrays, blocks, strict=True))

@@ -1,6 +1,7 @@
 """Lends a Python caller's arrays to one call, and hands back results of the same kind."""
 
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -44,6 +45,8 @@ def from_python(value: Any) -> Any:
     for kind in (int, float, str):
         if isinstance(value, kind):
             return kind(value)
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
     found = type_named(value) or getattr(value, "routine", None)
     if isinstance(found, DType | Routine):
         return found
