@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -22,6 +23,8 @@ from tilebasic.devices.tape import FIRST_INPUT, Playback, Tape
 from tilebasic.host.interpreter import Interpreter
 from tilebasic.ir.symbols import OPERATIONS, compute, word_of
 from tilebasic.runtime import native, recorder
+from tilebasic.runtime.launcher import Launcher
+from tilebasic.runtime.recorder import Recorder
 from tilebasic.semantics.dtypes import F64
 
 SOURCE = """
@@ -383,3 +386,78 @@ def test_a_reshape_that_copies_is_replayed():
     flat(-x)
     with mock.patch.object(Interpreter, "call_from_python", side_effect=AssertionError):
         np.testing.assert_array_equal(flat(x), x.T.ravel() + 1)
+
+
+COPIES = """
+KERNEL Add(X(N), OUT Y(N), by)
+  TILE X(64), Y(64)
+  Y(BID) = X(BID) + by
+END KERNEL
+FUNCTION Steps(X, count)
+  A = X
+  FOR t = 1 TO count : A = Add(A, 1) : NEXT
+  RETURN A
+END FUNCTION
+FUNCTION Beside(X, Y)
+  Kept = X : Y[1 TO] = X[TO SIZE(X) - 2]
+  RETURN Kept, Add(Y, 0)
+END FUNCTION
+FUNCTION Flat(X)
+  Y = RESHAPE(TRANSPOSE(X), -1) : Add(Y, Y, 1)
+  RETURN Y, RESHAPE(TRANSPOSE(X), -1)
+END FUNCTION
+"""
+
+
+@compiled
+@libraries
+def test_copies_are_replayed(device, convert):
+    program = tb.compile(COPIES, device)
+    for replays in (False, True):
+        x, y, z, m = (convert(np.arange(6.0)) for _ in range(4))
+        with mock.patch.object(
+            Launcher, "_observed", autospec=True, side_effect=Launcher._observed
+        ) as seen:
+            results = *program.Beside(x, y), *program.Beside(z, z), *program.Flat(m.reshape(2, 3))
+        plain, shifted, flat = [0, 1, 2, 3, 4, 5], [0, 0, 1, 2, 3, 4], [0, 3, 1, 4, 2, 5]
+        expected = [plain, shifted, plain, shifted, [n + 1 for n in flat], flat]
+        assert [r.tolist() for r in results] == expected
+        assert bool(seen.call_count) is not replays
+
+
+def test_a_copy_keeps_unrounded_elements_and_absent_lanes():
+    text = """FUNCTION Results(Y)
+      X = ARANGE(3) / 10 : Z = F32(ARANGE(2)) - 5 : TILE Z(3) : T = Z(0) : PRINT "";
+      FOR i = 1 TO 4
+        Plain, Any = Beside(Y * 1, Y) : Exact, Any = Beside(X, Y) : Part, Any = Beside(T, Y)
+      NEXT
+      RETURN F64(Exact), MAX(Part)
+    END FUNCTION"""
+    exact, top = tb.compile(COPIES + text, "cpu").Results(np.zeros(3, np.float32))
+    assert exact.tolist() == [0, 0.1, 0.2] and top == -4
+
+
+def test_a_long_loop_is_recorded_only_when_it_keeps_coming():
+    steps, x = tb.compile(COPIES, "cpu").Steps, np.zeros(3)
+    with mock.patch.object(
+        Recorder, "launch", autospec=True, side_effect=Recorder.launch
+    ) as launch:
+        for count in (400, 401, 40):
+            assert steps(x, count).tolist() == [count] * 3
+        assert launch.call_count <= 2
+        for _ in range(45):
+            assert steps(x, 40).tolist() == [40] * 3
+    with mock.patch.object(Interpreter, "call_from_python", side_effect=AssertionError):
+        assert steps(x, 40).tolist() == [40] * 3
+
+
+def test_temporaries_that_are_not_in_use_together_share_memory():
+    steps, x = tb.compile(COPIES, "cpu").Steps, np.zeros(1 << 18)
+    steps(x, 30)
+    tracemalloc.start()
+    try:
+        with mock.patch.object(Interpreter, "call_from_python", side_effect=AssertionError):
+            assert (steps(x, 30) == 30).all()
+        assert tracemalloc.get_traced_memory()[1] < 3.5 * x.nbytes
+    finally:
+        tracemalloc.stop()

@@ -169,7 +169,8 @@ def run_counting_launches(lines, tmp_path, monkeypatch):
         ("Shift(A, B, by) : Shift(B, A)", "2", 30, 4),
         ("Shift(A, B, by) : Shift(B, A)", "i", 65, 4),
         ("Shift(A, B, by) : Shift(B, A, B[0])", "1", 2046, 20),
-        ("Shift(A, B, by) : A[_] = B", "1", 10, 10),
+        ("Shift(A, B, by) : A[_] = B", "1", 10, 2),
+        ("Shift(A, B, by) : A[_] = B + 0", "1", 10, 10),
         ("Shift(Shift(A), A) : IF by < 0 THEN PRINT Late", "1", 20, 20),
     ],
 )

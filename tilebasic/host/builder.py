@@ -34,6 +34,9 @@ class HostBuilder(MarkingBuilder):
         """Wait for the kernels that are running."""
         self.launcher.synchronize()
 
+    def start_loop(self, start: float, stop: float, by: float) -> None:
+        """A dry run may give up at a long one."""
+
     def sm_count(self) -> int:
         return (self.imagined or self.launcher.place.device).processors
 

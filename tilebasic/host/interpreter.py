@@ -39,7 +39,7 @@ from tilebasic.syntax import ast
 from tilebasic.values.core import Routine, Term, describe
 
 if TYPE_CHECKING:
-    from tilebasic.host.backward.tape import Tape
+    from tilebasic.host.backward.tape import GradientTape
     from tilebasic.runtime.recorder import Recorder
 
 _T = TypeVar("_T")
@@ -224,7 +224,7 @@ class Interpreter(Evaluator):
         made = self.launcher.call(kernel, args, keywords, over)
         return made[0] if len(made) == 1 else made or None
 
-    def on_tape(self, tape: "Tape") -> "Interpreter":
+    def on_tape(self, tape: "GradientTape") -> "Interpreter":
         return _Taping(self, tape)
 
     def kernel_call(
@@ -355,6 +355,7 @@ class Interpreter(Evaluator):
             message = f"{loop.counter.text} holds integers, so its STEP must be an integer"
             raise TileBasicError(message, loop.step.span)
         activation.loops[loop] = stop, by
+        self.builder.start_loop(start, stop, by)
         self.assign(loop.counter, start + 0)  # TRUE counts as 1
         if not (start <= stop if by > 0 else start >= stop):
             activation.next = step.target.index
@@ -401,7 +402,7 @@ class Interpreter(Evaluator):
 class _Taping(Interpreter):
     """Runs a call again for BACKWARD, with its launches deferred."""
 
-    def __init__(self, outer: Interpreter, tape: "Tape") -> None:
+    def __init__(self, outer: Interpreter, tape: "GradientTape") -> None:
         from tilebasic.host.backward.tape import TapeBuilder
 
         launcher = Launcher(outer.launcher.place, tape.launch)

@@ -8,22 +8,24 @@ from tilebasic.host.builder import HostBuilder
 from tilebasic.ir.core import Shape
 from tilebasic.ir.symbols import NeedsValues, Symbol, peek, pinned
 from tilebasic.operations.builder import check_size, flatten
-from tilebasic.operations.eager import host_array, strides_after_reshape
 from tilebasic.operations.symbolic import SymbolicScalars, pinned_value, unwrapped
 from tilebasic.runtime.launcher import Launcher
+from tilebasic.runtime.recorder import Recorder
 from tilebasic.runtime.strides import Strides, dense_strides
 from tilebasic.semantics.dtypes import DType
 from tilebasic.values.core import Array, HostArray, Weak, shape_of
 
 
 class StandIns(Protocol):
-    """A plan's `Recorder`, or the `Tape` of BACKWARD."""
+    """A plan's `Recorder`, or the `GradientTape` of BACKWARD."""
 
     def new_array(
         self, dtype: DType, shape: Shape, strides: Strides, zeroed: bool
     ) -> HostArray: ...
 
     def copy(self, target: HostArray, source: HostArray) -> object: ...
+
+    def assign(self, target: HostArray, source: HostArray) -> bool: ...
 
 
 class DryBuilder(SymbolicScalars, HostBuilder):
@@ -33,6 +35,10 @@ class DryBuilder(SymbolicScalars, HostBuilder):
         """With `defers_elements`, an array of no axes stands for its one element."""
         super().__init__(launcher)
         self._recorder, self._defers_elements = recorder, defers_elements
+
+    def start_loop(self, start: float, stop: float, by: float) -> None:
+        if isinstance(self._recorder, Recorder):
+            self._recorder.start_loop((stop - start) / by + 1)
 
     def size(self, extent: Any) -> Any:
         return Weak(extent) if isinstance(extent, Symbol) else extent
@@ -57,20 +63,15 @@ class DryBuilder(SymbolicScalars, HostBuilder):
             raise NeedsValues(*(n for n in (*shape, *array.shape) if isinstance(n, Symbol)))
         if not shape and self._defers_elements and isinstance(array, HostArray):
             return array.but(shape=(), strides=())
-        is_strided = isinstance(array, HostArray) and not array.nesting
-        if (
-            shape
-            and is_strided
-            and strides_after_reshape(source := host_array(array), shape) is None
-        ):
-            array = self.allocate(source.shape, source.dtype, None, zeroed=False)
-            self.transfer(array, source)
         return super().reshaped(array, shape)
 
     def allocate(
         self, shape: Shape, dtype: DType, order: Sequence[int] | None, zeroed: bool
     ) -> HostArray:
         return self._recorder.new_array(dtype, shape, dense_strides(shape, order), zeroed)
+
+    def _copy(self, target: HostArray, source: HostArray) -> bool:
+        return self._recorder.assign(target, source)
 
     def transfer(self, target: HostArray, source: HostArray) -> None:
         self._recorder.copy(target, source)

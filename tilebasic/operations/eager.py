@@ -240,6 +240,8 @@ class EagerBuilder(Builder):
             x = self.array(x if x.flags.owndata else x.copy())
         elif not isinstance(x, HostArray):
             return x
+        elif x.is_copy and x.temporary:
+            x = x.but(readonly=False, is_copy=False)
         elif _exact(x) and (not x.temporary or x.readonly):
             x = self.array(np.asanyarray(self.load_all(x)))
         elif not x.temporary or x.readonly:
@@ -392,8 +394,10 @@ class EagerBuilder(Builder):
         if not shape:
             return self.reshape(self.load_all(array), shape)
         if strides is None:  # a copy, made where the elements are. A write to it would be lost.
-            dense = host_array(self.own(array.but(readonly=True)))
-            return host_array(self.reshaped(dense, shape)).but(temporary=True, readonly=True)
+            dense = host_array(self.own(array.but(temporary=False)))
+            return host_array(self.reshaped(dense, shape)).but(
+                temporary=True, readonly=True, is_copy=True
+            )
         return host_array(array).but(shape=shape, strides=strides, tile=None)
 
     def strides(self, array: Array) -> tuple[Extent, ...]:

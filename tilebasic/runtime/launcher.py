@@ -33,6 +33,7 @@ Made = tuple[HostArray, ...]  # the OUT arrays that a call left out
 # the launch go ahead, or else stands in for it.
 Observer = Callable[[Routine, Sequence[Any], Mapping[str, Any], Shape], Made | None]
 
+_MOST_LAPS = 32  # of a loop that is recorded at once: see `LongLoop`
 INTERPRET = object()  # in place of the result of a FUNCTION's call that has no plan
 
 
@@ -143,12 +144,19 @@ class Launcher:
         if not found:
             return INTERPRET
         plan, frame = found
+        if any(_has_shadows(described.arrays[at]) for at in plan.assigned):
+            return INTERPRET
         _bring(plan, frame, described.arrays, place)
         if place.device.uses_llvm and not (away or self.observers or self.settled is None):
             _add_route(plans, given, frame, described, plan, place)
         if plan.interprets:
             return INTERPRET
         return plan.run(frame, place.stream, partial(_make, place))
+
+
+def _has_shadows(array: HostArray) -> bool:
+    """A copy must keep marks and unrounded elements, which only the host has."""
+    return array.storage.exact is not None or array.storage.marks is not None
 
 
 def _interpreted(*_: object) -> object:
@@ -169,7 +177,8 @@ def _add_route(
     def finish(address: int, stopped_before: int, place: Placement) -> Any:
         return plan.finish(address, stopped_before, partial(_make, place))
 
-    if all(isinstance(x, _ROUTED) for x in given) and native.may_route(given, frame):
+    is_usual = not (plan.assigned or plan.waits) and all(isinstance(x, _ROUTED) for x in given)
+    if is_usual and native.may_route(given, frame):
         ending = _interpreted if plan.interprets else finish
         native.add_route(plans.routes, given, frame, described, plan, ending, place)
 
@@ -210,14 +219,15 @@ def find_plan(
     """
     key = (device, over, *names, *described.kinds)
     found = plans.find(key, described.words)
-    if not found and (
-        isinstance(routine.node, ast.Kernel) or plans.is_worth_recording(key, patience)
-    ):
+    is_due = bool(found and (waits := found[0].waits) and next(waits, None) is None)
+    is_kernel = isinstance(routine.node, ast.Kernel)
+    if is_due or (not found and (is_kernel or plans.is_worth_recording(key, patience))):
+        most_laps = math.inf if is_due or is_final(routine.resolve) else _MOST_LAPS
         with compiling:  # a child forked in the middle of an import would wait for it for ever
             from tilebasic.runtime.recorder import record
 
         with np.errstate(all="ignore"):  # translated code, which traps overflow, may be calling
-            plan = record(routine, names, over, described, device, dry_run)
+            plan = record(routine, names, over, described, device, dry_run, most_laps)
         found = plans.add(key, described.words, plan)
     return found
 

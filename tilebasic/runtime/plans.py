@@ -3,7 +3,7 @@
 It serves every call that passes its guards, whatever its sizes and addresses.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -67,7 +67,9 @@ class LaunchPlan(NamedTuple):
     uses: Sequence[ArrayUse] = ()
     new_arrays: Sequence[NewArray] = ()
     result: Callable[["Frame", list[Any]], Any] | None = None  # given the new arrays
+    assigned: Sequence[int] = ()  # the arrays that the program copies, or copies into
     interprets: bool = False  # the calls that pass its guards cannot be recorded
+    waits: Iterator[int] | None = None  # or not until this runs out, at one item for each
 
     def run(self, frame: "Frame", stream: int | None, make: Maker) -> Any:
         """`frame` has passed the checks, and holds the arguments' addresses on the device."""

@@ -12,6 +12,7 @@ the plan makes two arrays of X's size, launches twice, and returns the second ar
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from ctypes import string_at
+from functools import partial, reduce
 from typing import Any, NoReturn, cast
 
 import numpy as np
@@ -21,7 +22,7 @@ from tilebasic.devices.base import ArrayRef, Device, Executable
 from tilebasic.devices.tape import FIRST_INPUT, Frame, Tape
 from tilebasic.errors import TileBasicError
 from tilebasic.ir.core import Shape
-from tilebasic.ir.symbols import Integer, NeedsValues, Symbol, compute, pinned
+from tilebasic.ir.symbols import Integer, NeedsValues, Symbol, compute, peek, pinned
 from tilebasic.operations.builder import flatten
 from tilebasic.operations.symbolic import pinned_value, unwrapped
 from tilebasic.runtime import copying, hazards, native, tuning
@@ -33,16 +34,16 @@ from tilebasic.runtime.plans import ArrayUse, LaunchPlan, Lookups, NewArray
 from tilebasic.runtime.purity import only_launches
 from tilebasic.runtime.stack import deep_stack
 from tilebasic.runtime.storage import Placement, Storage
-from tilebasic.runtime.strides import Strides, axis_order, dense_strides
+from tilebasic.runtime.strides import Strides, axis_order, dense_strides, reach
 from tilebasic.runtime.variants import current_variants
 from tilebasic.runtime.words import ArrayKind, Description, NumberKind, TupleKind, is_bare
 from tilebasic.semantics.dtypes import I64, U8, DType
 from tilebasic.syntax import ast
 from tilebasic.values.core import NONE, HostArray, Routine, Weak
-from tilebasic.values.nested_arrays import NestedArray
+from tilebasic.values.nested_arrays import NestedArray, on_common_axes
 
 _MOST_LAUNCHES = 512
-_MOST_TEMPORARIES = 24  # a plan holds them all at once. It may also copy every argument.
+_MOST_TEMPORARIES = 24  # that have memory of their own. A plan may also copy every argument.
 _SMALL_ARENA = 16 << 20  # bytes, within which there may be any number of them
 _PART_ALIGNMENT = 256
 
@@ -54,13 +55,21 @@ class NotRecordable(Exception):
     """The FUNCTION does more than a plan can repeat."""
 
 
+class LongLoop(NotRecordable):
+    """Recording a lap takes about as long as interpreting a call, so that many calls come first."""
+
+    def __init__(self, laps: int) -> None:
+        self.laps = laps
+
+
 class _Unplaced(Storage):
     """Memory whose address is known only when the plan runs."""
 
     def __init__(self, dtype: DType, count: Any, zeroed: bool, base: Any, placed: Symbol) -> None:
         super().__init__(dtype, count, zeroed)
         self.base, self.placed = base, placed  # its address for the guards, and for the launches
-        self.is_used = self.is_written = self.is_overwritten = False
+        self.is_used = self.is_written = self.is_overwritten = self.is_assigned = False
+        self.launches = range(0)  # from the first that uses it to the last
 
     @property
     def needs_zeros(self) -> bool:
@@ -89,6 +98,7 @@ class Recorder:
         self._new: list[_Unplaced] = []
         self._workspace: HostArray | None = None
         self._launches, self.lookups = 0, Lookups()
+        self.most_laps = math.inf
         self._words = enumerate(described.words, FIRST_INPUT)
         kinds = iter(described.kinds)
         self.values = [self._value(kind, kinds) for kind in kinds]
@@ -135,6 +145,10 @@ class Recorder:
         return NestedArray.of(array, nesting) if nesting else array
 
     # ------------------------------------------------------------ what the call does
+
+    def start_loop(self, laps: float) -> None:
+        if laps > self.most_laps:
+            raise LongLoop(int(min(laps, 1e18)))
 
     def new_array(self, dtype: DType, shape: Shape, strides: Strides, zeroed: bool) -> HostArray:
         base = -(1 << 61) - (len(self._new) << 50)  # aligned, and far from every other
@@ -194,6 +208,31 @@ class Recorder:
         self.copy(copy, array)
         return copy
 
+    def assign(self, target: HostArray, source: HostArray) -> bool:
+        """A program's copy. False if the host must make it."""
+        pair = on_common_axes(target, source)
+        if not pair or not isinstance(movable(target), _Unplaced):
+            return False
+        for memory in map(movable, pair):
+            if isinstance(memory, _Unplaced) and not memory.is_written:
+                memory.is_assigned = True
+        self.copy(pair[0], self._copy(pair[1]) if self._may_overlap(*pair) else pair[1])
+        return True
+
+    def _may_overlap(self, first: HostArray, second: HostArray) -> bool:
+        """Two arguments may be the same memory."""
+        one, other = movable(first), movable(second)
+        if one is not other and not (one in self._given and other in self._given):
+            return False
+        (a, b), (c, d) = (
+            [
+                movable(x).address(self.device) + (x.offset + end) * x.dtype.size
+                for end in reach(x.shape, x.strides)
+            ]
+            for x in (first, second)
+        )
+        return bool(compute("lt", a, d) & compute("lt", c, b))
+
     def copy(self, target: HostArray, source: HostArray) -> None:
         """Convert and copy between arrays of one shape that do not overlap."""
         if 0 in target.shape:
@@ -223,6 +262,7 @@ class Recorder:
         for array in arrays:
             memory = array.owner
             assert isinstance(memory, _Unplaced)
+            memory.launches = range(memory.launches.start or self._launches, self._launches + 1)
             pointer = memory.placed + (array.pointer - memory.base)
             placed.append(array._replace(pointer=pointer, owner=None))
         code.record(self._tape, placed, scalars)
@@ -233,22 +273,27 @@ class Recorder:
         new_arrays: dict[_Unplaced, NewArray] = {}
         give = self._result(result, new_arrays)
         temporaries = [x for x in self._new if x.is_used and x not in new_arrays and x.size]
-        are_many = len(temporaries) > max(_MOST_TEMPORARIES, len(self._given))
-        if are_many and sum(x.size for x in temporaries) > _SMALL_ARENA:
+        slots = _shared([x for x in temporaries if not x.needs_zeros])
+        zeroed = [[x] for x in temporaries if x.needs_zeros]
+        are_many = len(slots) + len(zeroed) > max(_MOST_TEMPORARIES, len(self._given))
+        if are_many and sum(map(_size, (*slots, *zeroed))) > _SMALL_ARENA:
             raise NotRecordable
-        for zeroed in (False, True):
-            if parts := [x for x in temporaries if x.needs_zeros == zeroed]:
-                new_arrays[parts[0]] = self._arena(parts)
+        for parts in filter(None, (slots, zeroed)):
+            new_arrays[parts[0][0]] = self._arena(parts)
         uses = [
             ArrayUse(place, memory.placed.register, memory.is_written, memory.is_overwritten)
             for place, memory in enumerate(self._given)
             if memory.is_used
         ]
         playback, made = self._tape.finish(), list(new_arrays.values())
-        return LaunchPlan(playback, self.lookups, uses, made, None if result is None else give)
+        assigned = [at for at, memory in enumerate(self._given) if memory.is_assigned]
+        ending = None if result is None else give
+        return LaunchPlan(playback, self.lookups, uses, made, ending, assigned)
 
-    def refusal(self) -> LaunchPlan:
-        return LaunchPlan(self._tape.finish(), self.lookups, interprets=True)
+    def refusal(self, calls: int | None = None) -> LaunchPlan:
+        """For ever, or for so many calls."""
+        waits = None if calls is None else iter(range(calls))
+        return LaunchPlan(self._tape.finish(), self.lookups, interprets=True, waits=waits)
 
     def _result(
         self, value: Any, new_arrays: dict[_Unplaced, NewArray]
@@ -268,7 +313,7 @@ class Recorder:
             return lambda frame, made: read(frame)
         memory, place = movable(value), len(new_arrays)
         is_own = memory in self._new and memory not in new_arrays
-        if not is_own or value.readonly or not is_whole_storage(value):
+        if not is_own or (value.readonly and not value.is_copy) or not is_whole_storage(value):
             raise NotRecordable
         assert isinstance(memory, _Unplaced)
         is_array = bool(value.shape) or not self._is_function
@@ -287,14 +332,31 @@ class Recorder:
         layout = self._tape.block([*shape, *strides])
         return NewArray(dtype, layout, len(shape), memory.needs_zeros, memory.placed.register)
 
-    def _arena(self, parts: Sequence[_Unplaced]) -> NewArray:
+    def _arena(self, slots: Sequence[Sequence[_Unplaced]]) -> NewArray:
         """One allocation for several temporaries, since each costs as much as a few launches."""
-        end, later = parts[0].size, []
-        for part in parts[1:]:
+        end, places = cast(Integer, 0), []
+        for slot in slots:
             start = (end + _PART_ALIGNMENT - 1) // _PART_ALIGNMENT * _PART_ALIGNMENT
-            later.append((part.placed.register, self._tape.block([start])))
-            end = start + part.size
-        return self._to_make(parts[0], U8, [end], [1])._replace(later_parts=later)
+            offset = self._tape.block([start])
+            places += [(part.placed.register, offset) for part in slot]
+            end = start + _size(slot)
+        return self._to_make(slots[0][0], U8, [end], [1])._replace(later_parts=places[1:])
+
+
+def _shared(temporaries: Sequence[_Unplaced]) -> list[list[_Unplaced]]:
+    """Groups of them that can have the same memory, since no two are in use at once."""
+    slots: list[list[_Unplaced]] = []
+    for memory in sorted(temporaries, key=lambda x: x.launches.start):
+        free = [slot for slot in slots if slot[-1].launches.stop <= memory.launches.start]
+        if free:
+            min(free, key=lambda slot: abs(peek(slot[-1].size) - peek(memory.size))).append(memory)
+        else:
+            slots.append([memory])
+    return slots
+
+
+def _size(slot: Sequence[_Unplaced]) -> Any:
+    return reduce(partial(compute, "max"), (memory.size for memory in slot))
 
 
 def record(
@@ -304,6 +366,7 @@ def record(
     described: Description,
     device: Device,
     dry_run: DryRun,
+    most_laps: float = math.inf,
 ) -> LaunchPlan:
     """See `find_plan`.
 
@@ -317,6 +380,7 @@ def record(
     fixed = frozenset[int]()
     while True:
         recorder = Recorder(described, device, fixed, is_function)
+        recorder.most_laps = most_laps
         values, end = recorder.values, len(recorder.values) - over
         named = dict(zip(names, values[end - len(names) : end], strict=True))
         grid = cast(Shape, tuple(map(unwrapped, values[end:])))
@@ -327,6 +391,8 @@ def record(
             with deep_stack():
                 args = values[: end - len(names)]
                 return recorder.plan(dry_run(recorder, routine, args, named, grid))
+        except LongLoop as loop:
+            return recorder.refusal(loop.laps)
         except NotRecordable:
             return recorder.refusal()
         except Exception as trouble:

@@ -172,6 +172,7 @@ class HostArray(Array):
     offset: int
     strides: tuple[int, ...]  # in elements
     temporary: bool = False  # no variable holds its storage, so assigning it need not copy
+    is_copy: bool = False  # it is read-only just because it stands for a view, and is none
     in_constant: bool = False  # a constant's tuple holds its storage, so it is never temporary
     in_list: bool = False  # Python passed it in a list, which a FUNCTION takes with no copy
     is_watched: bool | None = None  # how a loop that updates it is reading it, if one is

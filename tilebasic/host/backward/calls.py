@@ -1,6 +1,6 @@
 """The gradient of a call of a KERNEL or a FUNCTION.
 
-1. The call is made again on a `Tape`, which defers its launches and notes them as steps.
+1. The call is made again on a `GradientTape`, which defers its launches and notes them as steps.
 2. The steps are reversed: by a rule (`rules.py`), or else by a derived kernel (`derived.py`).
 3. A forward launch is made only if a backward one needs its results.
 
@@ -20,7 +20,7 @@ from tilebasic.autodiff.refusal import NotDifferentiable
 from tilebasic.errors import TileBasicError
 from tilebasic.host.backward import rules
 from tilebasic.host.backward.rules import Host, Named
-from tilebasic.host.backward.tape import Maybe, Tape, scalar_argument
+from tilebasic.host.backward.tape import GradientTape, Maybe, scalar_argument
 from tilebasic.host.backward.workshop import Workshop
 from tilebasic.host.module import PythonRoutine
 from tilebasic.operations.builder import flatten
@@ -147,7 +147,7 @@ def _has_seed(routine: Routine, result: Term) -> bool:
 
 
 def _keeping(routine: Routine, host: Host, args: Sequence[Term], keywords: Named) -> Term:
-    inputs, _ = rules.inputs_of(host, Tape(Workshop(host)), routine, args, keywords)
+    inputs, _ = rules.inputs_of(host, GradientTape(Workshop(host)), routine, args, keywords)
     return rules.keep(host, routine, inputs)
 
 
@@ -179,7 +179,7 @@ class _TapedCall:
     def __init__(self, routine: Routine, host: Host, args: Sequence[Term], keywords: Named) -> None:
         self._routine, self.tape = (
             routine,
-            Tape(Workshop(host), isinstance(routine.node, ast.Function)),
+            GradientTape(Workshop(host), isinstance(routine.node, ast.Function)),
         )
         self._host = host.on_tape(self.tape)
         self._given: list[object] = []  # the storages of what the caller has passed

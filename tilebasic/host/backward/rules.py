@@ -17,7 +17,7 @@ from tilebasic.evaluator import rules
 from tilebasic.evaluator.expressions import each_array
 from tilebasic.evaluator.frame import Frame
 from tilebasic.host.backward.deferred import snapshot
-from tilebasic.host.backward.tape import Maybe, Reversed, Tape
+from tilebasic.host.backward.tape import GradientTape, Maybe, Reversed
 from tilebasic.ir.core import Shape
 from tilebasic.operations.builder import Builder, flatten
 from tilebasic.operations.eager import host_array
@@ -45,12 +45,12 @@ class Host(Protocol):
         self, routine: Routine, args: Sequence[Term], keywords: Named, span: Span | None
     ) -> Term | None: ...
 
-    def on_tape(self, tape: Tape) -> "Host": ...
+    def on_tape(self, tape: GradientTape) -> "Host": ...
 
 
 def inputs_of(
     host: Host,
-    tape: Tape,
+    tape: GradientTape,
     routine: Routine,
     args: Sequence[Term],
     keywords: Named,
@@ -79,7 +79,7 @@ def _call(host: Host, routine: Routine, args: Sequence[Term]) -> Term | None:
 
 def call_by_rule(
     host: Host,
-    tape: Tape,
+    tape: GradientTape,
     routine: Routine,
     args: Sequence[Term],
     keywords: Named,
@@ -143,7 +143,7 @@ def _boxed(host: Host, value: Term) -> Term:
     return replace(host_array(host.builder.own(np.array([value]))), shape=(), strides=())
 
 
-def _in_new_storage(host: Host, tape: Tape, value: Term) -> Term:
+def _in_new_storage(host: Host, tape: GradientTape, value: Term) -> Term:
     """So that each array has a gradient of its own, even if it is a view of an argument."""
     if isinstance(value, tuple):
         return tuple(_in_new_storage(host, tape, item) for item in value)
@@ -153,7 +153,7 @@ def _in_new_storage(host: Host, tape: Tape, value: Term) -> Term:
 
 def apply_rule(
     host: Host,
-    tape: Tape,
+    tape: GradientTape,
     routine: Routine,
     seeds: Sequence[Term],
     inputs: Sequence[Term],

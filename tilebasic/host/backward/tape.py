@@ -29,7 +29,7 @@ from tilebasic.runtime.launcher import Launcher, Made, as_argument
 from tilebasic.runtime.strides import Strides, overlaps_itself
 from tilebasic.runtime.variants import DerivedVariants
 from tilebasic.semantics.dtypes import DType
-from tilebasic.values.core import Array, HostArray, Operand, Routine, StorageLike, dtype_of
+from tilebasic.values.core import HostArray, Operand, Routine, StorageLike, dtype_of
 
 Maybe = HostArray | None  # a gradient, or None for zeros
 
@@ -46,7 +46,7 @@ class Step(NamedTuple):
     span: Span | None
 
 
-class Tape:
+class GradientTape:
     def __init__(self, shop: Workshop, is_of_function: bool = False) -> None:
         """In a FUNCTION, an active array with no axes stands for a scalar."""
         self.shop, self.is_of_function = shop, is_of_function
@@ -197,6 +197,8 @@ class Tape:
         kept = self.note([target], is_active, reverse)
         return True
 
+    assign = copy
+
     def note(
         self,
         outputs: Sequence[HostArray],
@@ -234,20 +236,12 @@ class Tape:
 class TapeBuilder(DryBuilder):
     """Its sizes are symbols if a plan is being recorded."""
 
-    def __init__(self, launcher: Launcher, tape: Tape) -> None:
+    def __init__(self, launcher: Launcher, tape: GradientTape) -> None:
         super().__init__(launcher, tape)
         self._tape = tape
 
     def _storage_of(self, flat: NDArray[Any]) -> StorageLike:
         return self._tape.adopt(self._tape.shop.builder.array(flat))
-
-    def _copy(self, target: HostArray, source: HostArray) -> bool:
-        return self._tape.copy(target, source)
-
-    def reshaped(self, array: Array, shape: tuple[Any, ...]) -> Any:
-        """A scalar that has a gradient stays a view, so that a FUNCTION can return it."""
-        self._defers_elements = self._tape.is_active(array)
-        return super().reshaped(array, shape)
 
     def wants_gradient(self, array: Operand) -> bool:
         is_spared = isinstance(array, HostArray) and array.storage in self._tape.unwanted

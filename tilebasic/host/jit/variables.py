@@ -234,7 +234,7 @@ def owned(builder: HostBuilder, x: HostArray | np.ndarray, free: list[Any]) -> H
         if is_related and elements_of(old) == elements_of(x) and not x.readonly:
             del free[at]
             return x.but()  # a VIEW may hold it too
-    if x.storage.exact or movable(x).on_device:
+    if x.is_copy or x.storage.exact or movable(x).on_device:
         return host_array(builder.own(x))
     source, copy = loaded(x), new_array(x.dtype, x.shape, zeroed=False)
     copy.numpy(write=True)[...] = source.elements
