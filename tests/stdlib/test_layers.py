@@ -119,6 +119,7 @@ def test_a_later_step_of_adamw_is_not_interpreted(std):
         ("SwiGlu", [(2, 8), (2, 7)], (), "Gate and Up must have one shape"),
         ("RmsNorm", [(2, 8), (8,)], (0.1, np.ones(8, "f")), "X and Residual must have one shape"),
         ("AdamW", [(2,), (2,), (3,), (2,)], (1,), "W and M must have one shape"),
+        ("AdamW", [(2,)] * 4, (1, np.ones(2)), "must be single numbers"),
         ("AdamW", [(2,)] * 4, (0,), "counts the steps from 1"),
     ],
 )

@@ -94,3 +94,9 @@ def test_a_seed_and_a_draw_fix_the_tokens(std):
 def test_a_row_with_no_distribution(std, row):
     with pytest.raises(tb.TileBasicError, match="no NAN, and must not be all -INF"):
         std.Sample(np.float32([row]), 0)
+
+
+@compiled
+def test_a_temperature_beyond_f32_draws_any_token_that_is_not_masked(std):
+    logits = np.tile(np.float32([0, -np.inf, 50, 0]), (200, 1))
+    assert set(std.Sample(logits, 5, 1e300)) == {0, 2, 3}
