@@ -9,7 +9,7 @@ from tilebasic.api import standard_library
 
 PROGRAMS = Path(__file__).parent.parent / "programs"
 # The rest are the sample programs.
-OWN = ("variations", "training", "serving", "everyday", "stencils")
+OWN = ("variations", "training", "serving", "everyday", "loops", "stencils")
 
 
 def path_of(name: str) -> Path:
