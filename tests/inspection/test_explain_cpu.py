@@ -22,6 +22,18 @@ COLUMNS = "j * 32 + ARANGE(32)"
             "read in place",
             "gathered",
         ),
+        (
+            TILED + " : PAD X = 0 : v = 0",
+            "FOR d = 0 TO N \\ 9 : v += SHIFTED(X(i, j), 0, d) : NEXT : Y(i, j) = v",
+            "stay in registers",
+            "no copy or test",
+        ),
+        (
+            TILED,
+            "v = X(i, j) - SHIFTED(X(i, j), 1, 0) : Y(i, j) = v : PRINT MAX(v)",
+            "folds it, with 1 write",
+            "scratch",
+        ),
         (TILED, "Y(i, j) = X(i, j) / MAX(X(i, j))", "overhangs is copied", "run as one"),
         (TILED, f"Y(i, j) = X[i, INT(X(i, j)) + {COLUMNS}]", "checked in every lane", "X is scatt"),
         (TILED, "Y(i, j) = X[i, INT(X(i, j)) MOD N]", "X is gathered", "checked"),

@@ -35,7 +35,7 @@ class ValueRange(NamedTuple):
 Linear = dict[Value | None, int]
 
 
-def _combine(left: Linear, right: Linear, scale: int = 1) -> Linear:
+def combined(left: Linear, right: Linear, scale: int = 1) -> Linear:
     total = dict(left)
     for term, factor in right.items():
         total[term] = total.get(term, 0) + scale * factor
@@ -131,12 +131,12 @@ class Facts:
             return True
         if left.dtype is not I64:
             return False
-        gap = _combine(self.linear(right), self.linear(left), -1)
-        return self._is_never_negative(_combine(gap, {None: slack}, -1), _PROOF_DEPTH)
+        gap = combined(self.linear(right), self.linear(left), -1)
+        return self._is_never_negative(combined(gap, {None: slack}, -1), _PROOF_DEPTH)
 
     def difference(self, left: Value, right: Value) -> int | None:
         """`left - right` of two I64s, if it is a constant."""
-        gap = _combine(self.linear(left), self.linear(right), -1)
+        gap = combined(self.linear(left), self.linear(right), -1)
         return None if any(gap) else gap.get(None, 0)
 
     def _derive(self, value: Value) -> ValueRange | None:
@@ -169,9 +169,9 @@ class Facts:
                 return self.linear(source, depth - 1)
             case ops.Map("add" | "sub" as function, (a, b)):
                 sign = 1 if function == "add" else -1
-                return _combine(self.linear(a, depth // 2), self.linear(b, depth // 2), sign)
+                return combined(self.linear(a, depth // 2), self.linear(b, depth // 2), sign)
             case ops.Map("mul", (a, b)) if (factor := ops.constant_of(b)) is not None:
-                return _combine({}, self.linear(a, depth - 1), int(factor))
+                return combined({}, self.linear(a, depth - 1), int(factor))
         return {value: 1}
 
     def _is_never_negative(self, form: Linear, depth: int) -> bool:
@@ -184,7 +184,7 @@ class Facts:
             return least >= 0
         return any(
             self._is_never_negative(
-                _combine(_combine(form, {term: -factor}), bound, factor), depth - 1
+                combined(combined(form, {term: -factor}), bound, factor), depth - 1
             )
             for term, factor in terms
             for bound in self._bounds(term, upper=factor < 0)
@@ -194,7 +194,7 @@ class Facts:
         if term in self._counters:
             start, stop = self._counters[term]
             if upper:
-                yield _combine(self.linear(stop), {None: -1})
+                yield combined(self.linear(stop), {None: -1})
             elif start:
                 yield self.linear(start)
         elif isinstance(term.op, ops.Map) and term.op.function == ("min" if upper else "max"):

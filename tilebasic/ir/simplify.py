@@ -8,6 +8,7 @@ The kernel is copied through a builder that simplifies each op as it is emitted:
     Check(i < 10)       goes, if `facts.py` proves it
 """
 
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,7 +17,7 @@ import numpy as np
 
 from tilebasic.ir import ops
 from tilebasic.ir.builder import OpBuilder, common_shape
-from tilebasic.ir.core import Block, Effect, Kernel, Op, Value
+from tilebasic.ir.core import Block, Effect, Kernel, Number, Op, Value
 from tilebasic.ir.deadcode import remove_dead_code
 from tilebasic.ir.evaluate import SCALAR_OPS, evaluate_op
 from tilebasic.ir.facts import Facts
@@ -227,6 +228,8 @@ class _FoldingBuilder(OpBuilder):
                 number = ops.constant_of(b)
                 if a.dtype is BOOL and number is not None and function != "xor":
                     return a if number == (function == "and") else b
+                if function == "div" and number and number != 1 and _has_exact_inverse(number):
+                    return self.map("mul", a, 1 / number)
                 return a if number == 1 and function in ("mul", "div", "pow") else None
         return None
 
@@ -289,6 +292,12 @@ def unmoved(value: Value) -> Value:
     while isinstance(value.op, ops.Broadcast | ops.Reshape | ops.Permute):
         value = value.op.source
     return value
+
+
+def _has_exact_inverse(number: Number) -> bool:
+    """Whether it is a power of two, and far from the ends of F32's range."""
+    fraction, exponent = math.frexp(number)
+    return abs(fraction) == 0.5 and abs(exponent) < 64
 
 
 def _holds_exactly(wide: DType, narrow: DType) -> bool:

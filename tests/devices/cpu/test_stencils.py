@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tilebasic as tb
+from tests.devices.cpu import random_stencils
 from tests.random_kernels.arrays import fenced
 from tilebasic.devices.cpu.device import CpuDevice
 
@@ -22,7 +23,8 @@ SHAPES = [(9, 101), (3, 7), (2, 33)]
 
 
 def guarded(array, side):
-    copy = fenced(array.size, array.dtype, side).reshape(array.shape)
+    order = "F" if np.isfortran(array) else "C"
+    copy = fenced(array.size, array.dtype, side).reshape(array.shape, order=order)
     copy[...] = array
     return copy
 
@@ -67,6 +69,67 @@ def test_a_stencil(place, name):
 @pytest.mark.parametrize(("pad", "dtype"), [("5", "f8"), ('"wrap"', "u1"), ('"clamp"', "i2")])
 def test_a_stencil_with_each_width_of_vector(cpu, name, pad, dtype):
     stencil_agrees(name, pad, dtype, cpu)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(10))
+def test_a_random_stencil(seed):
+    random_stencils.check(seed, CpuDevice(threads=2))
+
+
+FORMS = {
+    "two fields, one in place": "Y(i, j) += v : Z(i, j) = v * SHIFTED(X(i, j), 0, 2)",
+    "a total": "Y(i, j) = v : ATOMIC_ADD(R[0], SUM(WHERE(INSIDE(Y(i, j)), v, 0)))",
+    "a total of the overhang too": "Y(i, j) = v : ATOMIC_ADD(R[0], SUM(v))",
+    "folds alone": "v = WHERE(c < W, v, 0) : ATOMIC_ADD(R[0], SUM(v)) : ATOMIC_MAX(R[1], MAX(v))",
+    "a fold for each block": "R[BID] = MIN(WHERE(INSIDE(Y(i, j)), v, INF)) : Y(i, j) = v",
+    "walls": "Y(i, j) = WHERE(c > 1 AND c < W - 1 AND COLUMN(i * 4 + ARANGE(4)) <> 0, v, c = 0)",
+    "a window": """n = 0 : FOR a = -d TO d : FOR b = -d TO 1
+        IF a <> b THEN v += SHIFTED(X(i, j), a, b) : n += 1
+      NEXT : NEXT : Y(i, j) = v + n""",
+    "slices of a halo": """t = 2 * X[i * 4 - 1 TO i * 4 + 4, j * 24 - 1 TO j * 24 + 25]
+      Y(i, j) = t[0 TO 3, 3 TO 26] - t[2 TO 5, 0 TO 23]""",
+}
+
+
+def form_agrees(name, pad, dtype, order, cpu):
+    source = f"""KERNEL K(X(H, W), OUT Y(H, W), OUT Z(H, W), OUT R(99), d)
+      TILE X(4, 24) PAD {pad}, Y(4, 24), Z(4, 24) : i = BID(0) : j = BID(1)
+      c = j * 24 + ARANGE(24) : v = SHIFTED(X(i, j), -1, -1) + SHIFTED(X(i, j), 1, 1)
+      {FORMS[name]}
+    END KERNEL"""
+    shapes = [(9, 101), (2, 1), (3, 7), (5, 9), (2, 33), (7, 49)]
+    fields = [np.asarray(numbers(shape, dtype), order=order) for shape in shapes]
+    agree(source, cpu, *([x, x + 1, x + 2, np.zeros(99), 2] for x in fields))
+
+
+@pytest.mark.parametrize(("place", "name"), list(enumerate(FORMS)))
+def test_a_form_of_stencil(place, name):
+    form_agrees(name, ['"wrap"', "5"][place % 2], np.float64, "C", CpuDevice(threads=2))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FORMS)
+@pytest.mark.parametrize(("pad", "dtype", "order"), [('"clamp"', "f4", "F"), ("0", "i4", "C")])
+def test_a_form_of_stencil_on_other_arrays(name, pad, dtype, order):
+    form_agrees(name, pad, dtype, order, CpuDevice(threads=2))
+
+
+def test_a_total_of_merged_blocks_neither_overflows_nor_drifts():
+    source = """KERNEL K(X(H, W), OUT R(1))\nTILE X(4, 32) : GRID TILES(X)
+    i = BID(0) : j = BID(1)\nATOMIC_ADD(R[0], SUM(X(i, j) + 99 * SHIFTED(X(i, j), 1, 0)))
+    END KERNEL"""
+    kernel = tb.compile(source, device=CpuDevice(threads=1)).K
+    for x in (np.full((128, 4096), 60_000, np.uint16), np.full((128, 4096), 0.1, np.float32)):
+        kernel(x, total := np.zeros(1, np.int64 if x.dtype.kind == "u" else np.float64))
+        assert total[0] == pytest.approx(float(x[0, 0]) * 4096 * (128 + 99 * 127), rel=1e-5)
+
+
+def test_column_major_blocks_still_fail_in_order():
+    source = """KERNEL K(X(H, W), OUT Y(H, W), d)\nTILE X(16, 16) PAD 0, Y(16, 16)
+    ASSERT BID(1) < d\nY(BID(0), BID(1)) = SHIFTED(X(BID(0), BID(1)), 1, 0)\nEND KERNEL"""
+    x = np.asfortranarray(numbers((40, 50), np.float32))
+    agree(source, CpuDevice(threads=1), [x, x + 1, 2], [x, x + 1, 9])
 
 
 def test_more_blocks_than_are_merged_at_once():

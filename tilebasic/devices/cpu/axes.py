@@ -1,12 +1,15 @@
 """How the axes of a tile relate to the vector lanes, and to the axes of an op's source."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from tilebasic.ir import ops
-from tilebasic.ir.core import Op, Shape
+from tilebasic.ir.core import Op, Shape, Value
+from tilebasic.ir.evaluate import SCALAR_OPS
 
 T = TypeVar("T")
+
+Axes = tuple[int | None, ...]  # a nest's axis for each of a tile's; None where it has size 1
 
 SHORTEST_ROW = 8  # lanes, of a tile that is read a row at a time
 NARROW = 8  # lanes. Tiles this narrow are mostly those of arrays that are no wider.
@@ -41,6 +44,18 @@ def source_axes(op: Op) -> list[int | None] | None:
                 pairs = dict(zip(_long_axes(source.shape), _long_axes(shape), strict=True))
                 return [pairs.get(axis) for axis in range(len(source.shape))]
     return None
+
+
+def own_axes(value: Value) -> Axes:
+    return tuple(axis if n > 1 else None for axis, n in enumerate(value.shape))
+
+
+def operands_at(op: Op, axes: Axes) -> Iterator[tuple[Value, Axes]]:
+    """How a nest that has an op's result at `axes` has its operands, if it goes lane by lane."""
+    if isinstance(op, (*SCALAR_OPS, ops.Gather)):
+        yield from ((operand, axes) for operand in op.operands)
+    elif (moves := source_axes(op)) is not None:
+        yield op.operands[0], tuple(None if axis is None else axes[axis] for axis in moves)
 
 
 def only_adds_unit_axes(op: Op) -> bool:

@@ -6,27 +6,22 @@ With 10 elements in tiles of 4, tiles 0 and 1 are read in place. For tile 2, scr
 the PAD value and elements 8 and 9 are copied over it.
 """
 
-import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from tilebasic.devices.cpu import rows
 from tilebasic.devices.cpu.axes import lane_axis, replaced
 from tilebasic.devices.cpu.memory import LINE, Index, MemRef, Pointer
-from tilebasic.devices.cpu.ops import MergedStore
 from tilebasic.devices.cpu.prefetch import Stream
-from tilebasic.devices.cpu.row_pointers import Region
-from tilebasic.devices.cpu.row_reads import RowRead
 from tilebasic.devices.cpu.tiles import Extents, Tiles
 from tilebasic.devices.llvm.vectors import Vector, ramp
 from tilebasic.ir import ops
 from tilebasic.ir.core import Shape, Value, View
-from tilebasic.semantics.dtypes import BOOL, I32
+from tilebasic.semantics.dtypes import I32
 
 _STREAMED_BYTES = 32 << 20  # an array this large will have left the cache before it is read
-_STREAMED_ROW = 16 * LINE
+STREAMED_ROW = 16 * LINE
 _UNROLLED = 4  # elements of a row that is copied one by one
 
 
@@ -158,68 +153,19 @@ class _Streamed:
             (start + offsets.first).store(value, offsets.width, around_cache=is_streamed)
 
 
-def _streams(box: ViewBox, memory: MemRef, shares: int = 1) -> Vector | None:
+def may_stream(box: ViewBox, memory: MemRef, shares: int = 1) -> Vector | None:
     """Whether to write around the cache, if the kernel moves `shares` arrays of this size."""
     size = memory.start.dtype.size
-    if not box.code.target.is_x86 or box.shape[box.lane] * size < _STREAMED_ROW:
+    if not box.code.target.is_x86 or box.shape[box.lane] * size < STREAMED_ROW:
         return None
     steps = (stride * size for axis, stride in enumerate(memory.strides) if axis != box.lane)
     is_aligned = (reduce(operator.or_, steps, memory.start.address) & 15).equals(0)
     return is_aligned & (reduce(operator.mul, box.extents) >= _STREAMED_BYTES // shares // size)
 
 
-def _rows_stream(
-    box: ViewBox, start: Vector, stop: Vector, reads: Sequence[RowRead]
-) -> Vector | None:
-    """Every vector of a row must be aligned, the last one too."""
-    size, arrays = box.memory.start.dtype.size, {read.op.view.array for read in reads}
-    suits = start.equals(0) & (stop * size >= _STREAMED_ROW // 2) & (stop * size & 15).equals(0)
-    streams = _streams(box, box.memory, 1 + len(arrays))
-    return streams and streams & suits
-
-
-def _store_by_rows(tiles: Tiles, op: ops.Store, box: ViewBox, reads: Sequence[RowRead]) -> None:
-    """Only the inside part is computed. It goes straight to the array if that spoils no input."""
-    extents: Extents = box.shape
-    if isinstance(op, MergedStore):
-        for (axis, step), count in zip(op.steps, tiles.merged, strict=True):
-            extents = replaced(extents, axis, count * step)
-    starts, stops = box.inside_part(extents)
-    region = Region(box.shape, starts, stops, list(zip(op.origin, op.view.extents, strict=True)))
-    shared = [read for read in reads if read.op.view.array.group == op.view.array.group]
-    if not shared:
-        streams = _rows_stream(box, starts[box.lane], stops[box.lane], reads)
-        rows.fill(tiles, region, reads, [rows.Output(op.value, box.memory, True, streams)])
-        return
-    is_direct = reduce(operator.and_, (_is_same_place(tiles, box, read) for read in shared))
-    with tiles.temporary(op.value.type) as spare:
-        rows.fill(
-            tiles, region, reads, [rows.Output(op.value, box.or_else(is_direct, spare), False)]
-        )
-        with tiles.code.when(~is_direct):
-            box.copy_inside(box.memory, spare, extents)
-
-
-def _is_same_place(tiles: Tiles, box: ViewBox, read: RowRead) -> Vector:
-    """Whether each lane is read from the address that it is stored at."""
-    load, axes = read
-    if not isinstance(load, ops.Load) or load.result.size != math.prod(box.shape):
-        return tiles.code.constant(False, BOOL)
-    own = ViewBox(tiles, load.view, load.origin, load.shape).memory
-    is_alike = own.start.dtype.size == box.memory.start.dtype.size
-    is_same = own.start.address.equals(box.memory.start.address) & is_alike
-    for stride, axis in zip(own.strides, axes, strict=True):
-        if axis is not None:
-            is_same &= stride.equals(box.memory.strides[axis])
-    return is_same
-
-
 def store(tiles: Tiles, op: ops.Store) -> None:
     value = op.value
     box = ViewBox(tiles, op.view, op.origin, value.shape)
-    if reads := tiles.plan.row_reads.get(op):
-        _store_by_rows(tiles, op, box, reads)
-        return
     with tiles.temporary(value.type) as spare:
         # A transposition writes a little of many rows at a time, which an array's cache lines,
         # often a power of two apart, would not stay for.
@@ -227,7 +173,7 @@ def store(tiles: Tiles, op: ops.Store) -> None:
         if box.has_contiguous_rows and (is_short or not tiles.is_crossed(value)):
             is_inside = box.is_inside()
             memory = box.or_else(is_inside, spare)
-            streams = _streams(box, memory)
+            streams = may_stream(box, memory)
             tiles.fill(_Streamed(memory, streams & is_inside) if streams else memory, value)
             with tiles.code.when(~is_inside):
                 box.copy_inside(box.memory, spare, value.shape)

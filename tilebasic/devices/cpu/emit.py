@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from tilebasic.devices.cpu import boxes, folds, product, rows, writes
+from tilebasic.devices.cpu import boxes, folds, product, row_writes, rows, writes
 from tilebasic.devices.cpu.atomics import Atomics
 from tilebasic.devices.cpu.axes import source_axes
 from tilebasic.devices.cpu.code import CpuCode
@@ -19,14 +19,16 @@ from tilebasic.devices.cpu.factors import needed_inside
 from tilebasic.devices.cpu.functions import cost_of, elementwise
 from tilebasic.devices.cpu.fusion import FusionPlan
 from tilebasic.devices.cpu.memory import MemRef, Pointer, ScratchAllocator, Struct
-from tilebasic.devices.cpu.ops import SHORT_LOOP, InBoundsScatter, InteriorFor, MergedStore
+from tilebasic.devices.cpu.ops import SHORT_LOOP, InBoundsScatter, InteriorFor, Merged
 from tilebasic.devices.cpu.passes import prepare
 from tilebasic.devices.cpu.prefetch import Stream
 from tilebasic.devices.cpu.protocol import MAX_BLOCKS, Member, Team
 from tilebasic.devices.cpu.reporting import Reporter
+from tilebasic.devices.cpu.row_nests import RowNest
 from tilebasic.devices.cpu.row_pointers import Region
 from tilebasic.devices.cpu.target import CpuTarget
 from tilebasic.devices.cpu.tiles import Tiles
+from tilebasic.devices.cpu.window_loops import WindowLoop
 from tilebasic.devices.llvm.casts import cast
 from tilebasic.devices.llvm.vectors import Variable, Vector
 from tilebasic.devices.numbering import NumberedCheck, NumberedPrint
@@ -115,9 +117,8 @@ class _CpuEmitter:
         self.atomics = Atomics(self.tiles, member)
         self.fuel = Variable(member.fuel.load())
         self.early = edge_ops(kernel, edges)
-        self.merged = next((op for op in kernel.body.ops if isinstance(op, MergedStore)), None)
-        self.most_merged = self.merged.most_blocks if self.merged else 1
-        self.labelled = loops_to_vectorise(kernel)
+        self.steps = next((op.steps for op in kernel.body.ops if isinstance(op, Merged)), ())
+        self.labelled: dict[Op, int] = {x: at for at, x in enumerate(loops_to_vectorise(kernel))}
 
     def run(self, arguments: Vector, first: Vector, stop: Vector) -> None:
         code, kernel, tiles = self.code, self.kernel, self.tiles
@@ -133,7 +134,7 @@ class _CpuEmitter:
             tiles.scalars.update(zip(kernel.body.args, coordinates, strict=True))
             following = self._coordinates(block + 1)
             tiles.next = dict(zip(kernel.body.args, following, strict=True))
-            self._spend(kernel.body, trips=count, share=self.most_merged)
+            self._spend(kernel.body, trips=count, share=math.prod(x.most for x in self.steps))
             for op in self.early:
                 self._op(op)
             self._block(kernel.body, skipped=self.early)
@@ -143,8 +144,8 @@ class _CpuEmitter:
         self, first: Vector, stop: Vector
     ) -> Iterator[tuple[Vector, Vector | int, list[Vector]]]:
         """A block's number, how many from it on run as one, and its coordinates."""
-        code, tiles, store = self.code, self.tiles, self.merged
-        if not store:
+        code, tiles = self.code, self.tiles
+        if not self.steps:
             yield from ((block, 1, self._coordinates(block)) for block in code.count(first, stop))
             return
         following = Variable(first)
@@ -152,11 +153,11 @@ class _CpuEmitter:
             block = following.value
             code.jump_if(block >= stop, done)
             coordinates, count, is_whole = self._coordinates(block), code.constant(1), None
-            grid = zip(self.kernel.grid[::-1], coordinates[::-1], store.steps, strict=False)
+            grid = zip(self.kernel.grid[::-1], coordinates[::-1], self.steps, strict=False)
             tiles.merged = []
-            for extent, at, (axis, step) in grid:
+            for extent, at, step in grid:
                 left = (tiles.scalars[extent] - at).at_most((stop - block) / count)
-                along = left.at_most(store.value.shape[axis] // step)
+                along = left.at_most(step.most)
                 along = is_whole.choose(along, 1) if is_whole else along
                 tiles.merged.append(along)
                 count, is_whole = count * along, along.equals(tiles.scalars[extent])
@@ -197,7 +198,7 @@ class _CpuEmitter:
             if op in skipped or self.plan.fused.intersection(op.results):
                 continue
             self._aim_at_slots(op, place, homes, last_reads)
-            if busiest in self.plan.joint.get(op, [op]):
+            if busiest in self.plan.members(op):
                 tiles.streams = self._streams_for(block, place)
             self._op(op)
             tiles.streams = []
@@ -303,21 +304,25 @@ class _CpuEmitter:
                     self._block(body, [goes_on, *slots])
         self._bind(op.results, slots)
 
-    def _counts(self, loop: ops.For) -> Iterator[Vector]:
+    def _counts(self, loop: ops.For, share: int = 0) -> Iterator[Vector]:
+        """A loop over a window is run `share` times, each for a part of its tiles."""
         code, start, stop = self.code, self.tiles.scalars[loop.start], self.tiles.scalars[loop.stop]
-        if not isinstance(loop, InteriorFor):
+        is_innermost = share and not any(isinstance(op, ops.For) for op in loop.body.walk())
+        if not (is_innermost or isinstance(loop, InteriorFor)):
             for counter in code.count(start, stop):
-                self._spend(loop.body)
+                self._spend(loop.body, share=share or 1)
                 yield counter
             return
-        if loop.is_short:  # whatever encloses it will look at the fuel
+        if (
+            isinstance(loop, InteriorFor) and loop.is_short
+        ):  # whatever encloses it will look at the fuel
             self.fuel.value -= (stop - start) * _work(loop.body)
             yield from code.count(start, stop)
             return
         for first in code.count(start, stop, SHORT_LOOP):
             end = (first + SHORT_LOOP).at_most(stop)
-            self._spend(loop.body, trips=end - first)
-            yield from code.count(first, end, label=self.labelled.index(loop))
+            self._spend(loop.body, trips=end - first, share=share or 1)
+            yield from code.count(first, end, label=self.labelled.get(loop))
 
     def _next_iteration(self, loop: ops.For) -> dict[Value, Vector]:
         """After a loop's last iteration comes its first, in the enclosing loop's next."""
@@ -338,6 +343,8 @@ class _CpuEmitter:
     def _op(self, op: Op) -> None:
         tiles = self.tiles
         match op:
+            case ops.For() if window := self.plan.windows.get(op):
+                self._bind(op.results, WindowLoop(tiles, op, window, self._op, self._counts).emit())
             case ops.For() | ops.While() | ops.If():
                 self._control(op)
             case ops.Load():
@@ -346,6 +353,11 @@ class _CpuEmitter:
             case _ if joint := self.plan.joint.get(op):
                 if op is joint[-1]:
                     writes.write_jointly(tiles, joint)
+            case _ if nest := self.plan.row_nests.get(op):
+                if op is nest.members[-1]:
+                    row_writes.emit(tiles, nest, self.plan.row_reads.get(op, ()))
+            case ops.Store() if reads := self.plan.row_reads.get(op):
+                row_writes.emit(tiles, RowNest([op], op, {}, {}), reads)
             case ops.Store():
                 boxes.store(tiles, op)
             case InBoundsScatter(view, indices, value):

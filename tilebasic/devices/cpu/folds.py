@@ -91,6 +91,11 @@ def _across_lanes(group: Group, combiner: _Combiner, in_order: bool) -> Group:
     return combiner.combine(total, _picked(group, [even])) if width % 2 else total
 
 
+def of_lanes(vector: Vector, combine: str) -> Vector:
+    combiner = _Combiner(lambda a, b: [apply(combine, [*a, *b])], vector.width)
+    return _across_lanes([vector], combiner, in_order=False)[0]
+
+
 def reduce(tiles: Tiles, op: ops.Reduce, run_block: RunBlock) -> list[MemRef]:
     targets = [tiles.room_for(result) for result in op.results]
     combiner, shape = _combiner(tiles, op, run_block), op.args[0].shape

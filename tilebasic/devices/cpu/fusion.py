@@ -10,13 +10,15 @@ two loops read it and it costs more to compute again than to load.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from tilebasic.devices.cpu.axes import lane_axis, only_adds_unit_axes, source_axes
 from tilebasic.devices.cpu.functions import cost_of
 from tilebasic.devices.cpu.joining import Write, choose_joint_writes
 from tilebasic.devices.cpu.ops import Interleave, RowGather, Shuffle
+from tilebasic.devices.cpu.row_nests import RowNest, choose_row_nests
 from tilebasic.devices.cpu.row_reads import choose_row_reads
+from tilebasic.devices.cpu.windows import choose_windows
 from tilebasic.ir import ops
 from tilebasic.ir.contraction import fusable_products
 from tilebasic.ir.core import Block, Effect, Kernel, Op, Value
@@ -51,18 +53,30 @@ class FusionPlan:
         _add_inner_first(kernel.body, order)
         for op in order:
             self._consider(op)
-        # Each write that shares its nest, with all of that nest's. It runs in place of the last.
+        # The loops that keep their tiles in registers, and the tiles that no cost can unfuse.
+        self.windows = dict(choose_windows(self, kernel.body))
+        self._free = {tile for window in self.windows.values() for tile in window.tiles}
+        self.fused |= self._free
+        self._sources.clear()
+        # Each store or fold of a stencil, with its nest. That runs in place of its last member.
+        self.row_nests: dict[Op, RowNest] = {}
+        for nest in (each for block in blocks for each in choose_row_nests(self, block)):
+            self.row_nests.update(dict.fromkeys(nest.members, nest))
+            self._free.update(_with_tiles_behind(value for value, _ in nest.walls))
+        # The same for each other write that shares its nest.
         self.joint: dict[Op, list[Write]] = {}
         for writes in (each for block in blocks for each in choose_joint_writes(self, block)):
             self.joint.update(dict.fromkeys(writes, writes))
         self._sources.clear()
         self._keep_the_repeated(reversed(order))
+        inside = {inner for loop in self.windows for inner in loop.body.all_blocks()}
+        blocks = [block for block in blocks if block not in inside]
         # The nests that read loads a row at a time. Those loads are fused, and the others kept.
         self.row_reads = {
             nest: reads for block in blocks for nest, reads in choose_row_reads(self, block).items()
         }
-        for nest, reads in self.row_reads.items():
-            self.fused.update(read.op.result for read in reads if read.op is not nest)
+        for op, reads in self.row_reads.items():
+            self.fused.update(read.op.result for read in reads if read.op is not op)
         self._sources.clear()
         self._last_reads.clear()
         self.safe_takes = {op for op in order if isinstance(op, ops.Take) and self._is_safe(op)}
@@ -133,7 +147,7 @@ class FusionPlan:
         budgets: dict[Value, int] = {}
         for op in backwards:
             value = op.results[0] if op.results else None
-            if value in self.fused:
+            if value in self.fused and value not in self._free:
                 budget = budgets.get(value, _RECOMPUTED_COST if len(homes[value]) > 1 else None)
                 too_dear = budget is not None and self._costs[value] > budget
                 if too_dear or depths[value] > _MAX_DEPTH:
@@ -142,8 +156,8 @@ class FusionPlan:
             for operand in op.operands:
                 if operand not in self.fused or _is_seldom_read(op, operand):
                     continue
-                if isinstance(op, Write) and op in self.joint and operand is op.value:
-                    homes[operand].add(self.joint[op][-1])
+                if len(members := self.members(op)) > 1 and operand is op.operands[-1]:
+                    homes[operand].add(members[-1])
                 elif isinstance(op, _IN_STEP) or only_adds_unit_axes(op):
                     homes[operand] |= own
                 else:
@@ -171,6 +185,10 @@ class FusionPlan:
         return 0 if self.blocks[user] is not self.blocks[operand.op] else inherited
 
     # ------------------------------------------------------------ what is read
+
+    def members(self, op: Op) -> Sequence[Op]:
+        """All that are computed by the op's nest."""
+        return self.row_nests[op].members if op in self.row_nests else self.joint.get(op, [op])
 
     def expression(self, value: Value) -> set[Op]:
         """The ops that are done for each vector of a value that is not yet in memory."""
@@ -216,7 +234,7 @@ class FusionPlan:
         last = self._last_reads[block] = {}
         for place, op in enumerate(block.ops):
             if self.fused.isdisjoint(op.results):
-                for member in self.joint.get(op, [op]):
+                for member in self.members(op):
                     last.update(dict.fromkeys(self.sources(member.operands), place))
             for inner in op.blocks:
                 last.update(
@@ -266,6 +284,12 @@ class FusionPlan:
         return all(
             isinstance(op, ELEMENTWISE) or old not in self.sources(op.results) for op in fused
         )
+
+
+def _with_tiles_behind(values: Iterable[Value]) -> Iterator[Value]:
+    for value in (value for value in values if value.shape and value.op):
+        yield value
+        yield from _with_tiles_behind(value.op.operands if value.op else ())
 
 
 def _tests_a_bit(op: ops.Map) -> bool:

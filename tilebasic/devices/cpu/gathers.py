@@ -14,6 +14,8 @@ from tilebasic.ir.affine import lines_along, unbroadcast
 from tilebasic.ir.core import Block, Kernel, Op, Value, View
 from tilebasic.ir.rewrite import Rewriter
 
+_FAR = 1 << 48
+
 
 def find_row_gathers(kernel: Kernel) -> Kernel:
     has_gathers = any(isinstance(op, ops.Gather) and op.result.shape for op in kernel.walk())
@@ -34,8 +36,8 @@ class _RowFinder(Rewriter):
             lines, self._runs[key] = lines_along(self, index.size, lambda scalar: True), None
             if (line := lines.of_lanes(index)) and line.slope == 1:
                 inside = lines.within(line, b.map("floordiv", self.new(extent), count))
-                ends = lines.interval(inside, b.constant(0), b.constant(index.size))
-                self._runs[key] = line.start, *ends
+                low, high = lines.ends(inside)  # and then kept far from overflow
+                self._runs[key] = line.start, b.map("min", low, _FAR), b.map("max", high, -_FAR)
         return self._runs[key]
 
     def rewrite(self, op: Op) -> Sequence[Value]:

@@ -10,10 +10,10 @@ nest runs where the last of its writes stood, so nothing between them may touch 
 from collections.abc import Iterator
 
 from tilebasic.devices.cpu.functions import cost_of
-from tilebasic.devices.cpu.ops import MergedStore
 from tilebasic.devices.cpu.row_reads import Plan, is_shifted
 from tilebasic.ir import ops
 from tilebasic.ir.core import Block, Op
+from tilebasic.ir.facts import Facts
 
 Write = ops.Store | ops.Scatter
 
@@ -61,7 +61,7 @@ def _may_join(plan: Plan, write: Write) -> bool:
     value = write.value
     if value.size == 1 or value not in plan.fused or value in plan.crossed:
         return False
-    return not isinstance(write, MergedStore) and not any(
+    return write not in plan.row_nests and not any(
         is_shifted(source.op) for source in plan.sources([value])
     )
 
@@ -80,3 +80,17 @@ def _may_wait(run: list[Write], writes: list[Write]) -> bool:
 
 def _groups(writes: list[Write]) -> set[int]:
     return {write.view.array.group for write in writes}
+
+
+def are_apart(facts: Facts, store: ops.Store, other: ops.Access) -> bool:
+    """Two boxes of one view are, if along some axis one ends before the other starts."""
+    if store.view.array.group != other.view.array.group:
+        return True
+    if not isinstance(other, ops.Load | ops.Store) or store.view != other.view:
+        return False
+    shape = other.shape if isinstance(other, ops.Load) else other.value.shape
+    axes = zip(store.origin, other.origin, store.value.shape, shape, strict=True)
+    return any(
+        (gap := facts.difference(start, earlier)) is not None and not -length < gap < before
+        for start, earlier, length, before in axes
+    )

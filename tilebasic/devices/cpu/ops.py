@@ -1,6 +1,5 @@
 """The ops that only the cpu compiler's own passes make."""
 
-import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -57,6 +56,15 @@ class InteriorFor(ops.For):
     is_short: bool  # it has at most SHORT_LOOP iterations
 
 
+@dataclass(frozen=True)
+class Step:
+    """How the blocks along one axis of the grid are merged."""
+
+    axis: int  # of the tile
+    length: int  # one block's lanes
+    most: int  # blocks
+
+
 @dataclass(eq=False)
 class MergedStore(ops.Store):
     """The stores of neighbouring blocks.
@@ -64,12 +72,17 @@ class MergedStore(ops.Store):
     How many blocks there are is known only at run time. The rest of the tile is not stored.
     """
 
-    # For the grid's last axis, and perhaps the one before: the tile's axis, and one block's lanes.
-    steps: tuple[tuple[int, int], ...]
+    steps: tuple[Step, ...]  # for the grid's last axis, and perhaps the one before
 
-    @property
-    def most_blocks(self) -> int:
-        return math.prod(self.value.shape[axis] // step for axis, step in self.steps)
+
+@dataclass(eq=False)
+class MergedFold(ops.Reduce):
+    """The same, for a fold of a whole tile. It takes no lanes of the rest."""
+
+    steps: tuple[Step, ...]
+
+
+Merged = MergedStore | MergedFold
 
 
 @dataclass(eq=False)

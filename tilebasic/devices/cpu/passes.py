@@ -7,14 +7,16 @@ from tilebasic.devices.cpu.checked import trust_checks
 from tilebasic.devices.cpu.fusion import FusionPlan
 from tilebasic.devices.cpu.gathers import find_row_gathers
 from tilebasic.devices.cpu.loop_splitting import split_loops
-from tilebasic.devices.cpu.merging import merge_blocks
+from tilebasic.devices.cpu.merging import may_merge, merge_blocks
 from tilebasic.devices.cpu.narrowing import narrow_integers
-from tilebasic.devices.cpu.ops import MergedStore
+from tilebasic.devices.cpu.ops import Merged
 from tilebasic.devices.cpu.orient import orient
 from tilebasic.devices.cpu.pixels import flatten_pixels
 from tilebasic.devices.cpu.planes import split_planes
 from tilebasic.devices.cpu.reorient import reorient
+from tilebasic.devices.cpu.row_reads import written_by
 from tilebasic.devices.cpu.shuffles import find_shuffles, unroll_networks
+from tilebasic.devices.cpu.slices import push_slices
 from tilebasic.devices.cpu.unmasking import unmask_loops
 from tilebasic.devices.numbering import number_reports
 from tilebasic.ir import ops
@@ -29,6 +31,7 @@ _BEFORE_MERGING: list[Pass] = [
     unroll_networks,
     unroll_networks,
     split_planes,
+    push_slices,
 ]
 _AFTER_MERGING: list[Pass] = [narrow_integers, find_row_gathers, split_loops, trust_checks]
 
@@ -36,7 +39,7 @@ _AFTER_MERGING: list[Pass] = [narrow_integers, find_row_gathers, split_loops, tr
 def prepare(simplified: Kernel) -> FusionPlan:
     """The plan, for the kernel that the passes leave."""
     kernel = _run(_BEFORE_MERGING, number_reports(simplified))
-    if (merged := merge_blocks(kernel)) is not kernel:
+    if may_merge(kernel) and (merged := merge_blocks(_oriented(kernel))):
         plan = _planned(merged)
         if _keeps_no_long_rows(plan):
             return plan
@@ -52,15 +55,27 @@ def _run(passes: list[Pass], kernel: Kernel) -> Kernel:
 
 
 def _planned(kernel: Kernel) -> FusionPlan:
-    return FusionPlan(_run([find_shuffles], reorient(orient(_run(_AFTER_MERGING, kernel)))))
+    return FusionPlan(_run([find_shuffles], _oriented(_run(_AFTER_MERGING, kernel))))
+
+
+def _oriented(kernel: Kernel) -> Kernel:
+    return _run([lambda x: reorient(orient(x))], kernel)
 
 
 def _keeps_no_long_rows(plan: FusionPlan) -> bool:
     """Merged tiles are too large for the cache, and only a nest of rows knows where they end."""
     body = plan.kernel.body.ops
-    stores = [op for op in body if isinstance(op, ops.Store)]
-    if not all(isinstance(op, MergedStore) and op in plan.row_reads for op in stores):
-        return False
+    sinks = [op for op in body if isinstance(op, ops.Store | Merged)]
+    for op in sinks:
+        if not (
+            isinstance(op, Merged)
+            and op in plan.row_nests
+            and plan.members(op)[-1] in plan.row_reads
+        ):
+            return False
+        if isinstance(op, ops.Store) and not plan.row_nests[op].leader:
+            return False
     kept = {value for op in body for value in op.results} - plan.fused
-    shape = stores[0].value.shape
-    return not any(shape[lane_axis(shape)] in value.shape for value in kept)
+    tile = written_by(sinks[0])
+    length = tile.shape[lane_axis(tile.shape)]
+    return not any(length in x.shape and (x.size > length or length == tile.size) for x in kept)

@@ -13,6 +13,7 @@ from dataclasses import replace
 from tilebasic.devices.cpu.axes import lane_axis, row_axis, source_axes, swap
 from tilebasic.devices.cpu.functions import cost_of
 from tilebasic.devices.cpu.fusion import ELEMENTWISE
+from tilebasic.devices.cpu.ops import MergedFold
 from tilebasic.ir import ops
 from tilebasic.ir.core import Kernel, Op, Type, Value
 from tilebasic.ir.rewrite import Rewriter, users_of
@@ -102,7 +103,9 @@ class _Reorienter(Rewriter):
             case ops.Broadcast(source) if order := self.orders.get(op.result):
                 small = self.b.permute(self._upright(source), order if source.shape else ())
                 return (self.b.broadcast(small, self.argument_type(op.result).shape),)
-            case ops.Reduce((source,), axes, str()) if order := self.orders.get(source):
+            case ops.Reduce((source,), axes, str()) if not isinstance(op, MergedFold) and (
+                order := self.orders.get(source)
+            ):
                 folded = replace(op, args=(self.new(source),), axes=tuple(order[a] for a in axes))
                 results: Sequence[Value] = (self.b.permute(self.b.value(folded), order),)
             case _:

@@ -33,10 +33,15 @@ def lanes_between(first: Vector, end: Vector, width: int, size: int) -> Vector:
     return (numbers >= first.resize(numbers.dtype)) & (numbers < end.resize(numbers.dtype))
 
 
+def is_lane(lane: Vector, width: int, size: int) -> Vector:
+    numbers = ramp(lane.like(0), width).resize(_SIGNED[size])
+    return numbers.equals(lane.resize(numbers.dtype))
+
+
 def _store_mask(rows: RowPointers, table: Pointer, run: Run, position: Vector) -> None:
     """In memory, since LLVM would pack a mask that it kept in a register."""
-    ends = ((end - position).at_least(0).at_most(rows.width) for end in rows.ends[run])
-    table.store(lanes_between(*ends, rows.width, table.dtype.size).convert("sext", table.dtype))
+    low, high = ((end - position).at_least(0).at_most(rows.width) for end in rows.ends[run])
+    table.store(lanes_between(low, high, rows.width, table.dtype.size).convert("sext", table.dtype))
 
 
 def _masked(rows: RowPointers, load: RowLoad, place: Place, table: Pointer | None) -> Vector:
@@ -157,7 +162,6 @@ class EdgeTables:
                 with code.when(fits & ~rows.is_padding(load.row, pointer)):
                     pointer += column - rows.column(load.row) + rows.moved_by(load.row, place.row)
                     element.value = pointer.load()
-                numbers = ramp(code.zero, self.width).resize(_SIGNED[pad.dtype.size])
-                is_lane = numbers.equals(lane.resize(numbers.dtype))
-                vector.value = is_lane.choose(element.value, vector.value)
+                mask = is_lane(lane, self.width, pad.dtype.size)
+                vector.value = mask.choose(element.value, vector.value)
         return [vector.value for vector in vectors]

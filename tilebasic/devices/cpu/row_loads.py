@@ -7,9 +7,9 @@ one for each column of the window, and so three masks at an edge.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tilebasic.devices.cpu.axes import lane_axis
+from tilebasic.devices.cpu.axes import Axes, lane_axis
 from tilebasic.devices.cpu.ops import RowGather
-from tilebasic.devices.cpu.row_reads import Axes, RowRead
+from tilebasic.devices.cpu.row_reads import RowRead
 from tilebasic.ir import ops
 from tilebasic.ir.core import Value, View
 
@@ -71,11 +71,13 @@ def described(read: RowRead) -> RowLoad:
     return RowLoad(read, Row(op.view, tuple(subscripts), start, op.pad), run, offset)
 
 
-def halo_of(loads: Sequence[RowLoad], bounds: Sequence[tuple[Value, Value]]) -> tuple[int, int]:
-    """The columns that they reach before and after their tile. Both are 0 if that is not known."""
+def halo_of(
+    loads: Sequence[RowLoad], bounds: Sequence[tuple[Value, Value]]
+) -> tuple[int, int] | None:
+    """The columns that they reach before and after their tile, if that is known."""
     origins = {None, *(origin for origin, _ in bounds)}
     if not all(x.row.start in origins or _is_scaled(x.row.start) for x in loads):
-        return 0, 0
+        return None
     offsets = [0, *(x.offset for x in loads)]
     return -min(offsets), max(offsets)
 

@@ -9,16 +9,16 @@ step. A 5-point stencil on 32 x 32 elements has three bands: row 0, rows 1 to 30
 """
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from tilebasic.devices.cpu.axes import lane_axis, replaced, row_axis
+from tilebasic.devices.cpu.axes import Axes, lane_axis, replaced, row_axis
 from tilebasic.devices.cpu.indexed import inside
 from tilebasic.devices.cpu.memory import Index, MemRef, Pointer
 from tilebasic.devices.cpu.row_loads import MARGIN, Row, RowLoad, Run, Subscript
-from tilebasic.devices.cpu.row_reads import Axes
 from tilebasic.devices.cpu.tiles import Known, Tiles
+from tilebasic.devices.cpu.walls import Wall
 from tilebasic.devices.llvm.vectors import Variable, Vector
 from tilebasic.ir.core import Shape, Type, Value, View
 from tilebasic.semantics.dtypes import BOOL, I64, U8
@@ -36,6 +36,7 @@ class Region(NamedTuple):
     stops: Sequence[Vector]
     # For each axis, the origin and the extent of a view that the region stays inside, if any.
     bounds: Sequence[tuple[Value, Value]] = ()
+    walls: Mapping[tuple[Value, Axes], Wall] = {}
 
     def has_edges_of(self, origin: Value, extent: Value, axis: int) -> bool:
         """Whether a load is inside its view along an axis, all over the region."""
@@ -45,21 +46,21 @@ class Region(NamedTuple):
 class _Cursor(NamedTuple):
     """How far the loops over the axes have come."""
 
-    index: Index
+    corner: Index
     pointers: Pointers
     outside: dict[Row, Vector]  # whether it is outside its view, for each row that may be
 
 
 class Band(NamedTuple):
-    index: Index  # of its first row, with 0 along the row
-    count: Vector  # of rows
+    corner: Index  # of its first row, with 0 along the row
+    height: Vector
     vectors: Pointers  # to read whole vectors from
     elements: Pointers  # to read any column from, unless it is the padding
 
 
 class RowAt(NamedTuple):
     band: Band
-    index: Index
+    corner: Index
     offset: Vector  # the elements that the loads have moved by, from the band's first row
     targets: Sequence[Pointer]  # where its outputs go, less that offset
 
@@ -77,6 +78,29 @@ class Place(NamedTuple):
 
 def moved(tiles: Tiles, index: Index, axes: Axes) -> Index:
     return tuple(tiles.code.zero if axis is None else index[axis] for axis in axes)
+
+
+def ends_of(tiles: Tiles, run: Run) -> tuple[Vector, Vector]:
+    """The first position of a run of neighbours, and its end."""
+    if run.gather:
+        return tiles.scalars[run.gather[1]], tiles.scalars[run.gather[2]]
+    return _positions_inside(tiles, run.start, run.extent)
+
+
+def _positions_inside(tiles: Tiles, origin: Value, extent: Value) -> tuple[Vector, Vector]:
+    """The first position of a box that is in its view along an axis, and the end of those."""
+    start, ends = tiles.scalars[origin], (tiles.code.zero, tiles.scalars[extent])
+    low, high = (end.intrinsic("ssub.sat", start).at_least(0) for end in ends)
+    return low, high
+
+
+def hull_of(tiles: Tiles, view: View) -> tuple[Vector, Vector]:
+    """The addresses at which the view's memory starts and ends."""
+    memory, extents = tiles.window(view)
+    spans = [(n - 1) * stride for n, stride in zip(extents, memory.strides, strict=True)]
+    first = (memory.start + reduce(operator.add, (span.at_most(0) for span in spans))).address
+    size = (reduce(operator.add, map(abs, spans)) + 1) * view.array.dtype.size
+    return first, first + reduce(operator.and_, (n > 0 for n in extents)).choose(size, 0)
 
 
 class RowPointers:
@@ -107,7 +131,7 @@ class RowPointers:
             dict.fromkeys((r.view, x) for r in self.offsets for x in r.subscripts)
         )
         self.hulls = {
-            view: self._hull(view) for view in dict.fromkeys(r.view for r in self.offsets)
+            view: hull_of(tiles, view) for view in dict.fromkeys(r.view for r in self.offsets)
         }
         # The rows that differ within a band, each with the elements from one to the next.
         self.steps = {
@@ -121,7 +145,7 @@ class RowPointers:
         self.safe = {row: self._safe_pointers(row) for row in self.offsets}
         # Where each run starts and ends, unless it is known to cover the region.
         self.ends = {
-            run: self._ends(run)
+            run: ends_of(tiles, run)
             for run in dict.fromkeys(load.run for load in loads)
             if run.gather or not region.has_edges_of(run.start, run.extent, self.lane)
         }
@@ -134,18 +158,6 @@ class RowPointers:
         self.is_wide = stop - start >= width
         covers = ((low <= start) & (stop <= high) for low, high in ends)
         self.is_tame = reduce(operator.and_, covers, self.is_wide)
-
-    def _ends(self, run: Run) -> tuple[Vector, Vector]:
-        scalars = self.tiles.scalars
-        if run.gather:
-            return scalars[run.gather[1]], scalars[run.gather[2]]
-        return self._inside(run.start, run.extent)
-
-    def _inside(self, origin: Value, extent: Value) -> tuple[Vector, Vector]:
-        """The first position of a box that is in its view along an axis, and the end of those."""
-        start, ends = self.tiles.scalars[origin], (self.code.zero, self.tiles.scalars[extent])
-        low, high = (end.intrinsic("ssub.sat", start).at_least(0) for end in ends)
-        return low, high
 
     def column(self, row: Row) -> Vector:
         """The one that its pointer is for."""
@@ -163,14 +175,6 @@ class RowPointers:
         if not row.subscripts:
             return self.code.constant(False, BOOL)
         return pointer.address.equals(self.padding[row.pad].address)
-
-    def _hull(self, view: View) -> tuple[Vector, Vector]:
-        """The addresses at which the view's memory starts and ends."""
-        memory, extents = self.tiles.window(view)
-        spans = [(n - 1) * stride for n, stride in zip(extents, memory.strides, strict=True)]
-        first = (memory.start + reduce(operator.add, (span.at_most(0) for span in spans))).address
-        size = (reduce(operator.add, map(abs, spans)) + 1) * view.array.dtype.size
-        return first, first + reduce(operator.and_, (n > 0 for n in extents)).choose(size, 0)
 
     def _reach(self, row: Row) -> tuple[Vector, Vector]:
         """The bytes that vectors read, counted from the row's pointer."""
@@ -201,7 +205,7 @@ class RowPointers:
                 at = top.value
                 most = ((low <= at) & (at < high)).choose(high - at, 1)
                 yield (band := self._band(self._advanced(plane, down, at), most))
-                top.value = at + band.count
+                top.value = at + band.height
                 code.jump_if(top.value >= region.stops[down], done)
 
     def _straight_rows(self, down: int) -> tuple[Vector, Vector]:
@@ -212,7 +216,9 @@ class RowPointers:
             if subscript.straight:
                 first, end = (scalars[x] for x in subscript.straight)
             elif self._may_leave(view, subscript):
-                first, end = self._inside(subscript.value, view.extents[subscript.view_axis])
+                first, end = _positions_inside(
+                    self.tiles, subscript.value, view.extents[subscript.view_axis]
+                )
             else:
                 continue
             low, high = low.at_least(first), high.at_most(end)
@@ -236,7 +242,7 @@ class RowPointers:
         """Applies the subscripts that are known once `axis` has its position."""
         tiles, pointers, outside = self.tiles, dict(cursor.pointers), dict(cursor.outside)
         index, known = (
-            replaced(cursor.index, axis, position) if axis >= 0 else cursor.index,
+            replaced(cursor.corner, axis, position) if axis >= 0 else cursor.corner,
             Known(),
         )
         for view, subscript in (pair for pair in self.subscripts if pair[1].level == axis):
@@ -279,7 +285,7 @@ class RowPointers:
         return Band(index, count.value, _pointers(addresses.items()), elements)
 
     def rows_of(self, band: Band, targets: Sequence[MemRef]) -> Iterator[RowAt]:
-        code, down, index = self.code, self.down, band.index
+        code, down, index = self.code, self.down, band.corner
         band = band._replace(
             vectors={r: Pointer.at(_fresh(p.address), p.dtype) for r, p in band.vectors.items()}
         )
@@ -287,7 +293,7 @@ class RowPointers:
         if down is None:
             yield RowAt(band, index, code.zero, firsts)
             return
-        at, offset, end = Variable(index[down]), Variable(code.zero), index[down] + band.count
+        at, offset, end = Variable(index[down]), Variable(code.zero), index[down] + band.height
         starts = [Variable(pointer.address) for pointer in firsts]
         gaps = [opaque(target.strides[down] - self.step) for target in targets]
         with code.repeat() as done:

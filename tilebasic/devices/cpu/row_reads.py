@@ -6,19 +6,25 @@ nothing writes its array in the meantime. Any other load is a tile in memory (`b
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
-from tilebasic.devices.cpu.axes import SHORTEST_ROW, lane_axis, source_axes
-from tilebasic.devices.cpu.ops import MergedStore, RowGather, Shuffle
+from tilebasic.devices.cpu.axes import (
+    SHORTEST_ROW,
+    Axes,
+    lane_axis,
+    operands_at,
+    own_axes,
+    source_axes,
+)
+from tilebasic.devices.cpu.ops import RowGather, Shuffle
 from tilebasic.ir import ops
 from tilebasic.ir.core import Block, Effect, Op, Value
 from tilebasic.ir.evaluate import SCALAR_OPS
+from tilebasic.ir.facts import Facts
 
 _LONG_ROW = 1024  # bytes. Tiles of such rows that do not overlap are seldom edge tiles.
 _TINY_TILE = 64  # bytes, which are quicker to copy than a nest of rows is to set up
-
-Axes = tuple[int | None, ...]  # the nest's axis for each of a tile's; None where it has size 1
 
 
 class Plan(Protocol):
@@ -26,11 +32,15 @@ class Plan(Protocol):
 
     blocks: dict[Op, Block]
     crossed: dict[Value, int]
+    facts: Facts
     fused: set[Value]
     joint: dict[Op, list[ops.Store | ops.Scatter]]
 
     @property
     def written(self) -> Collection[int]: ...
+    @property
+    def row_nests(self) -> Collection[Op]: ...
+    def members(self, op: Op) -> Sequence[Op]: ...
     def expression(self, value: Value) -> set[Op]: ...
     def sources(self, values: Iterable[Value]) -> frozenset[Value]: ...
     def last_reads(self, block: Block) -> dict[Value, int]: ...
@@ -42,6 +52,9 @@ class RowRead(NamedTuple):
 
 
 def written_by(nest: Op) -> Value:
+    """Or folded by it."""
+    if isinstance(nest, ops.Reduce):
+        return nest.args[0]
     return nest.value if isinstance(nest, ops.Store) else nest.result
 
 
@@ -53,8 +66,8 @@ def choose_row_reads(plan: Plan, block: Block) -> dict[Op, list[RowRead]]:
         if plan.fused.isdisjoint(op.results):
             inner = {value for body in op.blocks for value in plan.last_reads(body)}
             for value in plan.sources(op.operands) | inner:
-                readers[value].append(op)
-    yielded, versions = plan.sources(block.yields), _versions(block)
+                readers[value].append(plan.members(op)[-1])
+    yielded, versions = plan.sources(block.yields), _versions(plan, block)
     direct = {(nest, read.op) for nest, reads in found.items() for read in reads}
 
     def qualifies(load: ops.Load | RowGather) -> bool:
@@ -72,24 +85,22 @@ def choose_row_reads(plan: Plan, block: Block) -> dict[Op, list[RowRead]]:
     chosen = {nest: [x for x in reads if x.op in loads] for nest, reads in found.items()}
     for op in block.ops:
         if isinstance(op, RowGather) and op not in loads:  # its own nest copies it to scratch
-            chosen[op] = [RowRead(op, _own_axes(op.result))]
+            chosen[op] = [RowRead(op, own_axes(op.result))]
     return {nest: reads for nest, reads in chosen.items() if reads}
 
 
-def _own_axes(value: Value) -> Axes:
-    return tuple(axis if n > 1 else None for axis, n in enumerate(value.shape))
-
-
-def _has_rows(op: ops.Load | ops.Store, value: Value) -> bool:
+def has_rows(op: ops.Load | ops.Store, value: Value) -> bool:
     lane = lane_axis(value.shape)
     return value.shape[lane] >= SHORTEST_ROW and ops.constant_of(op.view.strides[lane]) == 1
 
 
 def _is_plain_nest(plan: Plan, op: Op) -> bool:
+    if op in plan.row_nests:
+        return op is plan.members(op)[-1]
     if op in plan.joint:
         return False
     if isinstance(op, ops.Store):
-        return _has_rows(op, op.value) and not (op.value in plan.crossed and op.value in plan.fused)
+        return has_rows(op, op.value) and not (op.value in plan.crossed and op.value in plan.fused)
     if not (isinstance(op, SCALAR_OPS) or source_axes(op) is not None) or not op.result.shape:
         return False
     if op.result in plan.fused or op.result in plan.crossed:
@@ -99,9 +110,9 @@ def _is_plain_nest(plan: Plan, op: Op) -> bool:
 
 def _reads(plan: Plan, nest: Op) -> list[RowRead]:
     """The loads whose rows the nest reads along its own, and in no other way."""
-    root = written_by(nest)
-    lane, reads, others = lane_axis(root.shape), list[RowRead](), set[Value]()
-    seen, waiting = set[tuple[Value, Axes]](), [(root, _own_axes(root))]
+    roots = list(map(written_by, plan.members(nest)))
+    lane, reads, others = lane_axis(roots[0].shape), list[RowRead](), set[Value]()
+    seen, waiting = set[tuple[Value, Axes]](), [(root, own_axes(root)) for root in roots[::-1]]
     while waiting:
         value, axes = item = waiting.pop()
         if item in seen or not value.shape:
@@ -109,30 +120,25 @@ def _reads(plan: Plan, nest: Op) -> list[RowRead]:
         seen.add(item)
         op = value.op
         is_computed = value in plan.fused or op is nest
-        if isinstance(op, RowGather) or (isinstance(op, ops.Load) and _has_rows(op, value)):
+        if isinstance(op, RowGather) or (isinstance(op, ops.Load) and has_rows(op, value)):
             if axes[lane_axis(value.shape)] == lane:
                 reads.append(RowRead(op, axes))
                 continue
-        elif op and is_computed and (operands := list(_operands_at(op, axes))):
+        elif op and is_computed and (operands := list(operands_at(op, axes))):
             waiting += reversed(operands)
             continue
         others |= plan.sources([value])
     return [read for read in reads if read.op.result not in others]
 
 
-def _operands_at(op: Op, axes: Axes) -> Iterator[tuple[Value, Axes]]:
-    if isinstance(op, (*SCALAR_OPS, ops.Gather)):
-        yield from ((operand, axes) for operand in op.operands)
-    elif (moves := source_axes(op)) is not None:
-        yield op.operands[0], tuple(None if axis is None else axes[axis] for axis in moves)
-
-
-def _versions(block: Block) -> dict[Op, dict[int, Op]]:
+def _versions(plan: Plan, block: Block) -> dict[Op, dict[int, Op]]:
     """Before each op, the last one to have written each group of arrays."""
     versions, current = {}, dict[int, Op]()
     for op in block.ops:
         versions[op] = current
-        writes = (x for x in op.walk() if isinstance(x, ops.Access) and Effect.WRITE in x.effect)
+        members = plan.members(op)
+        done = (x for member in members for x in member.walk() if op is members[-1])
+        writes = (x for x in done if isinstance(x, ops.Access) and Effect.WRITE in x.effect)
         if changes := {write.view.array.group: op for write in writes}:
             current = current | changes
     return versions
@@ -144,7 +150,7 @@ def _gains(plan: Plan, load: ops.Load | RowGather, nest: Op | None = None) -> bo
         return True
     length = load.shape[lane_axis(load.shape)]
     is_short = length < load.result.size and length * load.result.dtype.size < _LONG_ROW
-    return isinstance(nest, MergedStore) or (is_short and isinstance(nest, ops.Store))
+    return nest in plan.row_nests or (is_short and isinstance(nest, ops.Store))
 
 
 def is_shifted(op: Op | None) -> bool:

@@ -14,7 +14,7 @@ One nest may write several tiles and fold others, so that what they share stays 
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import NamedTuple
 
 from tilebasic.devices.cpu.axes import lane_axis, replaced
@@ -34,12 +34,14 @@ from tilebasic.devices.cpu.row_pointers import (
 from tilebasic.devices.cpu.row_reads import RowRead
 from tilebasic.devices.cpu.tiles import Tiles
 from tilebasic.devices.llvm.vectors import Variable, Vector, ramp
-from tilebasic.ir.core import Type, Value
-from tilebasic.semantics.dtypes import I64
+from tilebasic.ir import ops
+from tilebasic.ir.core import Op, Type, Value
+from tilebasic.semantics.dtypes import BOOL, I64
 from tilebasic.semantics.functions import identity
 
 _MOST_LANES = 64  # so that a lane's number fits in a byte
 _MANY_LOADS = 4  # from which one register at a time keeps the CPU busy
+_LONG_CHAIN = 12  # operations, too many for the CPU to overlap with the next vector's
 _MOST_DELAYED = 2  # outputs, each of which takes registers
 
 
@@ -73,6 +75,26 @@ def fill(
         return _RowNest(tiles, region, list(map(described, reads)), outputs, folds, scratch).emit()
 
 
+def _chains_needed(tiles: Tiles, values: Sequence[Value]) -> int:
+    """How many vectors to compute side by side, if each is one long chain of float operations."""
+    work = {
+        op for value in values if value not in tiles.kept for op in tiles.plan.expression(value)
+    }
+    steps = {op for op in work if isinstance(op, ops.Map) and op.result.dtype.is_float}
+    steps -= {op for op in steps if op.result in tiles.plan.fusable_products}
+
+    @cache
+    def depth(op: Op | None) -> int:
+        return (
+            (op in steps) + max((depth(x.op) for x in op.operands), default=0)
+            if op and op in work
+            else 0
+        )
+
+    longest = max(depth(value.op) for value in values)
+    return 2 ** min(longest // _LONG_CHAIN, 2) if 2 * longest >= len(steps) else 1
+
+
 class _RowNest:
     def __init__(
         self,
@@ -86,18 +108,24 @@ class _RowNest:
         self.tiles, self.code, self.region, self.loads = tiles, tiles.code, region, loads
         self.outputs, self.folds, self.lane = outputs, folds, lane_axis(region.shape)
         self.values = [x.value for x in outputs] + [x.value for x in folds]
-        length, (self.before, self.after) = region.shape[self.lane], halo_of(loads, region.bounds)
+        length, halo = region.shape[self.lane], halo_of(loads, region.bounds)
+        sides = [halo, *(wall[1:] for wall in region.walls.values())] if halo else [(0, 0)]
+        self.before, self.after = map(max, zip(*sides, strict=True))
         most = min(_MOST_LANES, 1 << length.bit_length() - 1)
         narrow, wide = (min(tiles.width_for(*self.values, most=n), most) for n in (1, 2))
         reach = self.before + self.after - 1  # lanes that a vector must have, to hold the halo
         width = narrow if len(loads) >= _MANY_LOADS else wide
+        width = max(width, min(narrow * _chains_needed(tiles, self.values), most))
         self.width = width = min(2 * narrow, most) if width < reach <= 2 * narrow else width
         self.has_halo = 0 <= reach <= width and max(self.before, self.after) <= width
         self.start, self.stop = region.starts[self.lane], region.stops[self.lane]
         self.scratch, self.rows = scratch, RowPointers(tiles, region, loads, width, scratch)
         self.tables = EdgeTables(self.rows, loads, scratch)
         self.spare, nowhere = (scratch(Type(I64, (width,))) for _ in range(2))
-        self.totals = [Variable(self._neutral(fold).spread(width)) for fold in folds]
+        # Each row is folded by itself, so that the rounding errors of a long sum stay small.
+        self.totals, self.of_row = (
+            [Variable(self._neutral(fold).spread(width)) for fold in folds] for _ in range(2)
+        )
         # Each output's vector that is still to be stored, after its address.
         self.late = [
             (
@@ -122,7 +150,12 @@ class _RowNest:
         return [total.value for total in self.totals]
 
     def _rows_of(self, band: Band) -> Iterator[RowAt]:
-        return self.rows.rows_of(band, [output.memory for output in self.outputs])
+        for row in self.rows.rows_of(band, [output.memory for output in self.outputs]):
+            for fold, own in zip(self.folds, self.of_row, strict=True):
+                own.value = self._neutral(fold)
+            yield row
+            for fold, total, own in zip(self.folds, self.totals, self.of_row, strict=True):
+                total.value = apply(fold.combine, [total.value, own.value])
 
     def _with_halo(self) -> None:
         """A row is its first vector, its interior and its last. An odd tile is all edges."""
@@ -226,17 +259,23 @@ class _RowNest:
     ) -> list[Vector]:
         """A vector of each output. If others overlap it, `own` has the positions to fold."""
         tiles, width = self.tiles, self.width
-        index = replaced(place.row.index, self.lane, ramp(place.position, width))
+        index = replaced(place.row.corner, self.lane, ramp(place.position, width))
         tiles.readers = {
             (x.read.op.result, moved(tiles, index, x.read.axes)): partial(read, x)
             for x in self.loads
         }
-        vectors, tiles.readers = [x.spread(width) for x in tiles.all_at(self.values, index)], {}
+        is_interior = self.has_halo and not own
+        known = {
+            (value, moved(tiles, index, axes)): self.code.constant(wall.truth, BOOL)
+            for (value, axes), wall in self.region.walls.items()
+            if is_interior or not (wall.before or wall.after)
+        }
+        vectors, tiles.readers = [tiles.at(x, index, known).spread(width) for x in self.values], {}
         count = len(self.outputs)
-        for fold, total, vector in zip(self.folds, self.totals, vectors[count:], strict=True):
+        for fold, total, vector in zip(self.folds, self.of_row, vectors[count:], strict=True):
             if own:
-                ends = ((at - place.position).at_most(width) for at in own)
-                is_own = lanes_between(*ends, width, vector.dtype.size)
+                first, end = ((at - place.position).at_most(width) for at in own)
+                is_own = lanes_between(first, end, width, vector.dtype.size)
                 vector = is_own.choose(vector, self._neutral(fold))
             total.value = apply(fold.combine, [total.value, vector])
         return vectors[:count]

@@ -11,13 +11,12 @@ from contextlib import ExitStack, nullcontext
 from tilebasic.devices.cpu import indexed
 from tilebasic.devices.cpu.axes import T, lane_axis, replaced
 from tilebasic.devices.cpu.boxes import ViewBox
-from tilebasic.devices.cpu.joining import Write
+from tilebasic.devices.cpu.joining import Write, are_apart
 from tilebasic.devices.cpu.memory import MemRef
 from tilebasic.devices.cpu.tiles import Extents, Known, Tiles
 from tilebasic.devices.llvm.vectors import ramp
 from tilebasic.ir import ops
 from tilebasic.ir.core import Shape, Value
-from tilebasic.ir.facts import Facts
 
 
 def scatter(tiles: Tiles, op: ops.Scatter, values: MemRef | None = None) -> None:
@@ -38,7 +37,7 @@ def write_jointly(tiles: Tiles, writes: Sequence[Write]) -> None:
             op: box.is_inside(_covered(tiles, op.value, writes))
             for op, box in boxes.items()
             if box.has_contiguous_rows
-            if all(_are_apart(facts, op, earlier) for earlier in writes[: writes.index(op)])
+            if all(are_apart(facts, op, earlier) for earlier in writes[: writes.index(op)])
         }
         targets = spares | {op: boxes[op].or_else(test, spares[op]) for op, test in direct.items()}
         _fill(tiles, targets)
@@ -93,16 +92,3 @@ def _fill(tiles: Tiles, targets: dict[Write, MemRef]) -> None:
 
 def _along_long_axes(items: Sequence[T], shape: Shape) -> tuple[T, ...]:
     return tuple(item for item, n in zip(items, shape, strict=True) if n > 1)
-
-
-def _are_apart(facts: Facts, store: ops.Store, other: Write) -> bool:
-    """Two boxes of one view are, if along some axis one ends before the other starts."""
-    if store.view.array.group != other.view.array.group:
-        return True
-    if not isinstance(other, ops.Store) or store.view != other.view:
-        return False
-    axes = zip(store.origin, other.origin, store.value.shape, other.value.shape, strict=True)
-    return any(
-        (gap := facts.difference(start, earlier)) is not None and not -length < gap < before
-        for start, earlier, length, before in axes
-    )

@@ -1,5 +1,6 @@
 """What the cpu compiler decided: what is vectorised, copied, gathered or checked, and why."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 
 from tilebasic.devices.cpu import jit
@@ -8,7 +9,7 @@ from tilebasic.devices.cpu.device import CpuDevice
 from tilebasic.devices.cpu.emit import emit_plan, loops_to_vectorise
 from tilebasic.devices.cpu.executable import with_packed_pixels
 from tilebasic.devices.cpu.fusion import FusionPlan
-from tilebasic.devices.cpu.ops import InteriorFor, MergedStore, RowGather, Shuffle
+from tilebasic.devices.cpu.ops import InteriorFor, Merged, RowGather, Shuffle
 from tilebasic.devices.cpu.passes import prepare
 from tilebasic.devices.cpu.pixels import pixel_strides
 from tilebasic.devices.cpu.totals import views_to_defer
@@ -87,6 +88,11 @@ class CpuDecisions:
                 yield self._loop(op)
             case ops.Mma():
                 yield "MMA is vectorised, with a patch of the result in registers"
+            case ops.For() if op in plan.windows:
+                yield "the whole loop runs on a few vectors at a time, which stay in registers"
+            case ops.Reduce() if op in plan.row_nests:
+                others = self._others(op) and f", with {self._others(op)}"
+                yield f"vectorised: one loop does the arithmetic and folds it{others}"
             case ops.Reduce() | ops.Scan():
                 yield from _short_rows(op.args[0], "the fold is")
             case Shuffle():
@@ -98,11 +104,19 @@ class CpuDecisions:
             case ops.Map("mod", (x, _)) if x.shape and x.dtype.is_float:
                 if not self._device.target.has_fma:
                     yield f"MOD of {x.dtype} goes one lane at a time, since this CPU has no FMA"
+        if isinstance(op, Merged):
+            count = math.prod(step.most for step in op.steps)
+            yield f"up to {count:,} neighbouring blocks run as one, to make longer rows"
         if isinstance(op, ops.Map | ops.Cast) and _is_kept(op.result, plan):
             yield f"{op.result.name} is computed in vectors by a loop of its own, into scratch"
 
     def _load(self, op: ops.Load | RowGather) -> str:
         name, plan = op.view.array.name, self._plan
+        if any(op.result in window.tiles for window in plan.windows.values()):
+            return (
+                f"{name} is read in place as vectors, with a test of its edges in each iteration. "
+                "A small window whose size is a constant needs none"
+            )
         if op.result in plan.fused:
             return f"{name} is read in place as vectors, with no copy or test even at an edge"
         if isinstance(op, RowGather):
@@ -125,13 +139,18 @@ class CpuDecisions:
             yield f"{name} is copied out an element at a time. {_ALONG_MEMORY}"
         elif short := list(_short_rows(op.value, f"{name} is")):
             yield from short
-        elif joint := self._plan.joint.get(op):
-            others = plural(len(joint) - 1, "other write")
+        elif others := self._others(op):
             yield f"vectorised: one loop does the arithmetic for this and {others}"
         else:
             yield f"vectorised: one loop does the arithmetic and writes {name}"
-        if isinstance(op, MergedStore):
-            yield f"up to {op.most_blocks:,} neighbouring blocks run as one, to make longer rows"
+
+    def _others(self, op: Op) -> str:
+        """What else its loop computes."""
+        others = [x for x in self._plan.members(op) if x is not op]
+        folds = sum(isinstance(x, ops.Reduce) for x in others)
+        counts = {"write": len(others) - folds, "fold": folds}
+        own = "fold" if isinstance(op, ops.Reduce) else "write"
+        return " and ".join(plural(n, "other " * (x == own) + x) for x, n in counts.items() if n)
 
     def _loop(self, op: InteriorFor) -> str:
         checks = "subscripts that follow the counter are checked once, before the loop"
