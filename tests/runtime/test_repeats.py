@@ -61,6 +61,7 @@ def test_one_site_meets_other_types_sizes_and_overlaps(device):
         "Add(M[t MOD 2, TO t MOD 3], M[2, TO t MOD 3], 1)",
         'Via(A, B, "some text") : A[0] = B[1]',
         "A = Softmax(A)",
+        "Second(READONLY((X, (X, 1))), A, (t, (), t / 2))",
     ],
 )
 def test_python_describes_only_the_first_calls(loop, device, monkeypatch):
@@ -68,6 +69,9 @@ def test_python_describes_only_the_first_calls(loop, device, monkeypatch):
         pytest.skip("the arguments are described in Python")
     source = f"""SUB Via(X, Y, why$)
       Add(X, Y, LEN(why$))
+    END SUB
+    SUB Second(Arrays, Y, numbers)
+      Add(Arrays[1][0], Y, numbers[2])
     END SUB
     SUB Steps(X, count)
       A = X : B = X : DIM M(3, 4) : PRINT "";
@@ -92,6 +96,24 @@ def test_a_kernel_sees_what_the_host_has_written_and_the_host_what_it_has():
     expected = sum(2 * t - 1 + (t - 1) // 7 * 100 for t in range(1, 61))
     device = emulated_gpu("sm_80")
     assert tb.compile(ADD + source, device=device).Steps(np.zeros(2)) == expected
+
+
+def test_tuples_of_other_forms_and_lengths():
+    source = """FUNCTION Last(parts)
+      RETURN Add(parts[-2], parts[-1] + SIZE(parts))
+    END FUNCTION
+    FUNCTION Totals(X)
+      total = 0 : Y = X * 2 : PRINT "";
+      FOR t = 1 TO 6
+        parts = (X, t)
+        FOR n = 1 TO 70 STEP 23 : total += Last(parts)[0] : parts = (1,) + parts : NEXT
+        FOR n = 1 TO 70 : parts = (n,) + parts : NEXT
+        total += Last(parts)[0] + Last(((X, 1), Y, t))[0] + Last((X, (1,), Y, t))[0]
+      NEXT
+      RETURN total
+    END FUNCTION"""
+    expected = sum(4 * (1 + t) + 14 + (1 + t + 76) + 2 * (2 + t) + 7 for t in range(1, 7))
+    assert tb.compile(ADD + source, device="cpu").Totals(np.ones(2)) == expected
 
 
 def test_a_repeat_keeps_no_array_alive():

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache, partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -45,7 +46,7 @@ class CallForm(NamedTuple):
 
 
 form_of = cache(CallForm)  # machine code knows one by its address
-_ROUTED = (HostArray, int, float, np.generic, str, DType, NotGiven, Routine, Builtin, CallForm)
+_ROUTED = (HostArray, int, float, np.generic, str, DType, NotGiven, Routine, Builtin, tuple)
 
 # By ids, since a routine is slow to hash. An entry holds its own, so that no other takes the id.
 Callers = dict[int, tuple[Caller, Routine]]
@@ -177,8 +178,9 @@ def _add_route(
     def finish(address: int, stopped_before: int, place: Placement) -> Any:
         return plan.finish(address, stopped_before, partial(_make, place))
 
-    is_usual = not (plan.assigned or plan.waits) and all(isinstance(x, _ROUTED) for x in given)
-    if is_usual and native.may_route(given, frame):
+    values = tuple(islice(native.listed(given), native.MOST_VALUES + 1))
+    is_usual = not (plan.assigned or plan.waits) and all(isinstance(x, _ROUTED) for x in values)
+    if is_usual and native.may_route(values, frame):
         ending = _interpreted if plan.interprets else finish
         native.add_route(plans.routes, given, frame, described, plan, ending, place)
 

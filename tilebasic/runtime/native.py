@@ -8,7 +8,7 @@ import ctypes
 import re
 import sys
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -37,7 +37,7 @@ _WORD = ctypes.c_int64
 # The names that the machine code looks up in a program's arrays.
 _FIELDS = (
     *("storage", "dtype", "shape", "strides", "offset", "readonly", "tile", "pad", "coordinates"),
-    *("size", "base", "ready_on", "ready_at", "address", "pointer"),
+    *("in_list", "size", "base", "ready_on", "ready_at", "address", "pointer"),
 )
 
 
@@ -52,7 +52,7 @@ class NativeAddresses(ctypes.Structure):
             *("is_grad_enabled", "is_tracing", "forward_ad", "current_level", "no_level"),
             *("count_modes", "zero", "modes", "has_entered_mode"),
             *("requires_grad", "is_neg", "untyped_storage", "data_ptr"),
-            *("host_array", "retyped", "false", *(f"field_{name}" for name in _FIELDS)),
+            *("host_array", "retyped", "tuple", "false", *(f"field_{name}" for name in _FIELDS)),
         )
     ]
 
@@ -88,7 +88,7 @@ def _library() -> Any:
     library = jit.load(code, ("play", "describe", "call"), imports)
     _tell(bases=_bases, int=int, float=float, ndarray=np.ndarray)
     _tell(true=True, false=False, none=None, exception=Exception)
-    _tell(host_array=HostArray, retyped=Retyped)
+    _tell(host_array=HostArray, retyped=Retyped, tuple=tuple)
     _tell(**{f"field_{name}": sys.intern(name) for name in _FIELDS})
     _held.append(variable := ctypes.create_string_buffer(b"TILEBASIC_DEVICE"))
     _known.device_variable = ctypes.addressof(variable)
@@ -181,6 +181,13 @@ def _learn(value: object) -> bool:
     return True
 
 
+def listed(values: tuple[Any, ...]) -> Iterator[Any]:
+    """A program's values as the machine code lists them: a tuple is followed by its items."""
+    for value in values:
+        yield value
+        yield from listed(value) if type(value) is tuple else ()
+
+
 def add_route(
     routes: list[object],
     given: tuple[Any, ...],
@@ -194,7 +201,7 @@ def add_route(
 
     `finish` takes the frame's address, the instruction after a stop or 0, and the caller's place.
     """
-    own, kinds = (_WORD * FRAME_WORDS)(), (_WORD * (2 * MOST_VALUES + 2))()
+    own, kinds = (_WORD * FRAME_WORDS)(), (_WORD * (3 * MOST_VALUES + 2))()
     end = FIRST_INPUT + len(described.words)
     if place:
         frame[STREAM] = place.stream
@@ -203,6 +210,7 @@ def add_route(
         or own[STREAM:end] != frame[STREAM:end]
     ):
         return False
+    given = tuple(listed(given)) if place else given
     places = [at for at, x in enumerate(given) if any(x is array for array in described.arrays)]
     used = sum(1 << places[use.place] for use in plan.uses)
     written = sum(1 << places[use.place] for use in plan.uses if use.is_written)
@@ -211,7 +219,7 @@ def add_route(
     head = [plan.playback.code, plan.playback.first_step, needs_python]
     head += [0, used, written] if place else [tensors, 0, 0]
     # Kinds hold the addresses of constants and of NumPy's types, which must not be reused.
-    kept = [x.dtype if at in places else x for at, x in enumerate(given)]
+    kept = [x.dtype if at in places else x for at, x in enumerate(given) if type(x) is not tuple]
     words = array("q", head + kinds[: 2 * len(given) + 2]).tobytes()
     routes[:] = [(words, finish, kept, place and place.device), *routes[: _MOST_ROUTES - 1]]
     return True

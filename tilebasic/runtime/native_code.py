@@ -2,8 +2,8 @@
 
 - `play(code, frame, first)` plays a tape, as `devices/tape.py` describes.
 - `describe(known, values, kinds, frame, place)` does what `words.py` does, for a tuple of NumPy
-  arrays, torch tensors, a program's arrays, numbers and constants. It declines whatever is unusual,
-  and so raises no errors.
+  arrays, torch tensors, a program's arrays and tuples, numbers and constants. It declines whatever
+  is unusual, and so raises no errors. The values themselves follow the kinds, one after another.
 - `call(state, values)` is a Python function. It describes the values, and plays the first route
   whose kinds are theirs and whose guards pass. With no such route, it calls Python's own way.
 """
@@ -46,6 +46,7 @@ def module(
 ) -> str:
     code = CpuCode(target)
     write_player(code)
+    _write_lister(code, most_values)
     with code.function("describe", 5) as (address, values, kinds, frame, place):
         _ArgumentDescriber(code, Struct(known, address), Pointer.at(frame), place).run(
             values, kinds, most_values
@@ -180,6 +181,27 @@ def _single(word: Vector) -> Vector:
 # ---------------------------------------------------------------- describing arguments
 
 
+def _items_after(kinds: Vector, most_values: int) -> Vector:
+    return kinds + 8 * (2 * most_values + 2)
+
+
+def _write_lister(code: CpuCode, most_values: int) -> None:
+    """Adds a tuple's items to a list of `count`, and gives the new count, unless it is too long.
+
+    An item of the type `nested` is followed by its own.
+    """
+    with code.function("list_items", 4) as (values, nested, items, first):
+        count = Variable(first)
+        for place in code.count(0, code.invoke("PyTuple_Size", values)):
+            with code.when(count.value >= most_values):
+                code.give(most_values + 1)
+            (Pointer.at(items) + count.value).store(value := _item(code, values, place))
+            count.value += 1
+            with code.when(_word(value, _HEAD - 1).equals(nested)):
+                count.value = code.invoke("list_items", value, nested, items, count.value)
+        code.give(count.value)
+
+
 _Reader = Callable[[Vector], tuple[Vector, Vector]]  # adds a value's words, and gives its kinds
 
 
@@ -195,13 +217,16 @@ class _ArgumentDescriber:
 
     def run(self, values: Vector, kinds: Vector, most_values: int) -> None:
         code, known = self.code, self.known
-        count = code.invoke("PyTuple_Size", values)
+        is_program, items = self.place.differs(known.none.load()), _items_after(kinds, most_values)
+        nested = is_program.choose(known.tuple.load(), 0)  # Python flattens its own
+        count = code.invoke("list_items", values, nested, items, 0)
         self._decline_if(count > most_values)
         for place in code.count(0, count):
-            value, done = code.invoke("PyTuple_GetItem", values, place), code.label()
+            value, done = _word(items, place), code.label()
             kind, own = _word(value, _HEAD - 1), Pointer.at(kinds) + (place * 2 + 2)
             base = code.invoke("PyDict_GetItem", known.bases.load(), kind)
             readers: list[tuple[Vector, _Reader]] = [
+                (kind.equals(nested), lambda x: (nested, code.invoke("PyTuple_Size", x))),
                 (base.equals(0), lambda value: (value, code.constant(-1))),  # a constant
                 (base.equals(known.host_array.load()), self._host_array),
                 (base.equals(known.ndarray.load()), self._ndarray),
@@ -216,7 +241,7 @@ class _ArgumentDescriber:
                     code.jump(done)
             code.go_on_at(done)
         Pointer.at(kinds).store(count)
-        with code.when(self.place.differs(known.none.load())):
+        with code.when(is_program):
             stream = code.invoke("PyLong_AsVoidPtr", _item(code, self.place, 1))
             (self.frame + STREAM).store(stream)
             (Pointer.at(kinds) + 1).store(_item(code, self.place, 0))
@@ -289,7 +314,9 @@ class _ArgumentDescriber:
             self._decline_if((rank > MAX_AXES) | code.invoke("PyTuple_Size", numbers).differs(rank))
             for axis in code.count(0, rank):
                 self._add(self._integer(_item(code, numbers, axis)))
-        form = rank * 2 + field(value, "readonly").equals(known.true.load()).resize(I64)
+        form = rank
+        for name in ("readonly", "in_list"):
+            form = form * 2 + field(value, name).equals(known.true.load()).resize(I64)
         for name in ("tile", "pad", "coordinates"):
             form = form * 2 + field(value, name).equals(none).resize(I64)
         return dtype, form
@@ -386,7 +413,7 @@ def _call(
     item = partial(_item, code)
     with code.function("call", 2) as (state, values):
         routes, known = item(state, _ROUTES), code.invoke("PyLong_AsVoidPtr", item(state, _KNOWN))
-        frame = code.invoke("PyMem_RawMalloc", 8 * (frame_words + 2 * most_values + 2))
+        frame = code.invoke("PyMem_RawMalloc", 8 * (frame_words + 3 * most_values + 2))
         kinds, otherwise = frame + 8 * frame_words, code.label()
         code.jump_if(frame.equals(0), otherwise)
         where = item(state, _PLACE)
@@ -404,7 +431,7 @@ def _call(
                     code.invoke("Py_IncRef", entry)
                 code.invoke("PyList_SetItem", routes, 0, route)
                 code.invoke("PyList_SetItem", routes, place, first)
-            result = code.invoke("follow", known, head, item(route, 1), values, frame, where)
+            result = code.invoke("follow", known, head, item(route, 1), kinds, frame, where)
             code.invoke("Py_DecRef", route)
             code.invoke("PyMem_RawFree", frame)
             code.give(result)
@@ -414,20 +441,19 @@ def _call(
         with code.when(code.invoke("PyErr_Occurred").equals(0)):
             code.give(code.invoke("PyObject_CallOneArg", item(state, _OTHERWISE), values))
 
-    with code.function("follow", 6) as (address, head, finish, values, frame, where):
+    with code.function("follow", 6) as (address, head, finish, kinds, frame, where):
         tape, first_step, needs_python, tensors, used, written = (
             _word(head, n) for n in range(_ROUTE_HEAD)
         )
         addresses = Struct(layout, address)
         increment_version = addresses.increment_version.load()
-        for place in code.count(0, code.invoke("PyTuple_Size", values)):
+        for place in code.count(0, _word(kinds)):
+            value = _word(_items_after(kinds, most_values), place)
             with code.when(((used >> place) & 1).differs(0)):
-                _bring(
-                    code, addresses, item(values, place), where, ((written >> place) & 1).differs(0)
-                )
+                _bring(code, addresses, value, where, ((written >> place) & 1).differs(0))
             with code.when(((tensors >> place) & 1).differs(0)):
-                code.invoke("Py_IncRef", tensor := item(values, place))
-                none = _apply(code, increment_version, _tuple(code, tensor))
+                code.invoke("Py_IncRef", value)
+                none = _apply(code, increment_version, _tuple(code, value))
                 with code.when(none.equals(0)):
                     code.give(0)
                 code.invoke("Py_DecRef", none)
