@@ -65,6 +65,12 @@ def test_each_line_says_what_became_of_it(first, line, said, unsaid):
     assert launch.arch == "cpu" and said in decisions and unsaid not in decisions
 
 
+def test_a_stencil_on_a_transposed_array_is_told_the_cause():
+    body = f'{TILED} : PAD X = "wrap"\nY(i, j) = SHIFTED(X(i, j), 1, 1)'
+    (launch,) = tb.compile(kernel("X(M, N), OUT Y(M, N)", body), "cpu").K.explain(X.T).launches
+    assert "the stride of its last axis is not 1" in " ".join(launch.lines[2].decisions)
+
+
 def test_a_gpu_is_explained_on_request(tmp_path):
     text = kernel("X(N), OUT Y(N)", "TILE X(100), Y(100)\nv = X(BID) : Y(BID) = v")
     text += "A = ONES(400)[TO STEP 2]\nEXPLAIN K(ONES(400)[TO STEP 2])\nEXPLAIN GPU K(A)"

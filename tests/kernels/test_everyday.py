@@ -193,3 +193,7 @@ def test_the_hosts_sort_keeps_the_order_of_ties(odd):
     x = np.random.default_rng(0).choice([odd, abs(odd), 2, -3], (2, 300))
     found = tb.compile("FUNCTION F(x)\nRETURN SORT(x)\nEND FUNCTION").F(x)
     assert found.tobytes() == np.sort(x, kind="stable").tobytes()
+
+
+def test_an_array_does_not_hide_a_call_with_more_arguments_than_it_has_axes():
+    assert printed("roll = [5, 6]\nPRINT roll(1); ROLL([1, 2], 1)") == "62  1"

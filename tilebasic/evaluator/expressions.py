@@ -367,7 +367,8 @@ class Expressions(ABC):
         if isinstance(function, Array):
             given = self._coordinates(node)
             has_floats = any(has_axes(x) and dtype_of(x).is_float for x in given)
-            if has_floats and (hidden := self._hidden_by(node.callee)):
+            are_arguments = has_floats or len(given) > len(function.shape)
+            if are_arguments and (hidden := self._hidden_by(node.callee)):
                 return self.call(hidden, given, {}, node.span)
             return self._read(node, function, given)
         if isinstance(function, Layout):

@@ -30,3 +30,8 @@ def format_figure(number: float) -> str:
 def _scaled(number: float, units: tuple[tuple[float, str], ...]) -> str:
     size, name = next((unit for unit in units if number >= unit[0]), units[-1])
     return f"{format_figure(number / size)} {name}"
+
+
+def format_median(seconds: float, runs: int) -> str:
+    how = f"the median of {runs} runs" if runs > 1 else "in one run"
+    return f"{format_seconds(seconds)}, {how}"

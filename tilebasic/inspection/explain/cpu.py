@@ -70,6 +70,8 @@ class CpuDecisions:
                     "unless a vector's indices turn out to step by 1. It is read as vectors if "
                     "one subscript steps by 1 along a row, and the others stay the same along it"
                 )
+                if view.strides and ops.constant_of(view.strides[-1]) != 1:
+                    yield "the stride of its last axis is not 1, so pass a row-major copy too"
             case ops.Scatter(view) if op.value.shape:
                 yield (
                     f"{view.array.name} is scattered, a lane at a time unless a vector's indices "

@@ -8,7 +8,7 @@ from tilebasic.evaluator.builtin import Builtin
 from tilebasic.evaluator.calls import is_in_library
 from tilebasic.host.interpreter import Interpreter
 from tilebasic.inspection.timing.rehearsal import MOST_RUNS, PATIENCE
-from tilebasic.inspection.units import format_seconds
+from tilebasic.inspection.units import format_median
 from tilebasic.render.document import Document, Drawable, message
 from tilebasic.syntax import ast
 from tilebasic.syntax.source import text_of
@@ -24,9 +24,8 @@ class HostTiming(Drawable):
     runs: int
 
     def document(self) -> Document:
-        runs = f"the median of {self.runs} runs" if self.runs > 1 else "in one run"
-        text = text_of(self.expression.span)
-        return message(f"{text} on the host", f"  time      {format_seconds(self.seconds)}, {runs}")
+        heading = f"{text_of(self.expression.span)} on the host"
+        return message(heading, f"  time      {format_median(self.seconds, self.runs)}")
 
 
 def time_expression(interpreter: Interpreter, node: ast.Expr) -> HostTiming:

@@ -8,7 +8,7 @@ from tilebasic.inspection.calls import KernelCall, format_chosen, format_grid
 from tilebasic.inspection.timing.limits import Limit, arithmetic_limit, memory_limit
 from tilebasic.inspection.timing.rehearsal import Rehearsal, format_device
 from tilebasic.inspection.timing.work import count_work
-from tilebasic.inspection.units import format_bytes, format_figure, format_seconds
+from tilebasic.inspection.units import format_bytes, format_figure, format_median, format_seconds
 from tilebasic.ir.core import Shape
 from tilebasic.render.document import Document, Drawable, message
 from tilebasic.runtime import tuning
@@ -46,8 +46,7 @@ class Measurement(Drawable):
         return message(heading, *(f"  {name:<10}{text}" for name, text in self._rows()))
 
     def _rows(self) -> Iterator[tuple[str, str]]:
-        runs = f"the median of {self.runs} runs" if self.runs > 1 else "in one run"
-        yield "time", f"{format_seconds(self.seconds)}, {runs}"
+        yield "time", format_median(self.seconds, self.runs)
         if self.bytes:
             rate, limit = self.bytes / self.seconds, self.memory_limit
             text = f"{format_figure(rate / 1e9)} GB/s for {format_bytes(self.bytes)}"
