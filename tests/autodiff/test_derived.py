@@ -80,6 +80,12 @@ def test_sort_takes_each_gradient_back_to_its_place():
     assert rows("SORT(a)").backward(dy, x, x[0])[0].tolist() == [[4, 1, 3, 2, 5]]
 
 
+def test_an_angle_at_and_near_the_origin():
+    x, g = np.array([[0, 1e-200, 1e200]]), np.array([0, 1e-200, 1e200])
+    dx, dg = rows("ATAN2(a, b)").backward(1, x, g)
+    np.testing.assert_allclose([dx[0], -dg], [[0, 5e199, 5e-201]] * 2)
+
+
 def test_ties_are_shared_but_a_constant_wins_them():
     x, g = np.array([[2.0, 0, 2, 1]]), np.array([2.0, 5, 5, 0])
     dx, dg = rows("MAX(a ALONG 1) * 100 + MAX(a, b) + 10 * MAX(a, 0)").backward(1, x, g)

@@ -72,7 +72,9 @@ def _bell(x: Formula) -> Formula:
 
 
 def _over_squares(top: Formula, a: Formula, b: Formula) -> Formula:
-    return top("div", a * a + b * b)
+    """The squares themselves could overflow or vanish. It is 0 at the origin, as in torch."""
+    length = a("hypot", b)
+    return length("eq", 0)("select", 0, top("div", length)("div", length))
 
 
 _LOG_2 = math.log(2)

@@ -29,7 +29,7 @@ from tilebasic.runtime.launcher import Launcher, Made, as_argument
 from tilebasic.runtime.strides import Strides, overlaps_itself
 from tilebasic.runtime.variants import DerivedVariants
 from tilebasic.semantics.dtypes import DType
-from tilebasic.values.core import HostArray, Operand, Routine, StorageLike, dtype_of
+from tilebasic.values.core import Array, HostArray, Operand, Routine, StorageLike, dtype_of
 
 Maybe = HostArray | None  # a gradient, or None for zeros
 
@@ -242,6 +242,11 @@ class TapeBuilder(DryBuilder):
 
     def _storage_of(self, flat: NDArray[Any]) -> StorageLike:
         return self._tape.adopt(self._tape.shop.builder.array(flat))
+
+    def reshaped(self, array: Array, shape: tuple[Any, ...]) -> Any:
+        """A scalar that has a gradient stays a view, so that a FUNCTION can return it."""
+        self._defers_elements = self._tape.is_active(array)
+        return super().reshaped(array, shape)
 
     def wants_gradient(self, array: Operand) -> bool:
         is_spared = isinstance(array, HostArray) and array.storage in self._tape.unwanted
