@@ -1,6 +1,7 @@
 """Translated work on whole arrays gives what the evaluator gives, down to layouts and marks."""
 
 import random
+import signal
 import sys
 import tracemalloc
 
@@ -9,11 +10,13 @@ import pytest
 
 import tilebasic as tb
 from tests.command import output_of
+from tests.emulator import emulated_gpu
 from tests.host.test_translation import both_ways
 from tilebasic.errors import TileBasicError
 from tilebasic.host.interpreter import Interpreter
 from tilebasic.host.jit import body, tiles
 from tilebasic.host.program import run_program
+from tilebasic.repl.session import Session
 from tilebasic.runtime.launcher import Launcher
 from tilebasic.syntax.parser import parse
 from tilebasic.values.core import HostArray
@@ -120,9 +123,9 @@ class Writer(random.Random):
         return f"{KERNELS}{START}FOR i = 0 TO 7\n{lines}\nNEXT"
 
 
-def state_after(text):
+def state_after(text, device="reference"):
     try:
-        variables = run_program(parse(text), Interpreter(Launcher("reference")))
+        variables = run_program(parse(text), Interpreter(Launcher(device)))
     except TileBasicError as error:
         return str(error)
     assert not any(
@@ -142,20 +145,26 @@ def describe(x):
     return x.name, x.temporary, x.dtype, x.strides, repr(x.numpy().tolist()), exact, marks
 
 
-def check(seed, monkeypatch):
+def check(seed, monkeypatch, device="reference"):
     text = Writer(seed).program()
     monkeypatch.setattr(tiles, "LARGE", 1 if seed % 2 else tiles.LARGE)
     monkeypatch.setattr(body, "LAPS_UNWATCHED", sys.maxsize)
     monkeypatch.setattr(body, "COST_IN_STEPS", 0)
-    expected = state_after(text)
+    expected = state_after(text, device)
     monkeypatch.setattr(body, "LAPS_UNWATCHED", -1)
-    assert state_after(text) == expected, text[text.index("FOR i") :]
+    assert state_after(text, device) == expected, text[text.index("FOR i") :]
     return expected
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_random_programs(seed, monkeypatch):
     check(seed, monkeypatch)
+
+
+@pytest.mark.slow
+def test_random_programs_whose_arrays_move(monkeypatch):
+    for seed in range(100, 120):
+        check(seed, monkeypatch, emulated_gpu("sm_80"))
 
 
 @pytest.mark.slow
@@ -239,3 +248,31 @@ def test_a_long_expression_needs_few_arrays():
     finally:
         tracemalloc.stop()
     assert peak < 4.5 * x.nbytes
+
+
+def test_ctrl_c_stops_a_loop_of_launches_and_keeps_its_arrays():
+    session = Session("cpu")
+    session.submit(KERNELS.strip().split("END KERNEL")[0] + "END KERNEL")
+    session.submit("DIM A(4) AS F64 : n = 0 : FOR i = 1 TO 3 : A = Add(A, 0) : NEXT")
+    usual = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.3)
+    with pytest.raises(KeyboardInterrupt):
+        session.submit("WHILE TRUE : A = Add(A, 1) : n += 1 : WEND")
+    signal.signal(signal.SIGVTALRM, usual)
+    variables = session.workspace.module.frame.variables
+    assert variables["N"] > 200 and variables["A"].numpy()[3] - variables["N"] in (0, 1)
+
+
+def test_a_tool_sees_every_launch_of_a_translated_loop():
+    source = """SUB Twice(A)
+      Add(A, A, 1) : Add(A, A, 1)
+    END SUB
+    FUNCTION Steps(X)
+      A = X : B = X
+      FOR t = 1 TO 100 : Add(A, B, 1) : A, B = B, A : Twice(A) : NEXT
+      RETURN A
+    END FUNCTION"""
+    steps = tb.compile(KERNELS + source, device="cpu").Steps
+    assert steps(np.zeros(4)).tolist() == [300] * 4
+    report = steps.trace(np.zeros(4))
+    assert report.launch_count == 300 and report.value.tolist() == [300] * 4

@@ -29,7 +29,7 @@ from tilebasic.host.statements import HostStatements
 from tilebasic.host.writes import refuse_lost_writes
 from tilebasic.ir.core import Shape
 from tilebasic.operations.builder import flatten
-from tilebasic.runtime.launcher import INTERPRET, Launcher, form_of
+from tilebasic.runtime.launcher import INTERPRET, Launcher, as_result, form_of
 from tilebasic.runtime.locks import compiling
 from tilebasic.runtime.plans import Caller
 from tilebasic.runtime.purity import EFFECTS, acts
@@ -220,9 +220,7 @@ class Interpreter(Evaluator):
         keywords: Mapping[str, Term],
         over: Shape = (),
     ) -> Term | None:
-        """The OUT array that the launch made, a tuple of several, or None."""
-        made = self.launcher.call(kernel, args, keywords, over)
-        return made[0] if len(made) == 1 else made or None
+        return as_result(self.launcher.call(kernel, args, keywords, over))
 
     def on_tape(self, tape: "GradientTape") -> "Interpreter":
         return _Taping(self, tape)

@@ -30,8 +30,20 @@ def fill(place: Placement, target: ArrayRef, element: NDArray[Any]) -> None:
 
 def copy(place: Placement, target: ArrayRef, source: ArrayRef | int) -> None:
     """Convert and copy an array of the target's shape that is apart from it, or repeat a number."""
-    executable, arrays, scalars = launch_for(place.device, target, source)
+    arrays = [target, source] if isinstance(source, ArrayRef) else [target]
+    alike = (x._replace(pointer=x.pointer % _WIDE_BYTES, owner=None) for x in arrays)
+    executable, merged, scalars = _launch_on_such(place.device, *alike)
+    arrays = [new._replace(pointer=x.pointer) for x, new in zip(arrays, merged, strict=True)]
+    scalars = scalars if isinstance(source, ArrayRef) else [*scalars[:-1], source]
     executable.launch(arrays, scalars, place.stream)
+
+
+@lru_cache(maxsize=256)
+def _launch_on_such(
+    device: Device, target: ArrayRef, source: ArrayRef | int = 0
+) -> tuple[Executable, list[ArrayRef], list[Number]]:
+    """A loop copies arrays of the same layouts again and again."""
+    return launch_for(device, target, source)
 
 
 def launch_for(

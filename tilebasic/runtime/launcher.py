@@ -155,6 +155,11 @@ class Launcher:
         return plan.run(frame, place.stream, partial(_make, place))
 
 
+def as_result(made: Made | None) -> HostArray | Made | None:
+    """The OUT array that a launch made, a tuple of several, or None."""
+    return made[0] if made and len(made) == 1 else made or None
+
+
 def _has_shadows(array: HostArray) -> bool:
     """A copy must keep marks and unrounded elements, which only the host has."""
     return array.storage.exact is not None or array.storage.marks is not None

@@ -1,58 +1,44 @@
 """Translates expressions. One that cannot be translated becomes a call of the evaluator."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from itertools import product
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
 
 from tilebasic.builtins.catalog import BUILTINS
-from tilebasic.errors import TileBasicError
 from tilebasic.evaluator.builtin import Builtin
-from tilebasic.evaluator.calls import match_arguments
 from tilebasic.evaluator.expressions import TYPES
-from tilebasic.host.flow import MAX_CALLS
 from tilebasic.host.jit import arrays, operators, tiles, variables
 from tilebasic.host.jit.arrays import is_array
 from tilebasic.host.jit.operators import BOOLS, UNBOXED, is_plain
 from tilebasic.host.jit.profile import ARRAYS, NOTHING, Profile, Types, subscripted
-from tilebasic.host.jit.shortcuts import SHORTCUTS
 from tilebasic.host.jit.source import Operand, PythonSource, Result, Untranslatable
-from tilebasic.host.module import Module
-from tilebasic.host.writes import parameters_written
-from tilebasic.runtime.launcher import INTERPRET, form_of
-from tilebasic.runtime.purity import only_launches
 from tilebasic.semantics.dtypes import DType
 from tilebasic.syntax import ast
 from tilebasic.values.core import HostArray, Resolver, Routine
 from tilebasic.values.unrounded import Unrounded, unrounded
 
-_SHAPE_QUESTIONS = ("SIZE", "SHAPE", "RANK", "STRIDE", "TYPEOF")  # they read no elements
 
-
-class Callee(Protocol):
-    """A FUNCTION or a SUB that translated code can call without the evaluator."""
-
-    @property
-    def call(self) -> Callable[..., object]: ...
-
-
-class ExpressionTranslator:
+class ExpressionTranslator(ABC):
     """A variable's local holds None, or a value of a type that `types` has for it."""
 
-    def __init__(
-        self, profile: Profile, resolve: Resolver, callee: Callable[[Routine], Callee | None]
-    ) -> None:
+    def __init__(self, profile: Profile, resolve: Resolver) -> None:
         self.source, self.types = PythonSource(), profile.types.copy()
-        self.resolve, self._callee = resolve, callee
+        self.resolve = resolve
         self.locals: dict[str, str] = {}  # by key
         self.always_set: set[str] = set()
         self.growing: set[str] = set()  # appended to; such a tuple may be held as a list
         self.needs_frame = False
         self.may_peek = True
-        self._in_where = False  # where only the evaluator knows which divisions by zero count
-        self._writers: set[ast.Node] = set()  # the step's calls that may write to an array
+        self.in_where = False  # where only the evaluator knows which divisions by zero count
+
+    @abstractmethod
+    def call(self, node: ast.Call) -> Operand:
+        """It has no types if it is a statement."""
+
+    @abstractmethod
+    def built_in(self, node: ast.Expr, function: Builtin | DType, args: list[Operand]) -> str:
+        """The local that holds its result."""
 
     def local(self, key: str) -> str:
         return self.locals.setdefault(key, f"v{len(self.locals)}")
@@ -64,48 +50,9 @@ class ExpressionTranslator:
         with self.source.attempt():
             return self._translated(node)
         seen = self.seen(node)
-        if not (is_plain(seen) or (seen and seen <= ARRAYS)) or self._in_where:
+        if not (is_plain(seen) or (seen and seen <= ARRAYS)) or self.in_where:
             raise Untranslatable
-        return self._result(node, self.ask("evaluate", node))
-
-    def start_step(self, nodes: Iterable[ast.Node]) -> None:
-        """An array's elements are not handed over, so a step that runs again must find the same."""
-        self._writers = set(filter(self._may_write, nodes))
-        self.source.may_read_arrays = not self._writers
-
-    @contextmanager
-    def _arguments_of(self, node: ast.Call) -> Iterator[None]:
-        """Once the call has been made, they are not worked out again."""
-        outer, self._writers = self._writers, self._writers - {node}
-        self.source.may_read_arrays = not self._writers
-        try:
-            yield
-        finally:
-            self._writers, self.source.may_read_arrays = outer, not outer
-
-    def _may_write(self, node: ast.Node) -> bool:
-        if not isinstance(node, ast.Call) or not isinstance(node.callee, ast.Name):
-            return False
-        if self.seen(node.callee.key) & {Routine, Builtin}:
-            return True
-        if not isinstance(found := self._defined(node.callee.key), Routine):
-            return isinstance(found, Builtin) and found.place == "written"
-        is_given_a_function = any(
-            isinstance(x, ast.Name) and not self.seen(x) and not is_plain(self.seen(x.key))
-            for x in node.args
-            if not self.may_be_array(x)
-        )
-        return is_given_a_function or bool(self._written_arguments(node, found))
-
-    def _written_arguments(self, node: ast.Call, routine: Routine) -> list[ast.Expr]:
-        def skips(parameter: ast.Parameter, x: ast.Expr) -> bool:
-            return parameter.is_out and not self.may_be_array(x)
-
-        with suppress(TileBasicError):
-            named = {keyword.name.key: keyword.value for keyword in node.keywords}
-            given = match_arguments(routine, node.args, named, skips)
-            return [given[key] for key in parameters_written(routine) & given.keys()]
-        return list(node.args)
+        return self.result(node, self.ask("evaluate", node))
 
     def may_be_array(self, node: ast.Node) -> bool:
         seen = self.seen(node) or (self.seen(node.key) if isinstance(node, ast.Name) else NOTHING)
@@ -139,7 +86,7 @@ class ExpressionTranslator:
                 elif isinstance(node, ast.Index) and self._grows(node.base):
                     if any(map(self._may_have_effects, ast.walk(*node.indices))):
                         raise Untranslatable
-                    found[node] = self._item(self._sequence(node.base), node)
+                    found[node] = self._item(self.sequence(node.base), node)
         return found
 
     def _grows(self, node: ast.Expr) -> bool:
@@ -149,7 +96,7 @@ class ExpressionTranslator:
     def _is_length(self, node: ast.Call) -> bool:
         match node:
             case ast.Call(callee=ast.Name(key="SIZE" | "LEN" as key), args=(x,)) if self._grows(x):
-                return not self.seen(key) and isinstance(self._global(key), Builtin)
+                return not self.seen(key) and isinstance(self.top_level(key), Builtin)
         return False
 
     def _may_have_effects(self, node: ast.Node) -> bool:
@@ -159,7 +106,7 @@ class ExpressionTranslator:
             isinstance(node, ast.Call) and not self._is_length(node)
         )
 
-    def _result(self, node: ast.Expr, local: str) -> Operand:
+    def result(self, node: ast.Expr, local: str) -> Operand:
         """Of a call or a read, which a later call might change, or must not be repeated."""
         self.source.step_results.append(Result(node, local))
         return self.source.guarded(local, self.seen(node))
@@ -229,24 +176,19 @@ class ExpressionTranslator:
             return x._replace(role=name.role) if x.types == {HostArray} else x
         if not self.seen(name):  # to look it up might work out a constant too soon
             raise Untranslatable
-        found = self._global(name.key)
+        found = self.top_level(name.key)
         if isinstance(found, Builtin) and found.bare:
             if not found.has_effects:
                 return self.source.constant(found.build(None))
-            return self._result(name, self._built_in(name, found, []))
+            return self.result(name, self.built_in(name, found, []))
         if not is_plain(frozenset({type(found)})) and type(found) is not HostArray:
             raise Untranslatable
         return self.source.constant(found)
 
-    def _global(self, key: str) -> object:
+    def top_level(self, key: str) -> object:
         self.local(key)  # so that no variable of this name is there when the code starts
         found = self.resolve(key)
         return TYPES.get(key) or BUILTINS.get(key) if found is None else found
-
-    def _defined(self, key: str) -> Routine | Builtin | None:
-        """As `_global`, for a name that may be a constant which has no value yet."""
-        routine = self.resolve.routine(key) if isinstance(self.resolve, Module) else None
-        return routine or BUILTINS.get(key)
 
     # ------------------------------------------------------------ operators
 
@@ -292,7 +234,7 @@ class ExpressionTranslator:
         found = (
             self._name(name)
             if self.seen(name.key)
-            else self.source.constant(self._global(name.key))
+            else self.source.constant(self.top_level(name.key))
         )
         array = self.source.narrowed(found, frozenset({HostArray}))
         if isinstance(node, ast.Call):
@@ -300,19 +242,19 @@ class ExpressionTranslator:
         return array
 
     def _types(self, name: ast.Name) -> Types:
-        return frozenset({type(self._global(name.key))})
+        return frozenset({type(self.top_level(name.key))})
 
     def _is_function(self, name: ast.Name) -> bool:
         """Whether it may call one, though a variable of its name holds an array."""
-        return isinstance(self._global(name.key), Routine | Builtin | DType)
+        return isinstance(self.top_level(name.key), Routine | Builtin | DType)
 
     def element(self, array: Operand, at: str, node: ast.Expr) -> Operand:
         s, types = self.source, self.seen(node)
         if types == {Unrounded}:
             exact = f"views['exact'][{array.code}]{at}"
-            return self._result(node, s.temporary(f"{s.name(unrounded)}({exact})"))
+            return self.result(node, s.temporary(f"{s.name(unrounded)}({exact})"))
         if len(types) != 1 or not types <= UNBOXED.keys():
-            return self._result(node, s.temporary(s.view("read", array) + at))
+            return self.result(node, s.temporary(s.view("read", array) + at))
         (kind,) = types
         local = s.temporary(s.view(UNBOXED[kind], array) + at)
         s.step_results.append(Result(node, local, kind))
@@ -332,7 +274,7 @@ class ExpressionTranslator:
             raise Untranslatable
         return f"[{', '.join(codes)}]"
 
-    def _sequence(self, node: ast.Expr) -> Operand:
+    def sequence(self, node: ast.Expr) -> Operand:
         """As `value`, but a tuple may be the list that it is growing in."""
         if isinstance(node, ast.Name) and node.key in self.growing:
             return self.variable(node.key, self.seen(node), as_list=True)
@@ -346,240 +288,34 @@ class ExpressionTranslator:
 
     def _part(self, node: ast.Index) -> Operand:
         """Of a tuple, or of an array that no variable names."""
-        s, base, seen = self.source, self._sequence(node.base), self.seen(node)
+        s, base, seen = self.source, self.sequence(node.base), self.seen(node)
         if base.types != {HostArray}:
             if not is_plain(seen) and isinstance(node.base, ast.Name) and node.base.role:
                 raise Untranslatable
             return s.guarded(self._item(base, node), seen)
         if seen == {HostArray}:
             return self.sliced(base, node)
-        codes = ", ".join([base.code, *map(self._integer, node.indices)])
-        return self._result(node, s.temporary(f"{s.name(variables.element)}({codes})"))
+        codes = ", ".join([base.code, *map(self.integer, node.indices)])
+        return self.result(node, s.temporary(f"{s.name(variables.element)}({codes})"))
 
     def sliced(self, array: Operand, node: ast.Call | ast.Index) -> Operand:
         def bound(x: ast.Expr) -> str:
-            return "None" if isinstance(x, ast.Whole) else self._integer(x)
+            return "None" if isinstance(x, ast.Whole) else self.integer(x)
 
         def subscript(x: ast.Expr) -> str:
             if isinstance(x, ast.Slice):
                 return (
-                    f"({bound(x.start)}, {bound(x.stop)}, {self._integer(x.step) if x.step else 1})"
+                    f"({bound(x.start)}, {bound(x.stop)}, {self.integer(x.step) if x.step else 1})"
                 )
-            return "(None, None, 1)" if isinstance(x, ast.Whole) else self._integer(x)
+            return "(None, None, 1)" if isinstance(x, ast.Whole) else self.integer(x)
 
         s, given = self.source, node.args if isinstance(node, ast.Call) else node.indices
         codes = ", ".join([array.code, *map(subscript, given)])
         view = s.temporary(f"{s.name(variables.sliced)}({codes})")
         return array._replace(code=view, constant=None)
 
-    def _integer(self, node: ast.Expr) -> str:
+    def integer(self, node: ast.Expr) -> str:
         x = self.plain(node)
         if not all(kind is int or issubclass(kind, np.integer) for kind in x.types):
             raise Untranslatable
         return (x.unboxed or x).code
-
-    # ------------------------------------------------------------ calls
-
-    def call(self, node: ast.Call) -> Operand:
-        """It has no types if it is a statement."""
-        s, name = self.source, node.callee
-        if not isinstance(name, ast.Name):
-            raise Untranslatable
-        if self.seen(name.key) == {Routine} and not (node.keywords or node.along):
-            return self._given_by(node, self._indirect(node, self.variable(name.key)))
-        if (held := self.seen(name.key)) and (DType in held or not is_plain(held)):
-            raise Untranslatable
-        function = self._global(name.key)
-        if isinstance(function, Routine) and not node.along:
-            return self._given_by(node, self._routine(node, function))
-        if node.keywords or not isinstance(function, Builtin | DType):
-            raise Untranslatable
-        argument = self._sequence if function.name == "SIZE" and not node.args[1:] else self.value
-        argument = self._quotient if function.name == "INT" else argument
-        outer, self._in_where = self._in_where, self._in_where or function.name == "WHERE"
-        try:
-            args = [s.held(argument(x)) for x in node.args]
-        finally:
-            self._in_where = outer
-        if any(map(is_array, args)) and function.name not in _SHAPE_QUESTIONS:
-            along = self.plain(node.along) if node.along else None
-            return arrays.built_in(s, function.name, args, along, self.seen(node))
-        if node.along or not ARRAYS.isdisjoint(self.seen(node)):
-            raise Untranslatable
-        return self._given_by(node, self._built_in(node, function, args))
-
-    def _given_by(self, node: ast.Call, local: str) -> Operand:
-        return self._result(node, local) if self.seen(node) else Operand.of(local)
-
-    def _quotient(self, node: ast.Expr) -> Operand:
-        if not (isinstance(node, ast.Chain) and node.links[-1].op == "/"):
-            return self.plain(node)
-        x = self.chain(self.value(node.first), node.links[:-1])
-        y = self.value(node.links[-1].operand)
-        if all(issubclass(kind, int | np.integer) for kind in x.types | y.types):
-            return operators.binary(self.source, "\\", x, y)
-        if not any(all(issubclass(t, float | np.floating) for t in side.types) for side in (x, y)):
-            raise Untranslatable
-        return operators.binary(self.source, "/", x, y)
-
-    def _built_in(self, node: ast.Expr, function: Builtin | DType, args: list[Operand]) -> str:
-        s, codes = self.source, ", ".join(x.code for x in args)
-        combinations = product(*(x.types for x in args)) if len(args) <= 3 else [()]
-        shortcuts = {types: SHORTCUTS.get((function.name, *types)) for types in combinations}
-        if all(shortcuts.values()):
-            chosen = s.name(shortcuts) + f"[{''.join(f'type({x.code}), ' for x in args)}]"
-            if len(found := set(shortcuts.values())) == 1:
-                chosen = s.name(*found)
-            result = s.temporary(f"{chosen}({codes})")
-            if function.name in ("ABS", "INT", "CDIV") and any(
-                x.types & {int, float} for x in args
-            ):
-                s.exit_if(f"type({result}) is int and {result}.bit_length() > 63")
-            return result
-        asked = {HostArray} if function.name in _SHAPE_QUESTIONS else set()
-        if not all(x.types <= asked or is_plain(x.types - asked) for x in args):
-            raise Untranslatable
-        if isinstance(function, DType):
-            return s.temporary(f"evaluator.call({s.name(function)}, [{codes}], {{}}, None)")
-        if function.place or (function.takes_type and args and DType in args[0].types):
-            raise Untranslatable
-        call = f"{s.name(function.build)}(evaluator.builder, {codes})"
-        if not function.has_effects:
-            if any(tuple in x.types for x in args) and not asked:  # it may hold arrays
-                raise Untranslatable
-            return s.temporary(call)
-        if args and function.name != "RND":
-            raise Untranslatable
-        return s.temporary(call, node)
-
-    def launch(self, node: ast.Call, kernel: Routine, statement: ast.Launch | None = None) -> str:
-        s = self.source
-        args, named = self._arguments(node, kernel)
-        over = [self._integer(x) for x in statement.over] if statement else []
-        if over:
-            shape = s.temporary(f"evaluator.builder.extents([{', '.join(over)}])")
-            over = [f"{shape}[{axis}]" for axis in range(len(over))]
-        call = self._planned(kernel, args, named, over)
-        if self.seen(node):
-            call = f"t[0] if len(t := {call} or ()) == 1 else t or None"
-        return s.temporary(call, statement) if statement else s.temporary(call, node, kernel)
-
-    def _planned(
-        self,
-        routine: Routine,
-        args: Sequence[Operand],
-        named: dict[str, Operand],
-        over: Sequence[str] = (),
-    ) -> str:
-        """A call of its plans. No tool can start, and no name change, while this code runs."""
-        s = self.source
-        caller = s.kept(f"evaluator.caller({s.name(routine)})")
-        codes = [*(x.code for x in (*args, *named.values())), *over]
-        s.forget_views()
-        return f"{caller}(({', '.join([*codes, s.name(form_of(tuple(named), len(over)))])},))"
-
-    def _arguments(
-        self, node: ast.Call, routine: Routine
-    ) -> tuple[list[Operand], dict[str, Operand]]:
-        """The evaluator says what is wrong with a temporary that would be written."""
-        s, written = self.source, self._written_arguments(node, routine)
-
-        def argument(part: ast.Expr) -> Operand:
-            x = self._argument(part)
-            if part in written and not isinstance(part, ast.Name) and is_array(x):
-                if x.types != {HostArray}:
-                    raise Untranslatable
-                s.exit_if(f"{x.code}.temporary")
-            if isinstance(routine.node, ast.Function):
-                return arrays.passed(s, x)
-            return (
-                x
-                if x.types != {tiles.Tile}
-                else Operand.of(arrays.applied(s, variables.for_kernel, x), HostArray)
-            )
-
-        with self._arguments_of(node):
-            args = list(map(argument, node.args))
-            return args, {keyword.name.key: argument(keyword.value) for keyword in node.keywords}
-
-    def _routine(self, node: ast.Call, routine: Routine) -> str:
-        if not isinstance(routine.node, ast.Function):
-            return self.launch(node, routine)
-        s = self.source
-        args, named = self._arguments(node, routine)
-        if not only_launches(routine):
-            return s.temporary(*self._interpreted(node, routine, args, named))
-        result = s.temporary(self._planned(routine, args, named), node, routine)
-        with s.block(f"if {result} is {s.name(INTERPRET)}"):
-            code, _, callee = self._interpreted(node, routine, args, named)
-            s.add(f"{result} = {code}", node, callee)
-        return result
-
-    def _interpreted(
-        self, node: ast.Call, routine: Routine, args: Sequence[Operand], named: dict[str, Operand]
-    ) -> tuple[str, ast.Call, Routine | None]:
-        """The code of a call that has no plan, and its `Site`'s call and callee."""
-        s, parameters = self.source, routine.node.parameters
-        given = {p.name.key: x for p, x in zip(parameters, args, strict=False)} | named
-        for parameter in parameters:
-            if parameter.name.key not in given and (default := self._default(routine, parameter)):
-                given[parameter.name.key] = default
-        callee = self._callee(routine) if len(given) == len(parameters) else None
-        if callee is None:
-            keywords = ", ".join(f"{s.name(key)}: {x.code}" for key, x in named.items())
-            codes = f"[{', '.join(x.code for x in args)}], {{{keywords}}}, {s.name(node.span)}"
-            return (
-                f"evaluator.outside(depth, evaluator.interpreted, {s.name(routine)}, {codes})",
-                node,
-                None,
-            )
-        codes = ", ".join(self.owned(given[p.name.key], node).code for p in parameters)
-        s.exit_if(f"depth == {MAX_CALLS}")
-        call = f"{s.name(callee)}.call(evaluator, None, 0, depth + 1, {codes})"
-        return self._released(node, call, codes), node, routine
-
-    def _released(self, node: ast.Call, call: str, args: str) -> str:
-        is_scalar = self.seen(node).isdisjoint({HostArray, tuple}) and self.seen(node)
-        return call if is_scalar else f"evaluator.released({call}, [{args}])"
-
-    def _argument(self, node: ast.Expr) -> Operand:
-        """As `value`, but it may be a FUNCTION's name."""
-        is_global = isinstance(node, ast.Name) and not self.seen(node.key) and not self.seen(node)
-        if is_global and isinstance(node, ast.Name):
-            if not isinstance(found := self._global(node.key), Routine | Builtin):
-                raise Untranslatable
-            return self.source.constant(found)
-        return self.source.held(self.value(node))
-
-    def _default(self, routine: Routine, parameter: ast.Parameter) -> Operand | None:
-        """If it is written as a constant."""
-        match parameter.default:
-            case ast.Number() | ast.String() | ast.Unary(op="-", operand=ast.Number()):
-                return self.source.held(self._translated(parameter.default))
-            case ast.Name(key="TRUE" | "FALSE" as key) if routine.resolve(key) is None:
-                return self.source.constant(key == "TRUE")
-        return None
-
-    def _indirect(self, node: ast.Call, function: Operand) -> str:
-        """A call of a FUNCTION that a variable holds."""
-        s, args = self.source, [self.owned(self._argument(arg), node) for arg in node.args]
-        if any(
-            is_array(x) and not isinstance(a, ast.Name)
-            for x, a in zip(args, node.args, strict=True)
-        ):
-            raise Untranslatable
-        body = s.temporary(f"entry({function.code}, {s.name(node)})")
-        if self.seen(node):
-            s.exit_if(f"{function.code}.node.is_sub")  # which has no value
-        s.exit_if(f"depth == {MAX_CALLS}")
-        codes = ", ".join(x.code for x in args)
-        call = f"{body}.call(evaluator, None, 0, depth + 1, {codes})"
-        return s.temporary(self._released(node, call, codes), node)
-
-    def owned(self, x: Operand, node: ast.Node) -> Operand:
-        """A tuple's arrays are copied."""
-        if tuple not in x.types or x.is_flat:
-            return x
-        copy = f"evaluator.outside(depth, evaluator.owned, {x.code})"
-        code = f"{x.code} if evaluator.is_immutable({x.code}) else {copy}"
-        return Operand(self.source.temporary(code, node), x.types)
