@@ -127,11 +127,13 @@ class CpuExecutable(Executable):
                 pool.reserve_scratch(self.scratch_bytes)
             if self._prints:
                 pool.prepare_prints()
+                pool.team.in_order = 1
             try:
                 if pool.launch(pool.address, self._count, self._run, arguments, report):
                     raise self._failure(report[:], scalars)
             finally:  # what was printed before Ctrl-C may show why a loop is stuck
                 if self._prints:
+                    pool.team.in_order = 0
                     self._print(pool)
 
     def _failure(self, report: Sequence[int], scalars: Sequence[Number]) -> TileBasicError:

@@ -2,6 +2,11 @@
 
 The launching thread starts alone, and invites the workers once it has seen enough work to be worth
 sharing. It waits only for those that have joined, so a worker that is slow to wake delays nothing.
+
+Each thread starts on its own part of the blocks, and then helps with the parts after it. So from
+one launch to the next, a core mostly gets the blocks whose data it has in its cache. The launching
+thread goes through the parts in order, so if it fails, all lower blocks have been taken.
+
 Threads and locks are CPython's, which are the same on every system and need no GIL.
 """
 
@@ -28,7 +33,7 @@ IMPORTS = (
 _FUEL_ALONE = 10_000  # a few microseconds
 _NAP_MICROSECONDS = 20_000
 _PATIENCE = 32  # polls by a WHILE after another block has failed, which it may be waiting for
-_CHUNKS_EACH = 4
+_CHUNKS_EACH = 2
 _OPEN = 1 << 31  # in the gate, between the launch's number and the count of workers inside
 
 
@@ -63,17 +68,33 @@ def _work(code: CpuCode) -> None:
             code.invoke(team.run.load(), address, team.arguments.load(), 0, 0)
 
 
+def _member(team: Struct, place: Vector | int) -> Struct:
+    return Struct(Member, team.members.load() + place * ctypes.sizeof(Member))
+
+
 def _run_chunks(code: CpuCode) -> None:
-    """Take chunks of blocks, smaller as fewer are left, so that all threads end together."""
-    with code.function("run_chunks", 1) as (address,), code.repeat() as done:
-        team = _team_of(Struct(Member, address))
-        blocks = team.blocks.load()
-        share = ((blocks - team.next.observe()) / (team.size.load() * _CHUNKS_EACH)).at_least(1)
-        share = team.size.load().equals(1).choose(blocks.at_least(1), share)
-        first = team.next.update("add", share)
-        code.jump_if(first >= team.limit.observe(), done)
-        stop = (first + share).at_most(blocks)
-        code.invoke(team.run.load(), address, team.arguments.load(), first, stop)
+    """Chunks get smaller as fewer blocks are left, so that all threads end together."""
+    with code.function("run_chunks", 1) as (address,):
+        member = Struct(Member, address)
+        team, owner = _team_of(member), Variable(address)
+        size, first_member = team.size.load(), team.members.load()
+        with code.repeat() as done:
+            part = Struct(Member, owner.value)
+            with code.repeat() as empty:
+                end = part.end.load()
+                code.jump_if((left := end - part.next.observe()) <= 0, empty)
+                pieces = team.invited.load().equals(0).choose(size, 1) * _CHUNKS_EACH
+                share = size.equals(1).choose(left, (left / pieces).at_least(1))
+                first = part.next.update("add", share)
+                code.jump_if(first >= end.at_most(team.limit.observe()), empty)
+                stop = (first + share).at_most(end)
+                code.invoke(team.run.load(), address, team.arguments.load(), first, stop)
+                code.jump_if(member.failed.load() >= 0, done)
+            following = owner.value + ctypes.sizeof(Member)
+            is_last = following.equals(_member(team, size).address)
+            owner.value = is_last.choose(first_member, following)
+            code.jump_if(team.invited.load().equals(0) | owner.value.equals(address), done)
+            code.jump_if(is_last & team.in_order.load().differs(0), done)
 
 
 def _wake(code: CpuCode) -> None:
@@ -130,11 +151,17 @@ def _check_signals(code: CpuCode) -> None:
 
 def _invite(code: CpuCode, team: Struct) -> None:
     team.invited.store(1)
-    left = team.blocks.load() - team.next.observe()
+    blocks, size, taken = team.blocks.load(), team.size.load(), _member(team, 0).next.load()
+    start, left = Variable(taken), blocks - taken
+    for place in code.count(0, size):
+        part, count = _member(team, place), place + 1
+        part.next.store(start.value)
+        start.value = (blocks / size * count + count.at_most(blocks % size)).at_least(taken)
+        part.end.store(start.value)
     with code.when(left > 0):
         team.gate.update("add", 3 * _OPEN)  # the next number, and open
-        for place in code.count(1, team.size.load().at_most(left + 1)):
-            code.invoke("wake", team.members.load() + place * ctypes.sizeof(Member))
+        for place in code.count(1, size.at_most(left + 1)):
+            code.invoke("wake", _member(team, place).address)
 
 
 def _poll(code: CpuCode) -> None:
@@ -196,10 +223,11 @@ def _launch(code: CpuCode) -> None:
         team.arguments.store(arguments)
         team.blocks.store(blocks)
         team.limit.store(blocks)
-        for field in (team.next, team.invited, team.interrupted, member.patience):
+        member.end.store(blocks)
+        for field in (member.next, team.invited, team.interrupted, member.patience):
             field.store(0)
         for place in code.count(0, team.size.load()):
-            Struct(Member, member.address + place * ctypes.sizeof(Member)).failed.store(-1)
+            _member(team, place).failed.store(-1)
         member.fuel.store(_FUEL_ALONE)
         team.python_state.store(code.invoke("PyEval_SaveThread"))
         code.invoke("work", member.address)
@@ -219,7 +247,7 @@ def _launch(code: CpuCode) -> None:
         length = words.load()
         words.store(blocks)
         for place in code.count(0, team.size.load()):
-            other = Struct(Member, member.address + place * ctypes.sizeof(Member))
+            other = _member(team, place)
             failed = other.failed.load()
             with code.when((failed >= 0) & (failed < words.load())):
                 words.store(failed)

@@ -28,11 +28,10 @@ class Team(ctypes.Structure):
         *_words("limit"),  # no block from this one on need run: the lowest to fail, or -1 to stop
         *_words("invited", "python_state", "interrupted"),
         *_words("taken", "scratch_bytes"),  # whether a launch has it, and each member's scratch
+        *_words("in_order"),  # whether each thread must take its blocks in rising order
         ("_padding_1", ctypes.c_int64 * 15),
-        *_words("next"),  # the first block that nobody has taken
-        ("_padding_2", ctypes.c_int64 * 15),
         *_words("gate"),  # the launch's number, whether workers may join, and how many have
-        ("_padding_3", ctypes.c_int64 * 15),
+        ("_padding_2", ctypes.c_int64 * 15),
     )
 
 
@@ -50,5 +49,7 @@ class Member(ctypes.Structure):
         *_words("prints", "printed", "overflowed"),
         # `run` sets this to be called again, with an empty range, when there are no more blocks.
         *_words("has_totals"),
-        ("_padding", ctypes.c_int64 * 19),
+        ("_padding_1", ctypes.c_int64 * 11),
+        *_words("next", "end"),  # the blocks of its part that nobody has taken
+        ("_padding_2", ctypes.c_int64 * 6),
     )
