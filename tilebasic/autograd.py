@@ -22,7 +22,7 @@ from tilebasic.host.backward import calls
 from tilebasic.host.backward.tape import second_derivative
 from tilebasic.host.writes import parameters_written
 from tilebasic.runtime.direct import CLOSE, NAMES, OPEN_TUPLE, Flat, flattened, grouped, is_mark
-from tilebasic.runtime.libraries import NUMPY, Torch, library_of
+from tilebasic.runtime.libraries import NUMPY, Torch, as_numpy, library_of
 from tilebasic.runtime.loans import keys_for, span_of
 from tilebasic.syntax import ast
 from tilebasic.values.core import Routine, dtype_of
@@ -42,6 +42,9 @@ class Form:
         tensors = (at for at in self._values if isinstance(library_of(given[at]), Torch))
         # torch takes a view that has been changed to be the first input.
         self.tensors = sorted(tensors, key=lambda at: at not in self.written)
+        self.foreign = [
+            at for at in self._values if library_of(given[at]) and at not in self.tensors
+        ]
         self.roles = cache(self._roles)
 
     def _roles(self, wanted: tuple[int, ...]) -> str:
@@ -131,6 +134,9 @@ class Operation:
         form = self.form_of(given)
         if form.written:
             check_writable(self.routine, [given[at] for at in form.written])
+        if form.foreign:
+            copies = {at: _as_tensor(given[at]) for at in form.foreign}
+            return self.apply(tuple(copies.get(at, x) for at, x in enumerate(given)))
         node = _Node(self, form, given)
         tensors = _applier(sys.modules["torch"])(node, *[given[at] for at in form.tensors])
         if node.copies_back:
@@ -170,18 +176,23 @@ def _may_overlap(*tensors: Any) -> bool:
     return max(low for low, _ in spans) < min(high for _, high in spans)
 
 
-def _as_tensors(result: Any, example: Any) -> Any:
-    """A float, or another library's array, would leave the graph and silently have no gradient."""
+def _as_tensor(array: Any) -> Any:
+    """A copy of another library's array, so that results are tensors, and no change goes unseen."""
+    torch, library = sys.modules["torch"], library_of(array)
+    if library is not NUMPY:
+        return torch.from_dlpack(array).clone()
+    held = NUMPY.borrow(array, None)  # DLPack would take no BF16, F8 or negative strides
+    bits = np.array(as_numpy(held)).view(f"i{held.dtype.size}")
+    return torch.from_numpy(bits).view(Torch().torch_types[held.dtype])
+
+
+def _with_boxed_floats(result: Any, example: Any) -> Any:
+    """A plain float would leave the graph, and silently have no gradient."""
     if isinstance(result, tuple):
-        return tuple(_as_tensors(item, example) for item in result)
+        return tuple(_with_boxed_floats(item, example) for item in result)
     if isinstance(result, np.generic) and dtype_of(result).is_float:
         return example.new_tensor(float(result), dtype=Torch().torch_types[dtype_of(result)])
-    if not (library := library_of(result)) or isinstance(library, Torch):
-        return result
-    if library is NUMPY:  # DLPack would not take its BF16 and F8
-        bits = sys.modules["torch"].from_numpy(result.view(f"i{result.itemsize}"))
-        return bits.view(Torch().torch_types[dtype_of(result)]).detach()
-    return sys.modules["torch"].from_dlpack(result)
+    return result
 
 
 class _Mould:
@@ -226,7 +237,7 @@ class _Node:
         if isinstance(result, tensor) and not written:
             return result
         results: list[Any] = []
-        self.result = _Mould(_as_tensors(result, tensors[0]), results, tensor)
+        self.result = _Mould(_with_boxed_floats(result, tensors[0]), results, tensor)
         ctx.set_materialize_grads(kept is not None)
         # torch lets a Function change a view only if that is its one output.
         self.copies_back = len(results) + len(written) > 1 and any(x._is_view() for x in written)

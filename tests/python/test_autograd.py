@@ -159,6 +159,9 @@ def test_a_numpy_array_before_a_tensor_that_requires_grad(kernels):
     data, x, w = normal(4, 2).detach(), normal(4, 2), normal(2, 3)
     assert_same_gradients(kernels.Times(data.numpy(), x), data * x, x)
     assert_same_gradients(tb.std.MatMul(data.numpy(), w), data @ w, w)
+    product = kernels.Times(x, buffer := data.numpy()[::-1].copy()[::-1])
+    buffer[...] = 0
+    assert_same_gradients(product, data * x, x)
 
 
 def test_a_rule_keeps_results_of_the_forward_pass(kernels, monkeypatch):

@@ -158,6 +158,13 @@ def test_numbers_that_vary_are_not_compiled_for():
 
 
 @slow
+def test_a_float_that_is_computed_from_a_dynamic_size():
+    compiled = whole(lambda x: k.Scale(x, by=len(x) ** -0.5), dynamic=True)
+    for n in (5, 9):
+        assert_same(compiled, lambda x: x * len(x) ** -0.5, randn(n))
+
+
+@slow
 def test_a_given_out_array_is_written():
     def write(x, y):
         assert k.Scale(x, y[1:], by=3) is None

@@ -46,6 +46,20 @@ def _example(number: Any) -> int:
 _SYMBOLS = Symbols((torch.SymInt,), _example, torch.sym_min, torch.sym_max)
 
 
+class _TracedFloat(float):
+    """In a backward pass that is being traced: a float argument, whose value a tensor will hold."""
+
+    tensor: Tensor
+
+
+def _float_in(tensor: Tensor) -> float:
+    if not tracer_of(type(tensor)):
+        return float(tensor.item())
+    number = _TracedFloat("nan")
+    number.tensor = tensor
+    return number
+
+
 # ---------------------------------------------------------------- while tracing
 
 
@@ -168,6 +182,8 @@ def _tokens(
         if isinstance(value, torch.SymFloat):  # as a number, each value would be compiled for
             one = torch.ones((), dtype=torch.float64, device="cpu")
             return ["float", appended(tensors, one * value)]
+        if isinstance(value, _TracedFloat):
+            return ["float", appended(tensors, value.tensor)]
         if isinstance(value, Result):
             return ["array", value.dtype.numpy_name, value.order]
         if is_mark(value):
@@ -211,7 +227,7 @@ class _Call:
         values, lists = self._template.copy(), {"integer": numbers, "written": written}
         for at, kind, slot in self.slots:
             value = lists.get(kind, tensors)[slot]
-            values[at] = value.item() if kind == "float" else value
+            values[at] = _float_in(value) if kind == "float" else value
         return tuple(values)
 
     def layouts(self, sizes: Sequence[Any]) -> Iterator[tuple[tuple[Any, ...], list[int], Any]]:
