@@ -97,6 +97,25 @@ def test_reads_are_not_moved_before_a_write_or_their_own_index(device, warps):
     assert_equal(y, wide[5:-3] + wide[6:-2] + 100 * wide[1:-7])
 
 
+@on_a_gpu
+@pytest.mark.parametrize("order", "CF")
+def test_blocks_with_short_rows_run_as_one_and_store_only_their_own(device, order):
+    text = stencil((8, 8), '"wrap"', STAR, "GRID 3, 5 : PAD Y = 0")
+    x, y = np.asarray(integers(50, 60), order=order), np.full((50, 60), -1.0, order=order)
+    assert Passes(text, x, y).kernel.merged == 4
+    expected = y.copy()
+    expected[:24, :40] = sum((n + 1) * shifted(x, '"wrap"', *by) for n, by in enumerate(STAR))[
+        :24, :40
+    ]
+    kernel(text, device)(x, y)
+    assert_equal(y, expected)
+
+
+def test_blocks_that_use_their_own_number_stay_apart():
+    text = stencil((8, 8), "0", STAR).replace(") = 1 *", ") = BID(1) + 1 *")
+    assert Passes(text, *np.empty((2, 50, 60))).kernel.merged == 1
+
+
 @pytest.mark.parametrize("pad", ["0", '"wrap"'])
 def test_a_patch_is_loaded_once_in_vectors(pad):
     """4 rows of 4 take 6 vectors, and an element at each end of 4 of them."""

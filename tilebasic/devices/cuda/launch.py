@@ -92,6 +92,8 @@ class GpuLaunch(Executable):
         """How many CUDA blocks to launch, and how many of them make a cluster."""
         program = self.program
         total: Any = math.prod(grid)
+        if program.merged > 1:
+            total = -(-total // program.merged)
         if (self.kernel.threads or program.cubin) and total > MAX_BLOCKS:
             message = f"the grid of {self.kernel.name} has {total:,} blocks"
             whose = "a Tile IR" if program.cubin else "a thread"

@@ -86,6 +86,8 @@ class Program:
     cluster_axis: int | None = None
     # Work varies along this axis. Each CUDA block takes blocks in pairs, one from each end of it.
     uneven_axis: int | None = None
+    # It runs this many neighbouring blocks as one, and so has work for fewer CUDA blocks.
+    merged: int = 1
     # Its blocks end faster than the GPU can start them, unless each CUDA block takes this many.
     repeats: int = 1
     # Machine code from `tileiras`, in place of PTX. The driver finds its true block size in it.

@@ -26,6 +26,7 @@ from tilebasic.devices.gpu.passes.fetching import fetch_loads
 from tilebasic.devices.gpu.passes.gathers import mask_gathers
 from tilebasic.devices.gpu.passes.hoisting import hoist_invariants
 from tilebasic.devices.gpu.passes.lagging import lag_multiplies
+from tilebasic.devices.gpu.passes.merging import merge_blocks
 from tilebasic.devices.gpu.passes.multiplies import count_warps, place_multiplies, widen_f8
 from tilebasic.devices.gpu.passes.ordering import order_atomics, place_barriers
 from tilebasic.devices.gpu.passes.packing import pack_arithmetic
@@ -55,6 +56,7 @@ PASSES: list[Pass] = [
     scalarise_combiners,
     *COMMON_PASSES,
     count_loops,
+    merge_blocks,
     find_windows,
     find_boxes,
     round_extents,  # from here on every extent is a power of two
@@ -154,6 +156,7 @@ def finish(scheduled: ScheduledKernel) -> Compiled:
         persistent=scheduled.is_persistent,
         cluster_axis=scheduled.order.cluster_axis,
         uneven_axis=scheduled.order.uneven_axis,
+        merged=scheduled.merged,
         repeats=count_repeats(scheduled),
     )
     return Compiled(program, scheduled, emitted)

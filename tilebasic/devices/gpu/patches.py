@@ -19,7 +19,7 @@ from tilebasic.devices.gpu.addressing import aligned_elements, shape_of
 from tilebasic.devices.gpu.layouts import LANE_BITS, RegisterLayout, axis_bits, log2
 from tilebasic.devices.gpu.ops import Window
 from tilebasic.ir import ops
-from tilebasic.ir.core import Kernel
+from tilebasic.ir.core import Kernel, Shape, View
 from tilebasic.ir.facts import Facts
 
 _SMALLEST, _USUAL = 4, 16  # elements of a patch
@@ -70,16 +70,16 @@ def wants_early_loads(kernel: Kernel) -> bool:
     return is_scalar and bytes_per_lane(kernel) <= _LIGHT_BYTES
 
 
-def memory_axis(op: Window) -> int:
+def memory_axis(view: View, shape: Shape) -> int:
     """The axis that runs through neighbours in memory, or else the last."""
-    pairs = enumerate(zip(op.view.strides, op.shape, strict=True))
+    pairs = enumerate(zip(view.strides, shape, strict=True))
     units = [axis for axis, (stride, n) in pairs if n > 1 and ops.constant_of(stride) == 1]
-    return max(units, default=len(op.shape) - 1)
+    return max(units, default=len(shape) - 1)
 
 
 def widest_vector(op: Window, facts: Facts) -> int:
     """How many elements of a row are aligned together, and all inside the view or all outside."""
-    view, axis = op.view, memory_axis(op)
+    view, axis = op.view, memory_axis(op.view, op.shape)
     if ops.constant_of(view.strides[axis]) != 1:
         return 1
     edge = facts.range(view.extents[axis]).divisor
@@ -97,7 +97,7 @@ def elements_of(op: Window, registers: int) -> Iterator[tuple[int, int, Element]
 
 
 def pieces(op: Window, layout: RegisterLayout, facts: Facts) -> list[Piece]:
-    axis = memory_axis(op)
+    axis = memory_axis(op.view, op.shape)
     vector = min(widest_vector(op, facts), layout.run_in_registers(op.shape, axis))
     aligned = {shifts[axis].function: min(shifts[axis].aligned, vector) for shifts in op.shifts}
     runs: dict[Element, list[Element]] = defaultdict(list)
@@ -115,7 +115,8 @@ def pieces(op: Window, layout: RegisterLayout, facts: Facts) -> list[Piece]:
 
 def patch_layout(windows: Sequence[Window], vector: int, warps: int) -> RegisterLayout:
     """For windows of one shape. The patch grows along the axis that adds the fewest elements."""
-    shape, axis = windows[0].shape, memory_axis(windows[0])
+    shape = windows[0].shape
+    axis = memory_axis(windows[0].view, shape)
     along, size = axis_bits(shape, axis), math.prod(shape)
     count = max(log2(size) - LANE_BITS - log2(warps), 0)
     held = along[: min(log2(vector), count)]

@@ -118,6 +118,7 @@ class ScheduledKernel(Kernel):
     order: BlockOrder = field(default_factory=BlockOrder)
     tensor_maps: list[TensorMap] = field(default_factory=list)
     is_persistent: bool = False  # each CUDA block stays, and takes one block after another
+    merged: int = 1  # how many of the launch's blocks each of its own stands for
     has_detours: bool = False  # some operand may be worth precomputing
     stages: int = 1  # of the deepest pipeline
     occupancy: int | None = None  # how many blocks an SM must have registers for

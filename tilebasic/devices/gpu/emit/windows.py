@@ -27,7 +27,8 @@ def emit_window(s: State, op: Window) -> None:
 
 class _Patch:
     def __init__(self, s: State, op: Window, when: Register) -> None:
-        self.s, self.op, self.when, self.axis = s, op, when, patches.memory_axis(op)
+        self.s, self.op, self.when = s, op, when
+        self.axis = patches.memory_axis(op.view, op.shape)
         self.dtype, view = op.pad.dtype, op.view
         self.unbroken = {x[self.axis].function: x[self.axis].unbroken for x in op.shifts}
         self.indices: list[dict[Place, Register]] = [{} for _ in op.shape]
