@@ -12,6 +12,7 @@ class Target:
     has_tf32_rounding: bool = False  # to the nearest even, in one instruction
     has_bf16_atomics: bool = False
     has_stmatrix: bool = False
+    has_tall_f64: bool = False  # mma.sync takes 16 rows of F64
     has_tma: bool = False  # with the mbarriers that count its bytes
     tma_prefetches: bool = False  # from anywhere in a tensor map, so all of that must exist
     has_clusters: bool = False  # in which TMA can multicast
@@ -48,6 +49,7 @@ _SM_90 = Target(
     has_tf32_rounding=True,
     has_bf16_atomics=True,
     has_stmatrix=True,
+    has_tall_f64=True,
     has_tma=True,
 )
 _SM_100 = replace(_SM_90, arch="sm_100", ptx_version=86, tma_prefetches=True)

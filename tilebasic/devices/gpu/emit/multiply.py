@@ -17,7 +17,7 @@ from tilebasic.devices.gpu.layouts import (
     union,
 )
 from tilebasic.devices.gpu.ops import Await, LaggingMultiply, Multiply, PingPongWait
-from tilebasic.devices.gpu.units import COLUMNS, INSTRUCTIONS, Unit
+from tilebasic.devices.gpu.units import COLUMNS, INSTRUCTIONS, MmaInstruction, Unit
 from tilebasic.ir import ops
 from tilebasic.semantics.dtypes import F64, I32
 
@@ -35,6 +35,13 @@ class _Product:
     def __init__(self, s: State, op: Multiply) -> None:
         self.s, self.op, self.depth = s, op, op.depth
         self.rows, self.columns = op.shape[-2:]
+
+    @property
+    def instruction(self) -> MmaInstruction:
+        """Where F64 may have 16 rows, an instruction with 8 takes just as long."""
+        usual, second_half = INSTRUCTIONS[self.op.dtype], axis_bits(self.op.shape, -2)[3:4]
+        is_tall = self.s.target.has_tall_f64 and union(second_half) & self.op.layout.registers
+        return usual._replace(rows=16) if is_tall else usual
 
     def a_index(self, index: int, k: int = 0) -> int:
         return index // self.columns * self.depth + k
@@ -78,7 +85,7 @@ class _Product:
         ]
 
     def a_words(self, tile: HeldTile, index: int, k: int) -> list[Register]:
-        instruction = INSTRUCTIONS[self.op.dtype]
+        instruction = self.instruction
         firsts = [
             self.a_index(index + row * self.columns, k + half)
             for half in range(0, instruction.depth, 4 * units.per_word(self.op.dtype))
@@ -154,7 +161,7 @@ def _by_threads(s: State, op: Multiply, product: _Product, acc: dict[int, Regist
 
 
 def _by_warps(s: State, op: Multiply, product: _Product, acc: dict[int, Register]) -> None:
-    operand, accumulator, rows, depth = INSTRUCTIONS[op.dtype]
+    operand, accumulator, rows, depth = product.instruction
     sums = "s32" if accumulator is I32 else accumulator.name.lower()
     shape, types = f"m{rows}n{COLUMNS}k{depth}", f"{sums}.{operand}.{operand}.{sums}"
     firsts = subsets(op.layout.registers & ~union(product.fragment(0, COLUMNS, rows)))
