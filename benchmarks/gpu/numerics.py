@@ -1,4 +1,4 @@
-"""The library's Fft, SparseMatMul and Cholesky, beside those of torch."""
+"""The library's Fft, SparseMatMul, Cholesky and MatMul in F64, beside those of torch."""
 
 import warnings
 from collections.abc import Callable
@@ -13,17 +13,19 @@ from benchmarks.gpu.field import randn
 from benchmarks.numerics import laplacian, scattered
 
 F32, F64 = torch.float32, torch.float64
+_TOLERANCES = {F32: 1e-5, F64: 1e-12}
 
 
-def fft(m: int, n: int) -> Contest:
-    re, im = randn(2, m, n, dtype=F32)
+def fft(m: int, n: int, dtype: torch.dtype = F32) -> Contest:
+    re, im = randn(2, m, n, dtype=dtype)
     z = torch.complex(re, im)
 
     def by_torch(z: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return torch.view_as_real(torch.fft.fft(z)).unbind(-1)
 
     ours, peers = {"std.Fft": partial(tb.std.Fft, re, im)}, {"torch": partial(by_torch, z)}
-    return Contest(ours, peers, lambda: by_torch(z.cdouble()), 1e-5, bytes=16 * m * n)
+    moved = 4 * re.nbytes
+    return Contest(ours, peers, lambda: by_torch(z.cdouble()), _TOLERANCES[dtype], bytes=moved)
 
 
 def sparse(make: Callable[[], Any], *columns: int) -> Contest:
@@ -48,16 +50,27 @@ def cholesky(n: int, dtype: torch.dtype) -> Contest:
         {"std.Cholesky": partial(tb.std.Cholesky, a)},
         {"torch": lambda: torch.linalg.cholesky_ex(a).L},
         lambda: torch.linalg.cholesky(a.double()),
-        1e-5 if dtype == F32 else 1e-12,
+        _TOLERANCES[dtype],
         flops=n**3 // 3,
     )
 
 
+def matmul(n: int) -> Contest:
+    a, b = randn(n, n, dtype=F64), randn(n, n, dtype=F64)
+    ours, peers = {"std.MatMul": partial(tb.std.MatMul, a, b)}, {"torch": lambda: a @ b}
+    return Contest(ours, peers, lambda: a @ b, _TOLERANCES[F64], flops=2 * n**3)
+
+
 CONTESTS: dict[str, Callable[[], Contest]] = {
     **{f"fft_{m}x{n}": partial(fft, m, n) for m, n in ((1, 1 << 18), (1, 1 << 24), (4096, 1024))},
+    "fft_4096x1000": partial(fft, 4096, 1000),
+    "fft_1x4194304_f64": partial(fft, 1, 1 << 22, F64),
+    "fft_1024x4096_f64": partial(fft, 1024, 4096, F64),
     "sparse_grid": partial(sparse, partial(laplacian, 1000)),
     "sparse_random": partial(sparse, partial(scattered, 250000, 32)),
     "sparse_grid_x32": partial(sparse, partial(laplacian, 500), 32),
     "cholesky_f32": partial(cholesky, 1536, F32),
     "cholesky_f64": partial(cholesky, 1536, F64),
+    "cholesky_f64_4096": partial(cholesky, 4096, F64),
+    **{f"dgemm_{n}": partial(matmul, n) for n in (4096, 1537)},
 }

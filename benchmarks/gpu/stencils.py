@@ -67,6 +67,13 @@ WORKLOADS = [
         for edge in (0, "wrap")
         for dtype in (torch.float64, torch.float32)
     ),
+    _stencil(
+        "wave_odd",
+        [normal(*[_CUBE + 1] * 3, dtype=torch.float32)] * 2,
+        partial(_wave, 0),
+        kernel("wave", "Leap", courant=_COURANT),
+        12 * (_CUBE + 1) ** 3,
+    ),
     *(
         _stencil(
             f"jacobi_{edge or 'pad'}",

@@ -18,6 +18,7 @@ from tilebasic.devices.gpu import layouts
 from tilebasic.devices.gpu.addressing import aligned_elements, shape_of
 from tilebasic.devices.gpu.layouts import LANE_BITS, RegisterLayout, axis_bits, log2
 from tilebasic.devices.gpu.ops import Window
+from tilebasic.devices.gpu.scheduled import ScheduledKernel
 from tilebasic.ir import ops
 from tilebasic.ir.core import Kernel, Shape, View
 from tilebasic.ir.facts import Facts
@@ -57,17 +58,20 @@ def patch_size(kernel: Kernel, largest: int) -> int:
     return max(min(fits, _USUAL), min(largest // (32 * _MOST_WARPS), 2 * _USUAL))
 
 
-def wants_early_loads(kernel: Kernel) -> bool:
-    """Whether it is a light stencil with no vectors, whose many loads must be in flight together.
+def wants_early_loads(kernel: ScheduledKernel) -> bool:
+    """Whether it is a light stencil with no vectors, or with so large a block that an SM has few.
 
-    Left alone, `ptxas` saves registers by starting each load just before its use.
+    Its loads must be in flight together, but `ptxas` saves registers by starting each just
+    before its use.
     """
     windows = [op for op in kernel.body.ops if isinstance(op, Window)]
     if not windows or any(op.blocks for op in kernel.body.ops):
         return False
     facts = Facts.of(kernel)
     is_scalar = any(widest_vector(op, facts) == 1 for op in windows)
-    return is_scalar and bytes_per_lane(kernel) <= _LIGHT_BYTES
+    return (is_scalar or kernel.warps >= _MOST_WARPS // 2) and bytes_per_lane(
+        kernel
+    ) <= _LIGHT_BYTES
 
 
 def memory_axis(view: View, shape: Shape) -> int:

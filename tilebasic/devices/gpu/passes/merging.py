@@ -19,8 +19,8 @@ from tilebasic.ir import ops
 from tilebasic.ir.core import Block, Kernel, Op, Value
 from tilebasic.ir.simplify import simplify
 
-_ROW_BYTES = 256
-_MOST_LANES = 2048
+_MOST_BYTES = 32 << 10  # of a tile
+_USUAL_LANES = 2048  # up to which a row is given two lines
 
 
 def merge_blocks(kernel: ScheduledKernel) -> Kernel:
@@ -35,9 +35,10 @@ def merge_blocks(kernel: ScheduledKernel) -> Kernel:
     if len(lengths) != 1:
         return kernel
     length, largest = lengths.pop(), max(op.value.size for op in stores)
-    row_bytes = length * max(op.value.dtype.size for op in stores)
-    most = min(_ROW_BYTES // row_bytes, _MOST_LANES // largest)
-    if row_bytes >= BANK_BYTES or most < 2 or not _slides_along_memory(kernel):
+    size = max(op.value.dtype.size for op in stores)
+    to_fill_line = min(BANK_BYTES // (length * size), _MOST_BYTES // (largest * size))
+    most = max(to_fill_line, min(2 * to_fill_line, _USUAL_LANES // largest))
+    if to_fill_line < 2 or not _slides_along_memory(kernel):
         return kernel
     merger = _Merger(kernel, sinks, length, 1 << log2(most))
     for axis in range(len(kernel.grid)) if merger.find_uses() else ():
