@@ -12,11 +12,12 @@ is counted in the next block instead. BID(1) has 1, ARANGE(64) along the row has
 above has 0. Only sums, constant multiples and comparisons may be given values that drift.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tilebasic.devices.cpu.axes import replaced, source_axes
 from tilebasic.ir import ops
+from tilebasic.ir.axes import replaced, source_axes
 from tilebasic.ir.core import Kernel, Op, Value
 from tilebasic.ir.evaluate import SCALAR_OPS
 from tilebasic.ir.rewrite import Rewriter
@@ -25,7 +26,7 @@ from tilebasic.semantics.dtypes import I64
 Use = tuple[Value, int | None]  # a value, and its axis that runs along the merged rows, if any
 
 
-class Merger(Rewriter):
+class Merger(Rewriter, ABC):
     """Makes each sink, such as a store, `factor` times as long on its axis of `length` lanes.
 
     The kernel has no regions. A subclass keeps the sinks to the blocks that there are.
@@ -107,9 +108,9 @@ class Merger(Rewriter):
             return [self.wide[result, self.sinks[op]] for result in op.results]
         return self.copy(op)
 
+    @abstractmethod
     def widened_sink(self, old: Op, wide: Op, axis: int) -> Op:
         """`wide` is the sink on its longer operands."""
-        raise NotImplementedError
 
     def _widen(self, op: Op, axis: int) -> None:
         uses = dict(self.uses[op, axis])

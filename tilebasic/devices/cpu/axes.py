@@ -1,13 +1,11 @@
-"""How the axes of a tile relate to the vector lanes, and to the axes of an op's source."""
+"""How the axes of a tile relate to the vector lanes, and to a loop nest's axes."""
 
-from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Iterator
 
 from tilebasic.ir import ops
+from tilebasic.ir.axes import long_axes, replaced, source_axes
 from tilebasic.ir.core import Op, Shape, Value
 from tilebasic.ir.evaluate import SCALAR_OPS
-
-T = TypeVar("T")
 
 Axes = tuple[int | None, ...]  # a nest's axis for each of a tile's; None where it has size 1
 
@@ -22,28 +20,7 @@ def lane_axis(shape: Shape) -> int:
 
 def row_axis(shape: Shape) -> int | None:
     """The last long axis before the lanes'."""
-    return max(_long_axes(shape[: lane_axis(shape)]), default=None)
-
-
-def _long_axes(shape: Shape) -> list[int]:
-    return [axis for axis, n in enumerate(shape) if n > 1]
-
-
-def source_axes(op: Op) -> list[int | None] | None:
-    """For each axis of the source, the result's axis that indexes it; None where it has size 1.
-
-    Gives None for an op that does more than rename, repeat, add and drop axes.
-    """
-    match op:
-        case ops.Broadcast(source):
-            return [axis if n > 1 else None for axis, n in enumerate(source.shape)]
-        case ops.Permute(source, order):
-            return [order.index(axis) if n > 1 else None for axis, n in enumerate(source.shape)]
-        case ops.Reshape(source, shape):
-            if [n for n in source.shape if n > 1] == [n for n in shape if n > 1]:
-                pairs = dict(zip(_long_axes(source.shape), _long_axes(shape), strict=True))
-                return [pairs.get(axis) for axis in range(len(source.shape))]
-    return None
+    return max(long_axes(shape[: lane_axis(shape)]), default=None)
 
 
 def own_axes(value: Value) -> Axes:
@@ -68,7 +45,3 @@ def only_adds_unit_axes(op: Op) -> bool:
 def swap(rank: int, first: int, second: int) -> tuple[int, ...]:
     """An order of axes that is its own inverse."""
     return replaced(replaced(range(rank), first, second), second, first)
-
-
-def replaced(items: Sequence[T], axis: int, item: T) -> tuple[T, ...]:
-    return (*items[:axis], item, *items[axis + 1 :])

@@ -11,12 +11,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from tilebasic.devices.cpu.axes import lane_axis, replaced
+from tilebasic.devices.cpu.axes import lane_axis
 from tilebasic.devices.cpu.memory import LINE, Index, MemRef, Pointer
 from tilebasic.devices.cpu.prefetch import Stream
 from tilebasic.devices.cpu.tiles import Extents, Tiles
 from tilebasic.devices.llvm.vectors import Vector, ramp
 from tilebasic.ir import ops
+from tilebasic.ir.axes import replaced
 from tilebasic.ir.core import Shape, Value, View
 from tilebasic.semantics.dtypes import I32
 

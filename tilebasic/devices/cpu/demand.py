@@ -9,9 +9,9 @@ from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tilebasic.devices.cpu.axes import source_axes
 from tilebasic.devices.cpu.ops import RowGather
 from tilebasic.ir import ops
+from tilebasic.ir.axes import source_axes
 from tilebasic.ir.core import Kernel, Op, Value
 from tilebasic.ir.evaluate import SCALAR_OPS
 from tilebasic.ir.facts import Facts

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from tilebasic.devices.cpu import boxes, folds, product, row_writes, rows, writes
 from tilebasic.devices.cpu.atomics import Atomics
-from tilebasic.devices.cpu.axes import source_axes
 from tilebasic.devices.cpu.code import CpuCode
 from tilebasic.devices.cpu.demand import edge_ops, find_edges
 from tilebasic.devices.cpu.factors import needed_inside
@@ -33,6 +32,7 @@ from tilebasic.devices.llvm.casts import cast
 from tilebasic.devices.llvm.vectors import Variable, Vector
 from tilebasic.devices.numbering import NumberedCheck, NumberedPrint
 from tilebasic.ir import ops
+from tilebasic.ir.axes import source_axes
 from tilebasic.ir.core import Block, Kernel, Op, Value
 from tilebasic.semantics.dtypes import F64, I64
 

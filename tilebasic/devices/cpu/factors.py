@@ -8,7 +8,7 @@ a 20 x 30 matrix no more than tiles of its own size would.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tilebasic.devices.cpu.axes import lane_axis, replaced, source_axes
+from tilebasic.devices.cpu.axes import lane_axis
 from tilebasic.devices.cpu.demand import Edge
 from tilebasic.devices.cpu.fusion import FusionPlan
 from tilebasic.devices.cpu.memory import Index, MemRef
@@ -17,6 +17,7 @@ from tilebasic.devices.cpu.tiles import Extents, Tiles
 from tilebasic.devices.llvm.casts import cast
 from tilebasic.devices.llvm.vectors import Vector, ramp
 from tilebasic.ir import ops
+from tilebasic.ir.axes import replaced, source_axes
 from tilebasic.ir.core import Value
 
 

@@ -10,12 +10,13 @@ from collections import ChainMap
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tilebasic.devices.cpu.axes import lane_axis, replaced
+from tilebasic.devices.cpu.axes import lane_axis
 from tilebasic.devices.cpu.functions import apply, elementwise
 from tilebasic.devices.cpu.memory import Index, MemRef
 from tilebasic.devices.cpu.tiles import ABREAST, Tiles
 from tilebasic.devices.llvm.vectors import Variable, Vector, ramp
 from tilebasic.ir import ops
+from tilebasic.ir.axes import replaced
 from tilebasic.ir.core import Block
 from tilebasic.ir.evaluate import SCALAR_OPS
 from tilebasic.semantics.functions import identity

@@ -12,7 +12,7 @@ two loops read it and it costs more to compute again than to load.
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
-from tilebasic.devices.cpu.axes import lane_axis, only_adds_unit_axes, source_axes
+from tilebasic.devices.cpu.axes import lane_axis, only_adds_unit_axes
 from tilebasic.devices.cpu.functions import cost_of
 from tilebasic.devices.cpu.joining import Write, choose_joint_writes
 from tilebasic.devices.cpu.ops import Interleave, RowGather, Shuffle
@@ -20,6 +20,7 @@ from tilebasic.devices.cpu.row_nests import RowNest, choose_row_nests
 from tilebasic.devices.cpu.row_reads import choose_row_reads
 from tilebasic.devices.cpu.windows import choose_windows
 from tilebasic.ir import ops
+from tilebasic.ir.axes import source_axes
 from tilebasic.ir.contraction import fusable_products
 from tilebasic.ir.core import Block, Effect, Kernel, Op, Value
 from tilebasic.ir.facts import Facts

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Protocol
 
-from tilebasic.devices.cpu.axes import replaced
 from tilebasic.devices.cpu.transpose import side_by_side
 from tilebasic.devices.llvm.text import Writer
 from tilebasic.devices.llvm.vectors import Operand, Ramp, Vector, constant, mangled, type_name
+from tilebasic.ir.axes import replaced
 from tilebasic.ir.core import Shape
 from tilebasic.semantics.dtypes import BOOL, I64, U8, DType
 

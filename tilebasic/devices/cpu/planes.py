@@ -11,10 +11,11 @@ from functools import reduce
 
 import numpy as np
 
-from tilebasic.devices.cpu.axes import lane_axis, replaced, source_axes
+from tilebasic.devices.cpu.axes import lane_axis
 from tilebasic.devices.cpu.known_lanes import KnownLanes, Numbers
 from tilebasic.ir import ops
 from tilebasic.ir.affine import unbroadcast
+from tilebasic.ir.axes import replaced, source_axes
 from tilebasic.ir.core import Block, Kernel, Op, Shape, Value
 from tilebasic.ir.evaluate import SCALAR_OPS
 from tilebasic.ir.rewrite import Rewriter, written_groups

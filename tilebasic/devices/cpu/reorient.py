@@ -10,11 +10,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tilebasic.devices.cpu.axes import lane_axis, row_axis, source_axes, swap
+from tilebasic.devices.cpu.axes import lane_axis, row_axis, swap
 from tilebasic.devices.cpu.functions import cost_of
 from tilebasic.devices.cpu.fusion import ELEMENTWISE
 from tilebasic.devices.cpu.ops import MergedFold
 from tilebasic.ir import ops
+from tilebasic.ir.axes import source_axes
 from tilebasic.ir.core import Kernel, Op, Type, Value
 from tilebasic.ir.rewrite import Rewriter, users_of
 

@@ -13,13 +13,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from tilebasic.devices.cpu.axes import Axes, lane_axis, replaced, row_axis
+from tilebasic.devices.cpu.axes import Axes, lane_axis, row_axis
 from tilebasic.devices.cpu.indexed import inside
 from tilebasic.devices.cpu.memory import Index, MemRef, Pointer
 from tilebasic.devices.cpu.row_loads import MARGIN, Row, RowLoad, Run, Subscript
 from tilebasic.devices.cpu.tiles import Known, Tiles
 from tilebasic.devices.cpu.walls import Wall
 from tilebasic.devices.llvm.vectors import Variable, Vector
+from tilebasic.ir.axes import replaced
 from tilebasic.ir.core import Shape, Type, Value, View
 from tilebasic.semantics.dtypes import BOOL, I64, U8
 

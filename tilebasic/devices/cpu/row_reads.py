@@ -9,16 +9,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
-from tilebasic.devices.cpu.axes import (
-    SHORTEST_ROW,
-    Axes,
-    lane_axis,
-    operands_at,
-    own_axes,
-    source_axes,
-)
+from tilebasic.devices.cpu.axes import SHORTEST_ROW, Axes, lane_axis, operands_at, own_axes
 from tilebasic.devices.cpu.ops import RowGather, Shuffle
 from tilebasic.ir import ops
+from tilebasic.ir.axes import source_axes
 from tilebasic.ir.core import Block, Effect, Op, Value
 from tilebasic.ir.evaluate import SCALAR_OPS
 from tilebasic.ir.facts import Facts

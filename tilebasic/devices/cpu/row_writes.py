@@ -11,7 +11,6 @@ from contextlib import ExitStack
 from functools import reduce
 
 from tilebasic.devices.cpu import folds, rows
-from tilebasic.devices.cpu.axes import replaced
 from tilebasic.devices.cpu.boxes import STREAMED_ROW, ViewBox, may_stream
 from tilebasic.devices.cpu.joining import are_apart
 from tilebasic.devices.cpu.ops import Merged
@@ -21,6 +20,7 @@ from tilebasic.devices.cpu.row_reads import RowRead, written_by
 from tilebasic.devices.cpu.tiles import Extents, Tiles
 from tilebasic.devices.llvm.vectors import Vector
 from tilebasic.ir import ops
+from tilebasic.ir.axes import replaced
 from tilebasic.semantics.dtypes import BOOL
 
 _MOST_STREAMED = 8  # loads. With more, it is not memory that sets the pace.

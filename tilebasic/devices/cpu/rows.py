@@ -17,7 +17,7 @@ from contextlib import ExitStack
 from functools import cache, partial, reduce
 from typing import NamedTuple
 
-from tilebasic.devices.cpu.axes import lane_axis, replaced
+from tilebasic.devices.cpu.axes import lane_axis
 from tilebasic.devices.cpu.functions import apply
 from tilebasic.devices.cpu.memory import MemRef, Pointer
 from tilebasic.devices.cpu.row_edges import EdgeTables, Halo, Reader, lanes_between
@@ -35,6 +35,7 @@ from tilebasic.devices.cpu.row_reads import RowRead
 from tilebasic.devices.cpu.tiles import Tiles
 from tilebasic.devices.llvm.vectors import Variable, Vector, ramp
 from tilebasic.ir import ops
+from tilebasic.ir.axes import replaced
 from tilebasic.ir.core import Op, Type, Value
 from tilebasic.semantics.dtypes import BOOL, I64
 from tilebasic.semantics.functions import identity

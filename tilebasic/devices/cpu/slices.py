@@ -11,11 +11,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilebasic.devices.cpu.axes import SHORTEST_ROW, lane_axis, source_axes
+from tilebasic.devices.cpu.axes import SHORTEST_ROW, lane_axis
 from tilebasic.devices.cpu.functions import cost_of
 from tilebasic.devices.cpu.known_lanes import KnownLanes
 from tilebasic.ir import ops
 from tilebasic.ir.affine import unbroadcast
+from tilebasic.ir.axes import source_axes
 from tilebasic.ir.core import Block, Kernel, Op, Shape, Value
 from tilebasic.ir.evaluate import SCALAR_OPS
 from tilebasic.ir.rewrite import Rewriter, written_groups

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 
 from tilebasic.devices.cpu import indexed, maths
-from tilebasic.devices.cpu.axes import lane_axis, replaced, row_axis, source_axes
+from tilebasic.devices.cpu.axes import lane_axis, row_axis
 from tilebasic.devices.cpu.code import CpuCode
 from tilebasic.devices.cpu.demand import Edges
 from tilebasic.devices.cpu.functions import cost_of, elementwise
@@ -23,6 +23,7 @@ from tilebasic.devices.cpu.transpose import transposed
 from tilebasic.devices.cpu.updates import Update, as_update
 from tilebasic.devices.llvm.vectors import Vector, ramp
 from tilebasic.ir import ops
+from tilebasic.ir.axes import replaced, source_axes
 from tilebasic.ir.core import ArrayMemory, Op, Type, Value, View
 from tilebasic.semantics.dtypes import I64
 

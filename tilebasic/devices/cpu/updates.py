@@ -6,8 +6,8 @@ to write column j over `t`, and in a loop that carries `t`, nothing else is even
 
 from typing import NamedTuple
 
-from tilebasic.devices.cpu.axes import source_axes
 from tilebasic.ir import ops
+from tilebasic.ir.axes import source_axes
 from tilebasic.ir.core import Value
 from tilebasic.ir.simplify import unmoved
 

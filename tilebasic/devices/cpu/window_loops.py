@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from typing import NamedTuple
 
-from tilebasic.devices.cpu.axes import lane_axis, replaced, row_axis
+from tilebasic.devices.cpu.axes import lane_axis, row_axis
 from tilebasic.devices.cpu.functions import cost_of
 from tilebasic.devices.cpu.indexed import inside
 from tilebasic.devices.cpu.memory import Index, MemRef, Pointer
@@ -21,6 +21,7 @@ from tilebasic.devices.cpu.tiles import Known, Tiles
 from tilebasic.devices.cpu.windows import Window
 from tilebasic.devices.llvm.vectors import Variable, Vector, ramp
 from tilebasic.ir import ops
+from tilebasic.ir.axes import replaced
 from tilebasic.ir.core import Block, Op, Type, Value
 from tilebasic.semantics.dtypes import BOOL, I64
 

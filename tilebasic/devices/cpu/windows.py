@@ -10,10 +10,11 @@ a few vectors of `acc` at a time, the whole FOR runs (`window_loops.py`).
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tilebasic.devices.cpu.axes import SHORTEST_ROW, lane_axis, operands_at, own_axes, source_axes
+from tilebasic.devices.cpu.axes import SHORTEST_ROW, lane_axis, operands_at, own_axes
 from tilebasic.devices.cpu.ops import RowGather
 from tilebasic.devices.cpu.row_reads import Plan, RowRead, has_rows
 from tilebasic.ir import ops
+from tilebasic.ir.axes import source_axes
 from tilebasic.ir.core import Block, Op, Value
 from tilebasic.ir.evaluate import SCALAR_OPS
 

@@ -9,13 +9,14 @@ from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
 
 from tilebasic.devices.cpu import indexed
-from tilebasic.devices.cpu.axes import T, lane_axis, replaced
+from tilebasic.devices.cpu.axes import lane_axis
 from tilebasic.devices.cpu.boxes import ViewBox
 from tilebasic.devices.cpu.joining import Write, are_apart
 from tilebasic.devices.cpu.memory import MemRef
 from tilebasic.devices.cpu.tiles import Extents, Known, Tiles
 from tilebasic.devices.llvm.vectors import ramp
 from tilebasic.ir import ops
+from tilebasic.ir.axes import T, replaced
 from tilebasic.ir.core import Shape, Value
 
 

@@ -43,6 +43,9 @@ def after_precomputing(call: GpuCall) -> tuple[Kernel, list[Note]]:
 def decisions(compiled: Compiled) -> Iterator[Note]:
     """The compiler's own notes, and what its finished IR shows."""
     yield from compiled.scheduled.notes
+    if (merged := compiled.scheduled.merged) > 1:
+        text = f"{merged} neighbouring blocks run as one, to make longer rows"
+        yield Note(compiled.scheduled.span, text)
     consumers, *producer = compiled.scheduled.roles
     facts = Facts.of(consumers)
     for op in consumers.walk():

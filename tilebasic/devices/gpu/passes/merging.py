@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
-from tilebasic.devices.cpu.axes import replaced
 from tilebasic.devices.gpu.layouts import BANK_BYTES, log2
 from tilebasic.devices.gpu.ops import Window
 from tilebasic.devices.gpu.passes.windows import find_windows
@@ -16,6 +15,7 @@ from tilebasic.devices.gpu.patches import memory_axis
 from tilebasic.devices.gpu.scheduled import ScheduledKernel
 from tilebasic.devices.merging import Merger
 from tilebasic.ir import ops
+from tilebasic.ir.axes import replaced
 from tilebasic.ir.core import Block, Kernel, Op, Value
 from tilebasic.ir.simplify import simplify
 
