@@ -70,6 +70,8 @@ MISTAKES = {
     f"PagedAttention({QKV}, FULL(0, 1, 1), 1)": "Lengths must have an element for each",
     f"PagedAttention({QKV}, ONES(1, 1), {ONE})": "Table must hold integers",
     f"PagedAttention({ROWS}, {HEADS}, {HEADS}, FULL(0, 1, 1), {ONE})": "Q must have four axes",
+    f"PagedAttention({QKV}, [[0]], [3])": "every length must be between 0 and",
+    f"PagedAttention({QKV}, [[1]], [2])": "must be a page of K",
     f"PackedAttention({QKV}, {ONE})": "must have three axes",
     f"PackedAttention({PACKED}, ONES(2))": "Starts must hold integers",
     f"PackedAttention({PACKED}, 2)": "Starts must be a vector",

@@ -52,9 +52,10 @@ def blame_caller(error: TileBasicError, routine: Routine, call: Span | None) -> 
         return
     reason = ""
     if isinstance(error, CheckFailed):
-        if error.in_kernel and error.span.source is not routine.node.span.source:
-            return  # an earlier launch's, which a GPU reports late
         reason = error.reason.removeprefix(f"{routine.name}: ")
+        is_own = reason != error.reason or error.span.source is routine.node.span.source
+        if error.in_kernel and not is_own:
+            return  # an earlier launch's, which a GPU reports late
         if re.match(r"\w+: ", reason):
             return  # the same, from another entry of this file
     error.notes = () if reason else (("the library found it here", error.span),)
