@@ -1,6 +1,7 @@
 """Literals, ranges, statistics and random numbers, in kernels and on the host, held to NumPy."""
 
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -197,3 +198,33 @@ def test_the_hosts_sort_keeps_the_order_of_ties(odd):
 
 def test_an_array_does_not_hide_a_call_with_more_arguments_than_it_has_axes():
     assert printed("roll = [5, 6]\nPRINT roll(1); ROLL([1, 2], 1)") == "62  1"
+
+
+def test_filtering_a_large_array():
+    source = """
+    FUNCTION F(x)
+      y = x : y[y > 0] = 0 : y[y < -1] *= 2
+      z = x : VIEW t = TRANSPOSE(z) : t[t > 0] = ARANGE(SUM(t > 0))
+      thirds = ARANGE(300) / 3 : thirds[thirds > 50] = 0.1
+      rows = x : rows[x[_, 0] > 0, 1 TO] = x[0, 1 TO]
+      order = ARANGE(300)[TO STEP -1] + 0 : order[order] = order
+      RETURN x[x > 0], (x * 2)[x > 1], y, z, F64(thirds[thirds < 1]), rows, order
+    END FUNCTION
+    """
+    x = np.random.default_rng(0).normal(size=(20, 30))
+    z, rows, thirds = x.copy(), x.copy(), np.arange(300) / 3
+    z.T[z.T > 0], rows[x[:, 0] > 0, 1:], thirds[thirds > 50] = range((x > 0).sum()), x[0, 1:], 0.1
+    y = np.where(x > 0, 0, np.where(x < -1, 2 * x, x))
+    expected = x[x > 0], 2 * x[x > 1], y, z, thirds[thirds < 1], rows, np.arange(300)
+    for found, wanted in zip(tb.compile(source).F(x), expected, strict=True):
+        assert_equal(found, wanted)
+
+
+def test_filtering_a_picture_makes_no_indices():
+    clip = tb.compile("FUNCTION F(x)\nx[x > 9] = 9\nRETURN SIZE(x[x > 0])\nEND FUNCTION").F
+    x = np.full((1000, 1000, 3), 20, np.uint8)
+    clip(x[:20])
+    tracemalloc.start()
+    count, peak = clip(x), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert count == x.size and (x == 9).all() and peak < 8 * x.nbytes

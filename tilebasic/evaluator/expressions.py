@@ -17,7 +17,15 @@ from tilebasic.evaluator.precedence import FIRST_RELEASE
 from tilebasic.evaluator.rescaling import Rescaling
 from tilebasic.ir.core import Value
 from tilebasic.layout.core import Layout
-from tilebasic.operations import divisors, literals, operators, stencils, subscripts, tensors
+from tilebasic.operations import (
+    divisors,
+    filters,
+    literals,
+    operators,
+    stencils,
+    subscripts,
+    tensors,
+)
 from tilebasic.operations.builder import Builder, Division, flatten
 from tilebasic.operations.coordinates import apply_layout
 from tilebasic.operations.products import multiply
@@ -287,6 +295,8 @@ class Expressions(ABC):
         base = self.evaluate(node.base)
         given = [self.evaluate(index) for index in node.indices]
         self.builder.span = node.span
+        if whole := filters.whole_filter(self.builder, base, given):
+            return whole.read()
         if isinstance(base, Array):
             return self._read(node, base, given)
         if isinstance(base, tuple | Layout):

@@ -14,7 +14,7 @@ from tilebasic.evaluator.expressions import Expressions, each_array, flat_positi
 from tilebasic.evaluator.frame import Frame, Unsettled
 from tilebasic.ir.core import Shape
 from tilebasic.layout.core import Layout
-from tilebasic.operations import operators, stencils, subscripts, tensors
+from tilebasic.operations import filters, operators, stencils, subscripts, tensors
 from tilebasic.operations.builder import Builder, element_type, flatten
 from tilebasic.semantics.dtypes import F32, I32, DType
 from tilebasic.semantics.formatting import plural
@@ -181,6 +181,9 @@ class Evaluator(Expressions):
                     base.storage.write()[at] = value
                     return
                 update = None
+            whole = filters.whole_filter(b, base, given)
+            if whole and self.at(target, whole.write, b, base, value, update):
+                return
             place = self.locate(target, base, given)
             self.at(target, self._store, place, update(b.load(place)) if update else value)
             return

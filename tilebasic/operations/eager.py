@@ -7,6 +7,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from typing import cast
 
@@ -327,6 +328,11 @@ class EagerBuilder(Builder):
             host_array(place.array).storage.exact = exact.storage
 
     def _store(self, place: Place, x: KnownData) -> None:
+        if place.is_gather and _lies_inside(place):
+            # They are copied, since the store could change them if they are of the same array.
+            parts = tuple(copy(_numpy_subscript(part)) for part in _subscripts(place))
+            host_array(place.array).numpy(write=True)[parts] = copy(x)
+            return
         if place.is_gather:
             indices, inside, shape = self._lanes_inside(place)
             host_array(place.array).numpy(write=True)[indices] = np.broadcast_to(x, shape)[inside]
@@ -456,6 +462,16 @@ def _integer_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 def _subscripts(place: Place) -> tuple[Range[int] | int, ...]:
     """On the host they are all known. A gather's may be tiles too."""
     return cast("tuple[Range[int] | int, ...]", place.subscripts)
+
+
+def _lies_inside(place: Place) -> bool:
+    """Of a gather, without making an index for each of its lanes."""
+
+    def fits(x: Range[int] | int, extent: int) -> bool:
+        ends = (x.start, x.start + (x.length - 1) * x.step) if isinstance(x, Range) else x
+        return bool(np.min(ends, initial=0) >= 0 and np.max(ends, initial=-1) < extent)
+
+    return all(map(fits, _subscripts(place), shape_of(place.array)))
 
 
 def lengths_of(place: Place) -> Shape:

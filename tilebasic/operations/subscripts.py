@@ -56,7 +56,7 @@ def wrong_rank(name: str, rank: int, given: int, hint: str = "") -> TileBasicErr
 
 def locate(b: Builder, array: Array, given: Sequence[Given]) -> Place:
     """`array[given]`."""
-    if any(map(_is_filter, given)):
+    if any(map(is_filter, given)):
         given = _filtered(b, array, given)
     if len(given) > len(array.shape):
         raise wrong_rank(array.name, len(array.shape), len(given))
@@ -67,7 +67,7 @@ def locate(b: Builder, array: Array, given: Sequence[Given]) -> Place:
     return Place(array, tuple(_subscript(b, array, at, x, ragged) for at, x in enumerate(given)))
 
 
-def _is_filter(x: Given) -> TypeGuard[Data | Array]:
+def is_filter(x: Given) -> TypeGuard[Data | Array]:
     return type(x) is not int and has_axes(x) and dtype_of(x) is BOOL
 
 
@@ -78,7 +78,7 @@ def _filtered(b: Builder, array: Array, given: Sequence[Given]) -> list[Given]:
     """
     found: list[Given] = []
     for at, x in enumerate(given):
-        if not _is_filter(x):
+        if not is_filter(x):
             found.append(x)
             continue
         indices = b.nonzero(b.typed(x))
