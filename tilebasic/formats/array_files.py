@@ -225,7 +225,7 @@ def format_of(path: str) -> FileFormat:
     if suffix not in FORMATS or "\0" in path:
         hint = f"its name must end in one of {', '.join(FORMATS)}"
         if suffix in (".xlsx", ".xls", ".ods", ".numbers"):
-            hint = "a spreadsheet opens a .csv file, and writes one with Save As"
+            hint += "; a spreadsheet opens a .csv file, and writes one with Save As"
         raise TileBasicError(f'"{path}" is not the name of an array file', hint=hint)
     return FORMATS[suffix]
 
