@@ -211,8 +211,8 @@ class CallTranslator(ExpressionTranslator):
         return self._released(node, call, codes), node, routine
 
     def _released(self, node: ast.Call, call: str, args: str) -> str:
-        is_scalar = self.seen(node).isdisjoint({HostArray, tuple}) and self.seen(node)
-        return call if is_scalar else f"evaluator.released({call}, [{args}])"
+        has_no_array = self.seen(node).isdisjoint({HostArray, tuple})
+        return call if has_no_array else f"evaluator.released({call}, [{args}])"
 
     def _argument(self, node: ast.Expr) -> Operand:
         """As `value`, but it may be a FUNCTION's name."""
