@@ -73,7 +73,13 @@ class Writer(random.Random):
             return self.choice(SCALARS)
         x, y = self.vector(depth - 1), self.vector(depth - 1)
         folds = (f"{name}({x})" for name in ("SUM", "MAX", "MIN", "MEAN", "ARGMAX"))
-        others = f"ANY({x} > {y})", f"(F64({x}) @ F64({y}))", f"Two({x})[1][0]", f"Same({x})[1]"
+        others = (
+            f"ANY({x} > {y})",
+            f"(F64({x}) @ F64({y}))",
+            f"Two({x})[1][0]",
+            f"Add(Same({x})[TO i \\ 7], 1)[0]",
+            f"Same({x})[1]",
+        )
         return self.choice([*folds, *others, f"Bumped({self.choice('ABD')})"])
 
     def matrix(self, depth):

@@ -98,6 +98,29 @@ def test_a_kernel_sees_what_the_host_has_written_and_the_host_what_it_has():
     assert tb.compile(ADD + source, device=device).Steps(np.zeros(2)) == expected
 
 
+@one_emulator
+def test_an_element_of_a_result_is_read_back(device):
+    source = """KERNEL Total(X(N), OUT S(count), count = 1)
+      TILE X(4) : GRID TILES(X)
+      ATOMIC_ADD(S[0], SUM(X(BID)))
+    END KERNEL
+    FUNCTION Doubled(X)
+      RETURN Total(Add(X, 1))
+    END FUNCTION
+    FUNCTION Totals(X, last)
+      A = X : total = 0 : PRINT "";
+      FOR t = 1 TO last
+        Add(A, A, 1)
+        total += Total(A)[0] + Doubled(A)[0] + Total(A, count := 1 + t MOD 2 - t \\ 70 * 2)[0] / 2
+      NEXT
+      RETURN total
+    END FUNCTION"""
+    totals = tb.compile(ADD + source, device=device).Totals
+    assert totals(np.zeros(6), 60) == sum(6 * t * 2.5 + 6 for t in range(1, 61))
+    with pytest.raises(tb.TileBasicError, match="negative size"):
+        totals(np.zeros(6), 70)
+
+
 def test_tuples_of_other_forms_and_lengths():
     source = """FUNCTION Last(parts)
       RETURN Add(parts[-2], parts[-1] + SIZE(parts))

@@ -64,6 +64,12 @@ class Tape(Guards):
         address: Symbol = self.late(FRAME) + _WORD * register
         return address
 
+    def point_at_zeros(self, register: int, alignment: int) -> None:
+        """From the checks on, the register has the address of a word of zeros in the frame."""
+        last = _WORD * self.block([0] * (alignment // _WORD + 1)) + alignment - 1
+        self.checks.append(Instruction("add", register, (FRAME, *self.operands(last))))
+        self.checks.append(Instruction("and", register, (register, *self.operands(-alignment))))
+
     def load(self, address: Integer) -> Symbol:
         return self._step("load", address)
 

@@ -163,7 +163,7 @@ class Interpreter(Evaluator):
         try:
             if type(routine.node) is not ast.Function:
                 return self.launch(routine, args, keywords)
-            given = (*args, *keywords.values(), form_of(tuple(keywords), 0))
+            given = (*args, *keywords.values(), form_of(tuple(keywords), 0, False))
             result: Term | None = self.caller(routine)(given)
         except TileBasicError as error:
             raise called_from(error, routine, span) from None

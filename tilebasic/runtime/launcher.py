@@ -35,7 +35,7 @@ Made = tuple[HostArray, ...]  # the OUT arrays that a call left out
 Observer = Callable[[Routine, Sequence[Any], Mapping[str, Any], Shape], Made | None]
 
 _MOST_LAPS = 32  # of a loop that is recorded at once: see `LongLoop`
-INTERPRET = object()  # in place of the result of a FUNCTION's call that has no plan
+INTERPRET = object()  # in place of the result of a call that has no plan
 
 
 class CallForm(NamedTuple):
@@ -43,6 +43,7 @@ class CallForm(NamedTuple):
 
     names: tuple[str, ...]  # of the arguments that follow the positional ones
     over: int  # how many extents follow those
+    is_element: bool  # the call is `F(…)[0]`, which a plan may give with no array made
 
 
 form_of = cache(CallForm)  # machine code knows one by its address
@@ -92,7 +93,7 @@ class Launcher:
         self, routine: Routine, args: Sequence[Any], keywords: Mapping[str, Any], over: Shape = ()
     ) -> Made:
         """Launch a kernel."""
-        form = form_of(tuple(keywords), len(over))
+        form = form_of(tuple(keywords), len(over), False)
         return self.caller(routine)((*args, *keywords.values(), *over, form)) or ()
 
     def caller(self, routine: Routine, dry_run: "DryRun | None" = None) -> Caller:
@@ -118,22 +119,26 @@ class Launcher:
         return native.caller(plans.routes, general, self.place)
 
     @np.errstate(all="ignore")  # as in `find_plan`
-    def _observed(self, kernel: Routine, given: tuple[Any, ...]) -> Made | None:
-        *values, (names, over) = given
+    def _observed(self, kernel: Routine, given: tuple[Any, ...]) -> object:
+        *values, (names, over, is_element) = given
+        if is_element:
+            return INTERPRET
         end = len(values) - over
         args, named = values[: end - len(names)], values[end - len(names) : end]
         keywords, extents = dict(zip(names, named, strict=True)), tuple(values[end:])
         for observer in self.observers:
             if (made := observer(kernel, args, keywords, extents)) is not None:
                 return made
-        result: Made | None = self._call(kernel, current_variants(kernel).plans, _launch, given)
-        return result
+        return self._call(kernel, current_variants(kernel).plans, _launch, given)
 
     def _call(
         self, routine: Routine, plans: PlanTable, dry_run: "DryRun", given: tuple[Any, ...]
     ) -> Any:
         """In Python, which then tells the machine code how to do the same."""
-        (*values, (names, over)), place = given, self.place
+        (*values, (names, over, is_element)), place = given, self.place
+        if is_element and place.device.memory:
+            return INTERPRET
+        dry_run = _giving_element(dry_run) if is_element else dry_run
         if isinstance(routine.node, ast.Kernel):
             values = [x if type(x) is HostArray else as_argument(x) for x in values]
         elif not all(map(is_bare, flatten(values))):
@@ -224,7 +229,7 @@ def find_plan(
 
     The values are the arguments, the last of which have `names`, and then `over` extents.
     """
-    key = (device, over, *names, *described.kinds)
+    key = (device, dry_run, over, *names, *described.kinds)
     found = plans.find(key, described.words)
     is_due = bool(found and (waits := found[0].waits) and next(waits, None) is None)
     is_kernel = isinstance(routine.node, ast.Kernel)
@@ -247,6 +252,20 @@ def _launch(
     over: Shape,
 ) -> Made | None:
     return recorder.launch(kernel, args, named, over) or None
+
+
+@cache
+def _giving_element(dry_run: "DryRun") -> "DryRun":
+    def run(recorder: "Recorder", routine: Routine, *arguments: Any) -> HostArray:
+        from tilebasic.runtime.recorder import NotRecordable
+
+        result = dry_run(recorder, routine, *arguments)
+        result = as_result(result) if isinstance(routine.node, ast.Kernel) else result
+        if type(result) is not HostArray or result.shape != (1,):
+            raise NotRecordable
+        return result.but(shape=(), strides=())
+
+    return run
 
 
 def as_argument(value: Any) -> Any:

@@ -215,8 +215,8 @@ def add_route(
     used = sum(1 << places[use.place] for use in plan.uses)
     written = sum(1 << places[use.place] for use in plan.uses if use.is_written)
     tensors = sum(written & 1 << at for at in places if not isinstance(given[at], np.ndarray))
-    needs_python = bool(plan.new_arrays or plan.result or plan.interprets)
-    head = [plan.playback.code, plan.playback.first_step, needs_python]
+    needs_python = bool(plan.new_arrays or plan.interprets)
+    head = [plan.playback.code, plan.playback.first_step, needs_python, bool(plan.result)]
     head += [0, used, written] if place else [tensors, 0, 0]
     # Kinds hold the addresses of constants and of NumPy's types, which must not be reused.
     kept = [x.dtype if at in places else x for at, x in enumerate(given) if type(x) is not tuple]

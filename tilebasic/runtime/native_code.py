@@ -35,9 +35,9 @@ _ELEMENT_SIZE = _HEAD + 3
 _ALIGNED_AND_WRITEABLE = 0x500
 _METHOD = "PyObject_VectorcallMethod"
 _CUDA = 2  # DLPack's device type
-# The tape, its first step, whether Python must finish, and a bit for each value: the tensors that
-# it writes, the program's arrays that it uses, and those of them that it writes.
-_ROUTE_HEAD = 6
+# The tape, its first step, whether Python must play it, whether it has a result, and a bit for each
+# value: the tensors that it writes, the program's arrays that it uses, and those that it writes.
+_ROUTE_HEAD = 7
 _ROUTES, _OTHERWISE, _KNOWN, _PLACE = range(4)  # the state of `call`
 
 
@@ -442,7 +442,7 @@ def _call(
             code.give(code.invoke("PyObject_CallOneArg", item(state, _OTHERWISE), values))
 
     with code.function("follow", 6) as (address, head, finish, kinds, frame, where):
-        tape, first_step, needs_python, tensors, used, written = (
+        tape, first_step, needs_python, has_result, tensors, used, written = (
             _word(head, n) for n in range(_ROUTE_HEAD)
         )
         addresses = Struct(layout, address)
@@ -462,7 +462,7 @@ def _call(
             stop.value = code.invoke("play", tape, frame, first_step)
             with code.when(code.invoke("PyErr_Occurred").differs(0)):  # a signal's handler raised
                 code.give(0)
-            with code.when(stop.value.equals(DONE)):
+            with code.when(stop.value.equals(DONE) & has_result.equals(0)):
                 code.invoke("Py_IncRef", none := addresses.none.load())
                 code.give(none)
         numbers = (code.invoke("PyLong_FromLongLong", x) for x in (frame, stop.value))

@@ -84,11 +84,13 @@ class LaunchPlan(NamedTuple):
         return self.result and self.result(frame, made)
 
     def finish(self, address: int, stopped_before: int, make: Maker) -> Any:
-        """What the machine code leaves to Python: new arrays and results, or a stop."""
+        """What the machine code leaves: all of a plan that makes arrays, a stop, or a result."""
         frame = self.playback.frame_type.from_address(address)
+        if self.new_arrays:
+            return self.run(frame, None, make)
         if stopped_before:
-            return self.playback.resume(frame, stopped_before)
-        return self.run(frame, None, make)
+            self.playback.resume(frame, stopped_before)
+        return self.result and self.result(frame, [])
 
 
 class PlanTable:

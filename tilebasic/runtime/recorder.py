@@ -11,7 +11,6 @@ the plan makes two arrays of X's size, launches twice, and returns the second ar
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from ctypes import string_at
 from functools import partial, reduce
 from typing import Any, NoReturn, cast
 
@@ -19,7 +18,7 @@ import numpy as np
 
 from tilebasic.check.arguments import ConstantArgument
 from tilebasic.devices.base import ArrayRef, Device, Executable
-from tilebasic.devices.tape import FIRST_INPUT, Frame, Tape
+from tilebasic.devices.tape import FIRST_INPUT, FRAME, Frame, Tape
 from tilebasic.errors import TileBasicError
 from tilebasic.ir.core import Shape
 from tilebasic.ir.symbols import Integer, NeedsValues, Symbol, compute, peek, pinned
@@ -33,7 +32,7 @@ from tilebasic.runtime.memory_order import in_memory_order
 from tilebasic.runtime.plans import ArrayUse, LaunchPlan, Lookups, NewArray
 from tilebasic.runtime.purity import only_launches
 from tilebasic.runtime.stack import deep_stack
-from tilebasic.runtime.storage import Placement, Storage
+from tilebasic.runtime.storage import HOST_ALIGNMENT, Placement, Storage
 from tilebasic.runtime.strides import Strides, axis_order, dense_strides, reach
 from tilebasic.runtime.variants import current_variants
 from tilebasic.runtime.words import ArrayKind, Description, NumberKind, TupleKind, is_bare
@@ -68,7 +67,8 @@ class _Unplaced(Storage):
     def __init__(self, dtype: DType, count: Any, zeroed: bool, base: Any, placed: Symbol) -> None:
         super().__init__(dtype, count, zeroed)
         self.base, self.placed = base, placed  # its address for the guards, and for the launches
-        self.is_used = self.is_written = self.is_overwritten = self.is_assigned = False
+        self.is_used = self.is_written = self.is_overwritten = False
+        self.is_assigned = self.is_result = False
         self.launches = range(0)  # from the first that uses it to the last
 
     @property
@@ -271,8 +271,8 @@ class Recorder:
 
     def plan(self, result: Any) -> LaunchPlan:
         new_arrays: dict[_Unplaced, NewArray] = {}
-        give = self._result(result, new_arrays)
-        temporaries = [x for x in self._new if x.is_used and x not in new_arrays and x.size]
+        give = self._result(result, new_arrays, self._is_function or type(result) is not tuple)
+        temporaries = [x for x in self._new if x.is_used and not x.is_result and x.size]
         slots = _shared([x for x in temporaries if not x.needs_zeros])
         zeroed = [[x] for x in temporaries if x.needs_zeros]
         are_many = len(slots) + len(zeroed) > max(_MOST_TEMPORARIES, len(self._given))
@@ -296,10 +296,12 @@ class Recorder:
         return LaunchPlan(self._tape.finish(), self.lookups, interprets=True, waits=waits)
 
     def _result(
-        self, value: Any, new_arrays: dict[_Unplaced, NewArray]
+        self, value: Any, new_arrays: dict[_Unplaced, NewArray], has_elements: bool
     ) -> Callable[[Frame, list[Any]], Any]:
+        """With `has_elements`, an array of no axes stands for its one element."""
         if type(value) is tuple:
-            first, parts = len(new_arrays), [self._result(item, new_arrays) for item in value]
+            first = len(new_arrays)
+            parts = [self._result(item, new_arrays, has_elements) for item in value]
             if all(isinstance(item, HostArray) and item.shape for item in value):  # a kernel's are
                 arrays = slice(first, len(new_arrays))
                 return lambda frame, made: tuple(made[arrays])
@@ -312,19 +314,21 @@ class Recorder:
             )
             return lambda frame, made: read(frame)
         memory, place = movable(value), len(new_arrays)
-        is_own = memory in self._new and memory not in new_arrays
-        if not is_own or (value.readonly and not value.is_copy) or not is_whole_storage(value):
+        if not isinstance(memory, _Unplaced) or memory not in self._new or memory.is_result:
             raise NotRecordable
-        assert isinstance(memory, _Unplaced)
-        is_array = bool(value.shape) or not self._is_function
-        layout = (value.shape, value.strides) if is_array else ((1,), (1,))
-        new_arrays[memory] = self._to_make(memory, value.dtype, *layout)
-        if is_array:
+        if (value.readonly and not value.is_copy) or not is_whole_storage(value):
+            raise NotRecordable
+        memory.is_result = True
+        if value.shape or not has_elements:
+            new_arrays[memory] = self._to_make(memory, value.dtype, value.shape, value.strides)
             return lambda frame, made: made[place]
         if self.device.memory:  # otherwise its one element is there when the launches return
             raise NotRecordable
         at, kind = memory.placed.register, value.dtype.numpy
-        return lambda frame, made: np.frombuffer(string_at(frame[at], kind.itemsize), kind)[0]
+        self._tape.point_at_zeros(at, HOST_ALIGNMENT)
+        return lambda frame, made: np.ndarray(
+            (), kind, memoryview(frame), frame[at] - frame[FRAME]
+        )[()]
 
     def _to_make(
         self, memory: _Unplaced, dtype: DType, shape: Sequence[Integer], strides: Sequence[Integer]

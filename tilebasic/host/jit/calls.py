@@ -37,6 +37,8 @@ from tilebasic.values.core import HostArray, Resolver, Routine
 
 _SHAPE_QUESTIONS = ("SIZE", "SHAPE", "RANK", "STRIDE", "TYPEOF")  # they read no elements
 
+_Arguments = tuple[list[Operand], dict[str, Operand]]  # and the named ones
+
 
 class Callee(Protocol):
     """A FUNCTION or a SUB that translated code can call without the evaluator."""
@@ -63,7 +65,7 @@ class CallTranslator(ExpressionTranslator):
             raise Untranslatable
         function = self.top_level(name.key)
         if isinstance(function, Routine) and not node.along:
-            return self._given_by(node, self._routine(node, function))
+            return self._routine(node, function, self._arguments(node, function))
         if node.keywords or not isinstance(function, Builtin | DType):
             raise Untranslatable
         argument = self.sequence if function.name == "SIZE" and not node.args[1:] else self.value
@@ -126,35 +128,47 @@ class CallTranslator(ExpressionTranslator):
 
     # ------------------------------------------------------------ kernels and FUNCTIONs
 
-    def launch(self, node: ast.Call, kernel: Routine, statement: ast.Launch | None = None) -> str:
-        s = self.source
-        args, named = self._arguments(node, kernel)
-        over = [self.integer(x) for x in statement.over] if statement else []
-        if over:
-            shape = s.temporary(f"evaluator.builder.extents([{', '.join(over)}])")
-            over = [f"{shape}[{axis}]" for axis in range(len(over))]
-        call = self._planned(kernel, args, named, over)
-        if self.seen(node):
-            call = f"{s.name(as_result)}({call})"
-        return s.temporary(call, statement) if statement else s.temporary(call, node, kernel)
+    def launch(self, node: ast.Launch, call: ast.Call, kernel: Routine) -> None:
+        s, arguments = self.source, self._arguments(call, kernel)
+        extents = ", ".join(map(self.integer, node.over))
+        shape = s.temporary(f"evaluator.builder.extents([{extents}])")
+        over = [f"{shape}[{axis}]" for axis in range(len(node.over))]
+        s.temporary(self._planned(kernel, arguments, over), node)
+
+    def part(self, node: ast.Index) -> Operand:
+        """`Dot(X, Y)[0]` needs no array, if a plan can give the element."""
+        s, call, (first, *others) = self.source, node.base, node.indices or (None,)
+        is_first = isinstance(first, ast.Number) and first.value == 0 and not others
+        if not (is_first and isinstance(call, ast.Call) and isinstance(call.callee, ast.Name)):
+            return super().part(node)
+        routine = None if self.seen(call.callee.key) else self.top_level(call.callee.key)
+        is_element = self.seen(call) == {HostArray} and is_plain(self.seen(node))
+        if not (is_element and isinstance(routine, Routine) and only_launches(routine)):
+            return super().part(node)
+        arguments = self._arguments(call, routine)
+        result = s.temporary(self._planned(routine, arguments, is_element=True), call, routine)
+        with s.block(f"if {result} is {s.name(INTERPRET)}"):
+            array = self._routine(call, routine, arguments).code
+            s.add(f"{result} = {s.name(variables.element)}({array}, 0)")
+        s.add(f"else: {array} = None")
+        return self.result(node, result)
 
     def _planned(
         self,
         routine: Routine,
-        args: Sequence[Operand],
-        named: dict[str, Operand],
+        arguments: _Arguments,
         over: Sequence[str] = (),
+        is_element: bool = False,
     ) -> str:
         """A call of its plans. No tool can start, and no name change, while this code runs."""
-        s = self.source
+        s, (args, named) = self.source, arguments
         caller = s.kept(f"evaluator.caller({s.name(routine)})")
-        codes = [*(x.code for x in (*args, *named.values())), *over]
+        form = s.name(form_of(tuple(named), len(over), is_element))
+        codes = [*(x.code for x in (*args, *named.values())), *over, form]
         s.forget_views()
-        return f"{caller}(({', '.join([*codes, s.name(form_of(tuple(named), len(over)))])},))"
+        return f"{caller}(({', '.join(codes)},))"
 
-    def _arguments(
-        self, node: ast.Call, routine: Routine
-    ) -> tuple[list[Operand], dict[str, Operand]]:
+    def _arguments(self, node: ast.Call, routine: Routine) -> _Arguments:
         """The evaluator says what is wrong with a temporary that would be written."""
         s, written = self.source, self._written_arguments(node, routine)
 
@@ -174,18 +188,19 @@ class CallTranslator(ExpressionTranslator):
             args = list(map(argument, node.args))
             return args, {keyword.name.key: argument(keyword.value) for keyword in node.keywords}
 
-    def _routine(self, node: ast.Call, routine: Routine) -> str:
-        if not isinstance(routine.node, ast.Function):
-            return self.launch(node, routine)
+    def _routine(self, node: ast.Call, routine: Routine, arguments: _Arguments) -> Operand:
         s = self.source
-        args, named = self._arguments(node, routine)
+        if not isinstance(routine.node, ast.Function):
+            call = self._planned(routine, arguments)
+            call = f"{s.name(as_result)}({call})" if self.seen(node) else call
+            return self._given_by(node, s.temporary(call, node, routine))
         if not only_launches(routine):
-            return s.temporary(*self._interpreted(node, routine, args, named))
-        result = s.temporary(self._planned(routine, args, named), node, routine)
+            return self._given_by(node, s.temporary(*self._interpreted(node, routine, *arguments)))
+        result = s.temporary(self._planned(routine, arguments), node, routine)
         with s.block(f"if {result} is {s.name(INTERPRET)}"):
-            code, _, callee = self._interpreted(node, routine, args, named)
+            code, _, callee = self._interpreted(node, routine, *arguments)
             s.add(f"{result} = {code}", node, callee)
-        return result
+        return self._given_by(node, result)
 
     def _interpreted(
         self, node: ast.Call, routine: Routine, args: Sequence[Operand], named: dict[str, Operand]

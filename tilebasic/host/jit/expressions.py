@@ -144,7 +144,7 @@ class ExpressionTranslator(ABC):
                         raise Untranslatable
                     return self.element(array, self.subscripts(node), node)
                 if isinstance(node, ast.Index):
-                    return self._part(node)
+                    return self.part(node)
                 return self.call(node)
         raise Untranslatable
 
@@ -286,7 +286,7 @@ class ExpressionTranslator(ABC):
             raise Untranslatable
         return self.source.temporary(f"{base.code}[{indices[0].code}]")
 
-    def _part(self, node: ast.Index) -> Operand:
+    def part(self, node: ast.Index) -> Operand:
         """Of a tuple, or of an array that no variable names."""
         s, base, seen = self.source, self.sequence(node.base), self.seen(node)
         if base.types != {HostArray}:

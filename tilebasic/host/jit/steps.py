@@ -326,7 +326,7 @@ class StepTranslator(AssignmentTranslator):
                 kernel = self.top_level(name.key)
                 if self.seen(name.key) or not isinstance(kernel, Routine):
                     raise Untranslatable
-                self.launch(call, kernel, step)
+                self.launch(step, call, kernel)
             case _:
                 raise Untranslatable
 
