@@ -164,13 +164,14 @@ def test_sparse_matmul(std, size, columns, dtype):
 
 @slow
 @everywhere
-@pytest.mark.parametrize("x", [np.ones(3), np.ones((3, 2))], ids=["vector", "matrix"])
+@pytest.mark.parametrize("x", [np.ones(3), np.ones((3, 5))], ids=["vector", "matrix"])
 def test_a_malformed_csr(std, x):
     for starts, columns, message in [
         ([1, 1, 2], [0, 1], "Starts must begin with 0"),
         ([0, 1, 1], [0, 1], "Starts must end with the number of Values"),
         ([0], [0, 1], "Starts must end with the number of Values"),
         ([0, 2, 1, 2], [0, 1], "Starts must not decrease"),
+        ([0, -1, 2], [0, 1], "Starts must not decrease"),
         ([0, 1 << 60, 2], [0, 1], "Starts must not decrease"),
         ([0, 1, 2], [0, 3], "each of Columns must be a row of X"),
         ([0, 1, 2], [-1, 0], "each of Columns must be a row of X"),

@@ -14,7 +14,7 @@ from tilebasic.semantics.dtypes import I64, DType
 class CpuCode(Writer):
     def __init__(self, target: CpuTarget) -> None:
         super().__init__(target.has_fma, target.converts_f16)
-        self.target = target
+        self.target, self.has_gathers = target, target.vector_bytes == 64
         self.zero = self.constant(0)
         self._labelled: list[str] = []  # the metadata of scalar loops, for LLVM to vectorise
 

@@ -6,13 +6,14 @@ from functools import partial
 
 from tilebasic.devices.cpu import maths
 from tilebasic.devices.cpu.code import CpuCode
+from tilebasic.devices.cpu.halves import Halves
 from tilebasic.devices.cpu.ops import Interleave, Shuffle
 from tilebasic.devices.cpu.target import CpuTarget
 from tilebasic.devices.llvm.casts import cast
 from tilebasic.devices.llvm.vectors import Ramp, Variable, Vector, ramp, type_name
 from tilebasic.ir import ops
 from tilebasic.ir.core import Op
-from tilebasic.semantics.dtypes import F32, F64, I32, I64, DType
+from tilebasic.semantics.dtypes import F32, F64, I32, I64, U32, U64, DType
 
 
 def _minimum(a: Vector, b: Vector) -> Vector:
@@ -109,6 +110,8 @@ def _shift_left(x: Vector, count: Vector) -> Vector:
 
 
 def _shift_right(x: Vector, count: Vector) -> Vector:
+    if count.number is not None and 0 <= count.number < x.dtype.bits:
+        return x >> count
     if x.dtype.is_signed:
         return x >> count.bits.at_most(x.dtype.bits - 1).view(x.dtype)
     return (count < x.dtype.bits).choose(x >> count, 0)
@@ -162,6 +165,8 @@ def apply(function: str, operands: Sequence[Vector], of_tiles: bool = True) -> V
 
 def _converted(x: Vector, to: DType, target: CpuTarget) -> Vector:
     """Before AVX-512, x86 converts between I64 and floats one lane at a time."""
+    if target.is_x86 and (x.dtype, to) == (U32, U64) and x.width % 4 == 0:
+        return Halves(x)
     is_by_lane = target.is_x86 and target.vector_bytes < 64 and x.width > 1
     if not (is_by_lane and {x.dtype, to} in ({I64, F32}, {I64, F64})):
         return cast(x, to)

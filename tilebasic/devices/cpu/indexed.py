@@ -10,8 +10,10 @@ from functools import reduce
 from typing import NamedTuple
 
 from tilebasic.devices.cpu.memory import Index, MemRef
-from tilebasic.devices.llvm.vectors import Ramp, Shuffled, Variable, Vector, ramp
+from tilebasic.devices.cpu.transpose import side_by_side
+from tilebasic.devices.llvm.vectors import Ramp, Shuffled, Variable, Vector, constant, ramp
 from tilebasic.ir.core import Shape
+from tilebasic.semantics.dtypes import BOOL
 
 
 class EmittedView(NamedTuple):
@@ -24,6 +26,11 @@ class EmittedView(NamedTuple):
 def inside(index: Sequence[Vector], extents: Sequence[Vector]) -> Vector:
     pairs = zip(index, extents, strict=True)
     return reduce(operator.and_, (at.bits < extent.at_least(0).bits for at, extent in pairs))
+
+
+def margin(index: Vector, extent: Vector) -> Vector:
+    """Negative where the index is outside. Unlike comparisons, these combine in their own lanes."""
+    return index | extent.at_least(0) - 1 - index
 
 
 def _is_run(index: Index) -> bool:
@@ -45,18 +52,34 @@ def gather(window: EmittedView, index: Index, pad: Vector) -> Vector:
     width = _width(index)
 
     def by_lane() -> Vector:
-        offsets = memory.offset(index).spread(width)
-        return memory.start.gather(offsets, inside(index, extents), pad)
+        return memory.start.gather(memory.offset(index).spread(width), inside(index, extents), pad)
+
+    def any_lanes() -> Vector:
+        """If all are inside, as they mostly are, each is a scalar load with no test."""
+        if _is_run(index) or (pad.code.has_gathers and pad.dtype.size >= 4):
+            return by_lane()
+        lanes = Variable(pad.spread(width))
+        is_outside = (reduce(operator.or_, map(margin, index, extents)) < 0).any()
+        for needs_mask in pad.code.branches(is_outside):
+            if needs_mask:
+                lanes.value = by_lane()
+                continue
+            row = memory.start + memory.offset(
+                tuple(at.like(0) if at.width > 1 else at for at in index)
+            )
+            offsets = memory.offset(tuple(at if at.width > 1 else at.like(0) for at in index))
+            lanes.value = side_by_side([(row + offsets.lane(at)).load() for at in range(width)])
+        return lanes.value
 
     if not (guess := _as_run(window, index)):
-        return by_lane()
+        return any_lanes()
     run, is_plain = guess
     result = Variable(pad.spread(width))
     for is_read_plainly in pad.code.branches(is_plain):
         if is_read_plainly:
             result.value = memory.start.read(memory.offset(run).spread(width))
         elif width > 1:
-            result.value = by_lane()
+            result.value = any_lanes()
     return result.value
 
 
@@ -67,9 +90,14 @@ def _as_run(window: EmittedView, index: Index) -> tuple[Index, Vector] | None:
         return index, run_is_inside(index, extents)
     if memory.strides[-1].number != 1 or index[-1].width == 1:
         return None
-    run = (*(at.first for at in index[:-1]), ramp(index[-1].first, index[-1].width))
-    gaps = (at ^ guess for at, guess in zip(index, run, strict=True) if at.width > 1)
-    return run, ~reduce(operator.or_, gaps).differs(0).any() & run_is_inside(run, extents)
+    columns, is_plain = index[-1], Variable(constant(memory.start.code, False, BOOL))
+    run = (*(at.first for at in index[:-1]), ramp(columns.first, columns.width))
+    with columns.code.when(
+        (columns.lane(columns.width - 1) - run[-1].first).equals(columns.width - 1)
+    ):
+        gaps = (at ^ guess for at, guess in zip(index, run, strict=True) if at.width > 1)
+        is_plain.value = ~reduce(operator.or_, gaps).differs(0).any() & run_is_inside(run, extents)
+    return run, is_plain.value
 
 
 def scatter(window: EmittedView, index: Index, value: Vector) -> None:

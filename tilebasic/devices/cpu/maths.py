@@ -66,7 +66,7 @@ def _coefficients(curve: str, is_double: bool) -> list[float]:
             differences[k] = (differences[k] - differences[k - 1]) / (xs[k] - xs[k - order])
     found: list[Fraction] = []
     for x, difference in zip(xs[::-1], differences[::-1], strict=True):
-        found = [a - x * b for a, b in zip([difference, *found], [*found, 0], strict=True)]
+        found = [a - x * b for a, b in zip([difference, *found], [*found, Fraction(0)], strict=True)]
     return list(map(float, found))
 
 

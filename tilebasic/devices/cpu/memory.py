@@ -11,12 +11,13 @@ from tilebasic.devices.cpu.transpose import side_by_side
 from tilebasic.devices.llvm.text import Writer
 from tilebasic.devices.llvm.vectors import Operand, Ramp, Vector, constant, mangled, type_name
 from tilebasic.ir.axes import replaced
-from tilebasic.ir.core import Shape
+from tilebasic.ir.core import Shape, Type
 from tilebasic.semantics.dtypes import BOOL, I64, U8, DType
 
 Index = tuple[Vector, ...]
 LINE = 64  # bytes in a cache line
 _MOST_INTERLEAVED = 4  # the longest step at which lanes are picked out of one plain load
+_LOCAL_BYTES, _MOST_LOCALS = 128, 8
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,10 @@ class Pointer:
             (self + offsets).store(value.lane(value.width - 1))
         elif isinstance(offsets, Ramp) and offsets.step == 1:
             (self + offsets.first).store(value, offsets.width)
+        elif isinstance(offsets, Ramp):
+            first = self + offsets.first
+            for lane in range(offsets.width):
+                (first + offsets.like(offsets.step) * lane).store(value.lane(lane))
         else:
             self.scatter(offsets, constant(self.code, True, BOOL), value)
 
@@ -233,6 +238,15 @@ class ScratchAllocator:
         self._start = start.to(U8)
         self._taken: dict[object, range] = {}
         self.size = 0
+        self._locals = 0
+
+    def local(self, kind: Type) -> Pointer | None:
+        """Room on the stack for a tile of a few vectors, which LLVM can then keep in registers."""
+        if kind.size * kind.dtype.size > _LOCAL_BYTES or self._locals == _MOST_LOCALS:
+            return None
+        self._locals += 1
+        code = self._start.code
+        return Pointer(code, code.slot(f"[{_LOCAL_BYTES} x i8], align 16"), kind.dtype)
 
     def take(self, owner: object, dtype: DType, elements: int) -> Pointer:
         size = -(-elements * dtype.size // LINE) * LINE

@@ -60,7 +60,13 @@ class Tiles:
 
     def room_for(self, value: Value) -> MemRef:
         """Row-major scratch, held until the value is released."""
-        return self.homes.get(value) or self.allocate(value, value.type)
+        if home := self.homes.get(value):
+            return home
+        if isinstance(value.op, (*ops.CONTROL, ops.Reduce)) and (
+            start := self.scratch.local(value.type)
+        ):
+            return MemRef.packed(start, value.shape)
+        return self.allocate(value, value.type)
 
     def release(self, value: Value) -> None:
         self.scratch.free(value)

@@ -10,6 +10,8 @@ from itertools import count
 
 
 class Writer:
+    has_gathers = False  # that are quicker than a load for each lane
+
     def __init__(self, has_fma: bool, converts_f16: bool) -> None:
         self.has_fma, self.converts_f16 = has_fma, converts_f16
         self._names = count()
