@@ -5,13 +5,13 @@ EXP(5) is 2 ** 7 * EXP(0.148): the power of two is written into an exponent's bi
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from functools import cache
 
 from tilebasic.devices.llvm.casts import cast
 from tilebasic.devices.llvm.vectors import Variable, Vector
-from tilebasic.semantics.dtypes import F32, F64, I32, I64
+from tilebasic.semantics.dtypes import F32, F64, I32, I64, DType
 
 _FRACTION_BITS = {F32: 23, F64: 52}
 _BIAS = {F32: 127, F64: 1023}
@@ -19,7 +19,7 @@ _LN2 = math.log(2)
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469058e-4  # few enough bits to multiply exactly
 _LOG10_E = Fraction("0.43429448190325182765112891891660508229439700580")
 _HALF_PI = Fraction("1.57079632679489661923132169163975144209858469968755")
-_LARGEST_REDUCED_ANGLE = 1e6
+_LARGEST_ANGLE = {F32: 1e5, F64: 1e9}  # that is reduced here. With no FMA, it is 1e6 for both.
 _LONG_POLYNOMIAL = 10  # terms, from which one chain of FMAs would leave the CPU waiting
 
 
@@ -66,7 +66,9 @@ def _coefficients(curve: str, is_double: bool) -> list[float]:
             differences[k] = (differences[k] - differences[k - 1]) / (xs[k] - xs[k - order])
     found: list[Fraction] = []
     for x, difference in zip(xs[::-1], differences[::-1], strict=True):
-        found = [a - x * b for a, b in zip([difference, *found], [*found, Fraction(0)], strict=True)]
+        found = [
+            a - x * b for a, b in zip([difference, *found], [*found, Fraction(0)], strict=True)
+        ]
     return list(map(float, found))
 
 
@@ -290,14 +292,24 @@ def remainder(x: Vector, y: Vector) -> Vector:
 # ---------------------------------------------------------------- angles
 
 
+def _parts_of_half_pi(dtype: DType, has_fma: bool) -> Iterator[float]:
+    """With no FMA, all but the last are short enough to multiply exactly."""
+    left = _HALF_PI
+    for bits in (32, 65, 120):
+        part = float(dtype.numpy.type(left) if has_fma else math.floor(left * 2**bits) / 2**bits)
+        left -= Fraction(part)
+        yield part
+
+
 def circular(function: str, x: Vector) -> Vector:
-    """SIN, COS or TAN. Quarter turns are taken off in F64, by parts that multiply exactly."""
-    rest, rounder = cast(x, F64), 1.5 * 2.0**52
+    """SIN, COS or TAN, of what is left after some quarter turns."""
+    has_fma = x.code.has_fma
+    rest = x if has_fma else cast(x, F64)
+    rounder = 1.5 * 2.0 ** _FRACTION_BITS[rest.dtype]
     shifted = rest.times_plus(2 / math.pi, rounder)
-    quarters, left = shifted - rounder, _HALF_PI
-    for bits in (32, 120) if x.dtype is F32 else (32, 65, 120):
-        part = float(Fraction(math.floor(left * 2**bits), 2**bits))
-        rest, left = quarters.times_plus(-part, rest), left - Fraction(part)
+    quarters = shifted - rounder
+    for part in _parts_of_half_pi(rest.dtype, has_fma):
+        rest = quarters.times_plus(-part, rest)
     rest = cast(rest, x.dtype)
     quarter = shifted.bits.resize(x.bits.dtype) + int(function == "cos")
     square = rest * rest
@@ -308,7 +320,7 @@ def circular(function: str, x: Vector) -> Vector:
         near = is_odd.choose(-cosine, sine) / is_odd.choose(sine, cosine)
     else:
         near = (is_odd.choose(cosine, sine).bits ^ quarter >> 1 << x.dtype.bits - 1).view(x.dtype)
-    result, is_far = Variable(near), abs(x) > _LARGEST_REDUCED_ANGLE
+    result, is_far = Variable(near), abs(x) > (_LARGEST_ANGLE[x.dtype] if has_fma else 1e6)
     with x.code.when(is_far.any(), rarely=True):
         result.value = is_far.choose(x.intrinsic(function), near)
     return result.value
