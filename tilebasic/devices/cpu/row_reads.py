@@ -18,7 +18,6 @@ from tilebasic.ir.evaluate import SCALAR_OPS
 from tilebasic.ir.facts import Facts
 
 _LONG_ROW = 1024  # bytes. Tiles of such rows that do not overlap are seldom edge tiles.
-_TINY_TILE = 64  # bytes, which are quicker to copy than a nest of rows is to set up
 
 
 class Plan(Protocol):
@@ -68,7 +67,7 @@ def choose_row_reads(plan: Plan, block: Block) -> dict[Op, list[RowRead]]:
         group, nests = load.view.array.group, readers[load.result]
         if plan.blocks[load] is not block or load.result in yielded:
             return False
-        if isinstance(load, ops.Load) and load.result.size * load.result.dtype.size <= _TINY_TILE:
+        if isinstance(load, ops.Load) and _is_one_short_row(load.result):
             return False
         is_unchanged = (versions[nest].get(group) == versions[load].get(group) for nest in nests)
         return all((nest, load) in direct for nest in nests) and all(is_unchanged)
@@ -81,6 +80,11 @@ def choose_row_reads(plan: Plan, block: Block) -> dict[Op, list[RowRead]]:
         if isinstance(op, RowGather) and op not in loads:  # its own nest copies it to scratch
             chosen[op] = [RowRead(op, own_axes(op.result))]
     return {nest: reads for nest, reads in chosen.items() if reads}
+
+
+def _is_one_short_row(tile: Value) -> bool:
+    """Even at an edge, that is quicker to copy than a nest of rows is to set up."""
+    return tile.size == max(tile.shape) and tile.size * tile.dtype.size <= _LONG_ROW
 
 
 def has_rows(op: ops.Load | ops.Store, value: Value) -> bool:
