@@ -135,6 +135,20 @@ def test_a_rule_holds_where_its_function_is_inlined_in_a_kernel():
     np.testing.assert_allclose(dgain, (slope * x + 2 * B).sum(0))
 
 
+def test_a_rule_in_a_kernel_takes_a_number_for_a_tile_and_a_value_returned_twice():
+    source = """
+    FUNCTION Twins(x, y) BACKWARD TwinsGradient : p = x * y : RETURN p, p : END FUNCTION
+    FUNCTION TwinsGradient(d, x, y) : RETURN (d[0] + d[1]) * y, (d[0] + d[1]) * x : END FUNCTION
+    KERNEL F(X(N), OUT Y(N))
+      TILE X(4), Y(4)
+      p, q = Twins(3, X(BID)) : r, s = Twins(X(BID), X(BID))
+      Y(BID) = p * 2 + q + r
+    END KERNEL
+    """
+    x = normal(7)
+    np.testing.assert_allclose(tb.compile(source, "reference").F.backward(1, x), 9 + 2 * x)
+
+
 def kernel(body, kind="KERNEL"):
     return f"{kind} F(X(N), OUT Y(N))\n  TILE X(4), Y(4)\n{body}\nEND KERNEL"
 

@@ -98,7 +98,7 @@ class Activity:
                 raise NotDifferentiable(f"ATOMIC_{op.kind.upper()}", op.span, "ATOMIC_ADD can be")
             is_fold = isinstance(op, ops.Reduce | ops.Scan) and op.blocks and not has_rule(op)
             if is_fold and self.is_involved(op):
-                what = "a REDUCE or a SCAN whose function has a loop or a tile in it"
+                what = "a REDUCE or a SCAN whose function has a loop, a tile or a rule"
                 raise NotDifferentiable(what, op.span)
 
 

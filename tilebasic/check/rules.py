@@ -55,8 +55,8 @@ def call_with_rule(
     if result is None or not floats or not any(x.dtype.is_float for x in tiles):
         return result
     with b.ir.inside(block_of(*(Type(x.dtype.widened, x.shape) for x in floats))) as block:
-        given = dict(zip(floats, block.args, strict=True))
-        seeds = [given.get(x, NONE) for x in outputs]
+        given = iter(block.args)  # by place, since one value may be returned twice
+        seeds = [next(given) if x.dtype.is_float else NONE for x in outputs]
         found = rules.call_rule(
             inline, routine, seeds, inputs, kept, lambda x: isinstance(x, Value)
         )
@@ -64,12 +64,12 @@ def call_with_rule(
         block.yields = tuple(map(partial(_gradient, b, routine), *zip(*pairs, strict=True)))
     b.span = span
     ruled = b.ir.emit(WithRule(tuple(x for x, _ in pairs), tuple(floats), block))
-    new = {old: b.marked(x, b.marks_of(old)) for old, x in zip(floats, ruled, strict=True)}
+    new = iter([b.marked(x, b.marks_of(old)) for old, x in zip(floats, ruled, strict=True)])
 
     def replaced(value: Term) -> Term:
         if isinstance(value, tuple):
             return tuple(map(replaced, value))
-        return new.get(value, value) if isinstance(value, Value) else value
+        return next(new) if isinstance(value, Value) and value.dtype.is_float else value
 
     return replaced(result)
 

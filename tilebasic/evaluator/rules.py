@@ -59,7 +59,8 @@ def call_rule(
 ) -> list[Term]:
     """What the rule gives for each array among the inputs: NONE for one that holds no floats.
 
-    It returns a value for each float array, or else for each argument that is an array or NONE.
+    It returns a value for each float array, or else for each argument that is an array or NONE, or
+    else for each argument.
     """
     rule, args = rule_of(routine), [seeds[0] if len(seeds) == 1 else tuple(seeds), *inputs, *kept]
     if (count := sum(not p.is_out for p in rule.node.parameters)) != len(args):
@@ -71,6 +72,8 @@ def call_rule(
     value = call(rule, args)
     given = [] if value is None else flatten([value])
     slots = [x for x in flatten(inputs) if x is NONE or is_array(x)]
+    if len(slots) < len(given) == len(flatten(inputs)):
+        given = [g for x, g in zip(flatten(inputs), given, strict=True) if x is NONE or is_array(x)]
     floats = [at for at, x in enumerate(slots) if isinstance(x, Operand) and dtype_of(x).is_float]
     places = floats if len(given) == len(floats) else range(len(given))
     if not set(floats) <= set(places) or len(given) > len(slots):
