@@ -15,6 +15,7 @@ above has 0. Only sums, constant multiples and comparisons may be given values t
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeGuard
 
 from tilebasic.ir import ops
 from tilebasic.ir.axes import replaced, source_axes
@@ -43,7 +44,7 @@ class Merger(Rewriter, ABC):
 
     def find_uses(self) -> bool:
         for op in reversed(self.kernel.body.ops):
-            if isinstance(op, ops.Check):  # its message may come from the first block
+            if self.must_agree(op):  # its message may come from the first block
                 self.axes.setdefault(op.condition, {})[None] = None
             for axis in self._axes_of(op):
                 if (found := self._operand_uses(op, axis)) is None:
@@ -52,6 +53,10 @@ class Merger(Rewriter, ABC):
                 for value, own in found:
                     self.axes.setdefault(value, {})[own] = None
         return True
+
+    def must_agree(self, op: Op) -> TypeGuard[ops.Check]:
+        """Whether it is a check that the merged blocks must pass or fail together."""
+        return isinstance(op, ops.Check)
 
     def is_sound(self, coordinate: Value) -> bool:
         drifts: dict[Use, int] = {(coordinate, None): 1}

@@ -87,6 +87,10 @@ FORMS = {
     "a window": """n = 0 : FOR a = -d TO d : FOR b = -d TO 1
         IF a <> b THEN v += SHIFTED(X(i, j), a, b) : n += 1
       NEXT : NEXT : Y(i, j) = v + n""",
+    "slices in a loop": """t = X[i * 4 TO i * 4 + 3, j * 24 - 2 TO j * 24 + 25] ^ 2
+      FOR b = 0 TO d + 2 : v += b * t[_, b TO b + 23] : NEXT : Y(i, j) = v""",
+    "indices": """PAD Y = 0 : u = COLUMN(i * 4 + ARANGE(4))
+      Y[u + 1, c - 2] = v + X[u, c] + X[0, c]""",
     "slices of a halo": """t = 2 * X[i * 4 - 1 TO i * 4 + 4, j * 24 - 1 TO j * 24 + 25]
       Y(i, j) = t[0 TO 3, 3 TO 26] - t[2 TO 5, 0 TO 23]""",
 }
@@ -177,6 +181,44 @@ def test_a_scalar_loop_and_its_first_error(body, pads):
     END KERNEL"""
     x, ends = numbers((45,), np.float32), [(1, 21), (0, 44), (2, 50), (9, 3), (30, 30)]
     agree(source, CpuDevice(threads=1), *([x, np.zeros_like(x), *pair] for pair in ends))
+
+
+@pytest.mark.parametrize(
+    ("loop", "column", "pads"),
+    [
+        ("FOR b = j * 16 + 1 TO MIN(j * 16 + 16, W - 2)", "b", "PAD X = 3, Y = 0"),
+        ("FOR b = 0 TO 15", "j * 16 + b", "PAD X = 3, Y = 0"),
+        ("FOR b = 0 TO MIN(15, W - 3 - j * 16)", "j * 16 + b", "PAD X = 3, Y = 0"),
+        ("FOR b = 0 TO MIN(15, H)", "j * 16 + b", "PAD X = 3, Y = 0"),
+        ("FOR b = 0 TO 7", "j * 16 + b", "PAD X = 3, Y = 0"),
+        ("FOR b = 0 TO 15", "j * 16 + b + 1", ""),
+        ("FOR b = 0 TO 0", "j + 1", ""),
+    ],
+)
+def test_blocks_of_single_elements(loop, column, pads):
+    source = f"""KERNEL K(X(H, W), OUT Y(H, W), n)
+      GRID H, n : i = BID(0) : j = BID(1) : {pads}
+      {loop}
+        c = {column} : Y[i, c] = X[i, c - 1] + 2 * X[i, c] + 3 * X[i, c + 1] + c
+      NEXT
+    END KERNEL"""
+    x = numbers((3, 75), np.float32)
+    agree(source, CpuDevice(threads=1), *([x, x * 0, n] for n in (1, 3, 4, 73, 80)))
+
+
+def test_a_running_maximum_keeps_a_nan(cpu):
+    source = """KERNEL K(X(M, N), OUT Y(M))\nGRID M : most = -INF
+    FOR j = 0 TO N - 1 : most = MAX(most, X[BID, j]) : NEXT : Y[BID] = most\nEND KERNEL"""
+    x = numbers((4, 77), np.float32)
+    x[1, 40] = x[2, 76] = np.nan
+    np.testing.assert_array_equal(tb.compile(source, device=cpu).K(x), x.max(1))
+
+
+def test_merged_blocks_stop_at_a_tile_that_is_out_of_range():
+    source = """KERNEL K(X(H, W), OUT Y(H, W), m, n)\nTILE X(2, 16) PAD 0, Y(2, 16) : GRID m, n
+    Y(BID(0), BID(1)) = SHIFTED(X(BID(0), BID(1)), 1, 1)\nEND KERNEL"""
+    x, grids = numbers((7, 50), np.float32), [(4, 4), (3, 2), (4, 5), (6, 4), (9, 9)]
+    agree(source, CpuDevice(threads=1), *([x, x + 1, *grid] for grid in grids))
 
 
 def test_an_error_in_an_unrolled_loop_names_its_line():

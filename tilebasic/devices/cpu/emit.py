@@ -18,7 +18,15 @@ from tilebasic.devices.cpu.factors import needed_inside
 from tilebasic.devices.cpu.functions import cost_of, elementwise
 from tilebasic.devices.cpu.fusion import FusionPlan
 from tilebasic.devices.cpu.memory import MemRef, Pointer, ScratchAllocator, Struct
-from tilebasic.devices.cpu.ops import SHORT_LOOP, InBoundsScatter, InteriorFor, Merged
+from tilebasic.devices.cpu.merging import checked_limit
+from tilebasic.devices.cpu.ops import (
+    SHORT_LOOP,
+    Extreme,
+    InBoundsScatter,
+    InteriorFor,
+    Merged,
+    MergedCount,
+)
 from tilebasic.devices.cpu.passes import prepare
 from tilebasic.devices.cpu.prefetch import Stream
 from tilebasic.devices.cpu.protocol import MAX_BLOCKS, Member, Team
@@ -118,6 +126,8 @@ class _CpuEmitter:
         self.fuel = Variable(member.fuel.load())
         self.early = edge_ops(kernel, edges)
         self.steps = next((op.steps for op in kernel.body.ops if isinstance(op, Merged)), ())
+        counts = (op for op in kernel.body.ops if isinstance(op, MergedCount))
+        self.loops_over_blocks = any(op.is_over_blocks for op in counts)
         self.labelled: dict[Op, int] = {x: at for at, x in enumerate(loops_to_vectorise(kernel))}
 
     def run(self, arguments: Vector, first: Vector, stop: Vector) -> None:
@@ -153,10 +163,18 @@ class _CpuEmitter:
             block = following.value
             code.jump_if(block >= stop, done)
             coordinates, count, is_whole = self._coordinates(block), code.constant(1), None
-            grid = zip(self.kernel.grid[::-1], coordinates[::-1], self.steps, strict=False)
+            kernel, ends = self.kernel, [tiles.scalars[extent] for extent in self.kernel.grid]
+            for coordinate, limit in filter(
+                None, (checked_limit(kernel, x) for x in kernel.body.ops)
+            ):
+                axis = kernel.body.args.index(coordinate)
+                ends[axis] = ends[axis].at_most(
+                    tiles.scalars[limit].at_least(coordinates[axis] + 1)
+                )
+            grid = zip(kernel.grid[::-1], ends[::-1], coordinates[::-1], self.steps, strict=False)
             tiles.merged = []
-            for extent, at, step in grid:
-                left = (tiles.scalars[extent] - at).at_most((stop - block) / count)
+            for extent, end, at, step in grid:
+                left = (end - at).at_most((stop - block) / count)
                 along = left.at_most(step.most)
                 along = is_whole.choose(along, 1) if is_whole else along
                 tiles.merged.append(along)
@@ -290,10 +308,12 @@ class _CpuEmitter:
                 for counter in self._counts(op):
                     scalars[body.args[0]] = counter
                     self._bind(body.args[1:], slots)
-                    outer = self.tiles.next
+                    outer, block = self.tiles.next, self.reporter.block
+                    if self.loops_over_blocks:
+                        self.reporter.block += counter - scalars[self.kernel.body.args[-1]]
                     self.tiles.next = self._next_iteration(op)
                     self._block(body, slots)
-                    self.tiles.next = outer
+                    self.tiles.next, self.reporter.block = outer, block
             case ops.While(condition, inits, body):
                 self._assign(slots, inits)
                 goes_on = Variable(scalars[condition])
@@ -373,6 +393,12 @@ class _CpuEmitter:
                 self._bind(op.results, folds.scan(tiles, op, self._run_on_scalars))
             case ops.Mma():
                 tiles.kept[op.result] = product.multiply(tiles, op)
+            case MergedCount():
+                tiles.scalars[op.result] = tiles.merged[0]
+            case Extreme(function, (x, y)):
+                tiles.scalars[op.result] = tiles.scalars[x].intrinsic(
+                    f"{function}imum", tiles.scalars[y]
+                )
             case NumberedCheck():
                 self.reporter.check(op)
             case NumberedPrint():

@@ -9,7 +9,7 @@ found by the loop at one end, in the iteration where it always was.
 
 from collections.abc import Sequence
 
-from tilebasic.devices.cpu.ops import SHORT_LOOP, InteriorFor, in_bounds
+from tilebasic.devices.cpu.ops import SHORT_LOOP, Extreme, InteriorFor, in_bounds
 from tilebasic.ir import ops
 from tilebasic.ir.affine import Limit, Line, Lines
 from tilebasic.ir.core import Block, Kernel, Op, Value
@@ -37,14 +37,28 @@ def is_scalar_loop(op: Op) -> bool:
 def _may_vectorise(loop: ops.For, proven: set[Op]) -> bool:
     """LLVM cannot reorder a sum of floats, or vectorise a loop that may stop."""
     reports = (op for op in loop.walk() if isinstance(op, ops.Check | ops.Print | ops.Atomic))
-    return proven.issuperset(reports) and not any(value.dtype.is_float for value in loop.inits)
+    return proven.issuperset(reports) and not is_in_order(loop)
+
+
+def is_in_order(loop: ops.For) -> bool:
+    """Whether it carries a float that is not just a running MIN or MAX."""
+    return sum(value.dtype.is_float for value in loop.inits) > len(_extremes(loop))
+
+
+def _extremes(loop: ops.For) -> set[Op]:
+    return {
+        after.op
+        for _, before, after, _ in ops.carried_by(loop)
+        if before.dtype.is_float and isinstance(after.op, ops.Map)
+        if after.op.function in ("min", "max") and before in after.op.args
+    }
 
 
 class _Interior:
     """What is known in the interior of one loop."""
 
     def __init__(self, loop: ops.For, rewriter: Rewriter, anchor: Value) -> None:
-        self.counter = loop.body.args[0]
+        self.counter, self.extremes = loop.body.args[0], _extremes(loop)
         own = {value for block in loop.body.all_blocks() for value in block.own_values()}
 
         def given(value: Value) -> Line | None:
@@ -134,6 +148,8 @@ class _Splitter(Rewriter):
     def _in_interior(self, op: Op, interior: _Interior) -> Sequence[Value]:
         if len(op.results) == 1 and (line := interior.straightened.get(op.result)):
             return (interior.lines.at(line, self.new(interior.counter)),)
+        if isinstance(op, ops.Map) and op in interior.extremes:
+            return self.b.emit(Extreme(op.function, tuple(map(self.new, op.args))))
         if op not in interior.proven:
             return self.copy(op)
         return self.copy(in_bounds(op)) if isinstance(op, ops.Gather | ops.Scatter) else ()

@@ -10,6 +10,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeGuard
 
 from tilebasic.devices.cpu.axes import NARROW, lane_axis, row_axis, swap
 from tilebasic.devices.cpu.ops import Interleave, Merged, MergedFold, MergedStore, Step
@@ -123,6 +124,17 @@ def _merged(
     return None
 
 
+def checked_limit(kernel: Kernel, op: Op) -> tuple[Value, Value] | None:
+    """A coordinate, and the number that a check requires it to be below. No run goes past that."""
+    match op:
+        case ops.Check(Value(op=ops.Map("lt", (coordinate, limit)))) if (
+            coordinate in kernel.body.args
+        ):
+            is_known = limit.op in kernel.setup.ops or any(x.value is limit for x in kernel.scalars)
+            return (coordinate, limit) if is_known else None
+    return None
+
+
 def _fails_alike(kernel: Kernel) -> bool:
     """Whether every check depends on the launch's scalars alone, so the first block fails it."""
     varying = set(kernel.body.args)
@@ -138,6 +150,9 @@ def _fails_alike(kernel: Kernel) -> bool:
 
 class _Merger(Merger):
     lane_wise = (*Merger.lane_wise, Interleave)
+
+    def must_agree(self, op: Op) -> TypeGuard[ops.Check]:
+        return isinstance(op, ops.Check) and not checked_limit(self.kernel, op)
 
     def widened_sink(self, old: Op, wide: Op, axis: int) -> Op:
         earlier = old.steps if isinstance(old, Merged) else ()

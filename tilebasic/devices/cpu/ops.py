@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from tilebasic.ir import ops
 from tilebasic.ir.core import Effect, Op, Shape, Type, Value
+from tilebasic.semantics.dtypes import I64
 
 SHORT_LOOP = 1 << 20  # iterations, which can run with no look for Ctrl-C
 
@@ -56,6 +57,11 @@ class InteriorFor(ops.For):
     is_short: bool  # it has at most SHORT_LOOP iterations
 
 
+@dataclass(eq=False)
+class Extreme(ops.Map):
+    """A running MIN or MAX of float scalars, in the form that LLVM can vectorise."""
+
+
 @dataclass(frozen=True)
 class Step:
     """How the blocks along one axis of the grid are merged."""
@@ -82,7 +88,18 @@ class MergedFold(ops.Reduce):
     steps: tuple[Step, ...]
 
 
-Merged = MergedStore | MergedFold
+@dataclass(eq=False)
+class MergedCount(Op):
+    """How many blocks of a kernel on single elements are running as one."""
+
+    steps: tuple[Step, ...]
+    is_over_blocks: bool  # every loop's counter is then the last coordinate of a block
+
+    def result_types(self) -> tuple[Type, ...]:
+        return (Type(I64),)
+
+
+Merged = MergedStore | MergedFold | MergedCount
 
 
 @dataclass(eq=False)

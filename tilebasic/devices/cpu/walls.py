@@ -115,7 +115,7 @@ def _against(test: _Test, frame: Frame) -> Wall | None:
 def _test(facts: Facts, value: Value, axes: Axes) -> _Test | None:
     if not (isinstance(op := value.op, ops.Map) and op.function in _TESTS):
         return None
-    left, right = (_affine(facts, x, axes) for x in op.args)
+    left, right = (affine_form(facts, x, axes) for x in op.args)
     if not (left and right):
         return None
     slopes = {axis: left[0].get(axis, 0) - right[0].get(axis, 0) for axis in left[0] | right[0]}
@@ -124,7 +124,7 @@ def _test(facts: Facts, value: Value, axes: Axes) -> _Test | None:
     return _Test(op.function, *slopes.popitem(), combined(left[1], right[1], -1))
 
 
-def _affine(
+def affine_form(
     facts: Facts, value: Value, axes: Axes, depth: int = 8
 ) -> tuple[dict[int, int], Linear] | None:
     """A slope along some of the nest's axes, and the value at their position 0."""
@@ -138,7 +138,7 @@ def _affine(
     is_sum = isinstance(op, ops.Map) and op.function in ("add", "sub")
     if not (op and (is_sum or isinstance(op, ops.MOVES))):
         return None
-    parts = [_affine(facts, *operand, depth - 1) for operand in operands_at(op, axes)]
+    parts = [affine_form(facts, *operand, depth - 1) for operand in operands_at(op, axes)]
     match parts, op:
         case [only], _:
             return only

@@ -56,9 +56,13 @@ class WindowLoop:
         self.carried = [x for x in loop.results if x.shape]
         self.shape = shape = self.carried[0].shape
         self.lane, self.down = lane_axis(shape), row_axis(shape)
-        data = [*self.carried, *(load.read.op.result for load in self.loads)]
+        data = [*self.carried, *(x for x in self.fused if isinstance(x.op, ops.Access | ops.Take))]
         lanes = self.code.target.lanes(max(x.dtype.size for x in data))
-        work = sum(cost_of(x.op) for x in self.fused if x.op and x.dtype is not I64)
+        work = sum(
+            cost_of(x.op)
+            for x in self.fused
+            if isinstance(x.op, ops.LANE_WISE) and x.dtype is not I64
+        )
         registers = max((8 if work <= _LIGHT else 2) // len(self.carried), 1)
         rows = 1 if self.down is None else shape[self.down] & -shape[self.down]
         self.height = min(rows, _MOST_ROWS, 1 << (registers // 2 or 1).bit_length() - 1)

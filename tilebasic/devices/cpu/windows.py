@@ -13,6 +13,7 @@ from typing import NamedTuple
 from tilebasic.devices.cpu.axes import SHORTEST_ROW, lane_axis, operands_at, own_axes
 from tilebasic.devices.cpu.ops import RowGather
 from tilebasic.devices.cpu.row_reads import Plan, RowRead, has_rows
+from tilebasic.devices.cpu.walls import affine_form
 from tilebasic.ir import ops
 from tilebasic.ir.axes import source_axes
 from tilebasic.ir.core import Block, Op, Value
@@ -47,7 +48,7 @@ def _window(plan: Plan, loop: ops.For) -> Window | None:
         if isinstance(op, ops.For | ops.If):
             controls.append(op)
             changing |= own
-        elif not _may_repeat(plan, op, changing) or len(tiles) > _MOST_TILES:
+        elif not _may_repeat(plan, op, changing, tiles) or len(tiles) > _MOST_TILES:
             return None
         else:
             tiles |= own
@@ -72,6 +73,8 @@ def _slides(loop: ops.For) -> bool:
             case RowGather(_, rows, columns):
                 if any(index in near and index.shape for index in (*rows, columns)):
                     return True
+            case ops.Take(_, indices) if not near.isdisjoint(indices):
+                return True
             case ops.Map("mul", (_, factor)) if abs(ops.constant_of(factor) or 0) >= SHORTEST_ROW:
                 pass
             case _ if isinstance(op, (ops.Map, *ops.MOVES)) and not near.isdisjoint(op.operands):
@@ -79,7 +82,7 @@ def _slides(loop: ops.For) -> bool:
     return False
 
 
-def _may_repeat(plan: Plan, op: Op, changing: set[Value]) -> bool:
+def _may_repeat(plan: Plan, op: Op, changing: set[Value], tiles: set[Value]) -> bool:
     """Whether it can be done again for each vector."""
     if isinstance(op, ops.Access) and op.view.array.group in plan.written:
         return False
@@ -91,8 +94,17 @@ def _may_repeat(plan: Plan, op: Op, changing: set[Value]) -> bool:
         return False
     if isinstance(op, ops.Load):
         return has_rows(op, op.result)
+    if isinstance(op, ops.Take):  # a slice of a tile that was made before the loop
+        return _is_slice(plan, op) and op.source not in tiles
     is_move = source_axes(op) is not None and op.result not in plan.crossed
     return is_move or isinstance(op, ops.Iota | RowGather)
+
+
+def _is_slice(plan: Plan, op: ops.Take) -> bool:
+    """Whether its rows are runs of the source's."""
+    forms = [affine_form(plan.facts, index, own_axes(index)) for index in op.indices]
+    lanes = forms[lane_axis(op.source.shape)]
+    return all(forms) and lanes is not None and lanes[0] == {lane_axis(op.result.shape): 1}
 
 
 def _reads(roots: list[Value], tiles: set[Value]) -> list[RowRead] | None:

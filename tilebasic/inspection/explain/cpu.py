@@ -9,6 +9,7 @@ from tilebasic.devices.cpu.device import CpuDevice
 from tilebasic.devices.cpu.emit import emit_plan, loops_to_vectorise
 from tilebasic.devices.cpu.executable import with_packed_pixels
 from tilebasic.devices.cpu.fusion import FusionPlan
+from tilebasic.devices.cpu.loop_splitting import is_in_order
 from tilebasic.devices.cpu.ops import InteriorFor, Merged, RowGather, Shuffle
 from tilebasic.devices.cpu.passes import prepare
 from tilebasic.devices.cpu.pixels import pixel_strides
@@ -159,7 +160,7 @@ class CpuDecisions:
         if op in self._widths:
             return f"vectorised, {self._widths[op]} iterations at a time; {checks}"
         body = list(op.body.walk())
-        if any(value.dtype.is_float for value in op.inits):
+        if is_in_order(op):
             why = "it updates a float in order. SUM of a tile may reorder, and is vectorised"
         elif any(isinstance(inner, ops.Check | ops.Print | ops.Atomic) for inner in body):
             why = "each iteration has a check, a PRINT or an atomic"
