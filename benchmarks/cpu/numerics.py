@@ -28,6 +28,13 @@ def fft(shape: tuple[int, ...], setting: Setting) -> Rivals:
     return {OURS: ours, "NumPy": theirs}
 
 
+def histogram(bins: int, setting: Setting) -> Rivals:
+    x = np.random.default_rng(0).integers(0, bins, 1 << 22)
+    ours, theirs = partial(setting.load("std").Histogram, x, bins), partial(np.bincount, x)
+    _check(ours(), theirs())
+    return {OURS: ours, "NumPy": theirs}
+
+
 @race("cholesky", 1536**3 / 3, "GFLOP/s", "floor 0.7")
 def cholesky(setting: Setting) -> Rivals:
     a = definite(1536)
@@ -57,6 +64,9 @@ _grid, _random = partial(laplacian, 250), partial(scattered, 62500, 32)
 race("sparse-grid", 2 * 311500, "GFLOP/s", "floor 0.9")(partial(sparse, _grid, ()))
 race("sparse-random", 2 * 2000000, "GFLOP/s", "floor 0.9")(partial(sparse, _random, ()))
 race("sparse-grid-x16", 32 * 311500, "GFLOP/s", "floor 0.9")(partial(sparse, _grid, (16,)))
-for _shape in ((1 << 18,), (256, 1024), (100000,), (100003,)):
+race("sparse-grid-x100", 200 * 311500, "GFLOP/s", "floor 0.9")(partial(sparse, _grid, (100,)))
+for _bins in (256, 65536):
+    race(f"histogram-{_bins}", 8 << 22, "GB/s")(partial(histogram, _bins))
+for _shape in ((1 << 18,), (256, 1024), (100000,), (44100,), (100003,)):
     _name, _flops = "x".join(map(str, _shape)), 5 * np.prod(_shape) * np.log2(_shape[-1])
     race(f"fft-{_name}", _flops, "GFLOP/s", "floor 0.5")(partial(fft, _shape))

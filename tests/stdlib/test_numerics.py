@@ -33,6 +33,12 @@ def test_fft_of_any_length(std, n):
     check_fft(std, (2, 3, n), "F64")
 
 
+@pytest.mark.devices("cpu")
+@pytest.mark.parametrize("n", [15, 77, *slowly(40 * 9, 37, 47, 81 * 7)])
+def test_fft_of_the_cpus_own_radices_and_padding(std, n):
+    check_fft(std, (3, n), "F64")
+
+
 @slow
 @everywhere
 def test_fft_of_odd_strides(std):

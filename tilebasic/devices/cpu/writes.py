@@ -12,7 +12,7 @@ from tilebasic.devices.cpu import indexed
 from tilebasic.devices.cpu.axes import lane_axis
 from tilebasic.devices.cpu.boxes import ViewBox
 from tilebasic.devices.cpu.joining import Write, are_apart
-from tilebasic.devices.cpu.memory import MemRef
+from tilebasic.devices.cpu.memory import LINE, MemRef
 from tilebasic.devices.cpu.tiles import Extents, Known, Tiles
 from tilebasic.devices.llvm.vectors import ramp
 from tilebasic.ir import ops
@@ -57,8 +57,10 @@ def needed_by_joint_nest(tiles: Tiles, load: ops.Load) -> Extents:
 
 
 def _width(tiles: Tiles, writes: Sequence[Write]) -> int:
-    shape = writes[0].value.shape
-    return min(tiles.width_for(*(op.value for op in writes), most=1), shape[lane_axis(shape)])
+    """A whole cache line, which with so many streams may not stay for a second visit."""
+    shape, registers = writes[0].value.shape, min(LINE // tiles.code.target.vector_bytes, 2)
+    width = tiles.width_for(*(op.value for op in writes), most=1) * registers
+    return min(width, shape[lane_axis(shape)])
 
 
 def _covered(tiles: Tiles, value: Value, writes: Sequence[Write]) -> Extents:
