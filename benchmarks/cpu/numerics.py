@@ -31,7 +31,7 @@ def fft(shape: tuple[int, ...], setting: Setting) -> Rivals:
 def histogram(bins: int, setting: Setting) -> Rivals:
     x = np.random.default_rng(0).integers(0, bins, 1 << 22)
     ours, theirs = partial(setting.load("std").Histogram, x, bins), partial(np.bincount, x)
-    _check(ours(), theirs())
+    np.testing.assert_array_equal(ours(), theirs())
     return {OURS: ours, "NumPy": theirs}
 
 
