@@ -217,7 +217,7 @@ END KERNEL
 SAVEARRAY("out.npy", ONES(2))
 """)
     assert [text for _, text, _ in editor.errors()] == ["missing"]
-    assert editor.hints() == [(17, 7, ": 8 F32")]
+    assert editor.hints() == [(16, 4, ": 4 F32"), (17, 7, ": 8 F32")]  # B is 4, whatever is input
     assert list(editor.folder.iterdir()) == []
 
 
