@@ -111,7 +111,8 @@ def _with_nans(chunk: str, delimiter: str) -> str:
             chunk = re.sub(rf"{gap}(?<=[{d}\n]{gap})(?=[{d}\n])", "nan", chunk)
     codes = np.frombuffer(chunk.encode("ascii", "replace"), np.uint8)  # one for each character
     cuts, ends = codes == ord(delimiter), codes == ord("\n")
-    if (ends[:-1] & (cuts | (codes == ord(" ")))[1:]).any():
+    empty = cuts | (codes == ord(" "))
+    if (ends[:-2] & empty[1:-1] & (empty | ends)[2:]).any():  # how a blank row starts
         filled, blanks = re.subn(rf"\n[ {d}]+(?=\n)", "", chunk)
         if blanks:
             return _with_nans(filled, delimiter)

@@ -49,7 +49,8 @@ def whole_filter(b: Builder, base: Term, given: Sequence[Term]) -> WholeFilter |
 
 @keeping_bits
 def _picked(x: np.ndarray, mask: np.ndarray) -> Data:
-    return np.asarray(x)[np.asarray(mask)]
+    picked: np.ndarray = np.asarray(x)[np.asarray(mask)]
+    return picked
 
 
 @keeping_bits
