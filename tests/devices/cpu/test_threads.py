@@ -29,6 +29,15 @@ KERNEL Count(OUT Totals(N), OUT Seen(B), work)
   ATOMIC_ADD(Totals[ARANGE(64) MOD N], 1)
 END KERNEL
 
+KERNEL Rows(OUT Y(N), rows AS I32)
+  GRID 1
+  FOR r = 0 TO rows
+    total = Y[0]
+    FOR k = 0 TO 999 + r MOD 2 : total = total * 0.5 + Y[0] : NEXT
+    Y[0] = total / 2
+  NEXT
+END KERNEL
+
 KERNEL Talk(n, failing)
   GRID n
   PRINT BID; " "; Busy(20000 * (BID MOD 3 + 1))
@@ -106,7 +115,9 @@ def test_a_cut_keeps_the_first_blocks(kernels, capsys):
 
 
 @pytest.mark.parametrize(
-    ("name", "argument"), [("Stuck", 0), ("Stuck", 60), ("Endless", 10**15)], ids=str
+    ("name", "argument"),
+    [("Stuck", 0), ("Stuck", 60), ("Endless", 10**15), ("Rows", 2**30)],
+    ids=str,
 )
 def test_ctrl_c_ends_a_launch(kernels, name, argument):
     kernel, cell = getattr(kernels, name), np.zeros(1, np.float32)

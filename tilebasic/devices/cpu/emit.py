@@ -44,6 +44,8 @@ from tilebasic.ir.axes import source_axes
 from tilebasic.ir.core import Block, Kernel, Op, Value
 from tilebasic.semantics.dtypes import F64, I64
 
+_ROWS_BETWEEN_POLLS = 64
+
 # The slots that a block's yielded tiles go to, each with the block's argument that is there before.
 Homes = dict[Value, list[tuple[MemRef, Value | None]]]
 
@@ -328,14 +330,18 @@ class _CpuEmitter:
         """A loop over a window is run `share` times, each for a part of its tiles."""
         code, start, stop = self.code, self.tiles.scalars[loop.start], self.tiles.scalars[loop.stop]
         is_innermost = share and not any(isinstance(op, ops.For) for op in loop.body.walk())
+        if self._is_over_short_loops(loop):
+            for first in code.count(start, stop, _ROWS_BETWEEN_POLLS):
+                end = (first + _ROWS_BETWEEN_POLLS).at_most(stop)
+                self._spend(loop.body, trips=end - first)
+                yield from code.count(first, end)
+            return
         if not (is_innermost or isinstance(loop, InteriorFor)):
             for counter in code.count(start, stop):
                 self._spend(loop.body, share=share or 1)
                 yield counter
             return
-        if (
-            isinstance(loop, InteriorFor) and loop.is_short
-        ):  # whatever encloses it will look at the fuel
+        if isinstance(loop, InteriorFor) and loop.is_short:  # what encloses it looks at the fuel
             self.fuel.value -= (stop - start) * _work(loop.body)
             yield from code.count(start, stop)
             return
@@ -343,6 +349,13 @@ class _CpuEmitter:
             end = (first + SHORT_LOOP).at_most(stop)
             self._spend(loop.body, trips=end - first, share=share or 1)
             yield from code.count(first, end, label=self.labelled.get(loop))
+
+    def _is_over_short_loops(self, loop: ops.For) -> bool:
+        """As one over a sparse matrix's rows is. A poll for each would be much of its work."""
+        inner = [op for op in loop.body.walk() if isinstance(op, InteriorFor)]
+        is_light = 0 < sum(_work(op.body) for op in inner) <= 128 and _work(loop.body) <= 128
+        is_near = self.plan.facts.range(loop.stop).high < 1 << 62
+        return is_light and is_near and all(op.is_short for op in inner)
 
     def _next_iteration(self, loop: ops.For) -> dict[Value, Vector]:
         """After a loop's last iteration comes its first, in the enclosing loop's next."""
