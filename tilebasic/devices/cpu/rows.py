@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from tilebasic.devices.cpu.axes import lane_axis
 from tilebasic.devices.cpu.functions import apply
-from tilebasic.devices.cpu.memory import MemRef, Pointer
+from tilebasic.devices.cpu.memory import LINE, MemRef, Pointer
 from tilebasic.devices.cpu.row_edges import EdgeTables, Halo, Reader, lanes_between
 from tilebasic.devices.cpu.row_loads import RowLoad, described, halo_of
 from tilebasic.devices.cpu.row_pointers import (
@@ -37,12 +37,14 @@ from tilebasic.devices.llvm.vectors import Variable, Vector, ramp
 from tilebasic.ir import ops
 from tilebasic.ir.axes import replaced
 from tilebasic.ir.core import Op, Type, Value
-from tilebasic.semantics.dtypes import BOOL, I64
+from tilebasic.semantics.dtypes import BOOL, I64, U8
 from tilebasic.semantics.functions import identity
 
 _MOST_LANES = 64  # so that a lane's number fits in a byte
 _MANY_LOADS = 4  # from which one register at a time keeps the CPU busy
 _LONG_CHAIN = 12  # operations, too many for the CPU to overlap with the next vector's
+_UNCACHED_BYTES = 2 << 20
+_SHORT_ROW = 1024  # bytes
 _MOST_DELAYED = 2  # outputs, each of which takes registers
 
 
@@ -191,6 +193,7 @@ class _RowNest:
                 code.jump(done)
             read_left, read_right = left.reader(band), right.reader(band)
             for row in self._rows_of(band):
+                self._prefetch_next_tile(row)
                 place = row.at(start)
                 self._vector(place, partial(read_left, place), (start, first))
                 with code.when(first < end):
@@ -198,6 +201,19 @@ class _RowNest:
                 place = row.at(right.position)
                 self._vector(place, partial(read_right, place), (end, stop))
             code.go_on_at(done)
+
+    def _prefetch_next_tile(self, row: RowAt) -> None:
+        """Blocks that are not merged have rows too short for the CPU to start prefetching."""
+        length, rows = self.region.shape[self.lane], self.rows
+        sources = {own.view: row.band.vectors[own] for own in rows.steps}
+        if self.tiles.merged or not sources:
+            return
+        low, high = rows.hulls[next(iter(sources))]
+        with self.code.when(high - low >= _UNCACHED_BYTES):
+            for pointer in (*sources.values(), *(row.targets if self.region.bounds else ())):
+                size, ahead = length * pointer.dtype.size, (pointer + row.offset + length).to(U8)
+                for last in range(LINE - 1, size + LINE - 1, LINE) if size <= _SHORT_ROW else ():
+                    (ahead + last).prefetch()
 
     def _without_halo(self) -> None:
         width, ends = self.width, self.rows.ends.values()
