@@ -17,6 +17,7 @@ STENCILS = {
     "positions": "SHIFTED(X(i, j), 0, 1) + (j * 24 + ARANGE(24)) MOD 3 + SUM(X[i, 0 TO 7])",
     "the cut": "SHIFTED(X(i, j), 0, 1) + ARANGE(24) + j",
     "a kept tile": "MAX(MIN(SHIFTED(X(i, j), 1, 1), X(i, j)) ALONG 0) + SHIFTED(X(i, j), 0, -1)",
+    "steps": "X[COLUMN(i * 8 + 2 * ARANGE(4)), j * 48 + 2 * ARANGE(24) - 1] + X[i, 9 - ARANGE(24)]",
     "own indices": "X[COLUMN((i * 4 + ARANGE(4) + H - 1) MOD H), ABS(j * 24 + ARANGE(24) - 2)]",
 }
 SHAPES = [(9, 101), (3, 7), (2, 33)]

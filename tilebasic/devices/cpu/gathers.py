@@ -1,13 +1,14 @@
 """Finds the gathers that read runs of neighbours, as those of a clamped or wrapped stencil do.
 
 In `X[COLUMN(rows), CLAMP(c + ARANGE(64), 0, W - 1)]` each row of the result comes from one row of
-X, and its columns step by 1 until the clamp takes hold. It becomes a `RowGather`.
+X, and its columns step by 1 until the clamp takes hold. It becomes a `RowGather`. One whose
+columns have another small step, as in downsampling, becomes a `SteppedGather`.
 """
 
 from collections.abc import Sequence
 
 from tilebasic.devices.cpu.axes import NARROW, lane_axis, row_axis, swap
-from tilebasic.devices.cpu.ops import Interleave, RowGather
+from tilebasic.devices.cpu.ops import Interleave, RowGather, SteppedGather
 from tilebasic.devices.cpu.pixels import in_channels
 from tilebasic.ir import ops
 from tilebasic.ir.affine import lines_along, unbroadcast
@@ -15,6 +16,7 @@ from tilebasic.ir.core import Block, Kernel, Op, Value, View
 from tilebasic.ir.rewrite import Rewriter
 
 _FAR = 1 << 48
+_STEPS = (-1, 2, 3, 4)  # at which lanes can be picked out of one plain load
 
 
 def find_row_gathers(kernel: Kernel) -> Kernel:
@@ -45,7 +47,21 @@ class _RowFinder(Rewriter):
             for unit, stride in reversed(list(enumerate(op.view.strides))):
                 if ops.constant_of(stride) == 1 and (gathered := self._by_rows(op, unit)):
                     return (gathered,)
+            if stepped := self._stepped(op):
+                return (stepped,)
         return self.copy(op)
+
+    def _stepped(self, op: ops.Gather) -> Value | None:
+        columns, shape = unbroadcast(op.indices[-1]), op.result.shape
+        if columns.size <= NARROW or columns.shape[lane_axis(shape)] != columns.size:
+            return None
+        lines = lines_along(self, columns.size, lambda scalar: True)
+        if not ((line := lines.of_lanes(columns)) and line.limits and line.slope in _STEPS):
+            return None
+        new, (low, high) = op.with_operands(self.new), lines.ends(line.limits)
+        return self.b.value(
+            SteppedGather(new.view, new.indices, new.pad, line.start, line.slope, low, high)
+        )
 
     def _by_rows(self, op: ops.Gather, unit: int) -> Value | None:
         """`unit` is an axis of the view whose elements are neighbours."""

@@ -36,6 +36,16 @@ class RowGather(ops.Access):
 
 
 @dataclass(eq=False)
+class SteppedGather(ops.Gather):
+    """From position `low` of a row to just below `high`, the last index is `start + step * it`."""
+
+    start: Value
+    step: int
+    low: Value
+    high: Value
+
+
+@dataclass(eq=False)
 class InBoundsGather(ops.Gather):
     """Of one element, which is known to be inside the view."""
 

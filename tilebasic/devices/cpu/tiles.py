@@ -17,11 +17,11 @@ from tilebasic.devices.cpu.demand import Edges
 from tilebasic.devices.cpu.functions import cost_of, elementwise
 from tilebasic.devices.cpu.fusion import FusionPlan
 from tilebasic.devices.cpu.memory import LINE, Index, MemRef, Pointer, ScratchAllocator, Writable
-from tilebasic.devices.cpu.ops import InBoundsGather, Interleave, Shuffle
+from tilebasic.devices.cpu.ops import InBoundsGather, Interleave, Shuffle, SteppedGather
 from tilebasic.devices.cpu.prefetch import Pacer, Stream
 from tilebasic.devices.cpu.transpose import transposed
 from tilebasic.devices.cpu.updates import Update, as_update
-from tilebasic.devices.llvm.vectors import Vector, ramp
+from tilebasic.devices.llvm.vectors import Ramp, Variable, Vector, ramp
 from tilebasic.ir import ops
 from tilebasic.ir.axes import replaced, source_axes
 from tilebasic.ir.core import ArrayMemory, Op, Type, Value, View
@@ -131,6 +131,10 @@ class Tiles:
                 return index[0]
             case InBoundsGather(view, indices):
                 return self.unaliased(view).read(operands(indices))
+            case SteppedGather() if (
+                isinstance(lanes := index[lane_axis(op.result.shape)], Ramp) and lanes.step == 1
+            ):
+                return self._stepped(op, index, lanes, operands(op.indices[:-1]))
             case ops.Gather(view, indices, pad):
                 return indexed.gather(self.window(view), operands(indices), self.scalars[pad])
             case Interleave(source, count):
@@ -156,6 +160,14 @@ class Tiles:
             moved = tuple(self.code.zero if axis is None else index[axis] for axis in axes)
             return self.at(op.operands[0], moved, known)
         return elementwise(self.code, op, operands(op.operands), bool(index))
+
+    def _stepped(self, op: SteppedGather, index: Index, lanes: Ramp, rows: Index) -> Vector:
+        start, low, high, pad = (self.scalars[x] for x in (op.start, op.low, op.high, op.pad))
+        result = Variable(pad.spread(max(at.width for at in (lanes, *rows))))
+        for is_bent in self.code.branches((lanes.first < low) | (lanes.last >= high)):
+            columns = self.at(op.indices[-1], index) if is_bent else lanes * op.step + start
+            result.value = indexed.gather(self.window(op.view), (*rows, columns), pad)
+        return result.value
 
     def _factors(self, value: Value) -> list[Value]:
         """The factors of a product that may become part of an FMA."""

@@ -10,7 +10,7 @@ from tilebasic.devices.cpu.emit import emit_plan, loops_to_vectorise
 from tilebasic.devices.cpu.executable import with_packed_pixels
 from tilebasic.devices.cpu.fusion import FusionPlan
 from tilebasic.devices.cpu.loop_splitting import is_in_order
-from tilebasic.devices.cpu.ops import InteriorFor, Merged, RowGather, Shuffle
+from tilebasic.devices.cpu.ops import InteriorFor, Merged, RowGather, Shuffle, SteppedGather
 from tilebasic.devices.cpu.passes import prepare
 from tilebasic.devices.cpu.pixels import pixel_strides
 from tilebasic.devices.cpu.totals import views_to_defer
@@ -65,6 +65,8 @@ class CpuDecisions:
                 yield self._load(op)
             case ops.Store():
                 yield from self._store(op)
+            case SteppedGather(view):
+                yield f"{view.array.name} is read as vectors with step {op.step}, after a test"
             case ops.Gather(view) if op.result.shape:
                 yield (
                     f"{view.array.name} is gathered: each lane is tested and loaded by itself, "
