@@ -120,6 +120,11 @@ class Writer(random.Random):
                 *(f"M[_, 1] += {x}", f"{name}[i \\ 2 TO] = {self.scalar(1)}", "W[TO 1] = i"),
                 *(f"N = {self.matrix(1)}", f"s = {self.scalar(2)}", f"{name}[i MOD 4] = 1"),
                 *(f"Add({x}, Z, s)", "Add(M[1], M[2], i)", f"Grow({name}, i)"),
+                *(
+                    "Add(D, Z, 1) : Z[1 TO] = s",
+                    f"Add(D, Z, i) : {name}[_] = Z",
+                    "Z[1 TO] = Z[TO 2]",
+                ),
                 f"IF MAX(ABS({x})) > 2 THEN {name} = {name} / 4",
             ]
         )
@@ -237,6 +242,16 @@ def test_a_hot_loop_leaves_the_evaluator(loop, monkeypatch):
         run_program(parse(text), Interpreter(Launcher("cpu")))
         counts.append(len(steps))
     assert counts[1] <= counts[0]
+
+
+def test_fills_and_copies_stay_on_the_device(monkeypatch):
+    gpu, downloads = emulated_gpu("sm_80"), []
+    download = gpu.memory.download
+    monkeypatch.setattr(gpu.memory, "download", lambda *a: downloads.append(1) or download(*a))
+    loop = "FOR i = 1 TO 40 : Add(A, C, 1) : C[TO 1] = i : A[_] = C : B = A : NEXT"
+    text = f"{KERNELS}DIM A(4), C(4) : Add(A, A, 0) : {loop}"
+    variables = run_program(parse(text), Interpreter(Launcher(gpu)))
+    assert not downloads and variables["B"].numpy().tolist() == [40] * 4
 
 
 def test_a_long_expression_needs_few_arrays():

@@ -175,9 +175,12 @@ class AssignmentTranslator(CallTranslator):
             raise Untranslatable
         if self._is_slice(target):
             part = self.sliced(array, target)
-            if not op and (x.types == {HostArray} or not is_array(x)):  # the device does these
-                s.exit_if(f"{s.name(variables.is_on_device)}({part.code}, {x.code})")
-            arrays.applied(s, variables.store, part.code, self.binary(op, part, x) if op else x)
+            is_copy = not op and (x.types == {HostArray} or not is_array(x))
+            on_device = f"{s.name(variables.is_on_device)}({part.code}, {x.code})"
+            with s.block(f"if {on_device if is_copy else False}"):
+                s.add(f"{s.name(variables.store_on_device)}({part.code}, {x.code})")
+            with s.block("else"):
+                arrays.applied(s, variables.store, part.code, self.binary(op, part, x) if op else x)
             s.forget_views()
             return
         at = self.subscripts(target)

@@ -28,7 +28,7 @@ from tilebasic.operations import marks
 from tilebasic.operations.eager import host_array
 from tilebasic.operations.eager_marks import NEUTRAL_BITS, UNMARKED_BITS
 from tilebasic.operations.subscripts import broadcasts_to
-from tilebasic.runtime.arrays import movable, new_array, storage_of
+from tilebasic.runtime.arrays import copy_on_device, movable, new_array, storage_of
 from tilebasic.runtime.storage import require_memory
 from tilebasic.semantics.dtypes import F32, F64
 from tilebasic.syntax import ast
@@ -135,29 +135,49 @@ def handed_over(builder: HostBuilder, x: Tile) -> Term:
 # ---------------------------------------------------------------- writing
 
 
-def store(target: HostArray, x: Tile | Scalar) -> None:
-    """In all of an array or a slice."""
-    x, dtype, storage = x if type(x) is Tile else of_scalar(x), target.dtype, target.storage
-    if target.readonly or target.temporary or target.name[-1] == "%" or storage.marks not in _READ:
-        raise Unusual
-    source = dtype_for(x.kind)
-    if not (
-        dtype is F64 or dtype is F32 or source is dtype or (x.kind is int and dtype.is_integer)
-    ):
+def _storable(target: HostArray, x: Tile) -> np.ndarray:
+    """In the target's type."""
+    dtype, source = target.dtype, dtype_for(x.kind)
+    _check_writable(target)
+    if not (dtype in (F32, F64) or source is dtype or (x.kind is int and dtype.is_integer)):
         raise Unusual
     elements = np.asarray(x.elements, dtype.numpy)
-    fits = elements.shape == target.shape or broadcasts_to(elements.shape, target.shape)
-    if not fits or 0 in target.strides:
+    if elements.shape != target.shape and not broadcasts_to(elements.shape, target.shape):
         raise Unusual
+    return elements
+
+
+def _check_writable(target: HostArray) -> None:
+    if target.readonly or target.temporary or target.name[-1] == "%" or 0 in target.strides:
+        raise Unusual
+    if target.storage.marks not in _READ:
+        raise Unusual
+
+
+def store(target: HostArray, x: Tile | Scalar) -> None:
+    """In all of an array or a slice."""
+    x = x if type(x) is Tile else of_scalar(x)
+    elements = _storable(target, x)
     exact = exact_array(target) if x.kind not in (np.float32, np.float64) else None
     target.numpy(write=True)[...] = elements
     if exact:
         exact.numpy(write=True)[...] = x.elements
-        storage.exact = exact.storage
+        target.storage.exact = exact.storage
 
 
 def is_on_device(*values: object) -> bool:
     return any(isinstance(x, HostArray) and movable(x).on_device for x in values)
+
+
+def store_on_device(target: HostArray, x: HostArray | Scalar) -> None:
+    """The same, for a number or an array, with nothing brought to the host."""
+    if not isinstance(x, HostArray):
+        one = storage_of(_storable(target, of_scalar(x)).reshape(1))
+        x = HostArray.over(one, target.dtype, target.shape, (0,) * len(target.shape))
+    _check_writable(target)
+    is_alike = x.dtype is target.dtype and x.shape == target.shape
+    if not is_alike or x.storage.exact or target.storage.exact or not copy_on_device(target, x):
+        raise Unusual
 
 
 def update(frame: Frame, name: ast.Name, old: HostArray, new: Tile) -> None:
