@@ -30,7 +30,8 @@ Use = tuple[Value, int | None]  # a value, and its axis that runs along the merg
 class Merger(Rewriter, ABC):
     """Makes each sink, such as a store, `factor` times as long on its axis of `length` lanes.
 
-    The kernel has no regions. A subclass keeps the sinks to the blocks that there are.
+    The kernel has no regions, and `length` is at least 2. A subclass keeps the sinks to the blocks
+    that there are.
     """
 
     lane_wise: tuple[type[Op], ...] = (*SCALAR_OPS, ops.Iota, ops.Load, ops.Gather)

@@ -11,6 +11,7 @@ from tests.devices.gpu.scheduling import Passes
 from tests.devices.gpu.test_machine_code import Compiling
 from tests.kernels.helpers import assert_equal, integers, kernel
 from tests.kernels.test_stencils import PADS, shifted
+from tilebasic.errors import TileBasicError
 
 on_a_gpu = pytest.mark.devices(*(name for name in DEVICES if name in ("sm_90a", "gpu")))
 STAR = [(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)]
@@ -109,6 +110,23 @@ def test_blocks_with_short_rows_run_as_one_and_store_only_their_own(device, orde
     ]
     kernel(text, device)(x, y)
     assert_equal(y, expected)
+
+
+@on_a_gpu
+def test_a_stencil_may_be_stored_in_a_column(device):
+    text = """KERNEL K(X(M), OUT Y(M, 7))
+      TILE X(8) PAD 0, Y(8, 1)
+      Y(BID(0), BID(1)) = COLUMN(SHIFTED(X(BID(0)), 1) + SHIFTED(X(BID(0)), -1))
+    END KERNEL"""
+    x = integers(24)
+    assert_equal(kernel(text, device)(x), np.tile(np.convolve(x, [1, 0, 1], "same"), (7, 1)).T)
+
+
+@on_a_gpu
+def test_an_error_in_a_stencil_names_its_own_block(device):
+    text = stencil((8, 8), "0", STAR, "ASSERT BID(0) <> 2")
+    with pytest.raises(TileBasicError, match=r"in block \(2, 0\)"):
+        kernel(text, device)(integers(24, 70))
 
 
 def test_blocks_that_use_their_own_number_stay_apart():

@@ -17,6 +17,7 @@ from tilebasic.devices.merging import Merger
 from tilebasic.ir import ops
 from tilebasic.ir.axes import replaced
 from tilebasic.ir.core import Block, Kernel, Op, Value
+from tilebasic.ir.deadcode import axes_behind
 from tilebasic.ir.simplify import simplify
 
 _MOST_BYTES = 32 << 10  # of a tile
@@ -30,9 +31,11 @@ def merge_blocks(kernel: ScheduledKernel) -> Kernel:
     ):
         return kernel
     stores = [op for op in body if isinstance(op, ops.Store)]
+    if any(op.value.size == 1 for op in stores):
+        return kernel
     sinks: dict[Op, int] = {op: memory_axis(op.view, op.value.shape) for op in stores}
     lengths = {op.value.shape[sinks[op]] for op in stores}
-    if len(lengths) != 1:
+    if len(lengths) != 1 or 1 in lengths:
         return kernel
     length, largest = lengths.pop(), max(op.value.size for op in stores)
     size = max(op.value.dtype.size for op in stores)
@@ -40,6 +43,8 @@ def merge_blocks(kernel: ScheduledKernel) -> Kernel:
     most = max(to_fill_line, min(2 * to_fill_line, _USUAL_LANES // largest))
     if to_fill_line < 2 or not _slides_along_memory(kernel):
         return kernel
+    if axes_behind(kernel, [], [op.condition for op in body if isinstance(op, ops.Check)]):
+        return kernel  # an error names its block by its number in the launch's grid
     merger = _Merger(kernel, sinks, length, 1 << log2(most))
     for axis in range(len(kernel.grid)) if merger.find_uses() else ():
         if ops.constant_of(kernel.grid[axis]) != 1 and merger.is_sound(kernel.body.args[axis]):
