@@ -101,6 +101,15 @@ def test_norms(std, shape, dtype):
 
 
 @everywhere
+def test_a_negative_eps_spoils_only_the_rows_that_vary_less(std):
+    x, ones = np.float32([[3, -3, 3, -3], [1, -1, 1, -1], [-3, -3, 3, 3]]), np.ones(4, np.float32)
+    expected = x / np.sqrt([[5], [np.nan], [5]])
+    np.testing.assert_allclose(std.RmsNorm(x, ones, -4.0), expected, 1e-5)
+    np.testing.assert_allclose(std.RmsNorm(x, ones, -4.0, 0 * x)[0], expected, 1e-5)
+    np.testing.assert_allclose(std.LayerNorm(x, ones, 0 * ones, -4.0), expected, 1e-5)
+
+
+@everywhere
 def test_layer_norm_keeps_its_digits_far_from_zero(std):
     x, ones = scattered(floats(2, 5, 24, dtype="F64") + 1e6), np.ones(24)
     assert_equal(std.LayerNorm(x, ones, 0 * ones), functional.layer_norm(exact(x), [24]), 0, 1e-8)
