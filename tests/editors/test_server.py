@@ -67,12 +67,14 @@ class Editor:
         self.texts[self.uri] = text
         self.published.pop(self.uri, None)
 
-    def errors(self, uri=None):
-        """The line, text and message of each."""
+    def errors(self, uri=None, at_least=0):
+        """The line, text and message of each. A slow check sends the first few early."""
 
         async def arrival():
-            while uri not in self.published or (
-                uri == self.uri and self.published[uri].version != self.version
+            while (
+                uri not in self.published
+                or (uri == self.uri and self.published[uri].version != self.version)
+                or len(self.published[uri].diagnostics) < at_least
             ):
                 await asyncio.sleep(0.01)
 
@@ -160,7 +162,7 @@ END KERNEL
 PRINT (1
 PRINT SUM(1, 2), other
 """)
-    found = editor.errors()
+    found = editor.errors(at_least=8)
     assert [(line, text) for line, text, _ in found] == [
         (3, ""),
         (6, "+"),
