@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from functools import reduce
 
 from tilebasic.devices.cpu import folds, rows
+from tilebasic.devices.cpu.axes import own_axes
 from tilebasic.devices.cpu.boxes import STREAMED_ROW, ViewBox, may_stream
 from tilebasic.devices.cpu.joining import are_apart
 from tilebasic.devices.cpu.ops import Merged
@@ -41,10 +42,15 @@ def emit(tiles: Tiles, nest: RowNest, reads: Sequence[RowRead]) -> None:
         for op in (op for op in nest.members if isinstance(op, ops.Store)):
             box = ViewBox(tiles, op.view, op.origin, op.value.shape)
             shared = [read for read in reads if not are_apart(tiles.plan.facts, op, read.op)]
-            tests = [_is_same_place(tiles, box, read) for read in shared]
+            tests = [_is_same_place(tiles, box, x) for x in shared if not _is_same_box(op, x)]
             if not (tests := tests if nest.leader else [*tests, box.is_inside()]):
                 outputs.append(
-                    rows.Output(op.value, box.memory, True, _streams(box, region, reads))
+                    rows.Output(
+                        op.value,
+                        box.memory,
+                        not shared,
+                        None if shared else _streams(box, region, reads),
+                    )
                 )
                 continue
             spare = stack.enter_context(tiles.temporary(op.value.type))
@@ -83,6 +89,12 @@ def _streams(box: ViewBox, region: Region, reads: Sequence[RowRead]) -> Vector |
     suits = start.equals(0) & (length >= STREAMED_ROW // 2) & (length & 15).equals(0)
     streams = may_stream(box, box.memory, 1 + len(arrays))
     return streams and streams & suits
+
+
+def _is_same_box(op: ops.Store, read: RowRead) -> bool:
+    load = read.op
+    is_alike = isinstance(load, ops.Load) and (load.view, load.origin) == (op.view, op.origin)
+    return is_alike and read.axes == own_axes(op.value)
 
 
 def _is_same_place(tiles: Tiles, box: ViewBox, read: RowRead) -> Vector:
