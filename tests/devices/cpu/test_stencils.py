@@ -164,6 +164,8 @@ LOOPS = [
     "Y[j] = X[j - 1] + X[2 * j] + X[N - 1 - j]",
     "Y[j] = X[MAX(j - 2, 0)] + X[(j + 1) MOD N] + X[(j + last) MOD N] + X[ABS(j - 3)]",
     "IF j = 0 OR j >= N - 2 THEN Y[j] = -1 ELSE Y[j] = X[j - 1] + X[j + 1]",
+    "IF j > 0 AND j < N - 1 THEN Y[j] = X[j - 1] + X[j + 1] + X[j + 2]",
+    "IF j < 2 OR j > N - 1 THEN s = 1 ELSE Y[j] = X[j - 2] + X[j + 1]",
     "Y[j + 1] = Y[j] + X[WHERE(j = 0, N - 1, j - 1)]",
     "s += X[j] * X[INT(X[j]) MOD 5] : Y[j] = s",
     "FOR d = -1 TO 1 : Y[j] += X[MIN(j + d, N - 1)] : NEXT",

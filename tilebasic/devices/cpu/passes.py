@@ -6,6 +6,7 @@ from tilebasic.devices.cpu.axes import lane_axis
 from tilebasic.devices.cpu.checked import trust_checks
 from tilebasic.devices.cpu.fusion import FusionPlan
 from tilebasic.devices.cpu.gathers import find_row_gathers
+from tilebasic.devices.cpu.guards import drop_guarded_checks
 from tilebasic.devices.cpu.index_boxes import find_boxes
 from tilebasic.devices.cpu.loop_merging import merge_loops
 from tilebasic.devices.cpu.loop_splitting import split_loops
@@ -35,6 +36,7 @@ _BEFORE_MERGING: list[Pass] = [
     split_planes,
     push_slices,
     find_boxes,
+    drop_guarded_checks,
     merge_loops,
 ]
 _AFTER_MERGING: list[Pass] = [narrow_integers, find_row_gathers, split_loops, trust_checks]

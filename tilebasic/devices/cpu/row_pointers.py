@@ -287,9 +287,7 @@ class RowPointers:
 
     def rows_of(self, band: Band, targets: Sequence[MemRef]) -> Iterator[RowAt]:
         code, down, index = self.code, self.down, band.corner
-        band = band._replace(
-            vectors={r: Pointer.at(_fresh(p.address), p.dtype) for r, p in band.vectors.items()}
-        )
+        band = band._replace(vectors={row: _fresh(x) for row, x in band.vectors.items()})
         firsts = [target.start + target.offset(index) for target in targets]
         if down is None:
             yield RowAt(band, index, code.zero, firsts)
@@ -334,11 +332,11 @@ def _pointers(addresses: Iterable[tuple[Row, Variable]]) -> Pointers:
     return {row: Pointer.at(address.value, row.pad.dtype) for row, address in addresses}
 
 
-def _fresh(number: Vector) -> Vector:
+def _fresh(pointer: Pointer) -> Pointer:
     """A copy, whose register is chosen for the loop that follows, whatever other code needs."""
-    code, slot = number.code, number.code.slot("i64")
-    code.write(f"store volatile {number}, ptr {slot}")
-    return Vector(code, I64, 1, code.assign(f"load volatile i64, ptr {slot}"))
+    code, slot = pointer.code, pointer.code.slot("ptr")
+    code.write(f"store volatile {pointer}, ptr {slot}")
+    return Pointer(code, code.assign(f"load volatile ptr, ptr {slot}"), pointer.dtype)
 
 
 def opaque(position: Vector) -> Vector:

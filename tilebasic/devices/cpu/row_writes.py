@@ -30,9 +30,8 @@ _MOST_STREAMED = 8  # loads. With more, it is not memory that sets the pace.
 def emit(tiles: Tiles, nest: RowNest, reads: Sequence[RowRead]) -> None:
     first = nest.members[0]
     extents: Extents = written_by(first).shape
-    for step, count in (
-        zip(first.steps, tiles.merged, strict=True) if isinstance(first, Merged) else ()
-    ):
+    steps = first.steps if isinstance(first, Merged) else ()
+    for step, count in zip(steps, tiles.merged, strict=False):
         extents = replaced(extents, step.axis, count * step.length)
     region = _region(tiles, nest, extents)
     reductions = [op for op in nest.members if isinstance(op, ops.Reduce)]
@@ -44,14 +43,8 @@ def emit(tiles: Tiles, nest: RowNest, reads: Sequence[RowRead]) -> None:
             shared = [read for read in reads if not are_apart(tiles.plan.facts, op, read.op)]
             tests = [_is_same_place(tiles, box, x) for x in shared if not _is_same_box(op, x)]
             if not (tests := tests if nest.leader else [*tests, box.is_inside()]):
-                outputs.append(
-                    rows.Output(
-                        op.value,
-                        box.memory,
-                        not shared,
-                        None if shared else _streams(box, region, reads),
-                    )
-                )
+                streams = None if shared else _streams(box, region, reads)
+                outputs.append(rows.Output(op.value, box.memory, not shared, streams))
                 continue
             spare = stack.enter_context(tiles.temporary(op.value.type))
             is_direct = reduce(operator.and_, tests)
