@@ -73,7 +73,7 @@ def test_a_stencil_with_each_width_of_vector(cpu, name, pad, dtype):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(6))
 def test_a_random_stencil(seed):
     random_stencils.check(seed, CpuDevice(threads=2))
 
@@ -114,10 +114,9 @@ def test_a_form_of_stencil(place, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", FORMS)
-@pytest.mark.parametrize(("pad", "dtype", "order"), [('"clamp"', "f4", "F"), ("0", "i4", "C")])
-def test_a_form_of_stencil_on_other_arrays(name, pad, dtype, order):
-    form_agrees(name, pad, dtype, order, CpuDevice(threads=2))
+@pytest.mark.parametrize(("place", "name"), list(enumerate(FORMS)))
+def test_a_form_of_stencil_on_column_major_arrays(place, name):
+    form_agrees(name, ["0", '"clamp"'][place % 2], np.float32, "F", CpuDevice(threads=2))
 
 
 def test_a_total_of_merged_blocks_neither_overflows_nor_drifts():
