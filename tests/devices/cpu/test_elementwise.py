@@ -65,6 +65,14 @@ def check_function(cpu, name, tile):
             assert_same(got, wanted)
 
 
+@pytest.mark.parametrize("name", ["sin", "tan", "expm1", "log1p"])
+def test_a_zero_keeps_its_sign(cpu, name):
+    for dtype in (F32, F64):
+        zeros = np.tile(np.array([0.0, -0.0], dtype.numpy), 8)
+        got = run_elementwise(cpu, lambda b, x: b.map(name, x), [zeros], dtype, (16,))
+        assert got.tobytes() == zeros.tobytes()
+
+
 @pytest.mark.parametrize("source", DType)
 def test_casts(cpu, source):
     values = samples(source, np.random.default_rng(2))

@@ -293,10 +293,14 @@ def remainder(x: Vector, y: Vector) -> Vector:
 
 
 def _parts_of_half_pi(dtype: DType, has_fma: bool) -> Iterator[float]:
-    """With no FMA, all but the last are short enough to multiply exactly."""
+    """With no FMA, all but the last are short enough to multiply exactly.
+
+    Each is rounded down, so that the next is positive and subtracting 0 of them keeps a -0.
+    """
     left = _HALF_PI
     for bits in (32, 65, 120):
-        part = float(dtype.numpy.type(left) if has_fma else math.floor(left * 2**bits) / 2**bits)
+        scale = 2 ** (_FRACTION_BITS[dtype] + 1 - math.frexp(left)[1] if has_fma else bits)
+        part = math.floor(left * scale) / scale
         left -= Fraction(part)
         yield part
 
@@ -350,8 +354,8 @@ def hypot(x: Vector, y: Vector) -> Vector:
 
 
 FUNCTIONS: dict[str, Callable[..., Vector]] = {
-    "expm1": expm1,
-    "log1p": log1p,
+    "expm1": lambda x: _with_sign(expm1(x), x),
+    "log1p": lambda x: _with_sign(log1p(x), x),
     "hypot": hypot,
     "exp": exp,
     "exp2": lambda x: exp(x, natural=False),
