@@ -129,6 +129,14 @@ def test_a_total_of_merged_blocks_neither_overflows_nor_drifts():
         assert total[0] == pytest.approx(float(x[0, 0]) * 4096 * (128 + 99 * 127), rel=1e-5)
 
 
+def test_a_stencil_of_a_column_major_array_may_be_only_totalled():
+    source = """KERNEL K(X(H, W), OUT R(1))\nTILE X(8, 32) PAD 1 : GRID TILES(X)
+    ATOMIC_ADD(R[0], SUM(X(BID(0), BID(1)) * SHIFTED(X(BID(0), BID(1)), 1, 0)))\nEND KERNEL"""
+    x = np.asfortranarray(np.arange(21 * 70).reshape(21, 70) % 7, np.float32)
+    wide = np.pad(x, ((0, 4), (0, 26)), constant_values=1)
+    assert tb.compile(source, device=CpuDevice(threads=1)).K(x) == (wide[:-1] * wide[1:]).sum()
+
+
 def test_column_major_blocks_still_fail_in_order():
     source = """KERNEL K(X(H, W), OUT Y(H, W), d)\nTILE X(16, 16) PAD 0, Y(16, 16)
     ASSERT BID(1) < d\nY(BID(0), BID(1)) = SHIFTED(X(BID(0), BID(1)), 1, 0)\nEND KERNEL"""

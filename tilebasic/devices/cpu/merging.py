@@ -43,7 +43,8 @@ def may_merge(kernel: Kernel) -> bool:
 
 
 def merge_blocks(kernel: Kernel) -> Kernel | None:
-    """Of a kernel that `may_merge`."""
+    if not may_merge(kernel):  # it may have been rewritten since that was asked
+        return None
     body, last = kernel.body, {op: None for chain in _totals(kernel) for op in chain[1:]}
     kernel = replace(
         kernel, body=replace(body, ops=[*(x for x in body.ops if x not in last), *last])
@@ -97,7 +98,7 @@ def _have_own_places(atomics: Sequence[ops.Atomic]) -> bool:
 def _commutes(op: Op, combine: str) -> bool:
     """Whether it may as well be done after the blocks' values are combined."""
     if not isinstance(op, ops.Cast):
-        return isinstance(op, ops.Reshape)
+        return isinstance(op, ops.Reshape | ops.Permute)
     if op.dtype.is_float:
         return op.dtype in (F32, F64) and combine in ("add", "min", "max")
     return op.dtype is I64 and op.source.dtype is I32
