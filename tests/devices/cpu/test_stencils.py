@@ -129,6 +129,13 @@ def test_a_total_of_merged_blocks_neither_overflows_nor_drifts():
         assert total[0] == pytest.approx(float(x[0, 0]) * 4096 * (128 + 99 * 127), rel=1e-5)
 
 
+def test_a_float_total_of_integers_may_pass_the_largest_integer():
+    source = """KERNEL K(X(H, W), OUT R(1) AS F64)\nTILE X(4, 32) PAD 0 : GRID TILES(X)
+    ATOMIC_ADD(R[0], SUM(X(BID(0), BID(1)) + SHIFTED(X(BID(0), BID(1)), 1, 0)))\nEND KERNEL"""
+    total = tb.compile(source, device=CpuDevice(threads=1)).K(np.full((8, 512), 2**54))
+    assert total == 2.0**54 * 512 * (8 + 7)
+
+
 def test_a_stencil_of_a_column_major_array_may_be_only_totalled():
     source = """KERNEL K(X(H, W), OUT R(1))\nTILE X(8, 32) PAD 1 : GRID TILES(X)
     ATOMIC_ADD(R[0], SUM(X(BID(0), BID(1)) * SHIFTED(X(BID(0), BID(1)), 1, 0)))\nEND KERNEL"""

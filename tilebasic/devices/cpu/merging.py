@@ -18,6 +18,7 @@ from tilebasic.devices.cpu.row_reads import written_by
 from tilebasic.devices.merging import Merger
 from tilebasic.ir import ops
 from tilebasic.ir.core import Kernel, Op, Shape, Value
+from tilebasic.ir.facts import Facts
 from tilebasic.ir.rewrite import users_of
 from tilebasic.ir.simplify import simplify
 from tilebasic.semantics.dtypes import F32, F64, I32, I64
@@ -84,6 +85,10 @@ def _totals(kernel: Kernel) -> list[list[Op]]:
         is_total = isinstance(chain[0], ops.Reduce) and chain[0].combine == atomic.kind
         if not is_total or users[atomic.result] or atomic.view.array.group in others:
             return []
+        if atomic.kind == "add" and value.dtype.is_integer and atomic.value.dtype.is_float:
+            low, high, _ = Facts.of(kernel).range(chain[0].operands[0])
+            if max(-low, high) * _ROW_BYTES * _ROWS > I64.limits[1]:
+                return []  # many blocks' sum could overflow before it is made a float
         chains.append(chain)
     kinds = {(op.view.array.group, op.kind) for op in atomics}
     return chains if len(kinds) == len(dict(kinds)) or _have_own_places(atomics) else []
