@@ -98,7 +98,7 @@ def test_products_of_halves(kernels):
 
 
 @pytest.mark.parametrize("dtype", [np.uint32, np.int64])
-def test_sorting_by_a_digit(dtype):
+def test_sorting_by_a_digit(device, dtype):
     x = np.random.default_rng(0).integers(-(2**31), 2**31, 50).astype(dtype)
     wanted = [np.argsort(key, kind="stable") for key in (x & 32767, x % 10)]
-    np.testing.assert_array_equal(tb.compile(SOURCE, device="cpu").ByDigit(x), wanted)
+    np.testing.assert_array_equal(tb.compile(SOURCE, device=device).ByDigit(x), wanted)
