@@ -151,6 +151,18 @@ def test_column_major_blocks_still_fail_in_order():
     agree(source, CpuDevice(threads=1), [x, x + 1, 2], [x, x + 1, 9])
 
 
+@pytest.mark.parametrize("gap", [0, 16])
+def test_a_large_result_that_may_go_around_the_cache(gap):
+    source = """KERNEL K(X(H, W), OUT Y(H, W))\nTILE X(8, 64) PAD "wrap", Y(8, 64)
+    i = BID(0) : j = BID(1) : a = SHIFTED(X(i, j), 1, -2) + SHIFTED(X(i, j), -1, 2)
+    Y(i, j) = a - X(i, j) * SHIFTED(X(i, j), 0, 1)\nEND KERNEL"""
+    size, memory = 2048 * 1026, numbers((2 * 2048 * 1026 + gap,), np.float64)
+    x, y = memory[:size].reshape(2048, -1), memory[size + gap :].reshape(2048, -1)
+    tb.compile(source, device=CpuDevice(threads=2)).K(x, y)
+    around = np.roll(x, (-1, 2), (0, 1)) + np.roll(x, (1, -2), (0, 1))
+    assert (y == around - x * np.roll(x, -1, 1)).all()
+
+
 def test_more_blocks_than_are_merged_at_once():
     source = """KERNEL K(X(N), OUT Y(N))\nTILE X(100) PAD "wrap", Y(100)
     Y(BID) = SHIFTED(X(BID), -1) - SHIFTED(X(BID), 1)\nEND KERNEL"""

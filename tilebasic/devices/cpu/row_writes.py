@@ -24,6 +24,10 @@ from tilebasic.ir import ops
 from tilebasic.ir.axes import replaced
 from tilebasic.semantics.dtypes import BOOL
 
+_PAGE = 4096
+# If an output is this many bytes ahead of an input within a page, loads are taken to depend on the
+# stores just before them. Those that go around the cache keep them waiting too long.
+_ALIASED = range(48, 384)
 _MOST_STREAMED = 8  # loads. With more, it is not memory that sets the pace.
 
 
@@ -43,7 +47,7 @@ def emit(tiles: Tiles, nest: RowNest, reads: Sequence[RowRead]) -> None:
             shared = [read for read in reads if not are_apart(tiles.plan.facts, op, read.op)]
             tests = [_is_same_place(tiles, box, x) for x in shared if not _is_same_box(op, x)]
             if not (tests := tests if nest.leader else [*tests, box.is_inside()]):
-                streams = None if shared else _streams(box, region, reads)
+                streams = None if shared else _streams(tiles, op, box, region, reads)
                 outputs.append(rows.Output(op.value, box.memory, not shared, streams))
                 continue
             spare = stack.enter_context(tiles.temporary(op.value.type))
@@ -73,13 +77,19 @@ def _region(tiles: Tiles, nest: RowNest, extents: Extents) -> Region:
     return Region(shape, [code.zero] * len(shape), stops, (), nest.walls)
 
 
-def _streams(box: ViewBox, region: Region, reads: Sequence[RowRead]) -> Vector | None:
+def _streams(
+    tiles: Tiles, op: ops.Store, box: ViewBox, region: Region, reads: Sequence[RowRead]
+) -> Vector | None:
     """Whether to write around the cache. Every vector of a row must be aligned, the last too."""
     if len(reads) > _MOST_STREAMED:
         return None
     size, arrays = box.memory.start.dtype.size, {read.op.view.array for read in reads}
     start, length = region.starts[box.lane], region.stops[box.lane] * size
     suits = start.equals(0) & (length >= STREAMED_ROW // 2) & (length & 15).equals(0)
+    target = tiles.window(op.view).memory.start.address
+    for view in dict.fromkeys(read.op.view for read in reads):
+        ahead = (target - tiles.window(view).memory.start.address) & _PAGE - 1
+        suits &= (ahead <= _ALIASED.start) | (ahead >= _ALIASED.stop)
     streams = may_stream(box, box.memory, 1 + len(arrays))
     return streams and streams & suits
 

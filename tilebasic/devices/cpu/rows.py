@@ -62,6 +62,11 @@ class Fold(NamedTuple):
     combine: str
 
 
+class _Held(NamedTuple):
+    address: Variable
+    vector: Variable
+
+
 def fill(
     tiles: Tiles,
     region: Region,
@@ -129,15 +134,14 @@ class _RowNest:
         self.totals, self.of_row = (
             [Variable(self._neutral(fold).spread(width)) for fold in folds] for _ in range(2)
         )
-        # Each output's vector that is still to be stored, after its address.
-        self.late = [
-            (
-                Variable(nowhere.address),
-                Variable(self.code.constant(0, x.value.dtype).spread(width)),
-            )
-            for x in outputs
-            if len(outputs) <= _MOST_DELAYED or not all(x.may_repeat for x in outputs)
-        ]
+        # For each output, the vectors that are still to be stored, oldest first.
+        is_delayed = len(outputs) <= _MOST_DELAYED or not all(x.may_repeat for x in outputs)
+        self.late: list[list[_Held]] = []
+        for output in outputs:
+            zero = self.code.constant(0, output.value.dtype).spread(width)
+            count = 2 if output.streams and width * zero.dtype.size < LINE else 1
+            held = (_Held(Variable(nowhere.address), Variable(zero)) for _ in range(count))
+            self.late.append(list(held) if is_delayed else [])
 
     def _neutral(self, fold: Fold) -> Vector:
         return self.code.constant(identity(fold.combine, fold.value.dtype), fold.value.dtype)
@@ -303,17 +307,19 @@ class _RowNest:
         Also, large arrays often start at the same place in a page. A CPU would then take the load
         of `X[i - 1]` to depend on the store of `Y[i - 1]` just before it, and make it wait.
         """
-        self._flush()
-        for at, (target, vector) in enumerate(zip(place.row.targets, vectors, strict=True)):
-            if self.late:
-                address, held = self.late[at]
-                address.value, held.value = (target + place.onward).address, vector
-            else:
-                self._store(self.outputs[at], target + place.onward, vector)
+        each = zip(self.outputs, self.late, place.row.targets, vectors, strict=True)
+        for output, queue, target, vector in each:
+            address = (target + place.onward).address
+            for held in reversed(queue):
+                older = held.address.value, held.vector.value
+                held.address.value, held.vector.value = address, vector
+                address, vector = older
+            self._store(output, Pointer.at(address, target.dtype), vector)
 
     def _flush(self) -> None:
-        for output, (address, held) in zip(self.outputs, self.late, strict=False):
-            self._store(output, Pointer.at(address.value, output.value.dtype), held.value)
+        for output, queue in zip(self.outputs, self.late, strict=True):
+            for address, vector in queue:
+                self._store(output, Pointer.at(address.value, output.value.dtype), vector.value)
 
     def _store(self, output: Output, target: Pointer, vector: Vector) -> None:
         done = self.code.label()
