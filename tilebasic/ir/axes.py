@@ -13,6 +13,11 @@ def long_axes(shape: Shape) -> list[int]:
     return [axis for axis, n in enumerate(shape) if n > 1]
 
 
+def long_extents(shape: Sequence[int]) -> list[int]:
+    """A reshape that keeps these only adds and removes axes of size 1."""
+    return [n for n in shape if n > 1]
+
+
 def source_axes(op: Op) -> list[int | None] | None:
     """For each axis of the source, the result's axis that indexes it; None where it has size 1.
 
@@ -24,7 +29,7 @@ def source_axes(op: Op) -> list[int | None] | None:
         case ops.Permute(source, order):
             return [order.index(axis) if n > 1 else None for axis, n in enumerate(source.shape)]
         case ops.Reshape(source, shape):
-            if [n for n in source.shape if n > 1] == [n for n in shape if n > 1]:
+            if long_extents(source.shape) == long_extents(shape):
                 pairs = dict(zip(long_axes(source.shape), long_axes(shape), strict=True))
                 return [pairs.get(axis) for axis in range(len(source.shape))]
     return None

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from tilebasic.devices.cpu.functions import cost_of
 from tilebasic.devices.cpu.row_reads import Plan, is_shifted
 from tilebasic.ir import ops
+from tilebasic.ir.axes import long_extents
 from tilebasic.ir.core import Block, Op
 from tilebasic.ir.facts import Facts
 
@@ -42,7 +43,8 @@ def _runs(plan: Plan, block: Block) -> Iterator[list[Write]]:
     run: list[Write] = []
     for op in block.ops:
         if isinstance(op, Write) and _may_join(plan, op):
-            if run and (_long_extents(op) != _long_extents(run[0]) or len(run) == _MOST_WRITES):
+            is_other = run and long_extents(op.value.shape) != long_extents(run[0].value.shape)
+            if is_other or len(run) == _MOST_WRITES:
                 yield run
                 run = []
             run.append(op)
@@ -50,10 +52,6 @@ def _runs(plan: Plan, block: Block) -> Iterator[list[Write]]:
             yield run
             run = []
     yield run
-
-
-def _long_extents(write: Write) -> list[int]:
-    return [n for n in write.value.shape if n > 1]
 
 
 def _may_join(plan: Plan, write: Write) -> bool:

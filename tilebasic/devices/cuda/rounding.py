@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tilebasic.ir import ops
+from tilebasic.ir.axes import long_extents, source_axes
 from tilebasic.ir.core import Block, Kernel, Number, Op, Shape, Type, Value, View
 from tilebasic.ir.rewrite import Rewriter
 from tilebasic.semantics.functions import identity
@@ -75,9 +76,7 @@ class _Rounding(Rewriter):
 
     def _zero_tail(self, old: Value, axis: int) -> Value:
         op = old.op
-        while isinstance(op, ops.Permute) or (
-            isinstance(op, ops.Reshape) and _keeps_lanes(op.source.shape, op.shape)
-        ):
+        while isinstance(op, ops.Permute | ops.Reshape) and source_axes(op) is not None:
             op = op.source.op
         is_padded = isinstance(op, ops.Load) and ops.constant_of(op.pad) == 0
         return self.new(old) if is_padded else self._fill(old, 0, (axis,))
@@ -94,7 +93,7 @@ class _Rounding(Rewriter):
 
     def _reshape(self, source: Value, shape: Shape) -> Value:
         b, result = self.b, rounded(shape)
-        if _keeps_lanes(source.shape, shape):
+        if long_extents(source.shape) == long_extents(shape):
             return b.reshape(self.new(source), result)
         place = b.constant(0)
         for axis, extent in enumerate(shape):
@@ -113,8 +112,3 @@ class _Rounding(Rewriter):
         indices = [b.iota(shape, other) for other in range(len(shape))]
         indices[axis] = b.constant(last, shape=shape)
         return [b.value(ops.Take(scan, tuple(indices))) for scan in scans]
-
-
-def _keeps_lanes(before: Shape, after: Shape) -> bool:
-    """Whether a reshape only adds and removes axes of size 1."""
-    return [n for n in before if n > 1] == [n for n in after if n > 1]

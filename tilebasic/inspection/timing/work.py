@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilebasic.ir import ops
+from tilebasic.ir.axes import long_extents
 from tilebasic.ir.core import ArrayMemory, Block, Effect, Kernel, Number, Op, Shape, Value
 from tilebasic.ir.evaluate import SCALAR_OPS, evaluate_op, evaluate_setup
 from tilebasic.ir.scaled_mma import expand_scaled_mma
@@ -140,7 +141,7 @@ class _Counter:
             case ops.Broadcast(source, shape) if source.shape:
                 axes_ = zip(self._extents(source), source.shape, shape, strict=True)
                 return [inside if old == new else inside * new for inside, old, new in axes_]
-            case ops.Reshape(source, shape) if _squeezed(shape) == _squeezed(source.shape):
+            case ops.Reshape(source, shape) if long_extents(shape) == long_extents(source.shape):
                 pairs = zip(self._extents(source), source.shape, strict=True)
                 kept = iter([inside for inside, n in pairs if n > 1])
                 return [next(kept) if n > 1 else 1.0 for n in shape]
@@ -155,7 +156,3 @@ class _Counter:
             return float(length)
         start, end = self._known[origin].astype(np.float64), self._known[extent]
         return np.maximum(np.minimum(start + length, end) - np.maximum(start, 0), 0)
-
-
-def _squeezed(shape: Shape) -> list[int]:
-    return [n for n in shape if n > 1]

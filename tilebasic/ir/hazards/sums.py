@@ -11,6 +11,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from tilebasic.ir import ops
+from tilebasic.ir.axes import long_extents
 from tilebasic.ir.core import Kernel, Value
 from tilebasic.ir.hazards.dependence import box_of, indices_of
 from tilebasic.ir.threads import ThreadIndex
@@ -152,7 +153,7 @@ class IndexSums:
 
 
 def _reshaped(lanes: Sequence[Sum], shape: Sequence[int], old: Sequence[int]) -> tuple[Sum, ...]:
-    if [n for n in shape if n > 1] == [n for n in old if n > 1]:
+    if long_extents(shape) == long_extents(old):
         long = (lane for lane, n in zip(lanes, shape, strict=True) if n > 1)
         return tuple(next(long) if n > 1 else number_of(0) for n in old)
     flat, found = number_of(0), []
