@@ -1,5 +1,7 @@
 """Gathers and scatters by data, the checks of their subscripts, and 32 x 32-bit products."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -102,3 +104,22 @@ def test_sorting_by_a_digit(device, dtype):
     x = np.random.default_rng(0).integers(-(2**31), 2**31, 50).astype(dtype)
     wanted = [np.argsort(key, kind="stable") for key in (x & 32767, x % 10)]
     np.testing.assert_array_equal(tb.compile(SOURCE, device=device).ByDigit(x), wanted)
+
+
+def test_a_short_loop_of_every_length_and_where_it_fails(cpu):
+    text = """KERNEL K(Starts(M + 1), At(Z), X(N), OUT Y(M) AS F32)
+      GRID 1
+      FOR r = 0 TO M - 1
+        total = 0.0
+        FOR k = Starts[r] TO Starts[r + 1] - 1 : total += X[At[k]] : NEXT
+        Y[r] = total
+      NEXT
+    END KERNEL"""
+    sums, starts = kernel(text, cpu), np.cumsum([0, *range(20)])
+    at, x = np.arange(starts[-1]) % 7, np.arange(7, dtype=np.float32)
+    assert_equal(sums(starts, at, x), [at[a:b].sum() for a, b in itertools.pairwise(starts)])
+    for place in (0, 11, 12, 18):
+        wrong = at.copy()
+        wrong[starts[-2] + place] = 100 + place
+        with pytest.raises(tb.TileBasicError, match=f"out of range: {100 + place}"):
+            sums(starts, wrong, x)

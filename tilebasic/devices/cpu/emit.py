@@ -44,6 +44,8 @@ from tilebasic.ir.axes import source_axes
 from tilebasic.ir.core import Block, Kernel, Op, Value
 from tilebasic.semantics.dtypes import F64, I64
 
+_PEELED = 12  # iterations of a short loop, which then need no counter
+_LIGHT_BODY = 72
 _ROWS_BETWEEN_POLLS = 64
 
 # The slots that a block's yielded tiles go to, each with the block's argument that is there before.
@@ -342,8 +344,13 @@ class _CpuEmitter:
                 yield counter
             return
         if isinstance(loop, InteriorFor) and loop.is_short:  # what encloses it looks at the fuel
+            peeled, end = _PEELED if _work(loop.body) <= _LIGHT_BODY else 0, code.label()
+            for done in range(peeled):
+                code.jump_if((stop - start).equals(done), end, odds=peeled)
+                yield start + done
             self.fuel.value -= (stop - start) * _work(loop.body)
-            yield from code.count(start, stop)
+            yield from code.count(start + peeled, stop)
+            code.go_on_at(end)
             return
         for first in code.count(start, stop, SHORT_LOOP):
             end = (first + SHORT_LOOP).at_most(stop)

@@ -9,6 +9,10 @@ from contextlib import contextmanager
 from itertools import count
 
 
+def _weights(odds: int) -> str:
+    return f', !prof !{{!"branch_weights", i32 1, i32 {odds}}}' if odds else ""
+
+
 class Writer:
     has_gathers = False  # that are quicker than a load for each lane
 
@@ -71,13 +75,14 @@ class Writer:
     def jump(self, label: str) -> None:
         self._end_block(f"br label %{label}", self.label())
 
-    def jump_if(self, condition: object, label: str) -> None:
-        onward = self.label()
-        self._end_block(f"br {condition}, label %{label}, label %{onward}", onward)
+    def jump_if(self, condition: object, label: str, odds: int = 0) -> None:
+        """Any `odds` are those against the jump. LLVM otherwise takes most to be even."""
+        onward, weights = self.label(), _weights(odds)
+        self._end_block(f"br {condition}, label %{label}, label %{onward}{weights}", onward)
 
     def _jump_unless(self, condition: object, label: str, rarely: bool = False) -> None:
         """The code for a rare condition is put out of the way, and bears the cost of spills."""
-        onward, odds = self.label(), ', !prof !{!"branch_weights", i32 1, i32 2000}' * rarely
+        onward, odds = self.label(), _weights(2000 * rarely)
         self._end_block(f"br {condition}, label %{onward}, label %{label}{odds}", onward)
 
     @contextmanager
