@@ -7,6 +7,7 @@ import pytest
 
 import tilebasic as tb
 from tests.devices.cpu.test_paths import integers
+from tests.kernels.helpers import assert_equal, kernel
 
 SOURCE = """
 KERNEL Look(T(R, C), Rows(N), Columns(N), OUT Y(N))

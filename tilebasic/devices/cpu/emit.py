@@ -344,13 +344,13 @@ class _CpuEmitter:
                 yield counter
             return
         if isinstance(loop, InteriorFor) and loop.is_short:  # what encloses it looks at the fuel
-            peeled, end = _PEELED if _work(loop.body) <= _LIGHT_BODY else 0, code.label()
+            peeled, after = _PEELED if _work(loop.body) <= _LIGHT_BODY else 0, code.label()
             for done in range(peeled):
-                code.jump_if((stop - start).equals(done), end, odds=peeled)
+                code.jump_if((stop - start).equals(done), after, odds=peeled)
                 yield start + done
             self.fuel.value -= (stop - start) * _work(loop.body)
             yield from code.count(start + peeled, stop)
-            code.go_on_at(end)
+            code.go_on_at(after)
             return
         for first in code.count(start, stop, SHORT_LOOP):
             end = (first + SHORT_LOOP).at_most(stop)

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, reduce
 
+from tilebasic.devices.boxes import as_box
 from tilebasic.devices.gpu import tma
 from tilebasic.devices.gpu.ops import BulkStore, Convert
-from tilebasic.devices.gpu.passes.boxes import as_box
 from tilebasic.devices.gpu.passes.dependences import Loop, in_loops
 from tilebasic.devices.gpu.passes.specialisation import drop_unused
 from tilebasic.devices.gpu.passes.stages import leaves_two_stages
@@ -68,7 +68,7 @@ class _Storing:
         else:
             if not (found := as_box(b, op)) or found.order != tuple(sorted(found.order)):
                 raise tma.Declined("its indices are not a tile's")
-            origin, shape, _ = found
+            origin, shape = found.origin, found.shape
             sharers = [x for x in sharers if not (isinstance(x, ops.Atomic) and x.kind == "add")]
         if sharers or (has_atomics and self.kernel.atomics_order):
             raise tma.Declined("a later access may have to see it")
