@@ -108,9 +108,9 @@ def test_sorting_by_a_digit(device, dtype):
 
 
 def test_a_short_loop_of_every_length_and_where_it_fails(cpu):
-    text = """KERNEL K(Starts(M + 1), At(Z), X(N), OUT Y(M) AS F32)
+    text = """KERNEL K(Starts(Ends), At(Z), X(N), OUT Y(Ends - 1) AS F32)
       GRID 1
-      FOR r = 0 TO M - 1
+      FOR r = 0 TO Ends - 2
         total = 0.0
         FOR k = Starts[r] TO Starts[r + 1] - 1 : total += X[At[k]] : NEXT
         Y[r] = total
