@@ -15,10 +15,11 @@ from tilebasic.devices.cpu.device import CpuDevice
 
 def main(rounds: str, *names: str) -> None:
     setting = Setting(CpuDevice().processors, int(rounds))
-    threadpoolctl.threadpool_limits(setting.threads)
-    torch.set_num_threads(setting.threads)
     cpu.names()
     for name in names:
+        # For each case, since SciPy brings a BLAS of its own, and Numba resets OpenMP's count.
+        threadpoolctl.threadpool_limits(setting.threads)
+        torch.set_num_threads(setting.threads)
         try:
             rows = CASES[name](name, setting)
         except Exception as failure:
