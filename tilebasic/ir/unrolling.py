@@ -7,12 +7,12 @@ GPU has all the loads in flight together. A loop that walks from tile to tile is
 so is one with much arithmetic, which would gain little and take long to compile.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tilebasic.ir import ops
 from tilebasic.ir.affine import unbroadcast
-from tilebasic.ir.core import Block, Kernel, Op, Value
+from tilebasic.ir.core import Block, Kernel, Number, Op, Value
 from tilebasic.ir.evaluate import SCALAR_OPS
 from tilebasic.ir.facts import Facts
 from tilebasic.ir.rewrite import Rewriter
@@ -24,8 +24,7 @@ _MOST_OPS = 12_000  # most of which are scalars that fold away
 _MOST_WORK = 8  # ops on tiles of floats, for each read
 _WIDEST_STEP = 4  # from one read of a window to the next
 _LIGHT = {"add", "sub", "mul", "neg", "abs", "min", "max", "select", "div"}
-_MOVES = (ops.Broadcast, ops.Reshape, ops.Permute)
-_UNROLLABLE = (*SCALAR_OPS, *_MOVES, ops.Iota, ops.Load, ops.Gather, ops.Scatter, ops.Check)
+_UNROLLABLE = (*SCALAR_OPS, *ops.MOVES, ops.Iota, ops.Load, ops.Gather, ops.Scatter, ops.Check)
 
 
 class _Size(NamedTuple):
@@ -104,21 +103,32 @@ def _work(op: Op) -> int:
 
 
 def _slides(loop: ops.For) -> bool:
-    """Whether the counter moves a read by a few elements, along an axis that the read spans."""
+    def spanning(op: Op) -> Iterable[Value]:
+        indices = map(unbroadcast, op.indices) if isinstance(op, ops.Gather) else ()
+        return (x for x in indices if bool(x.shape) == bool(op.result.shape))
+
+    return slides(loop, lambda step: step is not None and abs(step) <= _WIDEST_STEP, spanning)
+
+
+def slides(
+    loop: ops.For,
+    is_short: Callable[[Number | None], bool],
+    spanning: Callable[[Op], Iterable[Value]],
+) -> bool:
+    """Whether the counter moves a read by a few elements, along an axis that the read spans.
+
+    `is_short` judges a step, if it is known. `spanning` gives such indices of any op but a load.
+    """
     near = {loop.body.args[0]}
     for op in loop.body.walk():
         match op:
             case ops.Load(_, origin, shape):
                 if any(at in near and n > 1 for at, n in zip(origin, shape, strict=True)):
                     return True
-            case ops.Gather(_, indices):
-                spanning = map(unbroadcast, indices)
-                if any(x in near and bool(x.shape) == bool(op.result.shape) for x in spanning):
-                    return True
-            case ops.Map("mul", (_, factor)) if (
-                abs(ops.constant_of(factor) or _WIDEST_STEP + 1) > _WIDEST_STEP
-            ):
+            case _ if not near.isdisjoint(spanning(op)):
+                return True
+            case ops.Map("mul", (_, factor)) if not is_short(ops.constant_of(factor)):
                 pass
-            case _ if isinstance(op, (ops.Map, *_MOVES)) and not near.isdisjoint(op.operands):
+            case _ if isinstance(op, (ops.Map, *ops.MOVES)) and not near.isdisjoint(op.operands):
                 near.add(op.result)
     return False

@@ -7,7 +7,7 @@ would be mostly loads and stores. But no lane needs another's value. So the loop
 a few vectors of `acc` at a time, the whole FOR runs (`window_loops.py`).
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tilebasic.devices.cpu.axes import SHORTEST_ROW, lane_axis, operands_at, own_axes
@@ -18,6 +18,7 @@ from tilebasic.ir import ops
 from tilebasic.ir.axes import source_axes
 from tilebasic.ir.core import Block, Op, Value
 from tilebasic.ir.evaluate import SCALAR_OPS
+from tilebasic.ir.unrolling import slides
 
 _MOST_CARRIED = 4
 _MOST_TILES = 64
@@ -63,23 +64,12 @@ def _window(plan: Plan, loop: ops.For) -> Window | None:
 
 
 def _slides(loop: ops.For) -> bool:
-    """Whether the counter moves a load by only a few elements along an axis that it spans."""
-    near = {loop.body.args[0]}
-    for op in loop.body.walk():
-        match op:
-            case ops.Load(_, origin, shape):
-                if any(at in near and n > 1 for at, n in zip(origin, shape, strict=True)):
-                    return True
-            case RowGather(_, rows, columns):
-                if any(index in near and index.shape for index in (*rows, columns)):
-                    return True
-            case ops.Take(_, indices) if not near.isdisjoint(indices):
-                return True
-            case ops.Map("mul", (_, factor)) if abs(ops.constant_of(factor) or 0) >= SHORTEST_ROW:
-                pass
-            case _ if isinstance(op, (ops.Map, *ops.MOVES)) and not near.isdisjoint(op.operands):
-                near.add(op.result)
-    return False
+    def spanning(op: Op) -> Iterable[Value]:
+        if isinstance(op, RowGather):
+            return (index for index in (*op.rows, op.columns) if index.shape)
+        return op.indices if isinstance(op, ops.Take) else ()
+
+    return slides(loop, lambda step: abs(step or 0) < SHORTEST_ROW, spanning)
 
 
 def _may_repeat(plan: Plan, op: Op, changing: set[Value], tiles: set[Value]) -> bool:
