@@ -281,14 +281,15 @@ def test_a_program_with_a_narrow_result(name):
     torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-5)
 
 
-def test_every_example_kernel_is_checked_or_gives_integers():
+def test_every_example_kernel_is_checked_or_has_nothing_to_differentiate():
     folder, found = data_folder("programs"), set()
     for path in (*folder.glob("*.tbas"), *folder.glob("python/*.tbas")):
         file = path.relative_to(folder).with_suffix("").as_posix()
         kernels = re.findall(r"^(?:THREAD )?KERNEL (\w+)", path.read_text("utf-8"), re.MULTILINE)
         found |= {f"{file}.{kernel}" for kernel in kernels}
     integers = {"edges.Sobel", "histogram.Tally", "life.Generation", "mandelbrot.Mandelbrot"}
-    assert found == integers.union(PROGRAMS, WRITERS, REFUSED, NARROW)
+    from_scalars = {"montecarlo.Payoffs"}
+    assert found == integers.union(from_scalars, PROGRAMS, WRITERS, REFUSED, NARROW)
 
 
 @pytest.mark.slow

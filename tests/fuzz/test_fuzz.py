@@ -6,7 +6,8 @@ import pytest
 from tests.fuzz.seeds import ROOT
 from tests.fuzz.supervisor import Supervisor
 
-SEEDS = range(100)
+FEWEST_SEEDS, MOST_SEEDS = 100, 1000
+STAGES = {"parse", "reference", "gpu"}
 
 
 @pytest.fixture(scope="module")
@@ -16,10 +17,15 @@ def supervisor(tmp_path_factory):
 
 
 def test_mutated_programs_give_a_result_or_an_error(supervisor):
-    outcomes = [supervisor.attempt(seed) for seed in SEEDS]
+    """Few mutants get as far as a GPU, and which do changes with the examples."""
+    outcomes = []
+    for seed in range(MOST_SEEDS):
+        outcomes.append(supervisor.attempt(seed))
+        if seed >= FEWEST_SEEDS and {outcome.stage for outcome in outcomes} >= STAGES:
+            break
     faults = [f"{each.kind}\n{each.text}\n{each.detail}" for each in outcomes if each.kind]
     assert not faults, "\n".join(faults)
-    assert {outcome.stage for outcome in outcomes} >= {"parse", "reference", "gpu"}
+    assert {outcome.stage for outcome in outcomes} >= STAGES
 
 
 def test_a_program_writes_only_inside_the_folder(supervisor):
