@@ -19,6 +19,7 @@ import numpy as np
 from tilebasic.autodiff.gradients import Gradient
 from tilebasic.autodiff.scratch import BackwardBuilder
 from tilebasic.ir import ops
+from tilebasic.ir.axes import long_axes
 from tilebasic.ir.builder import OpBuilder
 from tilebasic.ir.core import Type, Value
 from tilebasic.ir.evaluate import constant_lanes
@@ -110,7 +111,7 @@ def _line(b: OpBuilder, index: Value) -> _Line | None:
                 return _Line(line.start) if line.is_straight else None
             if isinstance(index.op, ops.Broadcast):
                 return line
-            before, after = ([a for a, n in enumerate(x.shape) if n > 1] for x in (source, index))
+            before, after = long_axes(source.shape), long_axes(index.shape)
             if [source.shape[a] for a in before] == [index.shape[a] for a in after]:
                 return line._replace(axis=after[before.index(line.axis)])
         case ops.Map("neg", (x,)) if (line := _line(b, x)) and line.is_straight:

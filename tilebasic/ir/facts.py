@@ -7,7 +7,7 @@ bounds: in a loop that stops below `n`, `i + 1 <= n` holds because `i` is at mos
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from tilebasic.ir import ops
 from tilebasic.ir.core import Kernel, Value
@@ -33,9 +33,10 @@ class ValueRange(NamedTuple):
 
 # A sum of scalars, each times an integer. The key None stands for 1.
 Linear = dict[Value | None, int]
+_Term = TypeVar("_Term")
 
 
-def combined(left: Linear, right: Linear, scale: int = 1) -> Linear:
+def combined(left: dict[_Term, int], right: dict[_Term, int], scale: int = 1) -> dict[_Term, int]:
     total = dict(left)
     for term, factor in right.items():
         total[term] = total.get(term, 0) + scale * factor

@@ -16,6 +16,7 @@ from tilebasic.devices.reference import folds
 from tilebasic.devices.reference.tiles import MEANINGS, Tile
 from tilebasic.inspection.recording import Sorted
 from tilebasic.ir import ops
+from tilebasic.ir.axes import long_axes
 from tilebasic.ir.core import Op
 from tilebasic.semantics.functions import COMBINERS, identity
 
@@ -81,7 +82,7 @@ def _repeats(op: Op, marks: Sequence[LaneRoles]) -> frozenset[int]:
         case ops.Permute(_, order):
             return frozenset(map(order.index, own))
         case ops.Reshape(source, shape) if own:
-            before, after = ([a for a, n in enumerate(s) if n > 1] for s in (source.shape, shape))
+            before, after = long_axes(source.shape), long_axes(shape)
             if [source.shape[a] for a in before] == [shape[a] for a in after]:
                 return frozenset(after[before.index(axis)] for axis in own)
         case ops.Map() | ops.Cast() | ops.Bitcast():

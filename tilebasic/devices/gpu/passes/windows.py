@@ -18,9 +18,10 @@ from tilebasic.devices.gpu.passes.dependences import Read
 from tilebasic.devices.gpu.scheduled import ScheduledKernel, ScheduledRewriter
 from tilebasic.ir import ops
 from tilebasic.ir.affine import unbroadcast
+from tilebasic.ir.axes import long_axes
 from tilebasic.ir.core import Block, Effect, Op, Shape, Value
 from tilebasic.ir.evaluate import SCALAR_OPS
-from tilebasic.ir.facts import ANY_POWER, Facts, Linear
+from tilebasic.ir.facts import ANY_POWER, Facts, Linear, combined
 from tilebasic.semantics.dtypes import I64
 
 _WIDEST_HALO = 16
@@ -36,11 +37,8 @@ class _Sum(NamedTuple):
     terms: frozenset[tuple["Value | _Call", int]] = frozenset()
 
     def plus(self, other: "_Sum", times: int = 1) -> "_Sum":
-        terms = dict(self.terms)
-        for term, factor in other.terms:
-            terms[term] = terms.get(term, 0) + times * factor
-        kept = frozenset(pair for pair in terms.items() if pair[1])
-        return _Sum(self.slope + times * other.slope, self.constant + times * other.constant, kept)
+        terms = frozenset(combined(dict(self.terms), dict(other.terms), times).items())
+        return _Sum(self.slope + times * other.slope, self.constant + times * other.constant, terms)
 
     def moved(self, lanes: int) -> "_Sum":
         terms = frozenset(
@@ -135,7 +133,7 @@ class _Forms:
             return _Tap(op, op.shape, tuple(x._replace(slope=int(n > 1)) for x, n in starts))
         indices = list(map(unbroadcast, op.indices))
         long = [x.shape.index(x.size) if x.size in x.shape else -1 for x in indices if x.size > 1]
-        if long != [axis for axis, n in enumerate(op.result.shape) if n > 1]:
+        if long != long_axes(op.result.shape):
             return None
         forms = []
         for index in indices:
